@@ -1,0 +1,185 @@
+//! Everything that can go wrong, named for what the caller decides.
+
+use std::{fmt, time::Duration};
+
+use crate::RequestId;
+
+type Source = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a request has no answer. No message holds any part of a payload or a result.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The key belongs to another payload. The first request stands.
+    #[error(
+        "key {:?} was already used for a different {} payload; resend the original, or use a new key for a new request",
+        id.key(), id.operation()
+    )]
+    PayloadMismatch {
+        /// The request.
+        id: RequestId,
+    },
+
+    /// Another attempt with this key had not finished when the wait ran out.
+    #[error("an earlier attempt with key {:?} is still running; send the same key again shortly", id.key())]
+    InProgress {
+        /// The request.
+        id: RequestId,
+    },
+
+    /// The wait ran out behind other requests, a full pool or a migration.
+    #[error("the database is busy with other work and nothing was stored; send the same key again shortly")]
+    StoreBusy,
+
+    /// The handler ran past the hold limit, and was rolled back.
+    #[error("the handler held its key for over {limit:?} and was rolled back; send the same key again, or raise the hold limit")]
+    HeldTooLong {
+        /// The limit that it passed.
+        limit: Duration,
+    },
+
+    /// A handler called the ledger for something that must wait for that same handler.
+    #[error("a handler called the ledger for key {:?}, which has to wait for that handler; use the handler's own transaction, or call the ledger after it returns", id.key())]
+    Nested {
+        /// The inner request.
+        id: RequestId,
+    },
+
+    /// The database refused to commit. Nothing was stored, and the key is free.
+    #[error("the commit was rejected and nothing was stored: {source}{}", advice(*retryable))]
+    CommitRejected {
+        /// Whether the cause passes by itself, as a serialisation failure does.
+        retryable: bool,
+        /// What the database said.
+        source: Source,
+    },
+
+    /// The commit was sent and no verdict came back. The request may or may not have happened.
+    #[error("the commit may or may not have happened: {source}; send the same key again to find out")]
+    CommitUnknown {
+        /// How the verdict was lost.
+        source: Source,
+    },
+
+    /// The handler sent its own `COMMIT` or `ROLLBACK`. No receipt was stored, but on PostgreSQL
+    /// what it wrote afterwards may have been.
+    #[error("the transaction ended inside the handler, so no receipt was stored; remove the handler's COMMIT or ROLLBACK, pass on its database errors, and check for writes made after that point")]
+    TransactionEnded,
+
+    /// A part of a request id, or another name, breaks the rules.
+    #[error("the {part} is not valid: {reason}")]
+    InvalidId {
+        /// Which part, such as `"key"` or `"account"`.
+        part: &'static str,
+        /// The rule that it breaks.
+        reason: &'static str,
+    },
+
+    /// The payload has no canonical form.
+    #[error("the payload cannot be fingerprinted: {reason}")]
+    InvalidPayload {
+        /// The rule that it breaks.
+        reason: &'static str,
+    },
+
+    /// What the handler produced could not be read back later, so it was not stored.
+    #[error("the {what} cannot be stored: {reason}")]
+    Unstorable {
+        /// What was refused.
+        what: Content,
+        /// The rule that it breaks.
+        reason: &'static str,
+    },
+
+    /// Something is larger, as JSON, than the size limit.
+    #[error("the {what} is larger than the limit of {limit} bytes; send less, or raise the size limit")]
+    TooLarge {
+        /// What was refused.
+        what: Content,
+        /// The limit, in bytes.
+        limit: usize,
+    },
+
+    /// The request did happen, but its stored result does not fit the type asked for.
+    #[error("the request with key {:?} did happen, but its stored result does not decode as {expected}; make that type accept the stored form, and do not use a new key", id.key())]
+    UnreadableResult {
+        /// The request.
+        id: RequestId,
+        /// The type that was asked for.
+        expected: &'static str,
+    },
+
+    /// The ledger's tables are missing, or belong to another version of idem.
+    #[error("{problem}")]
+    Schema {
+        /// What is wrong, and the fix.
+        problem: String,
+    },
+
+    /// The database failed or could not be reached.
+    #[error("the database failed: {source}{}", advice(*retryable))]
+    Store {
+        /// Whether the cause may pass by itself, as a lost connection does.
+        retryable: bool,
+        /// The driver's error.
+        source: Source,
+    },
+}
+
+fn advice(retryable: bool) -> &'static str {
+    if retryable { "; try again, with the same key" } else { "" }
+}
+
+impl Error {
+    /// A name for the variant that never changes, for logs, metrics and API responses.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::PayloadMismatch { .. } => "request_key_reused",
+            Self::InProgress { .. } => "in_progress",
+            Self::StoreBusy => "store_busy",
+            Self::HeldTooLong { .. } => "held_too_long",
+            Self::Nested { .. } => "nested_request",
+            Self::CommitRejected { .. } => "commit_rejected",
+            Self::CommitUnknown { .. } => "commit_unknown",
+            Self::TransactionEnded => "transaction_ended",
+            Self::InvalidId { .. } => "invalid_id",
+            Self::InvalidPayload { .. } => "invalid_payload",
+            Self::Unstorable { .. } => "unstorable",
+            Self::TooLarge { .. } => "too_large",
+            Self::UnreadableResult { .. } => "unreadable_result",
+            Self::Schema { .. } => "schema_mismatch",
+            Self::Store { .. } => "store_failure",
+        }
+    }
+
+    /// Whether to send the same request again, with the same key.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::InProgress { .. }
+            | Self::StoreBusy
+            | Self::HeldTooLong { .. }
+            | Self::CommitUnknown { .. } => true,
+            Self::CommitRejected { retryable, .. } | Self::Store { retryable, .. } => *retryable,
+            _ => false,
+        }
+    }
+}
+
+/// The kinds of JSON that the ledger handles.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Content {
+    /// What the caller sent.
+    Payload,
+    /// What the handler returned.
+    Result,
+}
+
+impl fmt::Display for Content {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Payload => "payload",
+            Self::Result => "result",
+        })
+    }
+}

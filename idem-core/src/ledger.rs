@@ -1,0 +1,162 @@
+//! The entry point: claim a request, or replay it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::Instant;
+
+use crate::duplicates::{Duplicates, Waited};
+use crate::fingerprint::canonical_payload;
+use crate::settings::{LONGEST, Settings, bounded};
+use crate::store::{Claim, Claimed, IdempotencyStore, Reading};
+use crate::{Attempt, Begin, Error, Fingerprint, Outcome, RequestId, Tx, decision, nesting, result};
+
+/// Runs each request once, and gives every retry the first answer.
+///
+/// Make one per database and clone it. Clones share the store and the line of duplicates in
+/// flight, and each may have its own limits.
+pub struct Ledger<S> {
+    shared: Arc<Shared<S>>,
+    pub(crate) settings: Arc<Settings>,
+}
+
+struct Shared<S> {
+    store: S,
+    duplicates: Arc<Duplicates>,
+}
+
+impl<S> Clone for Ledger<S> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), settings: self.settings.clone() }
+    }
+}
+
+impl<S> std::fmt::Debug for Ledger<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Ledger").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
+impl<S: IdempotencyStore> Ledger<S> {
+    /// A ledger on `store`, with the default limits.
+    pub fn new(store: S) -> Self {
+        let shared = Arc::new(Shared { store, duplicates: Arc::default() });
+        Self { shared, settings: Arc::default() }
+    }
+
+    /// How long an attempt waits for an earlier one, and for the database: 5 seconds by default, a
+    /// day at most. With zero a duplicate is [`Error::InProgress`] at once. The database is always
+    /// given 250 ms, so that distinct keys do not fail each other.
+    #[must_use]
+    pub fn with_wait(mut self, wait: Duration) -> Self {
+        Arc::make_mut(&mut self.settings).wait = wait.min(LONGEST);
+        self
+    }
+
+    /// How long a handler may hold its claim before it is rolled back: 60 seconds by default, a day
+    /// at most. The commit then has as long again before it is [`Error::CommitUnknown`].
+    #[must_use]
+    pub fn with_hold_limit(mut self, limit: Duration) -> Self {
+        Arc::make_mut(&mut self.settings).hold = limit.min(LONGEST);
+        self
+    }
+
+    /// The largest payload or result, in bytes of JSON: 8 MiB by default.
+    #[must_use]
+    pub fn with_size_limit(mut self, bytes: usize) -> Self {
+        Arc::make_mut(&mut self.settings).size = bytes;
+        self
+    }
+
+    /// The store.
+    pub fn store(&self) -> &S {
+        &self.shared.store
+    }
+
+    /// Runs `handler` and commits its writes with its result, or replays the stored result.
+    ///
+    /// An `Err` or a panic from the handler rolls back and frees the key. A refusal that must stay
+    /// final, such as a declined card, is a result: return it in `Ok`. The future may be dropped at
+    /// any point, which leaves all of the request or none of it.
+    ///
+    /// # Errors
+    /// The handler's error, or one from [`begin`](Self::begin) or [`Attempt::commit`].
+    pub async fn execute<P, T, E>(
+        &self,
+        id: &RequestId,
+        payload: &P,
+        handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
+    ) -> Result<Outcome<T>, E>
+    where
+        P: Serialize + ?Sized,
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+    {
+        match self.begin(id, payload).await? {
+            Begin::Replay(outcome) => Ok(outcome),
+            Begin::First(attempt) => attempt.run(handler).await,
+        }
+    }
+
+    /// [`execute`](Self::execute) without a closure: a replay, or an [`Attempt`] to write through
+    /// and commit.
+    ///
+    /// # Errors
+    /// [`Error::PayloadMismatch`] if the key belongs to another payload, [`Error::InProgress`] or
+    /// [`Error::StoreBusy`] if the wait ran out, [`Error::UnreadableResult`] if the stored result
+    /// is no `T`; or the payload was refused, or the database failed.
+    pub async fn begin<P, T>(&self, id: &RequestId, payload: &P) -> Result<Begin<S, T>, Error>
+    where
+        P: Serialize + ?Sized,
+        T: Serialize + DeserializeOwned,
+    {
+        let fingerprint = Fingerprint::of(&canonical_payload(payload, self.settings.size)?);
+        let replay = |reading: &Reading| {
+            let value = result::decode(id, decision::replay(id, &fingerprint, reading)?)?;
+            Ok(Begin::Replay(Outcome { value, replayed: true }))
+        };
+        let deadline = Instant::now() + self.settings.wait;
+
+        if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
+            let reading = self.read(id, deadline).await?;
+            return match reading.record {
+                Some(_) => replay(&reading),
+                None => Err(Error::Nested { id: id.clone() }),
+            };
+        }
+
+        let (mut place, waited) = self.shared.duplicates.join(id, deadline).await;
+        let reading = match waited {
+            Waited::Seen(reading) => reading,
+            Waited::BehindHolder => return Err(Error::InProgress { id: id.clone() }),
+            Waited::BehindUnknown => Arc::new(self.read(id, deadline).await?),
+            Waited::Turn => {
+                let deadlines = self.settings.deadlines(deadline);
+                let claim = Claim { id, fingerprint: fingerprint.stored(), deadlines };
+                match bounded(deadlines.store, self.store().claim(&claim)).await? {
+                    Claimed::Won(transaction) => {
+                        return Ok(Begin::First(Attempt::new(self, id, fingerprint, transaction, place)));
+                    }
+                    Claimed::InProgress => return Err(Error::InProgress { id: id.clone() }),
+                    Claimed::Found(reading) => {
+                        let reading = Arc::new(reading);
+                        place.share(&reading);
+                        reading
+                    }
+                }
+            }
+        };
+        drop(place);
+        replay(&reading)
+    }
+
+    async fn read(&self, id: &RequestId, deadline: Instant) -> Result<Reading, Error> {
+        let deadline = self.settings.deadlines(deadline).store;
+        bounded(deadline, self.store().read(id, deadline)).await
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.shared).addr()
+    }
+}

@@ -1,0 +1,23 @@
+//! Notices a call made from inside a handler that would wait for that same handler.
+
+use crate::RequestId;
+
+tokio::task_local! {
+    /// The handlers that the running future is inside of, each with its ledger's address.
+    static HANDLERS: Vec<(usize, RequestId)>;
+}
+
+pub(crate) fn inside<F: Future>(
+    ledger: usize,
+    id: &RequestId,
+    handler: F,
+) -> impl Future<Output = F::Output> + use<F> {
+    let mut handlers = HANDLERS.try_with(Vec::clone).unwrap_or_default();
+    handlers.push((ledger, id.clone()));
+    HANDLERS.scope(handlers, handler)
+}
+
+pub(crate) fn would_wait_for_itself(ledger: usize, id: &RequestId, single_writer: bool) -> bool {
+    let blocks = |(outer, held): &(usize, RequestId)| *outer == ledger && (single_writer || held == id);
+    HANDLERS.try_with(|handlers| handlers.iter().any(blocks)).unwrap_or(false)
+}

@@ -1,0 +1,49 @@
+//! The ledger's limits, and the bounds that it puts on every call to a store.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::Error;
+use crate::store::Deadlines;
+
+pub(crate) const DEFAULT_SIZE_LIMIT: usize = 8 << 20;
+
+/// Longer waits and holds are cut to this, which every clock and database can represent.
+pub(crate) const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A short wait for duplicates must not fail distinct keys that only queue for a moment.
+const SHORTEST_STORE_WAIT: Duration = Duration::from_millis(250);
+
+/// How long past its deadline a store may take to answer before it counts as unreachable.
+pub(crate) const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub wait: Duration,
+    pub hold: Duration,
+    pub size: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { wait: Duration::from_secs(5), hold: Duration::from_secs(60), size: DEFAULT_SIZE_LIMIT }
+    }
+}
+
+impl Settings {
+    pub fn deadlines(&self, duplicate: Instant) -> Deadlines {
+        let store = duplicate.max(Instant::now() + SHORTEST_STORE_WAIT);
+        Deadlines { duplicate, store, hold: self.hold }
+    }
+}
+
+/// Gives up on a store call that has overrun `deadline`, as it does when the network stalls.
+pub(crate) async fn bounded<T>(
+    deadline: Instant,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout_at(deadline + GRACE, call).await.unwrap_or_else(|_| {
+        Err(Error::Store { retryable: true, source: "it did not answer in time".into() })
+    })
+}
