@@ -1,1 +1,18 @@
-//! idem.
+//! The SQLite backend of idem.
+//!
+//! [`SqliteStore`] keeps the ledger in the application's own database file, in tables named
+//! `idem_*`. A handler's `Tx` derefs to a [`rusqlite::Connection`] inside `BEGIN IMMEDIATE`.
+
+mod connection;
+mod error;
+mod migrate;
+mod readers;
+mod requests;
+mod store;
+mod transaction;
+mod writer;
+
+pub use migrate::SCHEMA;
+pub use rusqlite;
+pub use store::SqliteStore;
+pub use transaction::Transaction;

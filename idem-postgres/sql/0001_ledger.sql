@@ -1,0 +1,155 @@
+-- The ledger's tables and functions, format 1. They go into the first schema of the search path.
+
+CREATE FUNCTION idem_schema_version() RETURNS bigint LANGUAGE sql AS 'SELECT 1::bigint';
+
+CREATE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
+AS $$ SELECT date_trunc('milliseconds', clock_timestamp()) $$;
+
+CREATE FUNCTION idem_ms(timestamptz) RETURNS bigint LANGUAGE sql STABLE
+AS $$ SELECT (extract(epoch FROM $1) * 1000)::bigint $$;
+
+-- No index may cover a column that a receipt changes, or its update stops being heap-only.
+CREATE TABLE idem_requests (
+    account     text COLLATE "C" NOT NULL,
+    user_id     text COLLATE "C" NOT NULL, -- empty when the scope is a whole account
+    operation   text COLLATE "C" NOT NULL,
+    key         text COLLATE "C" NOT NULL,
+    created_at  timestamptz NOT NULL,
+    fingerprint bytea,                     -- the scheme number, then the hash
+    result      bytea,
+    PRIMARY KEY (account, user_id, operation, key)
+);
+
+-- Sets a timeout until the transaction ends, unless a stricter one is in force.
+CREATE FUNCTION idem_tighten(p_setting text, p_ms bigint) RETURNS text LANGUAGE sql
+AS $$
+    SELECT CASE WHEN current_setting(p_setting) = '0'
+                  OR current_setting(p_setting)::interval > p_ms * interval '1 ms'
+           THEN set_config(p_setting, p_ms::text, true) END
+$$;
+
+CREATE FUNCTION idem_refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'this transaction belongs to the ledger, and cannot commit without its receipt'
+        USING ERRCODE = 'ID001';
+END $$;
+
+-- Prepares the transaction to be handed to a handler, and returns its id.
+CREATE FUNCTION idem_hold(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
+BEGIN
+    -- A frozen or vanished client must not keep its key.
+    ignored := idem_tighten('idle_in_transaction_session_timeout', p_hold_ms);
+    ignored := idem_tighten('statement_timeout', p_hold_ms);
+    IF version() LIKE '%linux%' THEN
+        ignored := set_config('tcp_user_timeout', p_hold_ms::text, true);
+        ignored := idem_tighten('client_connection_check_interval', 1000);
+    END IF;
+    -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
+    EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
+    RETURN pg_current_xact_id()::text;
+END $$;
+
+-- Queues behind the other attempts at a request, and says whether its turn came. lock_timeout is
+-- per lock, so waiting on the row would start afresh each time a holder rolled back.
+CREATE FUNCTION idem_await_turn(p_lock bigint, p_wait_ms bigint) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    -- A lock_timeout of zero is for ever.
+    IF p_wait_ms <= 0 THEN
+        RETURN false;
+    END IF;
+    PERFORM set_config('lock_timeout', p_wait_ms::text, true);
+    PERFORM pg_advisory_xact_lock(p_lock);
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
+-- What is committed for a request. Always one row; o_created_at is null if there is no record.
+CREATE FUNCTION idem_read(
+    p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint,
+    OUT o_now bigint, OUT o_created_at bigint, OUT o_fingerprint bytea, OUT o_result bytea
+) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM set_config('lock_timeout', p_busy_ms::text, true);
+    SELECT idem_ms(r.created_at), r.fingerprint, r.result
+    INTO o_created_at, o_fingerprint, o_result
+    FROM idem_requests r
+    WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
+    o_now := idem_ms(idem_now());
+END $$;
+
+-- Claims a request. o_xid and o_row are set if it was won. If not, the rest is as idem_read, where
+-- no record means that another attempt still holds the request.
+-- The SET clause keeps lock_timeout from leaking into the handler.
+CREATE FUNCTION idem_claim(
+    p_account text, p_user text, p_operation text, p_key text, p_fingerprint bytea,
+    p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint,
+    OUT o_xid text, OUT o_row text,
+    OUT o_now bigint, OUT o_created_at bigint, OUT o_fingerprint bytea, OUT o_result bytea
+) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
+DECLARE
+    started constant timestamptz := clock_timestamp();
+    lock_id constant bigint := hashtextextended(
+        concat_ws(chr(31), p_account, p_user, p_operation, p_key), 'idem_requests'::regclass::oid::bigint);
+    -- Reading first keeps a replay from waiting on any lock. Under SERIALIZABLE it would also lock
+    -- the index page, and abort other requests whose keys are near.
+    must_read boolean := current_setting('transaction_isolation') <> 'serializable';
+    stage text := 'try';
+    spent_ms bigint;
+    ignored text;
+BEGIN
+    LOOP
+        spent_ms := (extract(epoch FROM clock_timestamp() - started) * 1000)::bigint;
+        ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
+        IF must_read THEN
+            SELECT idem_ms(r.created_at), r.fingerprint, r.result
+            INTO o_created_at, o_fingerprint, o_result
+            FROM idem_requests r
+            WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
+            EXIT WHEN FOUND OR stage = 'gave up';
+        END IF;
+        must_read := true;
+
+        IF stage = 'try' THEN
+            stage := CASE WHEN pg_try_advisory_xact_lock(lock_id) THEN 'insert' ELSE 'wait' END;
+        ELSIF stage = 'wait' THEN
+            stage := CASE WHEN idem_await_turn(lock_id, p_wait_ms - spent_ms) THEN 'insert' ELSE 'gave up' END;
+            must_read := stage = 'gave up';
+            CONTINUE;
+        END IF;
+
+        -- After a conflict the loop reads the winner, or tries again if that has been deleted.
+        IF stage = 'insert' THEN
+            INSERT INTO idem_requests (account, user_id, operation, key, created_at, fingerprint)
+            VALUES (p_account, p_user, p_operation, p_key, idem_now(), p_fingerprint)
+            ON CONFLICT DO NOTHING
+            RETURNING ctid::text INTO o_row;
+            IF FOUND THEN
+                o_xid := idem_hold(p_hold_ms);
+                EXIT;
+            END IF;
+        END IF;
+    END LOOP;
+    o_now := idem_ms(idem_now());
+END $$;
+
+-- COMMIT is already queued behind this call, so every failure has to raise.
+CREATE FUNCTION idem_receipt(p_xid text, p_row text, p_result bytea) RETURNS bigint
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    guard refcursor := 'idem_guard';
+BEGIN
+    IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
+        RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
+    END IF;
+    -- By its address, which takes no predicate lock under SERIALIZABLE.
+    UPDATE idem_requests SET result = p_result WHERE ctid = p_row::tid;
+    IF NOT FOUND THEN
+        RAISE 'the handler changed or deleted its own row in idem_requests';
+    END IF;
+    CLOSE guard;
+    RETURN 1;
+END $$;

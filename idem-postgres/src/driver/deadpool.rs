@@ -1,0 +1,189 @@
+//! tokio-postgres on a deadpool pool, pipelined.
+//!
+//! `batch_execute` and `query_typed` each go on the wire when first polled, and name no statement,
+//! so they keep their order and work through a pooler in transaction mode.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use deadpool_postgres::{ClientWrapper, Object, Pool, PoolError, TimeoutType};
+use futures_util::FutureExt;
+use futures_util::future::join;
+use idem_core::store::async_trait;
+use tokio_postgres::error::Severity;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::{Driver, Param, Row, Rows, Session, Value};
+use crate::error::{Failure, ServerError};
+
+/// How long an abandoned connection has to answer its `ROLLBACK` before it is closed instead.
+const CLEAN_UP: Duration = Duration::from_secs(1);
+
+#[async_trait]
+impl Driver for Pool {
+    type Session = Pooled;
+
+    async fn session(&self) -> Result<Pooled, Failure> {
+        match self.get().await {
+            Ok(client) => Ok(Pooled { client: Discard(Some(client)), open: false, settled: true }),
+            Err(PoolError::Backend(error)) => Err(error.into()),
+            Err(PoolError::Timeout(TimeoutType::Wait)) => Err(Failure::PoolBusy),
+            Err(error) => Err(Failure::connection(error)),
+        }
+    }
+
+    fn is_exhausted(&self) -> bool {
+        let status = self.status();
+        status.size >= status.max_size && status.available == 0
+    }
+}
+
+/// deadpool never rolls back, so this does.
+pub struct Pooled {
+    client: Discard,
+    /// A transaction may be open.
+    open: bool,
+    /// No statement can still be running.
+    settled: bool,
+}
+
+/// Closes the connection on drop, unless it was handed back.
+struct Discard(Option<Object>);
+
+impl Discard {
+    fn hand_back(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Discard {
+    fn drop(&mut self) {
+        drop(self.0.take().map(Object::take));
+    }
+}
+
+impl Deref for Pooled {
+    type Target = ClientWrapper;
+
+    fn deref(&self) -> &ClientWrapper {
+        self.client.0.as_ref().expect("the client is taken only on drop")
+    }
+}
+
+impl Drop for Pooled {
+    fn drop(&mut self) {
+        if self.settled {
+            if self.open {
+                // One poll queues it ahead of whatever the next borrower sends.
+                let _ = self.batch_execute("ROLLBACK").now_or_never();
+            }
+            return self.client.hand_back();
+        }
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let mut client = Discard(self.client.0.take());
+        runtime.spawn(async move {
+            let Some(connection) = &client.0 else { return };
+            if let Ok(Ok(())) =
+                tokio::time::timeout(CLEAN_UP, connection.batch_execute("ROLLBACK")).await
+            {
+                client.hand_back();
+            }
+        });
+    }
+}
+
+impl Pooled {
+    async fn rows(&self, sql: &str, params: &[Param<'_>]) -> Rows {
+        let typed: Vec<(&(dyn ToSql + Sync), Type)> = params
+            .iter()
+            .map(|param| match param {
+                Param::Int(value) => (value as _, Type::INT8),
+                Param::Text(value) => (value as _, Type::TEXT),
+                Param::Bytes(value) => (value as _, Type::BYTEA),
+            })
+            .collect();
+        let rows = self.query_typed(sql, &typed).await?;
+        Ok(rows.iter().map(decode).collect::<Result<_, _>>()?)
+    }
+
+    async fn end(mut self, sql: &str, params: &[Param<'_>], end: &str) -> Rows {
+        self.settled = false;
+        let (rows, ended) = join(self.rows(sql, params), self.batch_execute(end)).await;
+        if ended.is_ok() {
+            (self.open, self.settled) = (false, true);
+        }
+        // COMMIT reports success on an aborted transaction, so the statement's verdict comes first.
+        let rows = rows?;
+        ended?;
+        Ok(rows)
+    }
+}
+
+#[async_trait]
+impl Session for Pooled {
+    async fn begin(
+        &mut self,
+        begin: &'static str,
+        sql: &'static str,
+        params: &[Param<'_>],
+    ) -> Rows {
+        (self.open, self.settled) = (true, false);
+        let (begun, rows) = join(self.batch_execute(begin), self.rows(sql, params)).await;
+        begun?;
+        self.settled = rows.is_ok();
+        rows
+    }
+
+    async fn query(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
+        let settled = std::mem::replace(&mut self.settled, false);
+        let rows = self.rows(sql, params).await?;
+        self.settled = settled;
+        Ok(rows)
+    }
+
+    async fn batch(&mut self, sql: &'static str) -> Result<(), Failure> {
+        let settled = std::mem::replace(&mut self.settled, false);
+        self.batch_execute(sql).await?;
+        self.settled = settled;
+        Ok(())
+    }
+
+    async fn commit(self, sql: &'static str, params: &[Param<'_>]) -> Rows {
+        self.end(sql, params, "COMMIT").await
+    }
+
+    async fn rollback(self, sql: &'static str) -> Rows {
+        self.end(sql, &[], "ROLLBACK").await
+    }
+
+    fn is_closed(&self) -> bool {
+        tokio_postgres::Client::is_closed(self)
+    }
+
+    fn lend(&mut self) {
+        self.settled = false;
+    }
+}
+
+fn decode(row: &tokio_postgres::Row) -> Result<Row, tokio_postgres::Error> {
+    let values = row.columns().iter().enumerate().map(|(index, column)| match *column.type_() {
+        Type::INT8 => row.try_get(index).map(Value::Int),
+        Type::BYTEA => row.try_get(index).map(Value::Bytes),
+        _ => row.try_get(index).map(Value::Text),
+    });
+    values.collect::<Result<_, _>>().map(Row::new)
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
+        match error.as_db_error() {
+            Some(said) => Self::Server(ServerError {
+                code: said.code().code().into(),
+                message: said.message().into(),
+                constraint: said.constraint().map(Into::into),
+                ends_session: said.parsed_severity() != Some(Severity::Error),
+            }),
+            None => Self::connection(error),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! PostgreSQL's errors as the ledger's.
+
+use idem_core::Error;
+
+/// What PostgreSQL said, as the source of an `idem::Error`. Its `DETAIL` is left out, since that
+/// quotes the values of rows.
+#[derive(Debug, thiserror::Error)]
+#[error("{message} (SQLSTATE {code})")]
+#[non_exhaustive]
+pub struct ServerError {
+    /// The SQLSTATE.
+    pub code: String,
+    /// The primary message.
+    pub message: String,
+    /// The constraint that was violated, if any.
+    pub constraint: Option<String>,
+    pub(crate) ends_session: bool,
+}
+
+/// A driver's error, with its causes in its message.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct DriverError {
+    message: String,
+    source: Box<dyn std::error::Error + Send + Sync>,
+}
+
+/// How a call to a driver failed.
+pub enum Failure {
+    Server(ServerError),
+    /// There was no verdict from the server.
+    Connection(Box<dyn std::error::Error + Send + Sync>),
+    /// The pool's own wait ran out.
+    PoolBusy,
+}
+
+impl Failure {
+    pub(crate) fn connection(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::Connection(Box::new(DriverError { message, source: Box::new(error) }))
+    }
+
+    pub(crate) fn code(&self) -> &str {
+        match self {
+            Self::Server(error) => &error.code,
+            _ => "",
+        }
+    }
+
+    /// For a failure of the receipt, or of the `COMMIT` behind it.
+    pub(crate) fn at_commit(self) -> Error {
+        match self {
+            Self::Server(error) if error.code == "ID001" => Error::TransactionEnded,
+            // A dying session, or a pooler that lost its server, cannot say how far COMMIT got.
+            Self::Server(error) if error.ends_session || ["08", "58", "XX"].contains(&error.class()) => {
+                Error::CommitUnknown { source: error.into() }
+            }
+            Self::Server(error) if error.code == "25P02" => Error::CommitRejected {
+                retryable: false,
+                source: "a statement failed and the handler went on; pass on its error, or use a savepoint".into(),
+            },
+            Self::Server(error) => Error::CommitRejected { retryable: error.passes(), source: error.into() },
+            Self::Connection(source) => Error::CommitUnknown { source },
+            Self::PoolBusy => Error::StoreBusy,
+        }
+    }
+}
+
+impl ServerError {
+    fn class(&self) -> &str {
+        self.code.get(..2).unwrap_or_default()
+    }
+
+    /// Lost connections, conflicts, shortages, shutdowns, timeouts, and a standby after a failover.
+    fn passes(&self) -> bool {
+        ["08", "40", "53", "57", "58"].contains(&self.class())
+            || ["25006", "25P03", "25P04", "55P03"].contains(&self.code.as_str())
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Server(error) => match error.code.as_str() {
+                // lock_timeout, and the application's own statement_timeout.
+                "55P03" | "57014" => Self::StoreBusy,
+                "42883" | "42P01" => crate::migrate::missing(),
+                _ => Self::Store { retryable: error.passes(), source: error.into() },
+            },
+            Failure::Connection(source) => Self::Store { retryable: true, source },
+            Failure::PoolBusy => Self::StoreBusy,
+        }
+    }
+}

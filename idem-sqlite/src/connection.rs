@@ -1,0 +1,71 @@
+//! Opening the file, the same way for every connection.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use idem_core::Error;
+use rusqlite::functions::FunctionFlags;
+use rusqlite::{Connection, OpenFlags};
+
+use crate::error::{failure, permanent};
+
+/// The bound on waits that no ledger's deadline covers.
+pub(crate) const WAIT: Duration = Duration::from_secs(5);
+
+type SetUp = dyn Fn(&Connection) -> rusqlite::Result<()> + Send + Sync;
+
+pub(crate) struct Opener {
+    path: PathBuf,
+    set_up: Box<SetUp>,
+}
+
+impl Opener {
+    pub fn new(path: &Path, set_up: Box<SetUp>) -> Result<Self, Error> {
+        if path == Path::new(":memory:") {
+            return Err(permanent(
+                "the ledger needs a file, not :memory:; in tests, use a temporary one",
+            ));
+        }
+        // Later connections must find the same file after a change of directory, and SQLite would
+        // read a relative path that starts with "file:" as a URI.
+        let path = std::path::absolute(path).map_err(permanent)?;
+        Ok(Self { path, set_up })
+    }
+
+    pub fn open(&self, flags: OpenFlags) -> Result<Connection, Error> {
+        let open = || {
+            let flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+            let connection = Connection::open_with_flags(&self.path, flags)?;
+            connection.busy_timeout(WAIT)?;
+            connection.set_prepared_statement_cache_capacity(64);
+            connection.create_scalar_function("idem_now", 0, FunctionFlags::SQLITE_UTF8, |_| {
+                let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                Ok(i64::try_from(elapsed.as_millis()).unwrap_or(i64::MAX))
+            })?;
+            // First, so that a hook can give an encryption key before anything is read.
+            (self.set_up)(&connection)?;
+            connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
+            Ok(connection)
+        };
+        open().map_err(|error| match failure(error) {
+            Error::Store { retryable, source } => Error::Store {
+                retryable,
+                source: format!("cannot open {:?}: {source}", self.path).into(),
+            },
+            other => other,
+        })
+    }
+}
+
+/// Runs `work` off the async threads. It runs to its end even if the future is dropped.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(permanent)?
+}
+
+/// A pause between tries at another process's lock. SQLite's own handler backs off to 100 ms,
+/// which lets a busy process starve the others.
+pub(crate) fn pause() {
+    std::thread::sleep(Duration::from_micros(fastrand::u64(50..500)));
+}

@@ -1,0 +1,88 @@
+//! The store: one writer with a fair queue, and readers beside it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use idem_core::Error;
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+
+use crate::connection::{Opener, WAIT, blocking};
+use crate::error::failure;
+use crate::migrate::migrate;
+use crate::readers::Readers;
+use crate::transaction::Transaction;
+use crate::writer::Writer;
+
+/// The ledger in a SQLite file. Open one per process and clone it: clones share a queue of
+/// writers, served in order.
+#[derive(Clone)]
+pub struct SqliteStore {
+    // Declared first, since only a writer that closes last removes the write-ahead log.
+    readers: Arc<Readers>,
+    writer: Arc<Mutex<Writer>>,
+    opener: Arc<Opener>,
+}
+
+impl SqliteStore {
+    /// Opens the file, creating it and the ledger's tables if need be, and switches it to WAL.
+    /// Several processes may do so at once.
+    ///
+    /// # Errors
+    /// [`Error::Store`] if the file cannot be opened or is no database, [`Error::Schema`] if its
+    /// ledger belongs to another version of idem, and [`Error::StoreBusy`] after 5 seconds behind
+    /// another process.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::open_with(path, |_| Ok(())).await
+    }
+
+    /// [`open`](Self::open), calling `set_up` on each new connection, the read-only ones too. Use
+    /// it to register functions and collations, or to size the cache.
+    ///
+    /// # Errors
+    /// As [`open`](Self::open), or the error of `set_up`.
+    pub async fn open_with(
+        path: impl AsRef<Path>,
+        set_up: impl Fn(&Connection) -> rusqlite::Result<()> + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let opener = Arc::new(Opener::new(path.as_ref(), Box::new(set_up))?);
+        blocking(move || {
+            let mut connection =
+                opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+            migrate(&mut connection)?;
+            let writer = Arc::new(Mutex::new(Writer::new(connection).map_err(failure)?));
+            Ok(Self { readers: Arc::default(), writer, opener })
+        })
+        .await
+    }
+
+    /// Starts a transaction for writes that need no key. It takes its turn in the ledger's queue,
+    /// where a connection of your own could wait for ever behind a busy ledger.
+    ///
+    /// # Errors
+    /// [`Error::StoreBusy`] if its turn does not come in 5 seconds.
+    pub async fn transaction(&self) -> Result<Transaction, Error> {
+        self.begin(Instant::now() + WAIT).await
+    }
+
+    pub(crate) async fn begin(&self, deadline: Instant) -> Result<Transaction, Error> {
+        let turn = timeout_at(deadline, self.writer.clone().lock_owned());
+        let writer = turn.await.map_err(|_| Error::StoreBusy)?;
+        Transaction::begin(writer, &self.opener, deadline - Instant::now()).await
+    }
+
+    /// For reads of a row or two, which cost less than a trip to another thread.
+    pub(crate) fn read_inline<T>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Error> {
+        self.readers.with(&self.opener, read)
+    }
+}
+
+impl std::fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SqliteStore").finish_non_exhaustive()
+    }
+}
