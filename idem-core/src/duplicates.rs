@@ -73,7 +73,9 @@ impl Duplicates {
             place.line(|line| (line.last_ticket, line.held_until.is_some())).unwrap_or_default();
         place.speaks_for = last_ticket;
         let waited = match place.turn.as_deref() {
-            Some(Some(seen)) if place.ticket <= seen.up_to_ticket => Waited::Seen(seen.reading.clone()),
+            Some(Some(seen)) if place.ticket <= seen.up_to_ticket => {
+                Waited::Seen(seen.reading.clone())
+            }
             Some(_) => Waited::Turn,
             None if held => Waited::BehindHolder,
             None => Waited::BehindUnknown,

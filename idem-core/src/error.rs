@@ -28,11 +28,15 @@ pub enum Error {
     },
 
     /// The wait ran out behind other requests, a full pool or a migration.
-    #[error("the database is busy with other work and nothing was stored; send the same key again shortly")]
+    #[error(
+        "the database is busy with other work and nothing was stored; send the same key again shortly"
+    )]
     StoreBusy,
 
     /// The handler ran past the hold limit, and was rolled back.
-    #[error("the handler held its key for over {limit:?} and was rolled back; send the same key again, or raise the hold limit")]
+    #[error(
+        "the handler held its key for over {limit:?} and was rolled back; send the same key again, or raise the hold limit"
+    )]
     HeldTooLong {
         /// The limit that it passed.
         limit: Duration,
@@ -55,7 +59,9 @@ pub enum Error {
     },
 
     /// The commit was sent and no verdict came back. The request may or may not have happened.
-    #[error("the commit may or may not have happened: {source}; send the same key again to find out")]
+    #[error(
+        "the commit may or may not have happened: {source}; send the same key again to find out"
+    )]
     CommitUnknown {
         /// How the verdict was lost.
         source: Source,
@@ -63,7 +69,9 @@ pub enum Error {
 
     /// The handler sent its own `COMMIT` or `ROLLBACK`. No receipt was stored, but on PostgreSQL
     /// what it wrote afterwards may have been.
-    #[error("the transaction ended inside the handler, so no receipt was stored; remove the handler's COMMIT or ROLLBACK, pass on its database errors, and check for writes made after that point")]
+    #[error(
+        "the transaction ended inside the handler, so no receipt was stored; remove the handler's COMMIT or ROLLBACK, pass on its database errors, and check for writes made after that point"
+    )]
     TransactionEnded,
 
     /// A part of a request id, or another name, breaks the rules.
@@ -92,7 +100,9 @@ pub enum Error {
     },
 
     /// Something is larger, as JSON, than the size limit.
-    #[error("the {what} is larger than the limit of {limit} bytes; send less, or raise the size limit")]
+    #[error(
+        "the {what} is larger than the limit of {limit} bytes; send less, or raise the size limit"
+    )]
     TooLarge {
         /// What was refused.
         what: Content,

@@ -129,6 +129,9 @@ mod tests {
     fn parts_are_kept_byte_for_byte() {
         let key = format!(" ~{}", "k".repeat(253));
         let id = RequestId::new(Scope::user("Åcme ", "u'1"), "Op", &key).unwrap();
-        assert_eq!([id.account(), id.user(), id.operation(), id.key()], ["Åcme ", "u'1", "Op", &key]);
+        assert_eq!(
+            [id.account(), id.user(), id.operation(), id.key()],
+            ["Åcme ", "u'1", "Op", &key]
+        );
     }
 }

@@ -10,7 +10,9 @@ use crate::duplicates::{Duplicates, Waited};
 use crate::fingerprint::canonical_payload;
 use crate::settings::{LONGEST, Settings, bounded};
 use crate::store::{Claim, Claimed, IdempotencyStore, Reading};
-use crate::{Attempt, Begin, Error, Fingerprint, Outcome, RequestId, Tx, decision, nesting, result};
+use crate::{
+    Attempt, Begin, Error, Fingerprint, Outcome, RequestId, Tx, decision, nesting, result,
+};
 
 /// Runs each request once, and gives every retry the first answer.
 ///
@@ -136,7 +138,13 @@ impl<S: IdempotencyStore> Ledger<S> {
                 let claim = Claim { id, fingerprint: fingerprint.stored(), deadlines };
                 match bounded(deadlines.store, self.store().claim(&claim)).await? {
                     Claimed::Won(transaction) => {
-                        return Ok(Begin::First(Attempt::new(self, id, fingerprint, transaction, place)));
+                        return Ok(Begin::First(Attempt::new(
+                            self,
+                            id,
+                            fingerprint,
+                            transaction,
+                            place,
+                        )));
                     }
                     Claimed::InProgress => return Err(Error::InProgress { id: id.clone() }),
                     Claimed::Found(reading) => {

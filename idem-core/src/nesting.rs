@@ -18,6 +18,7 @@ pub(crate) fn inside<F: Future>(
 }
 
 pub(crate) fn would_wait_for_itself(ledger: usize, id: &RequestId, single_writer: bool) -> bool {
-    let blocks = |(outer, held): &(usize, RequestId)| *outer == ledger && (single_writer || held == id);
+    let blocks =
+        |(outer, held): &(usize, RequestId)| *outer == ledger && (single_writer || held == id);
     HANDLERS.try_with(|handlers| handlers.iter().any(blocks)).unwrap_or(false)
 }

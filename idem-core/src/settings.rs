@@ -27,7 +27,11 @@ pub(crate) struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { wait: Duration::from_secs(5), hold: Duration::from_secs(60), size: DEFAULT_SIZE_LIMIT }
+        Self {
+            wait: Duration::from_secs(5),
+            hold: Duration::from_secs(60),
+            size: DEFAULT_SIZE_LIMIT,
+        }
     }
 }
 

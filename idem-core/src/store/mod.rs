@@ -34,8 +34,11 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     /// [`Error::CommitRejected`] only if it is certain that nothing was stored, and
     /// [`Error::CommitUnknown`] if not. [`Error::TransactionEnded`] if this is no longer the
     /// transaction that made the claim.
-    async fn commit(&self, transaction: Self::Transaction, receipt: &Receipt<'_>)
-    -> Result<(), Error>;
+    async fn commit(
+        &self,
+        transaction: Self::Transaction,
+        receipt: &Receipt<'_>,
+    ) -> Result<(), Error>;
 
     /// Rolls back, and returns once the id is free.
     ///
