@@ -1,0 +1,114 @@
+//! One empty database for one test.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio_postgres::{Client, NoTls};
+use url::Url;
+
+use crate::{BACKGROUND, random_token, server};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+
+// DROP DATABASE waits for every half-open login, and one may belong to the runtime that `drop` blocks.
+const DROP_LIMIT: Duration = Duration::from_secs(15);
+
+/// A fresh, empty UTF-8 database on the [shared server](crate#which-server-is-used).
+///
+/// Dropping the value, inside or outside a runtime, drops the database and ends its connections.
+///
+/// ```
+/// # #[tokio::main]
+/// # async fn main() {
+/// let database = idem_lab::TestDatabase::new().await;
+/// let client = database.connect().await;
+/// client.batch_execute("CREATE TABLE orders (sku text)").await.unwrap();
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct TestDatabase {
+    name: String,
+    url: String,
+    server: Url,
+}
+
+impl TestDatabase {
+    /// Creates the database, after starting the server if this is the process's first.
+    ///
+    /// # Panics
+    ///
+    /// If there is no usable server. The message says what to install.
+    pub async fn new() -> Self {
+        // Off the caller's runtime, so that a cancelled call still drops what it created.
+        let created = BACKGROUND.spawn_blocking(Self::create).await;
+        created
+            .expect("creating a test database panicked")
+            .unwrap_or_else(|error| panic!("{error:#}"))
+    }
+
+    /// The database's `postgres://` URL.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Opens a new connection.
+    ///
+    /// # Panics
+    ///
+    /// If the server refuses it or does not answer.
+    pub async fn connect(&self) -> Client {
+        connect(&self.url)
+            .await
+            .unwrap_or_else(|error| panic!("cannot connect to {}: {error:#}", self.name))
+    }
+
+    fn create() -> Result<Self> {
+        let server = server::url()?;
+        let name = format!("idem_test_{}", random_token());
+        let create = format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'");
+        BACKGROUND.block_on(execute(&server, &create)).with_context(|| {
+            let (host, port) =
+                (server.host_str().unwrap_or_default(), server.port().unwrap_or(5432));
+            format!("cannot create a test database on {host}:{port}")
+        })?;
+        let mut url = server.clone();
+        url.set_path(&name);
+        Ok(Self { name, url: url.into(), server })
+    }
+}
+
+impl Drop for TestDatabase {
+    fn drop(&mut self) {
+        let (server, name) = (self.server.clone(), self.name.clone());
+        let (done, finished) = mpsc::channel();
+        BACKGROUND.spawn(async move {
+            let _ = done.send(
+                execute(&server, &format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)")).await,
+            );
+        });
+        if let Err(error) =
+            finished.recv_timeout(DROP_LIMIT).unwrap_or_else(|late| Err(late.into()))
+        {
+            eprintln!("could not drop test database {}: {error:#}", self.name);
+        }
+    }
+}
+
+/// Connects on the background runtime, so that the client works from any other.
+pub(crate) async fn connect(url: &str) -> Result<Client> {
+    let url = url.to_owned();
+    let connecting = BACKGROUND.spawn(async move {
+        let (client, connection) =
+            tokio::time::timeout(CONNECT_LIMIT, tokio_postgres::connect(&url, NoTls))
+                .await
+                .context("the server did not answer")??;
+        tokio::spawn(connection);
+        Ok(client)
+    });
+    connecting.await?
+}
+
+async fn execute(server: &Url, statement: &str) -> Result<()> {
+    Ok(connect(server.as_str()).await?.batch_execute(statement).await?)
+}
