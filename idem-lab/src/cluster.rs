@@ -198,6 +198,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
     fn a_port_that_was_taken_meanwhile_is_replaced() {
         let rival = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let taken = rival.local_addr().unwrap().port();
