@@ -1,0 +1,96 @@
+//! The documents example, as a user runs it.
+
+#[path = "../../../support/tests/support/harness.rs"]
+mod harness;
+
+use harness::{Db, failure, on_both_databases, run, table};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_example-documents");
+
+on_both_databases!(
+    every_run_tells_the_story_and_leaves_the_rows_that_it_shows,
+    a_follow_up_that_the_database_refuses_takes_the_document_event_and_receipt_with_it,
+);
+
+fn story(c1: &str, c2: &str) -> Vec<String> {
+    let story = format!(
+        "attempt | answer | edits | events | follow-ups | receipts
+        {c1}/u1 K1, amend D1 v1 | saved D1 v2, quantity 5 | 1 | 1 | 1 | 1
+        {c1}/u1 K1, other action | PayloadMismatch (request_key_reused) | 1 | 1 | 1 | 1
+        {c1}/u1 K1, other document | PayloadMismatch (request_key_reused) | 1 | 1 | 1 | 1
+        {c1}/u1 K1, other version | PayloadMismatch (request_key_reused) | 1 | 1 | 1 | 1
+        {c1}/u1 K1, other reason | PayloadMismatch (request_key_reused) | 1 | 1 | 1 | 1
+        {c1}/u1 K1, other quantity | PayloadMismatch (request_key_reused) | 1 | 1 | 1 | 1
+        {c1}/u1 K1, again, expecting v1 | replayed D1 v2, quantity 5 | 1 | 1 | 1 | 1
+        {c1}/u1 K2, failing | error: failed after three writes | 1 | 1 | 1 | 1
+        {c1}/u1 K2, again | saved D1 v3, quantity 7 | 2 | 2 | 2 | 2
+        {c1}/u1 K3, holding the key | saved D1 v4, quantity 8 | 3 | 3 | 3 | 3
+        {c1}/u1 K3, waiting for it | replayed D1 v4, quantity 8 | 3 | 3 | 3 | 3
+        {c1}/u1 K1, again | replayed D1 v2, quantity 5 | 3 | 3 | 3 | 3
+        a plain read | D1 v4, quantity 8 | 3 | 3 | 3 | 3
+        {c1}/u1 K4, expecting v1 | error: version conflict | 3 | 3 | 3 | 3
+        {c1}/u1 K4, expecting v4 | saved D1 v5, quantity 9 | 4 | 4 | 4 | 4
+        {c1}/u2 K1, the same change | error: version conflict | 4 | 4 | 4 | 4
+        {c1}/u2 K1, their own change | saved D1 v6, quantity 10 | 5 | 5 | 5 | 5
+        {c2}/u1 K1, their own D1 | saved D1 v2, quantity 3 | 6 | 6 | 6 | 6
+        {c1}/u1 K1, again | error: access denied | 6 | 6 | 6 | 6"
+    );
+    story.lines().map(|line| line.trim().to_owned()).collect()
+}
+
+/// What one company has stored: its documents, events, follow-ups, receipts and members.
+async fn stored(db: &Db, company: &str) -> Vec<String> {
+    let mut tables = Vec::new();
+    for select in [
+        "SELECT document, version, quantity FROM example_documents WHERE company",
+        "SELECT version, author, action, reason FROM example_events WHERE company",
+        "SELECT document, version FROM example_follow_ups WHERE company",
+        "SELECT user_id, key FROM idem_requests WHERE account",
+        "SELECT name FROM example_members WHERE company",
+    ] {
+        let mut rows = db.query(&format!("{select} = '{company}'")).await;
+        rows.sort();
+        tables.push(rows.join(", "));
+    }
+    tables
+}
+
+#[test]
+fn the_default_run_works_twice_and_leaves_no_files() {
+    for _ in 0..2 {
+        assert_eq!(table(&run(&[])), story("C1", "C2"));
+    }
+}
+
+async fn every_run_tells_the_story_and_leaves_the_rows_that_it_shows(db: Db) {
+    let runs = [("C1", "C2"), ("C1-2", "C2-2")];
+    for (c1, c2) in runs {
+        assert_eq!(table(&db.run()), story(c1, c2));
+    }
+    for (c1, c2) in runs {
+        let expected = [
+            "D1 6 10",
+            "2 u1 amend recount, 3 u1 amend recount, 4 u1 amend recount, 5 u1 amend recount, 6 u2 amend recount",
+            "D1 2, D1 3, D1 4, D1 5, D1 6",
+            "u1 K1, u1 K2, u1 K3, u1 K4, u2 K1",
+            "u2",
+        ];
+        assert_eq!(stored(&db, c1).await, expected);
+        assert_eq!(
+            stored(&db, c2).await,
+            ["D1 2 3", "2 u1 amend recount", "D1 2", "u1 K1", "u1, u2"]
+        );
+    }
+}
+
+async fn a_follow_up_that_the_database_refuses_takes_the_document_event_and_receipt_with_it(
+    db: Db,
+) {
+    let full = "CREATE TABLE example_follow_ups
+        (company TEXT, document TEXT, version BIGINT CONSTRAINT no_room CHECK (version < 0))";
+    db.query(full).await;
+
+    let output = db.run();
+    assert!(failure(&output).contains("no_room"), "{output:?}");
+    assert_eq!(stored(&db, "C1").await, ["D1 1 1", "", "", "", "u1, u2"]);
+}
