@@ -1,1 +1,20 @@
-//! idem.
+//! The test suite that every idem backend passes.
+//!
+//! Implement [`Fixture`] for a test database, and call [`suite!`] in a test file. That makes one
+//! named `#[test]` for each case. Every case gets a database of its own, checks both the answer
+//! and the rows left behind, and fails if it takes over two minutes.
+//!
+//! What a backend cannot do shows as an ignored test with its reason, never as a pass.
+
+#[macro_use]
+mod suite;
+
+#[doc(hidden)]
+pub mod cases;
+mod expect;
+mod fixture;
+mod run;
+mod shop;
+
+pub use async_trait::async_trait;
+pub use fixture::{Capability, Fault, Fixture, Result};

@@ -1,0 +1,128 @@
+//! A future dropped at any await leaves all of its request, or none.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use super::prelude::*;
+
+cases!(required cancellation for Fixture {
+    a_future_dropped_at_every_await_leaves_all_or_nothing,
+    dropped_futures_reach_both_sides_of_the_commit needs AwaitedCommit,
+    a_replay_dropped_at_every_await_changes_nothing,
+    a_dropped_waiter_does_not_take_the_key,
+});
+
+/// When a future is dropped, after its last poll.
+#[derive(Clone, Copy, PartialEq)]
+enum When {
+    /// While what it awaits is still under way.
+    AtOnce,
+    /// When what it awaits has happened, and it has not looked.
+    OnceWoken,
+}
+
+/// Polls `future` up to `polls` times. `None` means that it was dropped unfinished.
+async fn drop_after<T>(mut polls: usize, when: When, future: impl Future<Output = T>) -> Option<T> {
+    let mut future = pin!(future);
+    poll_fn(|context| {
+        if polls == 0 {
+            return Poll::Ready(None);
+        }
+        polls -= 1;
+        match future.as_mut().poll(context) {
+            Poll::Pending if polls == 0 && when == When::AtOnce => Poll::Ready(None),
+            poll => poll.map(Some),
+        }
+    })
+    .await
+}
+
+/// What became of the futures that were dropped after their write.
+#[derive(Default)]
+struct Drops {
+    orders: Vec<i64>,
+    rolled_back: usize,
+    committed: usize,
+}
+
+impl Drops {
+    /// Drops an order after one poll, another after two, and so on until one finishes.
+    async fn sweep(&mut self, shop: &Shop<impl Fixture>, when: When) {
+        for polls in 1.. {
+            let (id, mut written) = (key(&format!("K{}", self.orders.len())), None);
+            let order = shop.order_then(&id, async |_, number| {
+                written = Some(number);
+                tokio::task::yield_now().await;
+                Ok(number)
+            });
+            let finished = drop_after(polls, when, order).await.map(Expect::first);
+
+            // The retry waits for a commit or a rollback that is still under way.
+            let retry = shop.order(&id).await.is_any(&["first", "replay"]).unwrap();
+            assert!(!retry.replayed || Some(retry.value) == written, "the wrong answer replayed");
+            self.orders.push(retry.value);
+            shop.rows().await.are(&self.orders, self.orders.len());
+
+            match (finished, written) {
+                (Some(_), _) => return assert!(retry.replayed, "a finished order ran again"),
+                (None, Some(_)) if retry.replayed => self.committed += 1,
+                (None, Some(_)) => self.rolled_back += 1,
+                (None, None) => {}
+            }
+        }
+    }
+}
+
+async fn a_future_dropped_at_every_await_leaves_all_or_nothing(shop: Shop<impl Fixture>) {
+    let mut drops = Drops::default();
+    // How many polls a request takes varies from one to the next, so one sweep can miss an await.
+    for when in [When::AtOnce, When::OnceWoken].repeat(3) {
+        drops.sweep(&shop, when).await;
+    }
+    assert!(drops.rolled_back > 0, "no drop undid a write");
+}
+
+async fn dropped_futures_reach_both_sides_of_the_commit(shop: Shop<impl Fixture>) {
+    let mut drops = Drops::default();
+    for _ in 0..50 {
+        drops.sweep(&shop, When::OnceWoken).await;
+        if drops.rolled_back > 0 && drops.committed > 0 {
+            return;
+        }
+    }
+    let Drops { rolled_back, committed, .. } = drops;
+    panic!("{rolled_back} drops rolled back and {committed} committed; see AwaitedCommit");
+}
+
+async fn a_replay_dropped_at_every_await_changes_nothing(shop: Shop<impl Fixture>) {
+    let id = key("K1");
+    let number = shop.order(&id).await.first();
+    for when in [When::AtOnce, When::OnceWoken] {
+        for polls in 1.. {
+            let answer = drop_after(polls, when, shop.order(&id)).await;
+            let reading = drop_after(polls, when, shop.read(&id)).await;
+            assert_eq!(shop.order(&id).await.replay(), number);
+            if let (Some(answer), Some(reading)) = (answer, reading) {
+                assert_eq!((answer.replay(), reading.record.is_some()), (number, true));
+                break;
+            }
+        }
+    }
+    let next = shop.order(&key("K2")).await.first();
+    shop.rows().await.are(&[number, next], 2);
+}
+
+async fn a_dropped_waiter_does_not_take_the_key(shop: Shop<impl Fixture>) {
+    let (other, id) = (shop.another().await, key("K1"));
+    let held = shop.hold(&id).await;
+    let waiter = other.waiter(&id, QUANTITY).await;
+    waiter.abort();
+    assert!(waiter.await.is_err_and(|error| error.is_cancelled()));
+    drop(held);
+
+    let number = shop.order(&id).await.first();
+    assert_eq!(other.order(&id).await.replay(), number);
+    let next = other.order(&key("K2")).await.first();
+    shop.rows().await.are(&[number, next], 2);
+}

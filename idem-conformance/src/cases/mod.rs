@@ -1,0 +1,24 @@
+//! The groups of cases. A new group is a file that starts with `cases!`, and its name here.
+
+groups! {
+    duplicate,
+    mismatch,
+    identity,
+    content,
+    rollback,
+    cancellation,
+    concurrency,
+    nesting,
+    savepoints,
+}
+
+/// What every file of cases uses.
+mod prelude {
+    pub(super) use std::time::Duration;
+
+    pub(super) use idem_core::store::IdempotencyStore;
+
+    pub(super) use crate::expect::{Answer, Expect, HANDLER_ERROR};
+    pub(super) use crate::shop::{MOMENT, QUANTITY, RETRIES, Shop, aborted, id, key};
+    pub(super) use crate::{Fault, Fixture, Result};
+}

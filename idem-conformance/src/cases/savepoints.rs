@@ -1,0 +1,90 @@
+//! A savepoint undoes its own writes, and the request goes on.
+
+use futures_util::future::{Either, select};
+use idem_core::Tx;
+use idem_core::store::Savepoints;
+
+use super::prelude::*;
+
+cases!(optional savepoints for Fixture<Store: IdempotencyStore<Transaction: Savepoints>> {
+    an_error_undoes_only_its_own_savepoint,
+    an_outer_error_undoes_the_savepoints_inside_it,
+    a_finished_savepoint_rolls_back_with_its_request,
+    a_savepoint_recovers_from_a_database_error needs FailedStatement,
+    a_savepoint_dropped_half_way_never_commits,
+});
+
+trait Saving: Fixture<Store: IdempotencyStore<Transaction: Savepoints>> {}
+impl<F: Fixture<Store: IdempotencyStore<Transaction: Savepoints>>> Saving for F {}
+
+/// Writes an order in a savepoint, runs `inside`, and fails.
+async fn undone<F: Saving>(
+    shop: &Shop<F>,
+    tx: &mut Tx<F::Store>,
+    inside: impl AsyncFnOnce(&mut Tx<F::Store>),
+) {
+    let part = tx.savepoint(async |tx| -> Result {
+        shop.write(tx).await?;
+        inside(tx).await;
+        Err("out of stock".into())
+    });
+    assert_eq!(part.await.unwrap_err().to_string(), "out of stock");
+}
+
+async fn an_error_undoes_only_its_own_savepoint(shop: Shop<impl Saving>) {
+    let id = key("K1");
+    let order = shop.order_then(&id, async |tx, before| {
+        let part = tx.savepoint(async |tx| {
+            let kept = shop.write(tx).await;
+            undone(&shop, tx, async |_| {}).await;
+            kept
+        });
+        Ok([before, part.await?, shop.write(tx).await?])
+    });
+    let numbers = order.await.first();
+    shop.rows().await.are(&numbers, 1);
+}
+
+async fn an_outer_error_undoes_the_savepoints_inside_it<F: Saving>(shop: Shop<F>) {
+    let id = key("K1");
+    let order = shop.order_then(&id, async |tx, number| {
+        let inside = async |tx: &mut Tx<F::Store>| {
+            tx.savepoint(async |tx| shop.write(tx).await).await.unwrap();
+            undone(&shop, tx, async |_| {}).await;
+        };
+        undone(&shop, tx, inside).await;
+        Ok(number)
+    });
+    let number = order.await.first();
+    shop.rows().await.are(&[number], 1);
+}
+
+async fn a_finished_savepoint_rolls_back_with_its_request(shop: Shop<impl Saving>) {
+    let mut held = shop.hold(&key("K1")).await;
+    held.attempt.savepoint(async |tx| shop.write(tx).await).await.unwrap();
+    drop(held);
+    shop.assert_nothing_happened(&key("K1")).await;
+}
+
+async fn a_savepoint_recovers_from_a_database_error(shop: Shop<impl Saving>) {
+    let id = key("K1");
+    let order = shop.order_then(&id, async |tx, before| {
+        undone(&shop, tx, async |tx| shop.inject(tx, Fault::FailStatement).await).await;
+        Ok([before, shop.write(tx).await?])
+    });
+    let numbers = order.await.first();
+    shop.rows().await.are(&numbers, 1);
+}
+
+async fn a_savepoint_dropped_half_way_never_commits(shop: Shop<impl Saving>) {
+    let mut held = shop.hold(&key("K1")).await;
+    let (written, half_way) = tokio::sync::oneshot::channel();
+    let part = held.attempt.savepoint(async |tx| {
+        written.send(shop.write(tx).await?).unwrap();
+        std::future::pending::<Result>().await
+    });
+    assert!(matches!(select(Box::pin(part), half_way).await, Either::Right((Ok(_), _))));
+
+    held.commit().await.is("commit_rejected");
+    shop.assert_nothing_happened(&key("K1")).await;
+}

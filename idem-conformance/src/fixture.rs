@@ -1,0 +1,97 @@
+//! What a backend's author gives the suite.
+
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use idem_core::Tx;
+use idem_core::store::IdempotencyStore;
+
+/// A result with any error, so that a fixture can use `?` on its driver's calls.
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// One new database, with the ledger's schema and an empty table of order numbers.
+///
+/// An error from any method fails the case, unless the case provoked it.
+#[async_trait]
+pub trait Fixture: Send + Sync + 'static {
+    /// The backend under test.
+    type Store: IdempotencyStore;
+
+    /// Whether a write made after the handler's own `COMMIT` or `ROLLBACK` is stored, as on
+    /// PostgreSQL. The store has to report the ended transaction either way.
+    const LATE_WRITES_ESCAPE: bool = false;
+
+    /// Opens one more store on this database, as another process would: it shares no connection,
+    /// lock or cache with the others. It must allow two transactions at once, unless the store is a
+    /// single writer.
+    async fn open(&self) -> Result<Self::Store>;
+
+    /// Inserts an order with this number, through `tx`.
+    async fn insert_order(&self, tx: &mut Tx<Self::Store>, number: i64) -> Result;
+
+    /// Deletes the order with this number, through `tx`.
+    async fn delete_order(&self, tx: &mut Tx<Self::Store>, number: i64) -> Result;
+
+    /// The numbers of the committed orders, in any order, read without a store.
+    async fn orders(&self) -> Result<Vec<i64>>;
+
+    /// How many requests have a committed row in the ledger, read without a store.
+    async fn records(&self) -> Result<i64>;
+
+    /// Stops the database's clock at `now`, for every store. This is [`Capability::Clock`].
+    async fn set_clock(&self, _now: SystemTime) -> Result {
+        Err(undeclared("set_clock", Capability::Clock))
+    }
+
+    /// Makes `fault` happen to `tx`, and to no later transaction.
+    async fn inject(&self, _tx: &mut Tx<Self::Store>, fault: Fault) -> Result {
+        let capability = match fault {
+            Fault::FailReceipt => Capability::FailedReceipt,
+            Fault::RejectCommit => Capability::RejectedCommit,
+            Fault::FailStatement => Capability::FailedStatement,
+            Fault::Commit | Fault::Rollback | Fault::Restart => Capability::EndedTransaction,
+        };
+        Err(undeclared("inject", capability))
+    }
+}
+
+fn undeclared(method: &str, capability: Capability) -> Box<dyn std::error::Error + Send + Sync> {
+    format!("implement Fixture::{method}, or list {capability:?} as unsupported in suite!").into()
+}
+
+/// What goes wrong in a transaction. Where the database answers the fault itself with an error,
+/// [`Fixture::inject`] ignores it, as a careless handler would.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// Writing the receipt will fail, as it does when a trigger raises.
+    FailReceipt,
+    /// The database will refuse the commit for good, as it does for a deferred foreign key.
+    RejectCommit,
+    /// A statement fails now, as one that breaks a constraint does.
+    FailStatement,
+    /// The handler sends `COMMIT`.
+    Commit,
+    /// The handler sends `ROLLBACK`.
+    Rollback,
+    /// The handler sends `ROLLBACK`, then `BEGIN`.
+    Restart,
+}
+
+/// What some cases need and some databases lack. List those under `unsupported` in
+/// [`suite!`](crate::suite); the cases fail otherwise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Capability {
+    /// [`Fixture::set_clock`].
+    Clock,
+    /// [`Fault::FailReceipt`].
+    FailedReceipt,
+    /// [`Fault::RejectCommit`].
+    RejectedCommit,
+    /// [`Fault::FailStatement`].
+    FailedStatement,
+    /// [`Fault::Commit`], [`Fault::Rollback`] and [`Fault::Restart`].
+    EndedTransaction,
+    /// The store awaits the verdict on a commit, so a caller can go away after it took effect.
+    AwaitedCommit,
+}

@@ -1,0 +1,215 @@
+//! The application that the cases drive: one process that takes orders through a ledger.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::time::Duration;
+
+use idem_core::store::{IdempotencyStore, Reading};
+use idem_core::{Attempt, Begin, Error, Ledger, RequestId, Scope, Tx};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::Barrier;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout};
+
+use crate::expect::{Answer, Expect, Rows};
+use crate::{Fault, Fixture, Result};
+
+/// A wait that a sound store never uses up, even on a loaded machine.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A wait that a case lets run out.
+pub(crate) const MOMENT: Duration = Duration::from_millis(300);
+
+/// The payload of an order, unless the case is about another one.
+pub(crate) const QUANTITY: u32 = 5;
+
+pub(crate) fn key(key: &str) -> RequestId {
+    id(["A7", "", "create_order", key])
+}
+
+/// Account, user (empty for none), operation and key.
+pub(crate) fn id([account, user, operation, key]: [&str; 4]) -> RequestId {
+    let scope = if user.is_empty() { Scope::account(account) } else { Scope::user(account, user) };
+    RequestId::new(scope, operation, key).expect("a valid id")
+}
+
+/// Every write takes a new number, so the rows show which attempt made them. Clones share a ledger,
+/// whose duplicates queue in memory: a race reaches the backend only through [`Shop::another`].
+pub(crate) struct Shop<F: Fixture> {
+    pub ledger: Ledger<F::Store>,
+    pub fixture: Arc<F>,
+    writes: Arc<AtomicI64>,
+}
+
+impl<F: Fixture> Clone for Shop<F> {
+    fn clone(&self) -> Self {
+        self.with(|ledger| ledger)
+    }
+}
+
+impl<F: Fixture> Shop<F> {
+    /// What a duplicate from another store gets when its wait runs out.
+    pub const BUSY: &str = if F::Store::SINGLE_WRITER { "store_busy" } else { "in_progress" };
+
+    pub async fn new(fixture: F) -> Self {
+        Self::open(Arc::new(fixture), Arc::default()).await
+    }
+
+    async fn open(fixture: Arc<F>, writes: Arc<AtomicI64>) -> Self {
+        let store = fixture.open().await.expect("Fixture::open");
+        let shop = Self { ledger: Ledger::new(store).with_wait(PATIENCE), fixture, writes };
+        // Connects now, so that a short wait is not spent on it.
+        shop.read(&key("unused")).await;
+        shop
+    }
+
+    /// A second process: its own store and ledger, on the same database.
+    pub async fn another(&self) -> Self {
+        Self::open(self.fixture.clone(), self.writes.clone()).await
+    }
+
+    /// Closes the store, then opens a new one.
+    pub async fn reopen(self) -> Self {
+        drop(self.ledger);
+        Self::open(self.fixture, self.writes).await
+    }
+
+    /// The same process, with other settings.
+    pub fn with(&self, set: impl FnOnce(Ledger<F::Store>) -> Ledger<F::Store>) -> Self {
+        let ledger = set(self.ledger.clone());
+        Self { ledger, fixture: self.fixture.clone(), writes: self.writes.clone() }
+    }
+
+    /// The business write. It gives the new order's number.
+    pub async fn write(&self, tx: &mut Tx<F::Store>) -> Result<i64> {
+        let number = self.writes.fetch_add(1, SeqCst) + 1;
+        self.fixture.insert_order(tx, number).await?;
+        Ok(number)
+    }
+
+    /// How many writes were begun, committed or not. It is also the last order's number.
+    pub fn writes(&self) -> i64 {
+        self.writes.load(SeqCst)
+    }
+
+    pub async fn inject(&self, tx: &mut Tx<F::Store>, fault: Fault) {
+        self.fixture.inject(tx, fault).await.expect("Fixture::inject");
+    }
+
+    pub async fn rows(&self) -> Rows {
+        let orders = self.fixture.orders().await.expect("Fixture::orders");
+        Rows { orders, records: self.fixture.records().await.expect("Fixture::records") }
+    }
+
+    pub async fn read(&self, id: &RequestId) -> Reading {
+        self.ledger.store().read(id, Instant::now() + PATIENCE).await.expect("a reading")
+    }
+
+    /// Places the usual order.
+    pub async fn order(&self, id: &RequestId) -> Answer {
+        self.order_of(id, &QUANTITY).await
+    }
+
+    /// Places an order with another payload.
+    pub async fn order_of(&self, id: &RequestId, payload: &(impl Serialize + ?Sized)) -> Answer {
+        self.ledger.execute(id, payload, async |tx| self.write(tx).await).await
+    }
+
+    /// Places the usual order, and lets `rest` finish the handler after the write.
+    pub async fn order_then<T: Serialize + DeserializeOwned>(
+        &self,
+        id: &RequestId,
+        rest: impl AsyncFnOnce(&mut Tx<F::Store>, i64) -> Result<T>,
+    ) -> Answer<T> {
+        let handler = async |tx: &mut Tx<F::Store>| {
+            let number = self.write(tx).await?;
+            rest(tx, number).await
+        };
+        self.ledger.execute(id, &QUANTITY, handler).await
+    }
+
+    /// Places the usual order with a short wait. A loaded machine alone can make a store busy for
+    /// that long, so unless `expected` says so, a busy store is tried a few more times.
+    pub async fn order_within(&self, wait: Duration, id: &RequestId, expected: &str) -> Answer {
+        let hurried = self.with(|ledger| ledger.with_wait(wait));
+        let mut answer = hurried.order(id).await;
+        for _ in 0..8 {
+            if answer.kind() == "store_busy" && expected != "store_busy" {
+                answer = hurried.order(id).await;
+            }
+        }
+        answer.is_any(&[expected])
+    }
+
+    /// Claims the usual order and writes it, then stays in its transaction.
+    pub async fn hold(&self, id: &RequestId) -> Held<F> {
+        let Begin::First(mut attempt) = self.ledger.begin(id, &QUANTITY).await.expect("a claim")
+        else {
+            panic!("expected first, got replay");
+        };
+        let number = self.write(&mut attempt).await.expect("a write");
+        Held { attempt, number }
+    }
+
+    /// Starts an order on its own task, and asserts that it waits.
+    pub async fn waiter(&self, id: &RequestId, quantity: u32) -> JoinHandle<Answer> {
+        let (shop, id) = (self.clone(), id.clone());
+        let mut task = tokio::spawn(async move { shop.order_of(&id, &quantity).await });
+        if let Ok(answer) = timeout(MOMENT, &mut task).await {
+            panic!("expected the duplicate to wait, got {}", answer.unwrap().kind());
+        }
+        task
+    }
+
+    /// Sends all these orders at once, each from its own process, and retries those [`aborted`].
+    pub async fn race(&self, orders: impl IntoIterator<Item = (RequestId, u32)>) -> Vec<Answer> {
+        let orders = Vec::from_iter(orders);
+        let start = Arc::new(Barrier::new(orders.len()));
+        let mut tasks = Vec::new();
+        for (id, quantity) in orders {
+            let (shop, start) = (self.another().await, start.clone());
+            tasks.push(tokio::spawn(async move {
+                start.wait().await;
+                let mut answer = shop.order_of(&id, &quantity).await;
+                for _ in 0..RETRIES {
+                    if aborted(&answer) {
+                        answer = shop.order_of(&id, &quantity).await;
+                    }
+                }
+                answer
+            }));
+        }
+        futures_util::future::try_join_all(tasks).await.unwrap()
+    }
+
+    /// Asserts that the database is empty, and that this store can still place `id` and replay it.
+    pub async fn assert_nothing_happened(&self, id: &RequestId) {
+        self.rows().await.are(&[], 0);
+        let number = self.order(id).await.first();
+        assert_eq!(self.order(id).await.replay(), number);
+        self.rows().await.are(&[number], 1);
+    }
+}
+
+/// How often a case sends an [`aborted`] request again.
+pub(crate) const RETRIES: usize = 20;
+
+/// Whether the database gave up on a transaction for a passing reason, as a serialisable one may
+/// when two overlap.
+pub(crate) fn aborted<T>(answer: &Answer<T>) -> bool {
+    answer.error().is_some_and(|error| {
+        error.is_retryable() && matches!(error, Error::CommitRejected { .. } | Error::Store { .. })
+    })
+}
+
+/// An attempt that has written its order and not committed. Dropping it rolls back.
+pub(crate) struct Held<F: Fixture> {
+    pub attempt: Attempt<F::Store, i64>,
+    pub number: i64,
+}
+
+impl<F: Fixture> Held<F> {
+    pub async fn commit(self) -> Answer {
+        Ok(self.attempt.commit(&self.number).await?)
+    }
+}

@@ -1,0 +1,10 @@
+//! The suite, tested: a sound backend passes it, and each broken one fails a named case.
+
+mod fixture;
+mod flaws;
+mod memory;
+mod reporting;
+
+mod sound {
+    idem_conformance::suite!(crate::fixture::Memory::create(None), groups: [savepoints]);
+}

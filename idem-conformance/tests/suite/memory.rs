@@ -1,0 +1,255 @@
+//! A backend in memory, which is sound unless it is given a flaw.
+
+use std::collections::{HashMap, HashSet};
+use std::mem::take;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
+
+use idem_core::store::{
+    Claim, Claimed, IdempotencyStore, Reading, Receipt, Record, Savepoints, async_trait,
+};
+use idem_core::{Error, RequestId};
+use tokio::sync::Notify;
+use tokio::task::yield_now;
+use tokio::time::{Instant, timeout_at};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Flaw {
+    /// Looks for a record, and takes no lock.
+    CheckThenInsert,
+    /// Commits the order, then the receipt.
+    ReceiptAfterOrder,
+    AccountIgnored,
+    UserIgnored,
+    OperationIgnored,
+    CaseFolded,
+    PartsJoined,
+    /// A dropped transaction's writes go to the next one, as with a pool that never rolls back.
+    NoRollbackOnDrop,
+    RollbackKeepsClaim,
+    /// Reports the caller's own fingerprint as the stored one.
+    FingerprintEchoed,
+    ResultTruncated,
+    ForgetsOnReopen,
+    ForgetsAfterADay,
+    RejectedCommitHidden,
+    EndedTransactionUnnoticed,
+    NeverWaits,
+    /// A waiter claims the key without looking at the record again.
+    NoCheckAfterWaiting,
+    ReadNeedsTheLock,
+    SavepointNotUndone,
+}
+
+#[derive(Default)]
+pub struct Database {
+    flaw: Option<Flaw>,
+    tables: Mutex<Tables>,
+    freed: Notify,
+}
+
+#[derive(Default)]
+pub struct Tables {
+    pub orders: Vec<i64>,
+    pub records: HashMap<String, Record>,
+    pub clock: Option<SystemTime>,
+    claimed: HashSet<String>,
+    abandoned: Vec<Write>,
+}
+
+#[derive(PartialEq)]
+pub enum Write {
+    Insert(i64),
+    Delete(i64),
+    /// A failed statement. It dooms the transaction, unless a savepoint undoes it.
+    Failed,
+}
+
+impl Database {
+    pub fn new(flaw: Option<Flaw>) -> Self {
+        Self { flaw, ..Self::default() }
+    }
+
+    pub fn tables(&self) -> MutexGuard<'_, Tables> {
+        self.tables.lock().unwrap()
+    }
+
+    pub fn has(&self, flaw: Flaw) -> bool {
+        self.flaw == Some(flaw)
+    }
+
+    fn row(&self, id: &RequestId) -> String {
+        let mut parts = [id.account(), id.user(), id.operation(), id.key()];
+        match self.flaw {
+            Some(Flaw::AccountIgnored) => parts[0] = "",
+            Some(Flaw::UserIgnored) => parts[1] = "",
+            Some(Flaw::OperationIgnored) => parts[2] = "",
+            Some(Flaw::CaseFolded) => return parts.join("\0").to_lowercase(),
+            Some(Flaw::PartsJoined) => return parts.join(":"),
+            _ => {}
+        }
+        parts.join("\0")
+    }
+
+    fn reading(&self, tables: &Tables, row: &str) -> Reading {
+        let now = tables.now();
+        let stale = |record: &Record| record.created_at + Duration::from_secs(86_400) < now;
+        let forgotten = |record: &Record| self.has(Flaw::ForgetsAfterADay) && stale(record);
+        Reading { record: tables.records.get(row).filter(|r| !forgotten(r)).cloned(), now }
+    }
+}
+
+impl Tables {
+    fn now(&self) -> SystemTime {
+        self.clock.unwrap_or_else(SystemTime::now)
+    }
+
+    fn apply(&mut self, writes: Vec<Write>) {
+        for write in writes {
+            match write {
+                Write::Insert(number) => self.orders.push(number),
+                Write::Delete(number) => self.orders.retain(|&order| order != number),
+                Write::Failed => {}
+            }
+        }
+    }
+}
+
+pub struct Store(pub Arc<Database>);
+
+pub struct Transaction {
+    pub writes: Vec<Write>,
+    pub receipt_fails: bool,
+    database: Arc<Database>,
+    /// `None` once the transaction has ended.
+    claimed: Option<String>,
+    savepoints: Vec<usize>,
+}
+
+impl Transaction {
+    pub fn end(&mut self) {
+        if let Some(row) = self.claimed.take() {
+            self.database.tables().claimed.remove(&row);
+            self.database.freed.notify_waiters();
+        }
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        if self.database.has(Flaw::NoRollbackOnDrop) {
+            self.database.tables().abandoned.append(&mut self.writes);
+        }
+        self.end();
+    }
+}
+
+#[async_trait]
+impl IdempotencyStore for Store {
+    // The box gives handlers `DerefMut` to the transaction.
+    type Transaction = Box<Transaction>;
+    const SINGLE_WRITER: bool = false;
+
+    async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Self::Transaction>, Error> {
+        let (database, row) = (&self.0, self.0.row(claim.id));
+        let mut check = true;
+        loop {
+            let freed = database.freed.notified();
+            {
+                let mut tables = database.tables();
+                let mut reading = database.reading(&tables, &row);
+                if let Some(record) = reading.record.as_mut().filter(|_| check) {
+                    if database.has(Flaw::FingerprintEchoed) {
+                        record.fingerprint = Some(claim.fingerprint.to_vec());
+                    }
+                    return Ok(Claimed::Found(reading));
+                }
+                if tables.claimed.insert(row.clone()) || database.has(Flaw::CheckThenInsert) {
+                    return Ok(Claimed::Won(Box::new(Transaction {
+                        writes: take(&mut tables.abandoned),
+                        receipt_fails: false,
+                        database: database.clone(),
+                        claimed: Some(row),
+                        savepoints: Vec::new(),
+                    })));
+                }
+            }
+            if database.has(Flaw::NeverWaits)
+                || timeout_at(claim.deadlines.duplicate, freed).await.is_err()
+            {
+                return Ok(Claimed::InProgress);
+            }
+            check = !database.has(Flaw::NoCheckAfterWaiting);
+        }
+    }
+
+    async fn commit(&self, mut tx: Self::Transaction, receipt: &Receipt<'_>) -> Result<(), Error> {
+        let database = &self.0;
+        let rejected = |why: &str| Error::CommitRejected { retryable: false, source: why.into() };
+        if tx.claimed.is_none() && !database.has(Flaw::EndedTransactionUnnoticed) {
+            return Err(Error::TransactionEnded);
+        }
+        if database.has(Flaw::ReceiptAfterOrder) {
+            database.tables().apply(take(&mut tx.writes));
+        }
+        // The commit on its way to a server, and below, the verdict on its way back.
+        yield_now().await;
+        if tx.receipt_fails {
+            return Err(rejected("the receipt failed"));
+        }
+        if tx.writes.contains(&Write::Failed) {
+            let hidden = database.has(Flaw::RejectedCommitHidden);
+            return if hidden { Ok(()) } else { Err(rejected("a statement failed")) };
+        }
+        let mut result = receipt.result.to_vec();
+        if database.has(Flaw::ResultTruncated) {
+            result.truncate(u16::MAX.into());
+        }
+        {
+            let mut tables = database.tables();
+            let fingerprint = Some(receipt.fingerprint.to_vec());
+            let record = Record { fingerprint, result: Some(result), created_at: tables.now() };
+            tables.records.insert(database.row(receipt.id), record);
+            tables.apply(take(&mut tx.writes));
+        }
+        yield_now().await;
+        Ok(())
+    }
+
+    async fn rollback(&self, mut tx: Self::Transaction) -> Result<(), Error> {
+        tx.writes.clear();
+        if self.0.has(Flaw::RollbackKeepsClaim) {
+            tx.claimed = None;
+        }
+        Ok(())
+    }
+
+    async fn read(&self, id: &RequestId, _: Instant) -> Result<Reading, Error> {
+        let (tables, row) = (self.0.tables(), self.0.row(id));
+        if self.0.has(Flaw::ReadNeedsTheLock) && tables.claimed.contains(&row) {
+            return Err(Error::StoreBusy);
+        }
+        Ok(self.0.reading(&tables, &row))
+    }
+}
+
+#[async_trait]
+impl Savepoints for Box<Transaction> {
+    async fn save(&mut self) -> Result<(), Error> {
+        self.savepoints.push(self.writes.len());
+        Ok(())
+    }
+
+    async fn release(&mut self) -> Result<(), Error> {
+        self.savepoints.pop();
+        Ok(())
+    }
+
+    async fn undo(&mut self) -> Result<(), Error> {
+        let start = self.savepoints.pop().unwrap();
+        if !self.database.has(Flaw::SavepointNotUndone) {
+            self.writes.truncate(start);
+        }
+        Ok(())
+    }
+}

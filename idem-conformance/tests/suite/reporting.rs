@@ -1,0 +1,78 @@
+//! What a backend lacks is reported, and never passes.
+
+use std::process::Command;
+
+use idem_conformance::{Fixture, Result, async_trait, cases};
+use idem_core::Tx;
+
+use crate::fixture::Memory;
+use crate::flaws::assert_fails;
+use crate::memory::Store;
+
+/// A fixture with only the required methods.
+struct Bare(Memory);
+
+async fn bare() -> Result<Bare> {
+    Memory::create(None).await.map(Bare)
+}
+
+#[async_trait]
+impl Fixture for Bare {
+    type Store = Store;
+
+    async fn open(&self) -> Result<Store> {
+        self.0.open().await
+    }
+
+    async fn insert_order(&self, tx: &mut Tx<Store>, number: i64) -> Result {
+        self.0.insert_order(tx, number).await
+    }
+
+    async fn delete_order(&self, tx: &mut Tx<Store>, number: i64) -> Result {
+        self.0.delete_order(tx, number).await
+    }
+
+    async fn orders(&self) -> Result<Vec<i64>> {
+        self.0.orders().await
+    }
+
+    async fn records(&self) -> Result<i64> {
+        self.0.records().await
+    }
+}
+
+// This also proves that every case names the capability that it uses.
+idem_conformance::suite!(
+    bare(),
+    unsupported: [
+        Clock = "this fixture is bare on purpose",
+        FailedReceipt = "this fixture is bare on purpose",
+        RejectedCommit = "this fixture is bare on purpose",
+        FailedStatement = "this fixture is bare on purpose",
+        EndedTransaction = "this fixture is bare on purpose",
+    ],
+);
+
+#[test]
+fn a_capability_that_is_missing_and_not_declared_fails() {
+    let clock = || cases::duplicate::run::the_answer_replays_years_later(bare);
+    assert_fails(clock, "list Clock as unsupported");
+    let fault = || cases::rollback::run::a_handler_that_commits_is_reported(bare);
+    assert_fails(fault, "list EndedTransaction as unsupported");
+}
+
+#[test]
+fn what_is_declared_or_left_out_is_ignored_with_its_reason_and_fails_if_forced() {
+    let run = |arguments: &[&str]| {
+        let output = Command::new(std::env::current_exe().unwrap()).args(arguments).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    for (test, reason) in [
+        ("reporting::duplicate::the_answer_replays_years_later", "this fixture is bare"),
+        ("reporting::savepoints::an_error_undoes_only", "the backend does not list this"),
+    ] {
+        assert!(run(&[test]).contains(&format!("ignored, {reason}")), "{test}");
+        assert!(run(&[test, "--ignored"]).contains("0 passed; 1 failed"), "{test}");
+    }
+    assert!(run(&["sound::", "--ignored", "--list"]).contains("0 tests"));
+}
