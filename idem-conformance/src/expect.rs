@@ -19,21 +19,21 @@ pub(crate) trait Expect<T>: Sized {
 
     /// Asserts that the answer is of one of these kinds.
     #[track_caller]
-    fn is_any(self, kinds: &[&str]) -> Answer<T>;
+    fn one_of(self, kinds: &[&str]) -> Answer<T>;
 
     #[track_caller]
     fn is(self, kind: &str) {
-        drop(self.is_any(&[kind]));
+        drop(self.one_of(&[kind]));
     }
 
     #[track_caller]
     fn first(self) -> T {
-        self.is_any(&["first"]).expect("checked").value
+        self.one_of(&["first"]).expect("checked").value
     }
 
     #[track_caller]
     fn replay(self) -> T {
-        self.is_any(&["replay"]).expect("checked").value
+        self.one_of(&["replay"]).expect("checked").value
     }
 }
 
@@ -50,7 +50,7 @@ impl<T> Expect<T> for Answer<T> {
         self.as_ref().err()?.downcast_ref()
     }
 
-    fn is_any(self, kinds: &[&str]) -> Self {
+    fn one_of(self, kinds: &[&str]) -> Self {
         let (kind, expected) = (self.kind(), kinds.join(" or "));
         let cause = self.as_ref().err().map(|error| format!(" ({error})")).unwrap_or_default();
         assert!(kinds.contains(&kind), "expected {expected}, got {kind}{cause}");

@@ -138,7 +138,7 @@ impl<F: Fixture> Shop<F> {
                 answer = hurried.order(id).await;
             }
         }
-        answer.is_any(&[expected])
+        answer.one_of(&[expected])
     }
 
     /// Claims the usual order and writes it, then stays in its transaction.

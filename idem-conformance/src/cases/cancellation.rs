@@ -59,7 +59,7 @@ impl Drops {
             let finished = drop_after(polls, when, order).await.map(Expect::first);
 
             // The retry waits for a commit or a rollback that is still under way.
-            let retry = shop.order(&id).await.is_any(&["first", "replay"]).unwrap();
+            let retry = shop.order(&id).await.one_of(&["first", "replay"]).unwrap();
             assert!(!retry.replayed || Some(retry.value) == written, "the wrong answer replayed");
             self.orders.push(retry.value);
             shop.rows().await.are(&self.orders, self.orders.len());

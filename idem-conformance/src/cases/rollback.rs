@@ -26,7 +26,7 @@ cases!(required rollback for Fixture {
 
 async fn decline(shop: &Shop<impl Fixture>, name: &str) {
     let answer: Answer = shop.order_then(&key(name), async |_, _| Err("declined".into())).await;
-    assert_eq!(answer.is_any(&[HANDLER_ERROR]).unwrap_err().to_string(), "declined");
+    assert_eq!(answer.one_of(&[HANDLER_ERROR]).unwrap_err().to_string(), "declined");
 }
 
 /// Places an order whose handler meets `fault` after its write, and returns `Ok`.
@@ -102,7 +102,7 @@ async fn a_failed_receipt_takes_the_order_with_it(shop: Shop<impl Fixture>) {
 }
 
 async fn a_rejected_commit_is_reported_and_leaves_nothing(shop: Shop<impl Fixture>) {
-    let answer = order_with(&shop, Fault::RejectCommit).await.is_any(&["commit_rejected"]);
+    let answer = order_with(&shop, Fault::RejectCommit).await.one_of(&["commit_rejected"]);
     assert!(!aborted(&answer), "a lasting refusal was called retryable");
     shop.assert_nothing_happened(&key("K1")).await;
 }
@@ -119,7 +119,7 @@ async fn a_database_error_stays_the_handlers_own(shop: Shop<impl Fixture>) {
 /// Some databases undo only the failed statement. Others abort, and then accept a `COMMIT`.
 async fn an_ignored_database_error_leaves_all_or_nothing(shop: Shop<impl Fixture>) {
     let answer = order_with(&shop, Fault::FailStatement).await;
-    match answer.is_any(&["first", "commit_rejected"]) {
+    match answer.one_of(&["first", "commit_rejected"]) {
         Ok(first) => {
             assert_eq!(shop.order(&key("K1")).await.replay(), first.value);
             shop.rows().await.are(&[first.value], 1);
@@ -158,7 +158,7 @@ async fn assert_ending_is_reported<F: Fixture>(shop: Shop<F>, ending: Fault) {
         let rows = shop.rows().await;
         let escaped = late.filter(|late| F::LATE_WRITES_ESCAPE && rows.orders.contains(late));
         if fails && escaped.is_none() {
-            drop(answer.is_any(&["transaction_ended", HANDLER_ERROR]));
+            drop(answer.one_of(&["transaction_ended", HANDLER_ERROR]));
         } else {
             answer.is("transaction_ended");
         }

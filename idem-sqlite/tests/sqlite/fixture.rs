@@ -1,0 +1,107 @@
+//! A temporary SQLite file for the conformance suite.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use idem_conformance::{Fault, Fixture, Result, async_trait};
+use idem_core::Tx;
+use idem_sqlite::SqliteStore;
+use idem_sqlite::rusqlite::Connection;
+use idem_sqlite::rusqlite::functions::FunctionFlags;
+use tempfile::TempDir;
+
+// A row in either fault table dooms its own transaction, and so goes with it.
+const SCHEMA: &str = "
+    CREATE TABLE orders (number INTEGER PRIMARY KEY CHECK (number > 0));
+    CREATE TABLE commit_faults (missing REFERENCES orders DEFERRABLE INITIALLY DEFERRED);
+    CREATE TABLE receipt_faults (armed);
+    CREATE TRIGGER fail_receipt BEFORE INSERT ON idem_requests
+    WHEN EXISTS (SELECT 1 FROM receipt_faults)
+    BEGIN SELECT RAISE(ABORT, 'injected'); END;
+";
+
+pub struct Sqlite {
+    folder: TempDir,
+    /// Where the clock was stopped.
+    clock: Arc<Mutex<Option<SystemTime>>>,
+}
+
+impl Sqlite {
+    pub async fn create() -> Result<Self> {
+        let fixture = Self { folder: tempfile::tempdir()?, clock: Arc::default() };
+        fixture.open().await?;
+        fixture.connect()?.execute_batch(SCHEMA)?;
+        Ok(fixture)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.path().join("shop.db")
+    }
+
+    /// None is kept open, so that dropping the last store really closes the file.
+    fn connect(&self) -> Result<Connection> {
+        Ok(Connection::open(self.path())?)
+    }
+}
+
+#[async_trait]
+impl Fixture for Sqlite {
+    type Store = SqliteStore;
+
+    async fn open(&self) -> Result<SqliteStore> {
+        let clock = self.clock.clone();
+        let store = SqliteStore::open_with(self.path(), move |connection| {
+            let clock = clock.clone();
+            connection.create_scalar_function(
+                "idem_now",
+                0,
+                FunctionFlags::SQLITE_UTF8,
+                move |_| {
+                    let now = clock.lock().unwrap().unwrap_or_else(SystemTime::now);
+                    Ok(now.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as i64)
+                },
+            )
+        });
+        Ok(store.await?)
+    }
+
+    async fn insert_order(&self, tx: &mut Tx<SqliteStore>, number: i64) -> Result {
+        tx.execute("INSERT INTO orders VALUES (?1)", [number])?;
+        Ok(())
+    }
+
+    async fn delete_order(&self, tx: &mut Tx<SqliteStore>, number: i64) -> Result {
+        tx.execute("DELETE FROM orders WHERE number = ?1", [number])?;
+        Ok(())
+    }
+
+    async fn orders(&self) -> Result<Vec<i64>> {
+        let connection = self.connect()?;
+        let mut select = connection.prepare("SELECT number FROM orders")?;
+        select.query_map([], |row| row.get(0))?.map(|number| Ok(number?)).collect()
+    }
+
+    async fn records(&self) -> Result<i64> {
+        Ok(self.connect()?.query_row("SELECT count(*) FROM idem_requests", [], |row| row.get(0))?)
+    }
+
+    async fn set_clock(&self, now: SystemTime) -> Result {
+        *self.clock.lock().unwrap() = Some(now);
+        Ok(())
+    }
+
+    async fn inject(&self, tx: &mut Tx<SqliteStore>, fault: Fault) -> Result {
+        match fault {
+            Fault::FailReceipt => tx.execute_batch("INSERT INTO receipt_faults VALUES (1)")?,
+            Fault::RejectCommit => tx.execute_batch("INSERT INTO commit_faults VALUES (0)")?,
+            Fault::FailStatement => {
+                tx.execute_batch("INSERT INTO orders VALUES (0)").unwrap_err();
+            }
+            Fault::Commit => drop(tx.execute_batch("COMMIT")),
+            Fault::Rollback => tx.execute_batch("ROLLBACK")?,
+            Fault::Restart => tx.execute_batch("ROLLBACK; BEGIN")?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,8 @@
+//! The conformance suite on a real file, and the traps that are SQLite's own.
+
+mod fixture;
+mod traps;
+
+mod conformance {
+    idem_conformance::suite!(crate::fixture::Sqlite::create(), groups: [savepoints]);
+}
