@@ -1,4 +1,13 @@
-//! Makes a retried request safe.
+//! Makes a retried request safe. The request's key, your writes and the result commit in one
+//! transaction of your own database, so a retry gets the first answer and changes nothing.
+//!
+//! | to | start at |
+//! |---|---|
+//! | run a request once | [`Ledger::execute`], with a [`RequestId`] |
+//! | choose a database | the `sqlite` and `postgres` modules, each behind the feature of its name |
+//! | act on a failure | [`Error`] |
+//! | keep a payload type stable | [`fingerprint`] |
+//! | write a backend | [`store`], and the `conformance` module |
 
 #[cfg(feature = "conformance")]
 #[doc(inline)]
@@ -10,3 +19,6 @@ pub use idem_postgres as postgres;
 #[cfg(feature = "sqlite")]
 #[doc(inline)]
 pub use idem_sqlite as sqlite;
+
+#[cfg(all(doctest, feature = "conformance", feature = "postgres", feature = "sqlite"))]
+mod manual;

@@ -21,5 +21,6 @@ pub(crate) fn replay<'a>(
     if stored != fingerprint.stored() {
         return Err(Error::PayloadMismatch { id: id.clone() });
     }
-    Ok(record.result.as_deref().unwrap_or_default())
+    // Only a handler that got its own COMMIT past the store's guard leaves a claim with no result.
+    record.result.as_deref().ok_or(Error::TransactionEnded)
 }

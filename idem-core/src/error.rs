@@ -137,7 +137,7 @@ pub enum Error {
 }
 
 fn advice(retryable: bool) -> &'static str {
-    if retryable { "; try again, with the same key" } else { "" }
+    if retryable { "; it is safe to try again" } else { "" }
 }
 
 impl Error {

@@ -80,7 +80,8 @@ impl<S: IdempotencyStore> Ledger<S> {
     ///
     /// An `Err` or a panic from the handler rolls back and frees the key. A refusal that must stay
     /// final, such as a declined card, is a result: return it in `Ok`. The future may be dropped at
-    /// any point, which leaves all of the request or none of it.
+    /// any point, which leaves all of the request or none of it. It is `Send` if the handler, `T` and
+    /// `E` are, so on a server box errors as `Box<dyn Error + Send + Sync>`.
     ///
     /// # Errors
     /// The handler's error, or one from [`begin`](Self::begin) or [`Attempt::commit`].
@@ -132,7 +133,15 @@ impl<S: IdempotencyStore> Ledger<S> {
         let reading = match waited {
             Waited::Seen(reading) => reading,
             Waited::BehindHolder => return Err(Error::InProgress { id: id.clone() }),
-            Waited::BehindUnknown => Arc::new(self.read(id, deadline).await?),
+            Waited::BehindUnknown => match self.read(id, deadline).await? {
+                // The attempt ahead has spent the whole wait in the store's one queue.
+                Reading { record: None, .. }
+                    if S::SINGLE_WRITER && !self.settings.wait.is_zero() =>
+                {
+                    return Err(Error::StoreBusy);
+                }
+                reading => Arc::new(reading),
+            },
             Waited::Turn => {
                 let deadlines = self.settings.deadlines(deadline);
                 let claim = Claim { id, fingerprint: fingerprint.stored(), deadlines };

@@ -20,11 +20,11 @@ CREATE TABLE idem_requests (
     PRIMARY KEY (account, user_id, operation, key)
 );
 
--- Sets a timeout until the transaction ends, unless a stricter one is in force.
+-- Sets a timeout until the transaction ends, unless a stricter one is in force or the server lacks it.
 CREATE FUNCTION idem_tighten(p_setting text, p_ms bigint) RETURNS text LANGUAGE sql
 AS $$
-    SELECT CASE WHEN current_setting(p_setting) = '0'
-                  OR current_setting(p_setting)::interval > p_ms * interval '1 ms'
+    SELECT CASE WHEN current_setting(p_setting, true) = '0'
+                  OR current_setting(p_setting, true)::interval > p_ms * interval '1 ms'
            THEN set_config(p_setting, p_ms::text, true) END
 $$;
 
@@ -42,7 +42,10 @@ BEGIN
     -- A frozen or vanished client must not keep its key.
     ignored := idem_tighten('idle_in_transaction_session_timeout', p_hold_ms);
     ignored := idem_tighten('statement_timeout', p_hold_ms);
+    ignored := idem_tighten('transaction_timeout', 2 * p_hold_ms);
     IF version() LIKE '%linux%' THEN
+        ignored := set_config('tcp_keepalives_idle', '10', true);
+        ignored := set_config('tcp_keepalives_interval', '10', true);
         ignored := set_config('tcp_user_timeout', p_hold_ms::text, true);
         ignored := idem_tighten('client_connection_check_interval', 1000);
     END IF;
@@ -145,10 +148,11 @@ BEGIN
     IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
         RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
     END IF;
-    -- By its address, which takes no predicate lock under SERIALIZABLE.
-    UPDATE idem_requests SET result = p_result WHERE ctid = p_row::tid;
+    -- By its address, which takes no predicate lock under SERIALIZABLE. Another partition, or
+    -- another schema's ledger, has a row at the same address.
+    UPDATE idem_requests SET result = p_result WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
     IF NOT FOUND THEN
-        RAISE 'the handler changed or deleted its own row in idem_requests';
+        RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
     END IF;
     CLOSE guard;
     RETURN 1;

@@ -2,19 +2,19 @@
 
 use idem_core::Error;
 
-/// What PostgreSQL said, as the source of an `idem::Error`. Its `DETAIL` is left out, since that
-/// quotes the values of rows.
+/// What PostgreSQL said, as the source of an `idem::Error`. The parts that can quote the values of
+/// rows are left out.
 #[derive(Debug, thiserror::Error)]
 #[error("{message} (SQLSTATE {code})")]
 #[non_exhaustive]
 pub struct ServerError {
     /// The SQLSTATE.
     pub code: String,
-    /// The primary message.
+    /// The primary message, or a description of it if it could hold a value.
     pub message: String,
     /// The constraint that was violated, if any.
     pub constraint: Option<String>,
-    pub(crate) ends_session: bool,
+    ends_session: bool,
 }
 
 /// A driver's error, with its causes in its message.
@@ -32,6 +32,8 @@ pub enum Failure {
     Connection(Box<dyn std::error::Error + Send + Sync>),
     /// The pool's own wait ran out.
     PoolBusy,
+    /// The pool is closed, or wrongly set up.
+    PoolUnusable(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Failure {
@@ -61,18 +63,43 @@ impl Failure {
             Self::Server(error) if error.ends_session || ["08", "58", "XX"].contains(&error.class()) => {
                 Error::CommitUnknown { source: error.into() }
             }
+            Self::Server(error) if error.code == "42883" && error.message.contains("idem_") => Error::CommitRejected {
+                retryable: false,
+                source: "the handler took the ledger's schema off the search path; keep it there".into(),
+            },
             Self::Server(error) if error.code == "25P02" => Error::CommitRejected {
                 retryable: false,
                 source: "a statement failed and the handler went on; pass on its error, or use a savepoint".into(),
             },
             Self::Server(error) => Error::CommitRejected { retryable: error.passes(), source: error.into() },
             Self::Connection(source) => Error::CommitUnknown { source },
-            Self::PoolBusy => Error::StoreBusy,
+            unsent => unsent.into(),
         }
     }
 }
 
 impl ServerError {
+    pub(crate) fn new(
+        code: &str,
+        message: &str,
+        constraint: Option<&str>,
+        ends_session: bool,
+    ) -> Self {
+        let message = match code.get(..2) {
+            Some("22") => "a value was not acceptable; the server's log says which",
+            Some("P0") => {
+                "a trigger or function raised an exception; the server's log has its text"
+            }
+            _ => message,
+        };
+        Self {
+            code: code.into(),
+            message: message.into(),
+            constraint: constraint.map(Into::into),
+            ends_session,
+        }
+    }
+
     fn class(&self) -> &str {
         self.code.get(..2).unwrap_or_default()
     }
@@ -95,6 +122,7 @@ impl From<Failure> for Error {
             },
             Failure::Connection(source) => Self::Store { retryable: true, source },
             Failure::PoolBusy => Self::StoreBusy,
+            Failure::PoolUnusable(source) => Self::Store { retryable: false, source },
         }
     }
 }

@@ -29,6 +29,9 @@ impl Opener {
         // Later connections must find the same file after a change of directory, and SQLite would
         // read a relative path that starts with "file:" as a URI.
         let path = std::path::absolute(path).map_err(permanent)?;
+        if let Some(folder) = path.parent().filter(|folder| !folder.is_dir()) {
+            return Err(permanent(format!("cannot open {path:?}: there is no folder {folder:?}")));
+        }
         Ok(Self { path, set_up })
     }
 

@@ -58,7 +58,9 @@ fn switch_to_wal(connection: &Connection) -> Result<(), Error> {
         match mode.map_err(failure) {
             Ok(mode) if mode == "wal" => return Ok(()),
             Ok(_) => {
-                return Err(permanent("this file system does not support SQLite's write-ahead log"));
+                return Err(permanent(
+                    "this file system does not support SQLite's write-ahead log",
+                ));
             }
             // The switch ignores the busy timeout when several processes try it together.
             Err(Error::StoreBusy) if Instant::now() < deadline => pause(),

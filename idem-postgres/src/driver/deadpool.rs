@@ -28,6 +28,9 @@ impl Driver for Pool {
             Ok(client) => Ok(Pooled { client: Discard(Some(client)), open: false, settled: true }),
             Err(PoolError::Backend(error)) => Err(error.into()),
             Err(PoolError::Timeout(TimeoutType::Wait)) => Err(Failure::PoolBusy),
+            Err(error @ (PoolError::Closed | PoolError::NoRuntimeSpecified)) => {
+                Err(Failure::PoolUnusable(error.into()))
+            }
             Err(error) => Err(Failure::connection(error)),
         }
     }
@@ -177,12 +180,12 @@ fn decode(row: &tokio_postgres::Row) -> Result<Row, tokio_postgres::Error> {
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.as_db_error() {
-            Some(said) => Self::Server(ServerError {
-                code: said.code().code().into(),
-                message: said.message().into(),
-                constraint: said.constraint().map(Into::into),
-                ends_session: said.parsed_severity() != Some(Severity::Error),
-            }),
+            Some(said) => Self::Server(ServerError::new(
+                said.code().code(),
+                said.message(),
+                said.constraint(),
+                said.parsed_severity() != Some(Severity::Error),
+            )),
             None => Self::connection(error),
         }
     }

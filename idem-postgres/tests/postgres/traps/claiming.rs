@@ -1,0 +1,149 @@
+use super::*;
+
+const QUEUED: &str = "wait_event = 'advisory'";
+
+#[tokio::test]
+async fn a_waiter_sees_the_winner_at_every_level() {
+    for level in LEVELS {
+        let shop = Shop::new().await;
+        shop.set("default_transaction_isolation", level).await;
+        let (first, order) = hold(&shop.ledger(), "K1").await;
+        let waiter = spawn_order(shop.ledger(), "K1");
+        shop.until_sessions(1, QUEUED).await;
+        first.commit(&order).await.unwrap();
+
+        let outcome = waiter.await.unwrap().unwrap();
+        assert_eq!((outcome.value, outcome.replayed), (order, true), "{level}");
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_winner_deleted_before_it_can_be_read_leaves_the_key_to_the_waiter() {
+    let shop = Shop::new().await;
+    let (first, order) = hold(&shop.ledger(), "K1").await;
+    first.commit(&order).await.unwrap();
+    // Under SERIALIZABLE the claim inserts first, so this runs between its conflict and its read.
+    shop.set("default_transaction_isolation", "serializable").await;
+    shop.sql(
+        "CREATE FUNCTION deleter() RETURNS trigger LANGUAGE plpgsql AS
+           $$ BEGIN DELETE FROM idem_requests WHERE result IS NOT NULL; RETURN NULL; END $$;
+         CREATE TRIGGER deleter AFTER INSERT ON idem_requests EXECUTE FUNCTION deleter()",
+    )
+    .await;
+
+    assert!(!super::order(&shop.ledger(), "K1").await.unwrap().replayed);
+    assert_eq!(shop.rows().await, (2, 1));
+}
+
+#[tokio::test]
+async fn a_replay_does_not_wait_for_a_writer_of_its_row() {
+    for level in &LEVELS[..2] {
+        let shop = Shop::new().await;
+        shop.set("default_transaction_isolation", level).await;
+        let ledger = shop.ledger().with_wait(Duration::ZERO);
+        order(&ledger, "K1").await.unwrap();
+        shop.sql("BEGIN; UPDATE idem_requests SET result = NULL").await;
+
+        assert!(order(&ledger, "K1").await.unwrap().replayed, "{level}");
+        shop.sql("ROLLBACK").await;
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+}
+
+#[tokio::test]
+async fn neighbouring_keys_do_not_abort_each_other_under_serializable() {
+    let shop = Shop::new().await;
+    shop.set("default_transaction_isolation", "serializable").await;
+    let ledger = shop.ledger();
+    // Statistics of a tiny table tempt the planner into a scan, which locks the whole table.
+    order(&ledger, "K0").await.unwrap();
+    shop.sql("ANALYZE").await;
+    let mut attempts = Vec::new();
+    for key in ["K1", "K2", "K3", "K4"] {
+        attempts.push(hold(&ledger, key).await);
+    }
+    for (attempt, order) in attempts {
+        attempt.commit(&order).await.unwrap();
+    }
+    assert_eq!(shop.rows().await, (5, 5));
+}
+
+#[tokio::test]
+async fn a_wait_does_not_start_afresh_when_a_holder_rolls_back() {
+    let shop = Shop::new().await;
+    let (first, _) = hold(&shop.ledger(), "K1").await;
+    let second = shop.ledger();
+    let second = tokio::spawn(async move { hold(&second, "K1").await });
+    shop.until_sessions(1, QUEUED).await;
+    let third = spawn_order(shop.ledger(), "K1");
+    shop.until_sessions(2, QUEUED).await;
+    let latest_wait = "SELECT (extract(epoch FROM max(waitstart)) * 1e6)::bigint FROM pg_locks
+        WHERE NOT granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+    shop.until_sessions(2, "pid IN (SELECT pid FROM pg_locks WHERE waitstart IS NOT NULL)").await;
+    let waiting_since = shop.number(latest_wait).await;
+
+    drop(first);
+    let (second, order) = second.await.unwrap();
+    assert_eq!(shop.number(latest_wait).await, waiting_since);
+    second.commit(&order).await.unwrap();
+    assert_eq!(third.await.unwrap().unwrap().value, order);
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+async fn a_zero_wait_does_not_fail_distinct_keys() {
+    let shop = Shop::new().await;
+    let orders = (0..8).map(|worker| {
+        let ledger = shop.ledger().with_wait(Duration::ZERO);
+        tokio::spawn(async move {
+            for n in 0..20 {
+                order(&ledger, &format!("K{worker}-{n}")).await.unwrap();
+            }
+        })
+    });
+    futures_util::future::try_join_all(orders).await.unwrap();
+    assert_eq!(shop.rows().await, (160, 160));
+}
+
+#[tokio::test]
+async fn a_wait_that_runs_out_behind_a_migration_is_store_busy() {
+    let shop = Shop::new().await;
+    let ledger = shop.ledger().with_wait(Duration::ZERO);
+    shop.sql("BEGIN; LOCK idem_requests").await;
+    assert!(matches!(order(&ledger, "K1").await, Err(Error::StoreBusy)));
+    shop.sql("ROLLBACK").await;
+    assert_eq!(shop.rows().await, (0, 0));
+}
+
+#[tokio::test]
+async fn the_handler_keeps_the_applications_timeouts_and_ours_end_with_the_transaction() {
+    async fn timeouts(client: &Client) -> String {
+        let sql = "SELECT concat_ws(' ', current_setting('lock_timeout'), current_setting('statement_timeout'),
+            current_setting('idle_in_transaction_session_timeout'), current_setting('enable_seqscan'))";
+        client.query_one(sql, &[]).await.unwrap().get(0)
+    }
+    let shop = Shop::new().await;
+    shop.set("lock_timeout", "7s").await;
+    shop.set("statement_timeout", "20s").await;
+    let ledger = ledger(shop.database.url(), 1);
+
+    let (attempt, order) = hold(&ledger, "K1").await;
+    assert_eq!(timeouts(&attempt).await, "7s 20s 60500ms on");
+    attempt.commit(&order).await.unwrap();
+    assert_eq!(timeouts(&ledger.store().pool().get().await.unwrap()).await, "7s 20s 0 on");
+}
+
+#[tokio::test]
+async fn a_frozen_holder_loses_its_key() {
+    let shop = Shop::new().await;
+    let ledger = shop.ledger();
+    let (frozen, lost) =
+        hold(&ledger.clone().with_hold_limit(Duration::from_millis(500)), "K1").await;
+    shop.until_sessions(0, "state = 'idle in transaction'").await;
+
+    // The same ledger: the frozen attempt must not keep its turn in memory either.
+    assert!(!order(&ledger, "K1").await.unwrap().replayed);
+    assert!(matches!(frozen.commit(&lost).await, Err(Error::HeldTooLong { .. })));
+    assert_eq!(shop.rows().await, (1, 1));
+}

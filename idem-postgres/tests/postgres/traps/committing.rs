@@ -1,0 +1,215 @@
+use idem_lab::{Cluster, Fault, Proxy};
+
+use super::*;
+
+#[tokio::test]
+async fn a_handlers_commit_stores_neither_claim_nor_order() {
+    let shop = Shop::new().await;
+    let (attempt, order) = hold(&shop.ledger(), "K1").await;
+    let refusal = attempt.batch_execute("COMMIT").await.unwrap_err();
+    assert!(refusal.as_db_error().unwrap().message().contains("belongs to the ledger"));
+    assert!(matches!(attempt.commit(&order).await, Err(Error::TransactionEnded)));
+    assert_eq!(shop.rows().await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_claim_whose_begin_was_lost_cannot_commit() {
+    let shop = Shop::new().await;
+    let claim =
+        "SELECT idem_claim(p_account => 'A7', p_user => '', p_operation => 'op', p_key => 'K1',
+        p_fingerprint => '', p_wait_ms => 0, p_busy_ms => 1000, p_hold_ms => 1000)";
+    let refusal = shop.raw.batch_execute(claim).await.unwrap_err();
+    assert_eq!(refusal.code().unwrap().code(), "ID001");
+    assert_eq!(shop.rows().await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_handler_may_check_its_constraints_early() {
+    let shop = Shop::new().await;
+    let (attempt, order) = hold(&shop.ledger(), "K1").await;
+    attempt.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await.unwrap();
+    attempt.commit(&order).await.unwrap();
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+async fn a_receipt_after_the_handlers_rollback_leaves_the_rivals_result() {
+    let shop = Shop::new().await;
+    let (attempt, lost) = hold(&shop.ledger(), "K1").await;
+    attempt.batch_execute("ROLLBACK; BEGIN").await.unwrap();
+    insert(&attempt).await;
+    let rival = order(&shop.ledger(), "K1").await.unwrap();
+
+    let error = attempt.commit(&lost).await.unwrap_err();
+    assert!(matches!(error, Error::TransactionEnded) && !error.is_retryable());
+    assert_eq!(order(&shop.ledger(), "K1").await.unwrap().value, rival.value);
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+async fn a_write_that_escaped_is_reported_even_if_the_handler_fails() {
+    let shop = Shop::new().await;
+    let answer: Result<Outcome<()>, Error> = (shop.ledger())
+        .execute(&id("K1"), &5, async |tx| {
+            tx.batch_execute("ROLLBACK").await.unwrap();
+            insert(tx).await;
+            Err(Error::StoreBusy)
+        })
+        .await;
+    assert!(matches!(answer, Err(Error::TransactionEnded)));
+    assert_eq!(shop.rows().await, (1, 0));
+}
+
+#[tokio::test]
+async fn a_commit_of_an_aborted_transaction_is_rejected() {
+    let shop = Shop::new().await;
+    let (attempt, order) = hold(&shop.ledger(), "K1").await;
+    attempt.batch_execute("SELECT 1/0").await.unwrap_err();
+    assert!(matches!(
+        attempt.commit(&order).await,
+        Err(Error::CommitRejected { retryable: false, .. })
+    ));
+    assert_eq!(shop.rows().await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_rejection_names_the_constraint_and_no_value() {
+    let shop = Shop::new().await;
+    shop.sql("CREATE TABLE cards (number text UNIQUE DEFERRABLE INITIALLY DEFERRED)").await;
+    let (attempt, order) = hold(&shop.ledger(), "K1").await;
+    attempt.batch_execute("INSERT INTO cards VALUES ('4242'), ('4242')").await.unwrap();
+    let error = attempt.commit(&order).await.unwrap_err();
+    let said = format!("{error} {error:?}");
+    assert!(said.contains("cards_number_key") && !said.contains("4242"), "{said}");
+    assert_eq!(shop.rows().await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_lost_verdict_is_unknown_and_the_retry_settles_it() {
+    for (fault, committed) in
+        [(Fault::CutBefore, false), (Fault::CutAfter, true), (Fault::StallAfter, true)]
+    {
+        let shop = Shop::new().await;
+        let proxy = Proxy::start(shop.database.url()).await;
+        let ledger = ledger(proxy.url(), 1).with_hold_limit(Duration::from_secs(2));
+        proxy.arm(b"COMMIT", fault);
+
+        let error = order(&ledger, "K1").await.unwrap_err();
+        assert!(
+            matches!(error, Error::CommitUnknown { .. }) && error.is_retryable(),
+            "{fault:?}: {error}"
+        );
+        // The pool has one connection, so this also shows that the broken one was discarded.
+        assert_eq!(order(&ledger, "K1").await.unwrap().replayed, committed, "{fault:?}");
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL's binaries, to start a server of its own"]
+async fn a_commit_that_waits_for_a_missing_standby_is_unknown() {
+    let settings = [("synchronous_standby_names", "absent"), ("synchronous_commit", "local")];
+    let cluster = Cluster::start(&settings).unwrap();
+    let ledger = ledger(cluster.url(), 2);
+    ledger.store().migrate().await.unwrap();
+
+    let answer = (ledger.clone().with_hold_limit(Duration::from_secs(1)))
+        .execute(&id("K1"), &5, async |tx| {
+            tx.batch_execute("SET LOCAL synchronous_commit = on").await.unwrap();
+            Ok::<_, Error>(1)
+        })
+        .await;
+    assert!(matches!(answer, Err(Error::CommitUnknown { .. })), "{answer:?}");
+    // Had the wait been cancelled, the commit would be visible by now.
+    assert!(matches!(
+        order(&ledger.with_wait(Duration::from_secs(2)), "K1").await,
+        Err(Error::InProgress { .. })
+    ));
+}
+
+#[tokio::test]
+async fn the_ledger_adds_no_round_trip_and_a_replay_waits_for_one() {
+    let shop = Shop::new().await;
+    let proxy = Proxy::start(shop.database.url()).await;
+    let ledger = ledger(proxy.url(), 1);
+    order(&ledger, "K0").await.unwrap();
+    proxy.set_latency(Duration::from_millis(100));
+
+    let before = proxy.round_trips();
+    order(&ledger, "K1").await.unwrap();
+    assert_eq!(proxy.round_trips() - before, 3, "BEGIN, the insert and COMMIT");
+
+    proxy.arm(b"ROLLBACK", Fault::StallBefore);
+    assert!(order(&ledger, "K1").await.unwrap().replayed);
+    assert_eq!(proxy.round_trips() - before, 4);
+}
+
+#[tokio::test]
+async fn receipts_are_heap_only_updates() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url(), 1);
+    for n in 0..20 {
+        order(&ledger, &format!("K{n}")).await.unwrap();
+    }
+    // A session reports its statistics when it ends.
+    drop(ledger);
+    let updates =
+        "(SELECT n_tup_upd FROM pg_stat_user_tables WHERE relname = 'idem_requests') = 20";
+    shop.until_sessions(1, &format!("pid = pg_backend_pid() AND {updates}")).await;
+    let hot = "SELECT n_tup_hot_upd FROM pg_stat_user_tables WHERE relname = 'idem_requests'";
+    assert_eq!(shop.number(hot).await, 20);
+}
+
+#[tokio::test]
+async fn a_receipt_never_lands_in_another_ledgers_row() {
+    let shop = Shop::new().await;
+    shop.sql(&format!(
+        "CREATE SCHEMA other; SET search_path = other; {}; RESET search_path",
+        idem_postgres::SCHEMA
+    ))
+    .await;
+    let other = ledger(shop.database.url(), 1);
+    other
+        .store()
+        .pool()
+        .get()
+        .await
+        .unwrap()
+        .batch_execute("SET search_path = other, public")
+        .await
+        .unwrap();
+    let theirs = order(&other, "K1").await.unwrap().value;
+    // Our next row then has the same address as theirs.
+    drop(hold(&shop.ledger(), "K0").await);
+
+    for path in ["other", "pg_catalog"] {
+        let (attempt, ours) = hold(&shop.ledger(), "K2").await;
+        attempt.batch_execute(&format!("SET LOCAL search_path = {path}")).await.unwrap();
+        let error = attempt.commit(&ours).await.unwrap_err();
+        assert!(error.to_string().contains("search path"), "{error}");
+    }
+    assert_eq!(order(&other, "K1").await.unwrap().value, theirs);
+    assert_eq!(shop.rows().await, (1, 0));
+}
+
+#[tokio::test]
+async fn a_value_that_a_deferred_trigger_quotes_stays_out_of_the_error() {
+    for body in ["RAISE 'bad card %', NEW.number", "PERFORM NEW.number::int"] {
+        let shop = Shop::new().await;
+        shop.sql(&format!(
+            "CREATE TABLE cards (number text);
+             CREATE FUNCTION vet() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; END $$;
+             CREATE CONSTRAINT TRIGGER vet AFTER INSERT ON cards INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION vet()"
+        ))
+        .await;
+        let (attempt, order) = hold(&shop.ledger(), "K1").await;
+        attempt.batch_execute("INSERT INTO cards VALUES ('x4242')").await.unwrap();
+        let error = attempt.commit(&order).await.unwrap_err();
+        assert!(
+            matches!(error, Error::CommitRejected { .. })
+                && !format!("{error} {error:?}").contains("4242"),
+            "{error}"
+        );
+        assert_eq!(shop.rows().await, (0, 0));
+    }
+}

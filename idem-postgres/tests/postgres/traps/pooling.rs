@@ -1,0 +1,99 @@
+use idem_lab::{Fault, Proxy};
+
+use super::*;
+
+#[tokio::test]
+async fn the_next_borrower_inherits_no_transaction() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url(), 1);
+    let borrow_and_insert = async || insert(&ledger.store().pool().get().await.unwrap()).await;
+
+    drop(hold(&ledger, "K1").await);
+    borrow_and_insert().await;
+    assert_eq!(shop.rows().await, (1, 0));
+
+    order(&ledger, "K2").await.unwrap();
+    assert!(order(&ledger, "K2").await.unwrap().replayed);
+    borrow_and_insert().await;
+    assert_eq!(shop.rows().await, (3, 1));
+}
+
+#[tokio::test]
+async fn an_attempt_dropped_inside_a_long_statement_frees_its_key_and_its_connection() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url(), 1);
+    let (attempt, _) = hold(&ledger, "K1").await;
+    tokio::select! {
+        _ = attempt.batch_execute("SELECT pg_sleep(600)") => panic!("woke"),
+        () = shop.until_sessions(1, "wait_event = 'PgSleep'") => {}
+    }
+    drop(attempt);
+
+    assert!(!order(&ledger, "K1").await.unwrap().replayed);
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+async fn duplicates_of_a_slow_key_leave_the_pool_to_others() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url(), 2);
+    let (slow, first) = hold(&ledger, "K1").await;
+    let duplicates: Vec<_> = (0..20).map(|_| spawn_order(ledger.clone(), "K1")).collect();
+    tokio::task::yield_now().await;
+
+    order(&ledger, "K2").await.unwrap();
+    slow.commit(&first).await.unwrap();
+    for duplicate in duplicates {
+        assert_eq!(duplicate.await.unwrap().unwrap().value, first);
+    }
+    assert_eq!(shop.rows().await, (2, 2));
+}
+
+#[tokio::test]
+async fn a_full_pool_is_store_busy_for_other_keys_and_in_progress_for_its_holders() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url(), 1).with_wait(Duration::ZERO);
+    let (attempt, first) = hold(&ledger, "K1").await;
+    assert!(matches!(order(&ledger, "K2").await, Err(Error::StoreBusy)));
+    assert!(matches!(order(&ledger, "K1").await, Err(Error::InProgress { .. })));
+    attempt.commit(&first).await.unwrap();
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+async fn nothing_relies_on_session_state_that_a_pooler_would_lose() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url(), 1);
+    for (key, replayed) in [("K1", false), ("K1", true), ("K2", false)] {
+        assert_eq!(order(&ledger, key).await.unwrap().replayed, replayed);
+        let client = ledger.store().pool().get().await.unwrap();
+        let state = "SELECT name FROM pg_prepared_statements UNION SELECT name FROM pg_cursors WHERE is_holdable";
+        assert!(client.query_typed(state, &[]).await.unwrap().is_empty());
+        client.batch_execute("DISCARD ALL").await.unwrap();
+    }
+    assert_eq!(shop.rows().await, (2, 2));
+}
+
+#[tokio::test]
+async fn a_stalled_claim_is_given_up() {
+    let shop = Shop::new().await;
+    let proxy = Proxy::start(shop.database.url()).await;
+    proxy.arm(b"idem_claim", Fault::StallBefore);
+    let error = order(&ledger(proxy.url(), 1).with_wait(Duration::ZERO), "K1").await.unwrap_err();
+    assert!(matches!(error, Error::Store { retryable: true, .. }), "{error}");
+    assert_eq!(shop.rows().await, (0, 0));
+}
+
+#[tokio::test]
+async fn an_unreachable_server_is_named_and_its_password_is_not() {
+    // Bound but not listening, so the port is ours and refuses.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("postgres://shop:hunter2@{}/shop", socket.local_addr().unwrap());
+    let error = order(&ledger(&url, 1), "K1").await.unwrap_err();
+    let said = format!("{error} {error:?}");
+    assert!(
+        error.is_retryable() && error.to_string().contains("refused") && !said.contains("hunter2"),
+        "{said}"
+    );
+}

@@ -1,0 +1,68 @@
+use super::*;
+
+#[tokio::test]
+async fn many_processes_migrate_at_once_at_every_level() {
+    for level in LEVELS {
+        let database = TestDatabase::new().await;
+        let shop = Shop { raw: database.connect().await, database };
+        shop.set("default_transaction_isolation", level).await;
+        let ledgers: Vec<_> = (0..8).map(|_| shop.ledger()).collect();
+        futures_util::future::try_join_all(ledgers.iter().map(|ledger| ledger.store().migrate()))
+            .await
+            .unwrap();
+
+        shop.sql("CREATE TABLE orders (id bigserial)").await;
+        order(&ledgers[0], "K1").await.unwrap();
+        ledgers[1].store().migrate().await.unwrap();
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_missing_schema_names_the_fix() {
+    let database = TestDatabase::new().await;
+    let error = order(&ledger(database.url(), 1), "K1").await.unwrap_err();
+    assert!(
+        matches!(error, Error::Schema { .. }) && error.to_string().contains("migrate()"),
+        "{error}"
+    );
+    let tables = database.connect().await.query("SELECT 1 FROM pg_stat_user_tables", &[]).await;
+    assert!(tables.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused() {
+    let shop = Shop::new().await;
+    shop.sql("CREATE OR REPLACE FUNCTION idem_schema_version() RETURNS bigint LANGUAGE sql AS 'SELECT 99'").await;
+    let ledger = shop.ledger();
+    for error in
+        [ledger.store().migrate().await.unwrap_err(), order(&ledger, "K1").await.unwrap_err()]
+    {
+        assert!(
+            matches!(error, Error::Schema { .. }) && error.to_string().contains("upgrade idem"),
+            "{error}"
+        );
+    }
+    assert_eq!(shop.rows().await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_new_schema_at_the_front_of_the_search_path_gets_no_second_ledger() {
+    let shop = Shop::new().await;
+    order(&shop.ledger(), "K1").await.unwrap();
+    shop.sql("CREATE SCHEMA front").await;
+    let ledger = ledger(shop.database.url(), 1);
+    ledger
+        .store()
+        .pool()
+        .get()
+        .await
+        .unwrap()
+        .batch_execute("SET search_path = front, public")
+        .await
+        .unwrap();
+
+    ledger.store().migrate().await.unwrap();
+    assert!(order(&ledger, "K1").await.unwrap().replayed);
+    assert_eq!(shop.rows().await, (1, 1));
+}

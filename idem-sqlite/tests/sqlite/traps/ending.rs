@@ -1,0 +1,102 @@
+use super::*;
+
+async fn failure_of(shop: &Shop, sql: &str) -> AnyError {
+    let handler = async |tx: &mut idem_core::Tx<SqliteStore>| {
+        Ok(tx.execute_batch(&format!("{INSERT_ORDER}; {sql}"))?)
+    };
+    shop.ledger.execute(&id("K1"), &5, handler).await.unwrap_err()
+}
+
+#[tokio::test]
+async fn no_way_of_ending_the_transaction_lets_a_later_write_through() {
+    for ending in [
+        "COMMIT",
+        "ROLLBACK",
+        "ROLLBACK; BEGIN",
+        "ROLLBACK; SAVEPOINT s",
+        "INSERT OR ROLLBACK INTO orders (id) VALUES (1)",
+    ] {
+        let shop = Shop::new().await;
+        let attempt = hold(&shop.ledger, "K1").await;
+        let _ = attempt.execute_batch(ending);
+        let _ = attempt.execute_batch(INSERT_ORDER);
+        assert!(matches!(attempt.commit(&()).await, Err(Error::TransactionEnded)), "{ending}");
+        shop.assert_empty_and_usable().await;
+    }
+}
+
+#[tokio::test]
+async fn a_vetoed_commit_is_not_reported_as_a_constraint() {
+    let shop = Shop::new().await;
+    assert!(matches!(
+        failure_of(&shop, "COMMIT").await.downcast_ref(),
+        Some(Error::TransactionEnded)
+    ));
+    shop.assert_empty_and_usable().await;
+}
+
+#[tokio::test]
+async fn a_statement_that_rolls_back_keeps_its_own_error() {
+    let shop = Shop::new().await;
+    let error = failure_of(&shop, "INSERT OR ROLLBACK INTO orders (id) VALUES (1)").await;
+    assert!(error.to_string().contains("UNIQUE"), "{error}");
+    shop.assert_empty_and_usable().await;
+}
+
+#[tokio::test]
+async fn a_full_database_stores_nothing_even_if_the_handler_goes_on() {
+    let shop = Shop::new().await;
+    let capped =
+        SqliteStore::open_with(&shop.path, |c| c.pragma_update(None, "max_page_count", 100));
+    let capped = Ledger::new(capped.await.unwrap());
+
+    let attempt = hold(&capped, "K1").await;
+    let full =
+        attempt.execute_batch("INSERT INTO orders (note) VALUES (zeroblob(1000000))").unwrap_err();
+    assert_eq!(full.sqlite_error_code(), Some(rusqlite::ErrorCode::DiskFull));
+    let _ = attempt.execute_batch(INSERT_ORDER);
+    assert!(matches!(attempt.commit(&()).await, Err(Error::TransactionEnded)));
+
+    let large_receipt = capped.execute(&id("K1"), &5, async |_| Ok("x".repeat(1_000_000))).await;
+    assert!(matches!(large_receipt, Err(Error::CommitRejected { retryable: true, .. })));
+    shop.assert_empty_and_usable().await;
+}
+
+#[tokio::test]
+async fn pragmas_changed_outside_the_transaction_do_not_last() {
+    let shop = Shop::new().await;
+    failure_of(&shop, "ROLLBACK; PRAGMA foreign_keys = OFF; PRAGMA synchronous = OFF").await;
+    let attempt = hold(&shop.ledger, "K1").await;
+    assert_eq!(
+        (number(&attempt, "PRAGMA foreign_keys"), number(&attempt, "PRAGMA synchronous")),
+        (1, 2)
+    );
+}
+
+#[tokio::test]
+async fn a_deferred_foreign_key_failure_releases_the_write_lock() {
+    let shop = Shop::new().await;
+    let error = failure_of(&shop, "UPDATE orders SET parent = 99").await;
+    assert!(
+        matches!(error.downcast_ref(), Some(Error::CommitRejected { retryable: false, .. })),
+        "{error}"
+    );
+    shop.raw.busy_timeout(Duration::ZERO).unwrap();
+    shop.raw.execute_batch("BEGIN IMMEDIATE; ROLLBACK").unwrap();
+    shop.assert_empty_and_usable().await;
+}
+
+#[tokio::test]
+async fn an_endless_statement_is_interrupted_at_the_hold_limit() {
+    let shop = Shop::new().await;
+    let endless =
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n";
+    let error: AnyError = (shop.ledger.clone().with_hold_limit(Duration::from_millis(100)))
+        .execute(&id("K1"), &5, async |tx| {
+            Ok(tx.execute_batch(&format!("{INSERT_ORDER}; {endless}"))?)
+        })
+        .await
+        .unwrap_err();
+    assert!(matches!(error.downcast_ref(), Some(Error::HeldTooLong { .. })), "{error}");
+    shop.assert_empty_and_usable().await;
+}

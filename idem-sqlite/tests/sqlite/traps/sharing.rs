@@ -1,0 +1,100 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use super::*;
+
+#[tokio::test]
+async fn the_applications_own_writes_take_their_turn_in_order() {
+    let shop = Shop::new().await;
+    let holder = hold(&shop.ledger, "K0").await;
+    let mut writers = tokio::task::JoinSet::new();
+    for n in 1..=20 {
+        let ledger = shop.ledger.clone();
+        writers.spawn(async move {
+            if n != 10 {
+                return drop(order(&ledger, &format!("K{n}")).await.unwrap());
+            }
+            let transaction = ledger.store().transaction().await.unwrap();
+            transaction.execute_batch("INSERT INTO orders (note) VALUES ('own')").unwrap();
+            transaction.commit().await.unwrap();
+        });
+        tokio::task::yield_now().await;
+    }
+    holder.commit(&()).await.unwrap();
+    writers.join_all().await;
+    assert_eq!(number(&shop.raw, "SELECT id FROM orders WHERE note = 'own'"), 11);
+    assert_eq!(shop.rows(), (21, 20));
+}
+
+#[tokio::test]
+async fn a_replay_does_not_queue_behind_a_writer() {
+    let shop = Shop::new().await;
+    order(&shop.ledger, "K1").await.unwrap();
+    let _writer = hold(&shop.ledger, "K2").await;
+    assert!(order(&shop.ledger.clone().with_wait(Duration::ZERO), "K1").await.unwrap().replayed);
+    assert_eq!(shop.rows(), (1, 1));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn no_busy_store_starves_the_others() {
+    let shop = Shop::new().await;
+    // Each store keeps writing until all have made 30 orders, so a starved one runs out of wait.
+    let finished = Arc::new(AtomicUsize::new(0));
+    let mut stores = tokio::task::JoinSet::new();
+    for store in 0..3 {
+        let (ledger, finished) =
+            (open(&shop.path).await.with_wait(Duration::from_secs(10)), finished.clone());
+        stores.spawn(async move {
+            let mut made = 0;
+            while finished.load(SeqCst) < 3 && made < 50_000 {
+                order(&ledger, &format!("K{store}-{made}")).await.unwrap();
+                made += 1;
+                finished.fetch_add(usize::from(made == 30), SeqCst);
+            }
+            made
+        });
+    }
+    let made: Vec<i64> = stores.join_all().await;
+    assert!(made.iter().all(|&made| made < 50_000), "{made:?}");
+    assert_eq!(shop.rows(), (made.iter().sum(), made.iter().sum()));
+}
+
+#[tokio::test]
+async fn overlapping_readers_do_not_grow_the_log_without_bound() {
+    let shop = Shop::new().await;
+    let stop = Arc::new(AtomicBool::new(false));
+    let (path, stopped) = (shop.path.clone(), stop.clone());
+    let readers = std::thread::spawn(move || {
+        let mut readers = [Connection::open(&path).unwrap(), Connection::open(&path).unwrap()];
+        readers[0].execute_batch("BEGIN; SELECT 1 FROM orders").unwrap();
+        while !stopped.load(SeqCst) {
+            readers[1].execute_batch("BEGIN; SELECT 1 FROM orders").unwrap();
+            readers[0].execute_batch("COMMIT").unwrap();
+            readers.swap(0, 1);
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    });
+
+    let mut largest = 0;
+    for n in 0..100 {
+        let attempt = hold(&shop.ledger, &format!("K{n}")).await;
+        attempt.execute_batch("UPDATE orders SET note = randomblob(1000000) WHERE id = 1").unwrap();
+        attempt.commit(&()).await.unwrap();
+        largest = largest.max(shop.path.with_extension("db-wal").metadata().unwrap().len());
+    }
+    stop.store(true, SeqCst);
+    readers.join().unwrap();
+    assert!(largest < 60_000_000, "100 MB of writes grew the log to {largest} bytes");
+    assert_eq!(shop.rows(), (100, 100));
+}
+
+#[tokio::test]
+async fn a_reader_that_never_ends_does_not_stop_commits() {
+    let shop = Shop::new().await;
+    shop.raw.execute_batch("BEGIN; SELECT 1 FROM orders").unwrap();
+    let attempt = hold(&shop.ledger, "K1").await;
+    attempt.execute_batch("UPDATE orders SET note = zeroblob(20000000)").unwrap();
+    attempt.commit(&()).await.unwrap();
+    shop.raw.execute_batch("COMMIT").unwrap();
+    assert_eq!(shop.rows(), (1, 1));
+}
