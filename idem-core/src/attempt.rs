@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::{Instant, timeout, timeout_at};
+use tracing::Instrument;
 
-use crate::duplicates::Place;
-use crate::settings::{GRACE, bounded};
+use crate::hold::{Hold, Stopped};
 use crate::store::{IdempotencyStore, Receipt};
-use crate::{Error, Fingerprint, Ledger, RequestId, Tx, nesting, result};
+use crate::telemetry::Observer;
+use crate::{Error, Fingerprint, State, Tx, result};
 
 /// A request's answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,35 +34,22 @@ pub enum Begin<S: IdempotencyStore, T> {
 /// [`commit`](Self::commit).
 #[must_use = "dropping an attempt rolls it back"]
 pub struct Attempt<S: IdempotencyStore, T> {
-    // Declared first: the rollback starts before the next duplicate gets its turn.
-    tx: Tx<S>,
-    _place: Place,
-    ledger: Ledger<S>,
-    id: RequestId,
+    hold: Hold<S>,
+    observer: Observer,
     fingerprint: Fingerprint,
-    held_until: Instant,
+    payload: Option<Vec<u8>>,
     result: PhantomData<fn(T) -> T>,
 }
 
 impl<S: IdempotencyStore, T: Serialize + DeserializeOwned> Attempt<S, T> {
     pub(crate) fn new(
-        ledger: &Ledger<S>,
-        id: &RequestId,
+        hold: Hold<S>,
+        mut observer: Observer,
         fingerprint: Fingerprint,
-        transaction: S::Transaction,
-        place: Place,
+        payload: Option<Vec<u8>>,
     ) -> Self {
-        let held_until = Instant::now() + ledger.settings.hold;
-        place.hold_until(held_until);
-        Self {
-            tx: Tx::new(transaction),
-            _place: place,
-            ledger: ledger.clone(),
-            id: id.clone(),
-            fingerprint,
-            held_until,
-            result: PhantomData,
-        }
+        observer.claimed();
+        Self { hold, observer, fingerprint, payload, result: PhantomData }
     }
 
     /// Stores `result` and commits it with everything written through this attempt.
@@ -73,53 +60,40 @@ impl<S: IdempotencyStore, T: Serialize + DeserializeOwned> Attempt<S, T> {
     /// the transaction had [ended](Error::TransactionEnded).
     pub fn commit(self, result: &T) -> impl Future<Output = Result<Outcome<T>, Error>> + use<S, T> {
         // Encoding before the first await keeps `&T` out of the future, so `T` need not be `Sync`.
-        let encoded = self
-            .check_hold()
-            .and_then(|()| self.tx.check_whole())
-            .and_then(|()| result::round_trip(result, self.ledger.settings.size));
-        async move {
+        let Self { hold, observer, fingerprint, payload, .. } = self;
+        let encoded = result::round_trip(result, hold.ledger.settings.size);
+        let span = observer.span.clone();
+        let committing = async move {
             let (bytes, value) = match encoded {
                 Ok(encoded) => encoded,
-                Err(error) => return self.rollback().await.and(Err(error)),
+                Err(error) => return Err(observer.fail(hold.give_up(error).await)),
             };
-            let receipt =
-                Receipt { id: &self.id, fingerprint: self.fingerprint.stored(), result: &bytes };
-            let commit = self.ledger.store().commit(self.tx.into_inner(), &receipt);
-            timeout(self.ledger.settings.hold + GRACE, commit).await.map_err(|_| {
-                Error::CommitUnknown { source: "the database did not answer in time".into() }
-            })??;
+            let id = hold.id.clone();
+            let receipt = Receipt {
+                keep: hold.ledger.settings.window(id.operation()),
+                fingerprint: Some(fingerprint.stored()),
+                result: Some(&bytes),
+                payload: payload.as_deref(),
+                ..Receipt::bare(&id, State::Completed)
+            };
+            observer.end_with("created", hold.commit(receipt).await)?;
             Ok(Outcome { value, replayed: false })
-        }
+        };
+        committing.instrument(span)
     }
 
     pub(crate) async fn run<E: From<Error>>(
-        mut self,
+        self,
         handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
     ) -> Result<Outcome<T>, E> {
-        let handling = nesting::inside(self.ledger.address(), &self.id, handler(&mut self.tx));
-        let error = match timeout_at(self.held_until, handling).await {
-            Ok(Ok(result)) => return Ok(self.commit(&result).await?),
-            // A store interrupts a statement at the hold limit, which the handler sees as its own error.
-            Ok(Err(error)) => self.check_hold().map_or_else(E::from, |()| error),
-            Err(_) => self.held_too_long().into(),
-        };
-        self.rollback().await?;
-        Err(error)
-    }
-
-    async fn rollback(self) -> Result<(), Error> {
-        match bounded(Instant::now(), self.ledger.store().rollback(self.tx.into_inner())).await {
-            Err(Error::TransactionEnded) => Err(Error::TransactionEnded),
-            _ => Ok(()),
+        match self.hold.run(handler).instrument(self.observer.span.clone()).await {
+            Ok((hold, result)) => Ok(Self { hold, ..self }.commit(&result).await?),
+            Err(Stopped::Ledger(error)) => Err(self.observer.fail(error).into()),
+            Err(Stopped::Handler(error)) => {
+                self.observer.end("handler_error");
+                Err(error)
+            }
         }
-    }
-
-    fn check_hold(&self) -> Result<(), Error> {
-        if Instant::now() < self.held_until { Ok(()) } else { Err(self.held_too_long()) }
-    }
-
-    fn held_too_long(&self) -> Error {
-        Error::HeldTooLong { limit: self.ledger.settings.hold }
     }
 }
 
@@ -127,12 +101,12 @@ impl<S: IdempotencyStore, T> Deref for Attempt<S, T> {
     type Target = Tx<S>;
 
     fn deref(&self) -> &Tx<S> {
-        &self.tx
+        &self.hold.tx
     }
 }
 
 impl<S: IdempotencyStore, T> DerefMut for Attempt<S, T> {
     fn deref_mut(&mut self) -> &mut Tx<S> {
-        &mut self.tx
+        &mut self.hold.tx
     }
 }

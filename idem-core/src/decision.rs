@@ -1,8 +1,30 @@
-//! What a stored record means for a new attempt. Backends decide none of this.
+//! What a stored record means. Backends decide none of this.
+
+use std::time::SystemTime;
 
 use crate::fingerprint::SCHEME;
-use crate::store::Reading;
-use crate::{Error, Fingerprint, RequestId};
+use crate::store::{Header, Reading};
+use crate::{Error, Fingerprint, RequestId, State, key};
+
+/// The state by the deadline, so that it is the same before and after a sweep.
+pub(crate) fn state(header: &Header, now: SystemTime) -> State {
+    let lapsed = header.expires_at.is_some_and(|deadline| deadline <= now);
+    if lapsed && header.state.replays() { State::Expired } else { header.state }
+}
+
+/// Whether a key that has no record may once have had one.
+pub(crate) fn is_forgotten(id: &RequestId, horizon: Option<SystemTime>) -> bool {
+    horizon.is_some_and(|horizon| key::time(id.key()).is_some_and(|made| made < horizon))
+}
+
+pub(crate) fn expired(id: &RequestId, header: Option<&Header>) -> Error {
+    Error::Expired {
+        id: id.clone(),
+        reference: header.and_then(|header| header.reference.clone()),
+        created_at: header.map(|header| header.created_at),
+        expired_at: header.and_then(|header| header.expires_at),
+    }
+}
 
 /// The stored result to replay, or the reason not to.
 pub(crate) fn replay<'a>(
@@ -13,7 +35,13 @@ pub(crate) fn replay<'a>(
     let Some(record) = &reading.record else {
         return Err(Error::InProgress { id: id.clone() });
     };
-    let stored = record.fingerprint.as_deref().unwrap_or_default();
+    match state(&record.header, reading.now) {
+        State::Expired => return Err(expired(id, Some(&record.header))),
+        State::Voided => return Err(Error::Voided { id: id.clone() }),
+        _ => {}
+    }
+    // Only a handler that got its own COMMIT past the store's guard leaves a claim with no receipt.
+    let stored = record.fingerprint.as_deref().ok_or(Error::TransactionEnded)?;
     if stored.first() != Some(&SCHEME) {
         let problem = "the stored fingerprint has a scheme that this version of idem does not know; upgrade idem";
         return Err(Error::Schema { problem: problem.into() });
@@ -21,6 +49,5 @@ pub(crate) fn replay<'a>(
     if stored != fingerprint.stored() {
         return Err(Error::PayloadMismatch { id: id.clone() });
     }
-    // Only a handler that got its own COMMIT past the store's guard leaves a claim with no result.
     record.result.as_deref().ok_or(Error::TransactionEnded)
 }

@@ -60,7 +60,8 @@ impl Duplicates {
         };
         let mut place =
             Place { duplicates: self.clone(), id: id.clone(), ticket, speaks_for: 0, turn: None };
-        // A guard that was kept past the hold limit has lost its claim, but not its turn.
+        // A guard that was kept past the hold limit keeps its turn, though the store may have freed
+        // its key.
         if held_until.is_some_and(|until| until <= Instant::now()) {
             return (place, Waited::Turn);
         }
@@ -139,7 +140,11 @@ mod tests {
         drop(holder);
         let (mut reader, _) = reader.await;
         enter(&mut late).await;
-        reader.share(&Arc::new(Reading { record: None, now: SystemTime::UNIX_EPOCH }));
+        reader.share(&Arc::new(Reading {
+            record: None,
+            horizon: None,
+            now: SystemTime::UNIX_EPOCH,
+        }));
         drop(reader);
 
         assert!(matches!(early.await.1, Waited::Seen(_)));

@@ -1,6 +1,7 @@
 //! Everything that can go wrong, named for what the caller decides.
 
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use crate::RequestId;
 
@@ -23,6 +24,27 @@ pub enum Error {
     /// Another attempt with this key had not finished when the wait ran out.
     #[error("an earlier attempt with key {:?} is still running; send the same key again shortly", id.key())]
     InProgress {
+        /// The request.
+        id: RequestId,
+    },
+
+    /// The key is too old to be answered, or its result was erased. It will not run again.
+    #[error("key {:?} has expired, so its result is gone; find out what became of the request before sending it under a new key", id.key())]
+    Expired {
+        /// The request.
+        id: RequestId,
+        /// What the handler gave to [`Tx::set_reference`](crate::Tx::set_reference).
+        reference: Option<String>,
+        /// When it happened. With `None` the key is older than what the ledger remembers, and the
+        /// request may or may not have happened.
+        created_at: Option<SystemTime>,
+        /// When its result expired.
+        expired_at: Option<SystemTime>,
+    },
+
+    /// The key was voided before any attempt committed.
+    #[error("key {:?} was voided, and its request did not happen; use a new key if it is still wanted", id.key())]
+    Voided {
         /// The request.
         id: RequestId,
     },
@@ -146,6 +168,8 @@ impl Error {
         match self {
             Self::PayloadMismatch { .. } => "request_key_reused",
             Self::InProgress { .. } => "in_progress",
+            Self::Expired { .. } => "expired",
+            Self::Voided { .. } => "voided",
             Self::StoreBusy => "store_busy",
             Self::HeldTooLong { .. } => "held_too_long",
             Self::Nested { .. } => "nested_request",
@@ -175,7 +199,7 @@ impl Error {
     }
 }
 
-/// The kinds of JSON that the ledger handles.
+/// The kinds of data that the ledger stores.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Content {
@@ -183,6 +207,8 @@ pub enum Content {
     Payload,
     /// What the handler returned.
     Result,
+    /// What support searches by.
+    Reference,
 }
 
 impl fmt::Display for Content {
@@ -190,6 +216,7 @@ impl fmt::Display for Content {
         f.write_str(match self {
             Self::Payload => "payload",
             Self::Result => "result",
+            Self::Reference => "reference",
         })
     }
 }

@@ -24,7 +24,17 @@ impl Scope {
         Self { account: account.into(), user: Some(user.into()) }
     }
 
-    fn check(&self) -> Result<(), Error> {
+    /// An account's scope covers its users' requests too.
+    pub(crate) fn covers(&self, id: &RequestId) -> bool {
+        id.account() == self.account && self.user.as_ref().is_none_or(|user| id.user() == user)
+    }
+
+    /// Sorts just before every id that the scope covers.
+    pub(crate) fn start(&self) -> RequestId {
+        RequestId::of(self.clone(), String::new(), String::new())
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
         check_name("account", &self.account)?;
         self.user.as_deref().map_or(Ok(()), |user| check_name("user", user))
     }
@@ -61,7 +71,16 @@ impl RequestId {
             let reason = "it holds a character outside printable ASCII";
             return Err(Error::InvalidId { part: "key", reason });
         }
-        Ok(Self(Arc::new(Parts { scope, operation, key })))
+        Ok(Self::of(scope, operation, key))
+    }
+
+    pub(crate) fn of(scope: Scope, operation: String, key: String) -> Self {
+        Self(Arc::new(Parts { scope, operation, key }))
+    }
+
+    /// The scope.
+    pub fn scope(&self) -> &Scope {
+        &self.0.scope
     }
 
     /// The account.
@@ -83,19 +102,26 @@ impl RequestId {
     pub fn key(&self) -> &str {
         &self.0.key
     }
+
+    /// The account, user, operation and key.
+    pub fn parts(&self) -> [&str; 4] {
+        [self.account(), self.user(), self.operation(), self.key()]
+    }
 }
 
 pub(crate) fn check_name(part: &'static str, text: &str) -> Result<(), Error> {
-    let reason = if text.is_empty() {
-        "it is empty"
+    flaw(text).map_or(Ok(()), |reason| Err(Error::InvalidId { part, reason }))
+}
+
+/// Why `text` cannot be a name.
+pub(crate) fn flaw(text: &str) -> Option<&'static str> {
+    if text.is_empty() {
+        Some("it is empty")
     } else if text.len() > MAX_BYTES {
-        "it is longer than 255 bytes"
-    } else if text.contains(char::is_control) {
-        "it holds a control character"
+        Some("it is longer than 255 bytes")
     } else {
-        return Ok(());
-    };
-    Err(Error::InvalidId { part, reason })
+        text.contains(char::is_control).then_some("it holds a control character")
+    }
 }
 
 #[cfg(test)]
@@ -129,9 +155,6 @@ mod tests {
     fn parts_are_kept_byte_for_byte() {
         let key = format!(" ~{}", "k".repeat(253));
         let id = RequestId::new(Scope::user("Åcme ", "u'1"), "Op", &key).unwrap();
-        assert_eq!(
-            [id.account(), id.user(), id.operation(), id.key()],
-            ["Åcme ", "u'1", "Op", &key]
-        );
+        assert_eq!(id.parts(), ["Åcme ", "u'1", "Op", &key]);
     }
 }

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use crate::duplicates::{Duplicates, Waited};
 use crate::fingerprint::canonical_payload;
+use crate::hold::Hold;
 use crate::settings::{LONGEST, Settings, bounded};
 use crate::store::{Claim, Claimed, IdempotencyStore, Reading};
+use crate::telemetry::Observer;
 use crate::{
     Attempt, Begin, Error, Fingerprint, Outcome, RequestId, Tx, decision, nesting, result,
 };
@@ -28,6 +31,13 @@ struct Shared<S> {
     duplicates: Arc<Duplicates>,
 }
 
+/// How an attempt to claim came out.
+pub(crate) enum Acquired<S: IdempotencyStore> {
+    Won(Hold<S>),
+    /// The id has a record.
+    Lost(Arc<Reading>),
+}
+
 impl<S> Clone for Ledger<S> {
     fn clone(&self) -> Self {
         Self { shared: self.shared.clone(), settings: self.settings.clone() }
@@ -36,7 +46,7 @@ impl<S> Clone for Ledger<S> {
 
 impl<S> std::fmt::Debug for Ledger<S> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Ledger").field("settings", &self.settings).finish_non_exhaustive()
+        f.debug_struct("Ledger").finish_non_exhaustive()
     }
 }
 
@@ -68,6 +78,14 @@ impl<S: IdempotencyStore> Ledger<S> {
     #[must_use]
     pub fn with_size_limit(mut self, bytes: usize) -> Self {
         Arc::make_mut(&mut self.settings).size = bytes;
+        self
+    }
+
+    /// Stores the canonical payload of this operation's requests beside their results, for
+    /// [`lookup`](Self::lookup) to show. By default only its fingerprint is stored.
+    #[must_use]
+    pub fn with_payload_kept(mut self, operation: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.settings).payloads_kept.insert(operation.into());
         self
     }
 
@@ -108,68 +126,100 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// # Errors
     /// [`Error::PayloadMismatch`] if the key belongs to another payload, [`Error::InProgress`] or
     /// [`Error::StoreBusy`] if the wait ran out, [`Error::UnreadableResult`] if the stored result
-    /// is no `T`; or the payload was refused, or the database failed.
+    /// is no `T`, [`Error::Expired`] or [`Error::Voided`] if the key is refused for good; or the payload was refused, or the database failed.
     pub async fn begin<P, T>(&self, id: &RequestId, payload: &P) -> Result<Begin<S, T>, Error>
     where
         P: Serialize + ?Sized,
         T: Serialize + DeserializeOwned,
     {
-        let fingerprint = Fingerprint::of(&canonical_payload(payload, self.settings.size)?);
-        let replay = |reading: &Reading| {
-            let value = result::decode(id, decision::replay(id, &fingerprint, reading)?)?;
-            Ok(Begin::Replay(Outcome { value, replayed: true }))
+        let observer = Observer::start(id);
+        let (fingerprint, kept) = match self.fingerprint(id, payload) {
+            Ok(hashed) => hashed,
+            Err(error) => return Err(observer.fail(error)),
         };
-        let deadline = Instant::now() + self.settings.wait;
-
-        if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
-            let reading = self.read(id, deadline).await?;
-            return match reading.record {
-                Some(_) => replay(&reading),
-                None => Err(Error::Nested { id: id.clone() }),
-            };
-        }
-
-        let (mut place, waited) = self.shared.duplicates.join(id, deadline).await;
-        let reading = match waited {
-            Waited::Seen(reading) => reading,
-            Waited::BehindHolder => return Err(Error::InProgress { id: id.clone() }),
-            Waited::BehindUnknown => match self.read(id, deadline).await? {
-                // The attempt ahead has spent the whole wait in the store's one queue.
-                Reading { record: None, .. }
-                    if S::SINGLE_WRITER && !self.settings.wait.is_zero() =>
-                {
-                    return Err(Error::StoreBusy);
-                }
-                reading => Arc::new(reading),
-            },
-            Waited::Turn => {
-                let deadlines = self.settings.deadlines(deadline);
-                let claim = Claim { id, fingerprint: fingerprint.stored(), deadlines };
-                match bounded(deadlines.store, self.store().claim(&claim)).await? {
-                    Claimed::Won(transaction) => {
-                        return Ok(Begin::First(Attempt::new(
-                            self,
-                            id,
-                            fingerprint,
-                            transaction,
-                            place,
-                        )));
-                    }
-                    Claimed::InProgress => return Err(Error::InProgress { id: id.clone() }),
-                    Claimed::Found(reading) => {
-                        let reading = Arc::new(reading);
-                        place.share(&reading);
-                        reading
-                    }
-                }
+        let keep = self.settings.window(id.operation());
+        match self.acquire(id, keep).instrument(observer.span.clone()).await {
+            Ok(Acquired::Won(hold)) => {
+                Ok(Begin::First(Attempt::new(hold, observer, fingerprint, kept)))
             }
-        };
-        drop(place);
-        replay(&reading)
+            Ok(Acquired::Lost(reading)) => {
+                let value = decision::replay(id, &fingerprint, &reading)
+                    .and_then(|bytes| result::decode(id, bytes));
+                Ok(Begin::Replay(Outcome {
+                    value: observer.end_with("replayed", value)?,
+                    replayed: true,
+                }))
+            }
+            Err(error) => Err(observer.fail(error)),
+        }
     }
 
-    async fn read(&self, id: &RequestId, deadline: Instant) -> Result<Reading, Error> {
-        let deadline = self.settings.deadlines(deadline).store;
+    /// The payload's fingerprint, and its canonical form if the operation keeps that.
+    pub(crate) fn fingerprint<P: Serialize + ?Sized>(
+        &self,
+        id: &RequestId,
+        payload: &P,
+    ) -> Result<(Fingerprint, Option<Vec<u8>>), Error> {
+        let canonical = canonical_payload(payload, self.settings.size)?;
+        let kept = self.settings.payloads_kept.contains(id.operation());
+        Ok((Fingerprint::of(&canonical), kept.then_some(canonical)))
+    }
+
+    /// Waits behind duplicates, then claims the id or reads what stands in the way.
+    pub(crate) async fn acquire(
+        &self,
+        id: &RequestId,
+        keep: Option<Duration>,
+    ) -> Result<Acquired<S>, Error> {
+        let deadline = Instant::now() + self.settings.wait;
+        if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
+            return self.read_or(id, deadline, Error::Nested { id: id.clone() }).await;
+        }
+        let in_progress = || Error::InProgress { id: id.clone() };
+        let (mut place, waited) = self.shared.duplicates.join(id, deadline).await;
+        match waited {
+            Waited::Turn => {}
+            Waited::Seen(reading) => return Ok(Acquired::Lost(reading)),
+            Waited::BehindHolder => return Err(in_progress()),
+            // The attempt ahead has spent the whole wait in the store's one queue.
+            Waited::BehindUnknown if S::SINGLE_WRITER && !self.settings.wait.is_zero() => {
+                return self.read_or(id, deadline, Error::StoreBusy).await;
+            }
+            Waited::BehindUnknown => return self.read_or(id, deadline, in_progress()).await,
+        }
+        let deadlines = self.settings.deadlines(deadline);
+        match bounded(deadlines.store, self.store().claim(&Claim { id, keep, deadlines })).await? {
+            Claimed::Won { horizon, .. } if decision::is_forgotten(id, horizon) => {
+                Err(decision::expired(id, None))
+            }
+            Claimed::Won { transaction, .. } => {
+                Ok(Acquired::Won(Hold::new(self, id, transaction, Some(place))))
+            }
+            Claimed::InProgress => Err(in_progress()),
+            Claimed::Found(reading) => {
+                let reading = Arc::new(reading);
+                place.share(&reading);
+                Ok(Acquired::Lost(reading))
+            }
+        }
+    }
+
+    /// For an attempt that cannot claim: what settles the id, if anything does.
+    async fn read_or(
+        &self,
+        id: &RequestId,
+        deadline: Instant,
+        otherwise: Error,
+    ) -> Result<Acquired<S>, Error> {
+        let reading = self.read(id, self.settings.deadlines(deadline).store).await?;
+        match reading.record {
+            Some(_) => Ok(Acquired::Lost(Arc::new(reading))),
+            None if decision::is_forgotten(id, reading.horizon) => Err(decision::expired(id, None)),
+            None => Err(otherwise),
+        }
+    }
+
+    pub(crate) async fn read(&self, id: &RequestId, deadline: Instant) -> Result<Reading, Error> {
         bounded(deadline, self.store().read(id, deadline)).await
     }
 

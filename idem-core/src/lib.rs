@@ -7,21 +7,37 @@ mod attempt;
 mod canonical;
 mod decision;
 mod duplicates;
+mod erasure;
 mod error;
 mod fingerprint;
+mod forget;
+mod hold;
 mod id;
+mod key;
 mod ledger;
+mod listing;
+mod lookup;
 mod nesting;
 mod result;
+mod retention;
 mod settings;
+mod state;
 pub mod store;
+mod telemetry;
 mod tx;
+mod walk;
 
 pub use attempt::{Attempt, Begin, Outcome};
+pub use erasure::Erased;
 pub use error::{Content, Error};
 pub use fingerprint::{Fingerprint, canonical_json, fingerprint};
+pub use forget::{Forget, Forgotten};
 pub use id::{RequestId, Scope};
+pub use key::new_key;
 pub use ledger::Ledger;
+pub use listing::Summary;
+pub use lookup::Lookup;
+pub use state::State;
 pub use tx::Tx;
 
 /// Locks data that is valid at every point where a panic could have poisoned it.

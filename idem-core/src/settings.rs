@@ -1,5 +1,7 @@
 //! The ledger's limits, and the bounds that it puts on every call to a store.
 
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
@@ -18,19 +20,29 @@ const SHORTEST_STORE_WAIT: Duration = Duration::from_millis(250);
 /// How long past its deadline a store may take to answer before it counts as unreachable.
 pub(crate) const GRACE: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Clone)]
+const DEFAULT_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub wait: Duration,
     pub hold: Duration,
     pub size: usize,
+    pub window: Option<Duration>,
+    pub windows: HashMap<String, Option<Duration>>,
+    pub payloads_kept: HashSet<String>,
+    pub progress: Arc<dyn Fn(u64) + Send + Sync>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            wait: Duration::from_secs(5),
+            wait: DEFAULT_WAIT,
             hold: Duration::from_secs(60),
             size: DEFAULT_SIZE_LIMIT,
+            window: None,
+            windows: HashMap::new(),
+            payloads_kept: HashSet::new(),
+            progress: Arc::new(|_| {}),
         }
     }
 }
@@ -39,6 +51,15 @@ impl Settings {
     pub fn deadlines(&self, duplicate: Instant) -> Deadlines {
         let store = duplicate.max(Instant::now() + SHORTEST_STORE_WAIT);
         Deadlines { duplicate, store, hold: self.hold }
+    }
+
+    /// The deadline for a call that no duplicate is waiting on, which a short wait must not fail.
+    pub fn patience(&self) -> Instant {
+        Instant::now() + self.wait.max(DEFAULT_WAIT)
+    }
+
+    pub fn window(&self, operation: &str) -> Option<Duration> {
+        self.windows.get(operation).copied().unwrap_or(self.window)
     }
 }
 

@@ -1,20 +1,43 @@
 //! The transaction as a handler sees it.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Mutex;
 
-use crate::Error;
 use crate::store::{IdempotencyStore, Savepoints};
+use crate::{Content, Error, id, lock};
 
 /// The ledger's open transaction. It derefs to the driver's connection: make every write of the
 /// request through it, and leave `COMMIT` and `ROLLBACK` to the ledger.
 pub struct Tx<S: IdempotencyStore> {
     transaction: S::Transaction,
     open_savepoints: usize,
+    added: Mutex<Added>,
+}
+
+/// What a handler adds to the receipt.
+#[derive(Default)]
+pub(crate) struct Added {
+    pub reference: Option<String>,
 }
 
 impl<S: IdempotencyStore> Tx<S> {
     pub(crate) fn new(transaction: S::Transaction) -> Self {
-        Self { transaction, open_savepoints: 0 }
+        Self { transaction, open_savepoints: 0, added: Mutex::default() }
+    }
+
+    /// Names what the request made, such as `order/17`, for support to
+    /// [`search`](crate::Ledger::search) by. It outlives the result and any erasure, so it should
+    /// hold nothing personal. The last one set is kept.
+    ///
+    /// # Errors
+    /// [`Error::Unstorable`] unless it is 1 to 255 bytes without control characters.
+    pub fn set_reference(&self, reference: impl Into<String>) -> Result<(), Error> {
+        let reference = reference.into();
+        if let Some(reason) = id::flaw(&reference) {
+            return Err(Error::Unstorable { what: Content::Reference, reason });
+        }
+        lock(&self.added).reference = Some(reference);
+        Ok(())
     }
 
     /// Runs `part` so that its `Err` undoes only its own writes, and the transaction goes on.
@@ -31,12 +54,14 @@ impl<S: IdempotencyStore> Tx<S> {
         S::Transaction: Savepoints,
     {
         self.open_savepoints += 1;
+        let reference = lock(&self.added).reference.clone();
         self.transaction.save().await?;
         let result = part(self).await;
         if result.is_ok() {
             self.transaction.release().await?;
         } else {
             self.transaction.undo().await?;
+            lock(&self.added).reference = reference;
         }
         self.open_savepoints -= 1;
         result
@@ -50,8 +75,9 @@ impl<S: IdempotencyStore> Tx<S> {
         Err(Error::CommitRejected { retryable: false, source })
     }
 
-    pub(crate) fn into_inner(self) -> S::Transaction {
-        self.transaction
+    pub(crate) fn into_parts(self) -> (S::Transaction, Added) {
+        let added = std::mem::take(&mut *lock(&self.added));
+        (self.transaction, added)
     }
 }
 

@@ -8,23 +8,52 @@ AS $$ SELECT date_trunc('milliseconds', clock_timestamp()) $$;
 CREATE FUNCTION idem_ms(timestamptz) RETURNS bigint LANGUAGE sql STABLE
 AS $$ SELECT (extract(epoch FROM $1) * 1000)::bigint $$;
 
--- No index may cover a column that a receipt changes, or its update stops being heap-only.
+CREATE FUNCTION idem_span(p_ms bigint) RETURNS interval LANGUAGE sql IMMUTABLE
+AS $$ SELECT p_ms * interval '1 ms' $$;
+
+CREATE FUNCTION idem_time(p_ms bigint) RETURNS timestamptz LANGUAGE sql STABLE
+AS $$ SELECT timestamptz 'epoch' + idem_span(p_ms) $$;
+
+-- No index may cover a column that a receipt changes, or its update stops being heap-only. So the
+-- claim already writes the state and the deadline that a plain receipt will have.
 CREATE TABLE idem_requests (
     account     text COLLATE "C" NOT NULL,
     user_id     text COLLATE "C" NOT NULL, -- empty when the scope is a whole account
     operation   text COLLATE "C" NOT NULL,
     key         text COLLATE "C" NOT NULL,
     created_at  timestamptz NOT NULL,
+    expires_at  timestamptz,
+    state       text NOT NULL,
+    reference   text COLLATE "C",
     fingerprint bytea,                     -- the scheme number, then the hash
     result      bytea,
+    payload     bytea,
     PRIMARY KEY (account, user_id, operation, key)
 );
+
+CREATE INDEX idem_requests_by_deadline ON idem_requests (expires_at)
+WHERE expires_at IS NOT NULL AND state <> 'expired';
+
+-- Stands in for an index on idem_requests.reference.
+CREATE TABLE idem_references (
+    account   text COLLATE "C",
+    reference text COLLATE "C",
+    user_id   text COLLATE "C",
+    operation text COLLATE "C",
+    key       text COLLATE "C",
+    PRIMARY KEY (account, reference, user_id, operation, key)
+);
+
+-- A UUIDv7 key from before its operation's horizon may have been forgotten. Every raise also
+-- updates the row with the empty name, by which a claim knows that its snapshot is too old.
+CREATE TABLE idem_horizons (operation text COLLATE "C" PRIMARY KEY, horizon timestamptz NOT NULL);
+INSERT INTO idem_horizons VALUES ('', 'epoch');
 
 -- Sets a timeout until the transaction ends, unless a stricter one is in force or the server lacks it.
 CREATE FUNCTION idem_tighten(p_setting text, p_ms bigint) RETURNS text LANGUAGE sql
 AS $$
     SELECT CASE WHEN current_setting(p_setting, true) = '0'
-                  OR current_setting(p_setting, true)::interval > p_ms * interval '1 ms'
+                  OR current_setting(p_setting, true)::interval > idem_span(p_ms)
            THEN set_config(p_setting, p_ms::text, true) END
 $$;
 
@@ -70,28 +99,33 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
--- What is committed for a request. Always one row; o_created_at is null if there is no record.
+-- What is committed for a request. Always one row; o_state is null if there is no record.
 CREATE FUNCTION idem_read(
     p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint,
-    OUT o_now bigint, OUT o_created_at bigint, OUT o_fingerprint bytea, OUT o_result bytea
+    OUT o_now bigint, OUT o_horizon bigint,
+    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint,
+    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea
 ) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
 BEGIN
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
-    SELECT idem_ms(r.created_at), r.fingerprint, r.result
-    INTO o_created_at, o_fingerprint, o_result
+    SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), r.fingerprint, r.result, r.payload
+    INTO o_state, o_reference, o_created_at, o_expires_at, o_fingerprint, o_result, o_payload
     FROM idem_requests r
     WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
+    SELECT idem_ms(horizon) INTO o_horizon FROM idem_horizons WHERE operation = p_operation;
     o_now := idem_ms(idem_now());
 END $$;
 
--- Claims a request. o_xid and o_row are set if it was won. If not, the rest is as idem_read, where
--- no record means that another attempt still holds the request.
+-- Claims a request. o_xid, o_row and o_horizon are set if it was won. If not, the rest is as
+-- idem_read, where no record means that another attempt still holds the request.
 -- The SET clause keeps lock_timeout from leaking into the handler.
 CREATE FUNCTION idem_claim(
-    p_account text, p_user text, p_operation text, p_key text, p_fingerprint bytea,
+    p_account text, p_user text, p_operation text, p_key text, p_keep_ms bigint,
     p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint,
     OUT o_xid text, OUT o_row text,
-    OUT o_now bigint, OUT o_created_at bigint, OUT o_fingerprint bytea, OUT o_result bytea
+    OUT o_now bigint, OUT o_horizon bigint,
+    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint,
+    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea
 ) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
 DECLARE
     started constant timestamptz := clock_timestamp();
@@ -102,14 +136,15 @@ DECLARE
     must_read boolean := current_setting('transaction_isolation') <> 'serializable';
     stage text := 'try';
     spent_ms bigint;
+    claimed_at timestamptz;
     ignored text;
 BEGIN
     LOOP
         spent_ms := (extract(epoch FROM clock_timestamp() - started) * 1000)::bigint;
         ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
         IF must_read THEN
-            SELECT idem_ms(r.created_at), r.fingerprint, r.result
-            INTO o_created_at, o_fingerprint, o_result
+            SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), r.fingerprint, r.result, r.payload
+            INTO o_state, o_reference, o_created_at, o_expires_at, o_fingerprint, o_result, o_payload
             FROM idem_requests r
             WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
             EXIT WHEN FOUND OR stage = 'gave up';
@@ -126,11 +161,18 @@ BEGIN
 
         -- After a conflict the loop reads the winner, or tries again if that has been deleted.
         IF stage = 'insert' THEN
-            INSERT INTO idem_requests (account, user_id, operation, key, created_at, fingerprint)
-            VALUES (p_account, p_user, p_operation, p_key, idem_now(), p_fingerprint)
+            claimed_at := idem_now();
+            INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, expires_at)
+            VALUES (p_account, p_user, p_operation, p_key, 'completed', claimed_at, claimed_at + idem_span(p_keep_ms))
             ON CONFLICT DO NOTHING
             RETURNING ctid::text INTO o_row;
             IF FOUND THEN
+                -- This inserts nothing and locks nothing, but fails with 40001 if a horizon has been
+                -- raised since the snapshot. READ COMMITTED takes a new snapshot for the SELECT.
+                IF current_setting('transaction_isolation') <> 'read committed' THEN
+                    INSERT INTO idem_horizons VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
+                END IF;
+                SELECT idem_ms(horizon) INTO o_horizon FROM idem_horizons WHERE operation = p_operation;
                 o_xid := idem_hold(p_hold_ms);
                 EXIT;
             END IF;
@@ -140,8 +182,10 @@ BEGIN
 END $$;
 
 -- COMMIT is already queued behind this call, so every failure has to raise.
-CREATE FUNCTION idem_receipt(p_xid text, p_row text, p_result bytea) RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE FUNCTION idem_receipt(
+    p_account text, p_user text, p_operation text, p_key text, p_xid text, p_row text,
+    p_state text, p_reference text, p_keep_ms bigint, p_fingerprint bytea, p_result bytea, p_payload bytea
+) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     guard refcursor := 'idem_guard';
 BEGIN
@@ -150,10 +194,54 @@ BEGIN
     END IF;
     -- By its address, which takes no predicate lock under SERIALIZABLE. Another partition, or
     -- another schema's ledger, has a row at the same address.
-    UPDATE idem_requests SET result = p_result WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
+    UPDATE idem_requests
+    SET state = p_state, reference = p_reference, fingerprint = p_fingerprint, result = p_result,
+        payload = p_payload, expires_at = coalesce(expires_at, idem_now() + idem_span(p_keep_ms))
+    WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
     IF NOT FOUND THEN
         RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
     END IF;
+    IF p_reference IS NOT NULL THEN
+        INSERT INTO idem_references VALUES (p_account, p_reference, p_user, p_operation, p_key)
+        ON CONFLICT DO NOTHING;
+    END IF;
     CLOSE guard;
     RETURN 1;
+END $$;
+
+-- Changes each of these requests that meets the change's condition, in order, and counts them.
+CREATE FUNCTION idem_change(
+    p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_change text, p_window_ms bigint
+) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    now constant timestamptz := idem_now();
+    id record;
+    deleted_reference text;
+    changed bigint := 0;
+BEGIN
+    FOR id IN SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys) AS i (account, user_id, operation, key) LOOP
+        IF p_change = 'stamp' THEN
+            UPDATE idem_requests SET expires_at = created_at + idem_span(p_window_ms)
+            WHERE (account, user_id, operation, key) = (id.account, id.user_id, id.operation, id.key)
+              AND state = 'completed' AND expires_at IS NULL;
+        ELSIF p_change = 'delete' THEN
+            DELETE FROM idem_requests
+            WHERE (account, user_id, operation, key) = (id.account, id.user_id, id.operation, id.key)
+              AND (state IN ('expired', 'voided') OR expires_at <= now)
+            RETURNING reference INTO deleted_reference;
+        ELSE
+            UPDATE idem_requests
+            SET state = 'expired', expires_at = least(expires_at, now), fingerprint = NULL, result = NULL, payload = NULL
+            WHERE (account, user_id, operation, key) = (id.account, id.user_id, id.operation, id.key)
+              AND state = 'completed' AND (p_change = 'erase' OR expires_at <= now);
+        END IF;
+        CONTINUE WHEN NOT FOUND;
+        changed := changed + 1;
+        IF p_change = 'delete' THEN
+            DELETE FROM idem_references
+            WHERE (account, reference, user_id, operation, key)
+                = (id.account, deleted_reference, id.user_id, id.operation, id.key);
+        END IF;
+    END LOOP;
+    RETURN changed;
 END $$;

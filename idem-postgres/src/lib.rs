@@ -7,6 +7,7 @@
 mod driver;
 mod error;
 mod migrate;
+mod records;
 mod requests;
 mod store;
 mod transaction;

@@ -55,6 +55,6 @@ fn compare(rows: Vec<Row>) -> Result<(), Error> {
 }
 
 pub(crate) fn missing() -> Error {
-    let problem = "the ledger's tables are not on this connection's search path; call migrate() on the store, or apply idem::postgres::SCHEMA";
+    let problem = "the ledger's tables are not on this connection's search path; call migrate() on the store, run `idem migrate`, or apply idem::postgres::SCHEMA";
     Error::Schema { problem: problem.into() }
 }

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use idem_core::store::{Claim, Claimed, IdempotencyStore, Reading, Receipt, Record, async_trait};
+use idem_core::store::{
+    Claim, Claimed, IdempotencyStore, Reading, Receipt, Record, async_trait, milliseconds,
+};
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
 use crate::driver::{Driver, Param, Row, Session};
+use crate::store::lock_wait;
 use crate::{Store, Transaction};
 
 const CLAIM: &str = "SELECT * FROM idem_claim($1, $2, $3, $4, $5, $6, $7, $8)";
-const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3)";
+const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
 const READ: &str = "SELECT * FROM idem_read($1, $2, $3, $4, $5)";
 
 /// The server's timeouts trail the ledger's, which gives the clearer error.
@@ -28,19 +31,11 @@ impl<P: Driver> IdempotencyStore for Store<P> {
         let mut first_try = true;
         let (mut session, mut row) = loop {
             let mut session = self.session(deadlines.store).await?;
-            let wait = milliseconds(deadlines.duplicate - Instant::now());
-            let hold = milliseconds(deadlines.hold + HOLD_MARGIN);
-            let fingerprint = claim.fingerprint.into();
-            let params = [
-                account,
-                user,
-                operation,
-                key,
-                fingerprint,
-                wait,
-                lock_wait(deadlines.store),
-                hold,
-            ];
+            let wait = (deadlines.duplicate - Instant::now()).into();
+            let hold = (deadlines.hold + HOLD_MARGIN).into();
+            let keep = Param::Int(claim.keep.map(milliseconds));
+            let params =
+                [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold];
             match session.begin("BEGIN", CLAIM, &params).await {
                 // Above READ COMMITTED the winner is newer than our snapshot. No handler has run yet.
                 Err(failure)
@@ -52,11 +47,12 @@ impl<P: Driver> IdempotencyStore for Store<P> {
                 rows => break (session, Row::only(rows?)?),
             }
         };
-        if let (Some(xid), Some(row)) = (row.text()?, row.text()?) {
+        let (won, reading) = (row.text()?.zip(row.text()?), reading(&mut row)?);
+        if let Some((xid, row)) = won {
             session.lend();
-            return Ok(Claimed::Won(Transaction { session, xid, row }));
+            let transaction = Transaction { session, xid, row };
+            return Ok(Claimed::Won { transaction, horizon: reading.horizon });
         }
-        let reading = reading(&mut row)?;
         Ok(if reading.record.is_some() { Claimed::Found(reading) } else { Claimed::InProgress })
     }
 
@@ -70,7 +66,21 @@ impl<P: Driver> IdempotencyStore for Store<P> {
             let source = "the connection was lost before the commit was sent".into();
             return Err(Error::CommitRejected { retryable: true, source });
         }
-        let params = [xid.as_str().into(), row.as_str().into(), receipt.result.into()];
+        let [account, user, operation, key] = parts(receipt.id);
+        let params = [
+            account,
+            user,
+            operation,
+            key,
+            xid.as_str().into(),
+            row.as_str().into(),
+            receipt.state.as_str().into(),
+            Param::Text(receipt.reference),
+            Param::Int(receipt.keep.map(milliseconds)),
+            Param::Bytes(receipt.fingerprint),
+            Param::Bytes(receipt.result),
+            Param::Bytes(receipt.payload),
+        ];
         session.commit(RECEIPT, &params).await.map(drop).map_err(|failure| failure.at_commit())
     }
 
@@ -94,25 +104,19 @@ impl<P: Driver> IdempotencyStore for Store<P> {
 }
 
 fn reading(row: &mut Row) -> Result<Reading, Error> {
-    let now = row.some(Row::time)?;
-    let record = match row.time()? {
+    let (now, horizon) = (row.some(Row::time)?, row.time()?);
+    let record = match row.header()? {
         None => None,
-        Some(created_at) => {
-            Some(Record { created_at, fingerprint: row.bytes()?, result: row.bytes()? })
-        }
+        Some(header) => Some(Record {
+            header,
+            fingerprint: row.bytes()?,
+            result: row.bytes()?,
+            payload: row.bytes()?,
+        }),
     };
-    Ok(Reading { record, now })
+    Ok(Reading { record, horizon, now })
 }
 
-fn parts(id: &RequestId) -> [Param<'_>; 4] {
-    [id.account(), id.user(), id.operation(), id.key()].map(Param::from)
-}
-
-fn milliseconds(duration: Duration) -> Param<'static> {
-    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX).into()
-}
-
-/// A `lock_timeout`. Zero would mean for ever, and next to zero fails on locks held for an instant.
-fn lock_wait(deadline: Instant) -> Param<'static> {
-    milliseconds((deadline - Instant::now()).max(Duration::from_millis(100)))
+pub(crate) fn parts(id: &RequestId) -> [Param<'_>; 4] {
+    id.parts().map(Param::from)
 }

@@ -3,12 +3,17 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
 use idem_core::Error;
 use tokio::time::{Instant, timeout_at};
 
-use crate::driver::Driver;
-use crate::migrate;
+use crate::driver::{Driver, Param, Row, Session};
+use crate::migrate::{self, BEGIN_READ_COMMITTED};
+
+/// Every statement has an index made for it, which stale statistics must not talk the planner out of.
+const PREPARE_BATCH: &str = "SELECT idem_ms(idem_now()), set_config('lock_timeout', $1::text, true),
+    set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)";
 
 /// The ledger in PostgreSQL, on a pool of type `P`. Name it through
 /// [`PostgresStore`](crate::PostgresStore).
@@ -54,6 +59,26 @@ impl<P: Driver> Store<P> {
         }
         Ok(session)
     }
+
+    /// Runs one statement in a transaction of its own, and gives the database's time too. At
+    /// READ COMMITTED it neither fails on a conflict, nor makes the application's transactions fail.
+    pub(crate) async fn batch(
+        &self,
+        sql: &'static str,
+        params: &[Param<'_>],
+        deadline: Instant,
+    ) -> Result<(Vec<Row>, SystemTime), Error> {
+        let mut session = self.session(deadline).await?;
+        let begun =
+            session.begin(BEGIN_READ_COMMITTED, PREPARE_BATCH, &[lock_wait(deadline)]).await?;
+        let now = Row::only(begun)?.some(Row::time)?;
+        Ok((session.commit(sql, params).await?, now))
+    }
+}
+
+/// A `lock_timeout`. Zero would mean for ever, and next to zero fails on locks held for an instant.
+pub(crate) fn lock_wait(deadline: Instant) -> Param<'static> {
+    (deadline - Instant::now()).max(Duration::from_millis(100)).into()
 }
 
 impl<P> std::fmt::Debug for Store<P> {

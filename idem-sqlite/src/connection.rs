@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use idem_core::Error;
+use idem_core::store::timestamp;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
 
@@ -42,10 +43,11 @@ impl Opener {
             connection.busy_timeout(WAIT)?;
             connection.set_prepared_statement_cache_capacity(64);
             connection.create_scalar_function("idem_now", 0, FunctionFlags::SQLITE_UTF8, |_| {
-                let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                Ok(i64::try_from(elapsed.as_millis()).unwrap_or(i64::MAX))
+                Ok(timestamp(SystemTime::now()))
             })?;
-            // First, so that a hook can give an encryption key before anything is read.
+            // Without it, an erased result stays readable in the file's free pages.
+            connection.execute_batch("PRAGMA secure_delete = ON")?;
+            // Next, so that a hook can give an encryption key before anything is read.
             (self.set_up)(&connection)?;
             connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
             Ok(connection)

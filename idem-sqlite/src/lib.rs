@@ -3,10 +3,12 @@
 //! [`SqliteStore`] keeps the ledger in the application's own database file, in tables named
 //! `idem_*`. A handler's `Tx` derefs to a [`rusqlite::Connection`] inside `BEGIN IMMEDIATE`.
 
+mod columns;
 mod connection;
 mod error;
 mod migrate;
 mod readers;
+mod records;
 mod requests;
 mod store;
 mod transaction;

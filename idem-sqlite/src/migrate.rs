@@ -28,6 +28,10 @@ pub(crate) fn migrate(connection: &mut Connection) -> Result<(), Error> {
     transaction.commit().map_err(failure)
 }
 
+pub(crate) fn check(connection: &mut Connection) -> Result<(), Error> {
+    if is_installed(connection)? { Ok(()) } else { Err(missing()) }
+}
+
 fn is_installed(connection: &Connection) -> Result<bool, Error> {
     let exists = "SELECT count(*) FROM sqlite_schema WHERE name = 'idem_schema'";
     if !connection.query_row(exists, [], |row| row.get::<_, bool>(0)).map_err(failure)? {
@@ -46,7 +50,7 @@ fn is_installed(connection: &Connection) -> Result<bool, Error> {
 }
 
 pub(crate) fn missing() -> Error {
-    let problem = "the database has no ledger tables; SqliteStore::open creates them";
+    let problem = "the database has no ledger tables; SqliteStore::open creates them, and so does `idem migrate`";
     Error::Schema { problem: problem.into() }
 }
 

@@ -1,12 +1,13 @@
 //! Claims and receipts. The write lock is the claim, so the row is written once, with its result.
 
-use std::time::{Duration, SystemTime};
-
-use idem_core::store::{Claim, Claimed, IdempotencyStore, Reading, Receipt, Record, async_trait};
+use idem_core::store::{
+    Claim, Claimed, IdempotencyStore, Reading, Receipt, Record, async_trait, milliseconds,
+};
 use idem_core::{Error, RequestId};
 use rusqlite::{Connection, params};
 use tokio::time::Instant;
 
+use crate::columns::{Columns, now};
 use crate::error::failure;
 use crate::{SqliteStore, Transaction};
 
@@ -38,7 +39,7 @@ impl IdempotencyStore for SqliteStore {
             return Ok(Claimed::Found(reading));
         }
         transaction.limit(claim.deadlines.hold);
-        Ok(Claimed::Won(transaction))
+        Ok(Claimed::Won { transaction, horizon: reading.horizon })
     }
 
     async fn commit(&self, transaction: Transaction, receipt: &Receipt<'_>) -> Result<(), Error> {
@@ -57,34 +58,38 @@ impl IdempotencyStore for SqliteStore {
 
 fn select(connection: &Connection, id: &RequestId) -> rusqlite::Result<Reading> {
     let mut select = connection.prepare_cached(include_str!("../sql/read.sql"))?;
-    select.query_row([id.account(), id.user(), id.operation(), id.key()], |row| {
-        let record = match row.get::<_, Option<i64>>(1)? {
-            None => None,
-            Some(created_at) => Some(Record {
-                created_at: time(created_at),
-                fingerprint: row.get(2)?,
-                result: row.get(3)?,
-            }),
+    select.query_row(id.parts(), |row| {
+        let mut row = Columns::of(row);
+        let (now, horizon) = (row.time()?, row.optional_time()?);
+        let record = if row.is_null()? {
+            None
+        } else {
+            Some(Record {
+                header: row.header()?,
+                fingerprint: row.get()?,
+                result: row.get()?,
+                payload: row.get()?,
+            })
         };
-        Ok(Reading { record, now: time(row.get(0)?) })
+        Ok(Reading { record, horizon, now })
     })
 }
 
 fn insert(connection: &Connection, receipt: &Receipt<'_>) -> rusqlite::Result<()> {
-    let id = receipt.id;
-    let mut insert = connection.prepare_cached(include_str!("../sql/receipt.sql"))?;
-    insert
-        .insert(params![
-            id.account(),
-            id.user(),
-            id.operation(),
-            id.key(),
-            receipt.fingerprint,
-            receipt.result
-        ])
-        .map(drop)
-}
-
-fn time(milliseconds: i64) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_millis(milliseconds.try_into().unwrap_or(0))
+    let [account, user, operation, key] = receipt.id.parts();
+    let now = now(connection)?;
+    connection.prepare_cached(include_str!("../sql/receipt.sql"))?.insert(params![
+        account,
+        user,
+        operation,
+        key,
+        receipt.state.as_str(),
+        receipt.reference,
+        now,
+        receipt.keep.map(milliseconds),
+        receipt.fingerprint,
+        receipt.result,
+        receipt.payload,
+    ])?;
+    Ok(())
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::connection::{Opener, WAIT, blocking};
 use crate::error::failure;
-use crate::migrate::migrate;
+use crate::migrate::{check, migrate};
 use crate::readers::Readers;
 use crate::transaction::Transaction;
 use crate::writer::Writer;
@@ -46,13 +46,29 @@ impl SqliteStore {
         path: impl AsRef<Path>,
         set_up: impl Fn(&Connection) -> rusqlite::Result<()> + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let opener = Arc::new(Opener::new(path.as_ref(), Box::new(set_up))?);
+        let opener = Opener::new(path.as_ref(), Box::new(set_up))?;
+        Self::connect(opener, OpenFlags::SQLITE_OPEN_CREATE, migrate).await
+    }
+
+    /// Opens a file that already has a ledger, and creates nothing.
+    ///
+    /// # Errors
+    /// As [`open`](Self::open), and [`Error::Schema`] if the database has no ledger.
+    pub async fn open_existing(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let opener = Opener::new(path.as_ref(), Box::new(|_| Ok(())))?;
+        Self::connect(opener, OpenFlags::empty(), check).await
+    }
+
+    async fn connect(
+        opener: Opener,
+        flags: OpenFlags,
+        prepare: fn(&mut Connection) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
         blocking(move || {
-            let mut connection =
-                opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
-            migrate(&mut connection)?;
+            let mut connection = opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE | flags)?;
+            prepare(&mut connection)?;
             let writer = Arc::new(Mutex::new(Writer::new(connection).map_err(failure)?));
-            Ok(Self { readers: Arc::default(), writer, opener })
+            Ok(Self { readers: Arc::default(), writer, opener: Arc::new(opener) })
         })
         .await
     }
@@ -78,6 +94,28 @@ impl SqliteStore {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, Error> {
         self.readers.with(&self.opener, read)
+    }
+
+    pub(crate) async fn read_batch<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let store = self.clone();
+        blocking(move || store.read_inline(read)).await
+    }
+
+    /// Runs `write` in a transaction of its own.
+    pub(crate) async fn write_batch<T: Send + 'static>(
+        &self,
+        deadline: Instant,
+        write: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let transaction = self.begin(deadline).await?;
+        blocking(move || {
+            let value = write(&transaction).map_err(failure)?;
+            transaction.commit_here().map(|()| value)
+        })
+        .await
     }
 }
 

@@ -56,6 +56,11 @@ impl Transaction {
         self.writer.watch.with(|watch| watch.interrupt_at = Some(Instant::now() + limit));
     }
 
+    /// Until the log is emptied, it and the file hold the old versions of the pages.
+    pub(crate) fn empty_log_on_commit(&self) {
+        self.writer.watch.with(|watch| watch.empty_log = true);
+    }
+
     pub(crate) fn tried_to_commit(&self) -> bool {
         self.writer.watch.with(|watch| watch.vetoed_commit)
     }
@@ -83,11 +88,14 @@ impl Transaction {
         }
         last(&self).map_err(rejected)?;
         // The guard goes along, so that a dropped future cannot free the connection mid-commit.
-        let committing = tokio::task::spawn_blocking(move || {
-            self.writer.watch.with(|watch| watch.may_commit = true);
-            self.writer.run("COMMIT").map_err(failed_commit)
-        });
+        let committing = tokio::task::spawn_blocking(move || self.commit_here());
         committing.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
+    }
+
+    /// Blocks the thread.
+    pub(crate) fn commit_here(self) -> Result<(), Error> {
+        self.writer.watch.with(|watch| watch.may_commit = true);
+        self.writer.run("COMMIT").map_err(failed_commit)
     }
 }
 

@@ -21,6 +21,7 @@ pub(crate) struct Watch {
     pub may_commit: bool,
     pub vetoed_commit: bool,
     pub rolled_back: bool,
+    pub empty_log: bool,
     pub busy_until: Option<Instant>,
     pub interrupt_at: Option<Instant>,
 }
@@ -92,7 +93,7 @@ fn checkpoint_by_size(watch: SharedWatch) -> impl FnMut(&mut Wal, i32) -> rusqli
             forced_at = 0;
         }
         // The commit has happened, so a failed checkpoint must not be reported as its failure.
-        if pages - forced_at >= FORCED_CHECKPOINT_PAGES {
+        if pages - forced_at >= FORCED_CHECKPOINT_PAGES || watch.with(|watch| watch.empty_log) {
             watch.with(|watch| watch.busy_until = Some(Instant::now() + CHECKPOINT_WAIT));
             forced_at = if wal.checkpoint_v2(CheckpointMode::TRUNCATE).is_ok() { 0 } else { pages };
         } else if pages >= CHECKPOINT_PAGES {

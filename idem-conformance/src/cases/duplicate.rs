@@ -78,7 +78,7 @@ async fn the_answer_replays_years_later(shop: Shop<impl Fixture>) {
 
     assert_eq!(shop.order(&key("K1")).await.replay(), number);
     let reading = shop.read(&key("K1")).await;
-    let times = (reading.record.expect("a record").created_at, reading.now);
+    let times = (reading.record.expect("a record").header.created_at, reading.now);
     assert_eq!(times, (then, now), "the times are not the database's");
     shop.rows().await.are(&[number], 1);
 }

@@ -50,8 +50,6 @@ caught! {
         by rollback::a_panic_leaves_nothing, "wrong orders";
     rollback_keeps_claim: RollbackKeepsClaim
         by rollback::the_key_is_free_as_soon_as_the_error_returns, "got in_progress";
-    fingerprint_echoed: FingerprintEchoed
-        by mismatch::another_payload_is_refused_and_the_first_order_stands, "got replay";
     result_truncated: ResultTruncated
         by content::a_result_of_megabytes_replays, "got unreadable_result";
     forgets_on_reopen: ForgetsOnReopen

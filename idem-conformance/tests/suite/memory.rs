@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use idem_core::store::{
-    Claim, Claimed, IdempotencyStore, Reading, Receipt, Record, Savepoints, async_trait,
+    Claim, Claimed, Header, IdempotencyStore, Reading, Receipt, Record, Savepoints, async_trait,
 };
 use idem_core::{Error, RequestId};
 use tokio::sync::Notify;
@@ -27,8 +27,7 @@ pub enum Flaw {
     /// A dropped transaction's writes go to the next one, as with a pool that never rolls back.
     NoRollbackOnDrop,
     RollbackKeepsClaim,
-    /// Reports the caller's own fingerprint as the stored one.
-    FingerprintEchoed,
+
     ResultTruncated,
     ForgetsOnReopen,
     ForgetsAfterADay,
@@ -93,9 +92,13 @@ impl Database {
 
     fn reading(&self, tables: &Tables, row: &str) -> Reading {
         let now = tables.now();
-        let stale = |record: &Record| record.created_at + Duration::from_secs(86_400) < now;
+        let stale = |record: &Record| record.header.created_at + Duration::from_secs(86_400) < now;
         let forgotten = |record: &Record| self.has(Flaw::ForgetsAfterADay) && stale(record);
-        Reading { record: tables.records.get(row).filter(|r| !forgotten(r)).cloned(), now }
+        Reading {
+            record: tables.records.get(row).filter(|r| !forgotten(r)).cloned(),
+            horizon: None,
+            now,
+        }
     }
 }
 
@@ -157,21 +160,19 @@ impl IdempotencyStore for Store {
             let freed = database.freed.notified();
             {
                 let mut tables = database.tables();
-                let mut reading = database.reading(&tables, &row);
-                if let Some(record) = reading.record.as_mut().filter(|_| check) {
-                    if database.has(Flaw::FingerprintEchoed) {
-                        record.fingerprint = Some(claim.fingerprint.to_vec());
-                    }
+                let reading = database.reading(&tables, &row);
+                if check && reading.record.is_some() {
                     return Ok(Claimed::Found(reading));
                 }
                 if tables.claimed.insert(row.clone()) || database.has(Flaw::CheckThenInsert) {
-                    return Ok(Claimed::Won(Box::new(Transaction {
+                    let transaction = Box::new(Transaction {
                         writes: take(&mut tables.abandoned),
                         receipt_fails: false,
                         database: database.clone(),
                         claimed: Some(row),
                         savepoints: Vec::new(),
-                    })));
+                    });
+                    return Ok(Claimed::Won { transaction, horizon: reading.horizon });
                 }
             }
             if database.has(Flaw::NeverWaits)
@@ -201,14 +202,26 @@ impl IdempotencyStore for Store {
             let hidden = database.has(Flaw::RejectedCommitHidden);
             return if hidden { Ok(()) } else { Err(rejected("a statement failed")) };
         }
-        let mut result = receipt.result.to_vec();
-        if database.has(Flaw::ResultTruncated) {
+        let mut result = receipt.result.map(Vec::from);
+        if let Some(result) = &mut result
+            && database.has(Flaw::ResultTruncated)
+        {
             result.truncate(u16::MAX.into());
         }
         {
             let mut tables = database.tables();
-            let fingerprint = Some(receipt.fingerprint.to_vec());
-            let record = Record { fingerprint, result: Some(result), created_at: tables.now() };
+            let header = Header {
+                state: receipt.state,
+                reference: receipt.reference.map(Into::into),
+                created_at: tables.now(),
+                expires_at: receipt.keep.map(|keep| tables.now() + keep),
+            };
+            let record = Record {
+                header,
+                fingerprint: receipt.fingerprint.map(Vec::from),
+                result,
+                payload: receipt.payload.map(Vec::from),
+            };
             tables.records.insert(database.row(receipt.id), record);
             tables.apply(take(&mut tx.writes));
         }

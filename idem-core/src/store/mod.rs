@@ -4,12 +4,15 @@
 //! Any future returned by these traits may be dropped at any await, and must leave no transaction
 //! open when it is.
 
+mod records;
+
 use std::time::{Duration, SystemTime};
 
 pub use async_trait::async_trait;
 use tokio::time::Instant;
 
-use crate::{Error, RequestId};
+use crate::{Error, RequestId, State};
+pub use records::{Change, Entry, RecordStore, Scan, Selection, stored_id};
 
 /// Claims request ids and stores receipts, in the application's own transactions.
 #[async_trait]
@@ -22,7 +25,7 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     const SINGLE_WRITER: bool;
 
     /// Reports the record for the id or, if there is none, opens a transaction that keeps every
-    /// other attempt from claiming the id until it ends.
+    /// other attempt from claiming the id until it ends. Reporting a record should wait on no writer.
     ///
     /// # Errors
     /// [`Error::StoreBusy`] when [`Deadlines::store`] passes; otherwise the database's failure.
@@ -60,8 +63,8 @@ pub trait IdempotencyStore: Send + Sync + 'static {
 pub struct Claim<'a> {
     /// The request. Compare its four parts byte for byte.
     pub id: &'a RequestId,
-    /// The fingerprint that the receipt will carry, for a store that claims by inserting the row.
-    pub fingerprint: &'a [u8],
+    /// The [`Receipt::keep`] to come, for a store that claims by inserting the row.
+    pub keep: Option<Duration>,
     /// How long to wait, and to hold.
     pub deadlines: Deadlines,
 }
@@ -83,7 +86,13 @@ pub struct Deadlines {
 #[derive(Debug)]
 pub enum Claimed<T> {
     /// The id had no record, and this transaction now holds it.
-    Won(T),
+    Won {
+        /// The transaction.
+        transaction: T,
+        /// The operation's horizon, as committed at some moment **after** the id was won. An
+        /// earlier one would let a key that was just forgotten run again.
+        horizon: Option<SystemTime>,
+    },
     /// The id has a record.
     Found(Reading),
     /// Another attempt still held the id at [`Deadlines::duplicate`].
@@ -95,6 +104,9 @@ pub enum Claimed<T> {
 pub struct Reading {
     /// The committed record, if any.
     pub record: Option<Record>,
+    /// The operation's horizon, read with the record or after it. Only a [`RecordStore`] has one,
+    /// and it matters only where there is no record.
+    pub horizon: Option<SystemTime>,
     /// The database's time.
     pub now: SystemTime,
 }
@@ -102,18 +114,33 @@ pub struct Reading {
 /// A stored request.
 #[derive(Clone)]
 pub struct Record {
+    /// What a tombstone keeps.
+    pub header: Header,
     /// The receipt's fingerprint.
     pub fingerprint: Option<Vec<u8>>,
     /// The receipt's result.
     pub result: Option<Vec<u8>>,
-    /// When it was written, by the database's clock.
-    pub created_at: SystemTime,
+    /// The receipt's payload.
+    pub payload: Option<Vec<u8>>,
 }
 
 impl std::fmt::Debug for Record {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Record").field("created_at", &self.created_at).finish_non_exhaustive()
+        f.debug_struct("Record").field("header", &self.header).finish_non_exhaustive()
     }
+}
+
+/// The part of a record that outlives its result. Times are the database's, to the millisecond.
+#[derive(Debug, Clone)]
+pub struct Header {
+    /// The state as stored, whether or not the deadline has passed.
+    pub state: State,
+    /// The receipt's reference.
+    pub reference: Option<String>,
+    /// When the record was first written.
+    pub created_at: SystemTime,
+    /// The deadline, if the record has one.
+    pub expires_at: Option<SystemTime>,
 }
 
 /// What commits together with the handler's writes. Store the bytes as they are.
@@ -122,10 +149,32 @@ impl std::fmt::Debug for Record {
 pub struct Receipt<'a> {
     /// The id that was claimed.
     pub id: &'a RequestId,
+    /// The state to store.
+    pub state: State,
+    /// What support searches by.
+    pub reference: Option<&'a str>,
+    /// How long from now, or from the claim, until the deadline.
+    pub keep: Option<Duration>,
     /// The payload's fingerprint, with its scheme number.
-    pub fingerprint: &'a [u8],
+    pub fingerprint: Option<&'a [u8]>,
     /// The handler's result.
-    pub result: &'a [u8],
+    pub result: Option<&'a [u8]>,
+    /// The canonical payload, if the operation keeps it.
+    pub payload: Option<&'a [u8]>,
+}
+
+impl<'a> Receipt<'a> {
+    pub(crate) fn bare(id: &'a RequestId, state: State) -> Self {
+        Self {
+            id,
+            state,
+            reference: None,
+            keep: None,
+            fingerprint: None,
+            result: None,
+            payload: None,
+        }
+    }
 }
 
 /// Gives handlers [`Tx::savepoint`](crate::Tx::savepoint). Savepoints nest, and `release` and
@@ -138,4 +187,20 @@ pub trait Savepoints: Send {
     async fn release(&mut self) -> Result<(), Error>;
     /// Ends it, undoing its writes.
     async fn undo(&mut self) -> Result<(), Error>;
+}
+
+/// A duration as stores keep it.
+pub fn milliseconds(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+/// A time as stores keep it: milliseconds since 1970.
+pub fn timestamp(time: SystemTime) -> i64 {
+    milliseconds(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
+/// The time of a [`timestamp`].
+pub fn time(timestamp: i64) -> SystemTime {
+    let since_1970 = Duration::from_millis(timestamp.try_into().unwrap_or(0));
+    SystemTime::UNIX_EPOCH.checked_add(since_1970).unwrap_or(SystemTime::UNIX_EPOCH)
 }

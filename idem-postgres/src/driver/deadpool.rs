@@ -103,6 +103,7 @@ impl Pooled {
                 Param::Int(value) => (value as _, Type::INT8),
                 Param::Text(value) => (value as _, Type::TEXT),
                 Param::Bytes(value) => (value as _, Type::BYTEA),
+                Param::Texts(values) => (values as _, Type::TEXT_ARRAY),
             })
             .collect();
         let rows = self.query_typed(sql, &typed).await?;

@@ -4,8 +4,9 @@ mod deadpool;
 mod row;
 
 use std::ops::Deref;
+use std::time::Duration;
 
-use idem_core::store::async_trait;
+use idem_core::store::{async_trait, milliseconds};
 
 use crate::error::Failure;
 pub(crate) use row::{Row, Value};
@@ -16,6 +17,7 @@ pub enum Param<'a> {
     Int(Option<i64>),
     Text(Option<&'a str>),
     Bytes(Option<&'a [u8]>),
+    Texts(&'a [&'a str]),
 }
 
 impl From<i64> for Param<'_> {
@@ -30,9 +32,15 @@ impl<'a> From<&'a str> for Param<'a> {
     }
 }
 
-impl<'a> From<&'a [u8]> for Param<'a> {
-    fn from(value: &'a [u8]) -> Self {
-        Self::Bytes(Some(value))
+impl<'a> From<&'a Vec<&'a str>> for Param<'a> {
+    fn from(values: &'a Vec<&'a str>) -> Self {
+        Self::Texts(values)
+    }
+}
+
+impl From<Duration> for Param<'_> {
+    fn from(duration: Duration) -> Self {
+        milliseconds(duration).into()
     }
 }
 

@@ -1,8 +1,9 @@
 //! A row of results, whichever driver fetched it.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use idem_core::Error;
+use idem_core::store::{self, Header, stored_id};
+use idem_core::{Error, RequestId};
 
 pub enum Value {
     Int(Option<i64>),
@@ -44,8 +45,27 @@ impl Row {
     }
 
     pub(crate) fn time(&mut self) -> Result<Option<SystemTime>, Error> {
-        let since_1970 = |ms: i64| Duration::from_millis(ms.try_into().unwrap_or(0));
-        Ok(self.int()?.map(|ms| SystemTime::UNIX_EPOCH + since_1970(ms)))
+        Ok(self.int()?.map(store::time))
+    }
+
+    pub(crate) fn count(&mut self) -> Result<u64, Error> {
+        self.some(Self::int).map(i64::unsigned_abs)
+    }
+
+    pub(crate) fn id(&mut self) -> Result<RequestId, Error> {
+        let mut part = || self.some(Self::text);
+        Ok(stored_id([part()?, part()?, part()?, part()?]))
+    }
+
+    /// `None` if the first of its columns is null.
+    pub(crate) fn header(&mut self) -> Result<Option<Header>, Error> {
+        let Some(state) = self.text()? else { return Ok(None) };
+        Ok(Some(Header {
+            state: state.parse().map_err(|_| unexpected())?,
+            reference: self.text()?,
+            created_at: self.some(Self::time)?,
+            expires_at: self.time()?,
+        }))
     }
 
     /// The next column, which must not be null.

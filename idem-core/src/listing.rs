@@ -1,0 +1,107 @@
+//! Finding requests without their keys.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use crate::id::check_name;
+use crate::store::{Entry, RecordStore};
+use crate::walk::Walk;
+use crate::{Error, Ledger, RequestId, Scope, State, decision};
+
+/// A request in a list. [`Ledger::lookup`] gives its result.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The request.
+    pub id: RequestId,
+    /// Where it stands.
+    pub state: State,
+    /// What the handler gave to [`Tx::set_reference`](crate::Tx::set_reference).
+    pub reference: Option<String>,
+    /// When it was recorded.
+    pub created_at: SystemTime,
+    /// When its result expires, or expired.
+    pub expires_at: Option<SystemTime>,
+}
+
+impl Summary {
+    fn new(Entry { id, header, .. }: Entry, now: SystemTime) -> Self {
+        let state = decision::state(&header, now);
+        Self {
+            id,
+            state,
+            reference: header.reference,
+            created_at: header.created_at,
+            expires_at: header.expires_at,
+        }
+    }
+}
+
+impl<S: RecordStore> Ledger<S> {
+    /// Up to `limit` of the scope's requests, in one state or in any, ordered by user, operation
+    /// and key. An account's scope includes its users. For the next page, pass the last id as `after`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidId`] for a scope that breaks the rules, or the database's failure.
+    pub async fn list(
+        &self,
+        scope: &Scope,
+        state: Option<State>,
+        after: Option<&RequestId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, Error> {
+        page(Walk::new(self, Some(scope))?.after(after), state, limit).await
+    }
+
+    /// The scope's requests that have exactly this reference, paged as in [`list`](Self::list).
+    ///
+    /// # Errors
+    /// [`Error::InvalidId`] for a scope or reference that breaks the rules, or the database's failure.
+    pub async fn search(
+        &self,
+        scope: &Scope,
+        reference: &str,
+        after: Option<&RequestId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, Error> {
+        check_name("reference", reference)?;
+        page(Walk::new(self, Some(scope))?.with_reference(reference).after(after), None, limit)
+            .await
+    }
+
+    /// How many requests each operation has in each state, in one scope or in the whole ledger. It
+    /// reads through all of them.
+    ///
+    /// # Errors
+    /// As [`list`](Self::list).
+    pub async fn stats(
+        &self,
+        scope: Option<&Scope>,
+    ) -> Result<BTreeMap<(String, State), u64>, Error> {
+        let (mut walk, mut counts) = (Walk::new(self, scope)?, BTreeMap::new());
+        while let Some(scan) = walk.next().await? {
+            for Entry { id, header, .. } in &scan.entries {
+                *counts
+                    .entry((id.operation().to_owned(), decision::state(header, scan.now)))
+                    .or_default() += 1;
+            }
+        }
+        Ok(counts)
+    }
+}
+
+async fn page(
+    mut walk: Walk<'_, impl RecordStore>,
+    state: Option<State>,
+    limit: usize,
+) -> Result<Vec<Summary>, Error> {
+    let mut page = Vec::new();
+    while page.len() < limit
+        && let Some(scan) = walk.next().await?
+    {
+        let summaries = scan.entries.into_iter().map(|entry| Summary::new(entry, scan.now));
+        page.extend(summaries.filter(|summary| state.is_none_or(|state| summary.state == state)));
+    }
+    page.truncate(limit);
+    Ok(page)
+}

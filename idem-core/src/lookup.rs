@@ -1,0 +1,97 @@
+//! Finding out what became of one request, and settling one that is in doubt.
+
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+
+use crate::ledger::Acquired;
+use crate::store::{IdempotencyStore, Reading, Receipt};
+use crate::{Error, Ledger, RequestId, State, decision, result};
+
+/// What the ledger knows of one request. Its `Debug` form leaves out the result and the payload.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Lookup {
+    /// The request.
+    pub id: RequestId,
+    /// Where it stands.
+    pub state: State,
+    /// What the handler gave to [`Tx::set_reference`](crate::Tx::set_reference).
+    pub reference: Option<String>,
+    /// When it was recorded. An expired key that has been forgotten has no times.
+    pub created_at: Option<SystemTime>,
+    /// When its result expires, or expired.
+    pub expires_at: Option<SystemTime>,
+    /// The result, as JSON, while it replays.
+    pub result: Option<String>,
+    /// The canonical payload, for as long, if the operation [keeps it](Ledger::with_payload_kept).
+    pub payload: Option<String>,
+}
+
+impl Lookup {
+    fn new(id: &RequestId, reading: &Reading) -> Self {
+        let header = reading.record.as_ref().map(|record| &record.header);
+        let state = match header {
+            Some(header) => decision::state(header, reading.now),
+            None if decision::is_forgotten(id, reading.horizon) => State::Expired,
+            None => State::NotRecorded,
+        };
+        let live = reading.record.as_ref().filter(|_| !state.is_tombstone());
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            id: id.clone(),
+            state,
+            reference: header.and_then(|header| header.reference.clone()),
+            created_at: header.map(|header| header.created_at),
+            expires_at: header.and_then(|header| header.expires_at),
+            result: live.and_then(|record| record.result.as_deref().map(text)),
+            payload: live.and_then(|record| record.payload.as_deref().map(text)),
+        }
+    }
+
+    /// The result, if there is one, as the type that the handler returned.
+    ///
+    /// # Errors
+    /// [`Error::UnreadableResult`] if it is no `T`.
+    pub fn value<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        self.result.as_ref().map(|json| result::decode(&self.id, json.as_bytes())).transpose()
+    }
+}
+
+impl std::fmt::Debug for Lookup {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lookup")
+            .field("id", &self.id)
+            .field("state", &self.state)
+            .field("reference", &self.reference)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<S: IdempotencyStore> Ledger<S> {
+    /// What became of a request. It needs no payload, writes nothing and waits on no writer.
+    ///
+    /// [`State::NotRecorded`] does not mean that the request will not happen: an attempt may be on
+    /// its way. To be sure of that, [`void`](Self::void) it.
+    ///
+    /// # Errors
+    /// The database's failure.
+    pub async fn lookup(&self, id: &RequestId) -> Result<Lookup, Error> {
+        Ok(Lookup::new(id, &self.read(id, self.settings.patience()).await?))
+    }
+
+    /// Makes sure that a request never happens, unless it already has, and says which it was.
+    /// Against an attempt in flight, exactly one of the two wins. It undoes nothing.
+    ///
+    /// # Errors
+    /// [`Error::InProgress`] if an attempt outlasts the wait, or the database's failure. Calling it
+    /// again is safe.
+    pub async fn void(&self, id: &RequestId) -> Result<Lookup, Error> {
+        match self.acquire(id, None).await {
+            Ok(Acquired::Won(hold)) => hold.commit(Receipt::bare(id, State::Voided)).await?,
+            Ok(Acquired::Lost(_)) | Err(Error::Expired { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        self.lookup(id).await
+    }
+}

@@ -1,0 +1,110 @@
+//! Scans and changes of many records.
+
+use std::time::SystemTime;
+
+use idem_core::store::{
+    Change, Entry, RecordStore, Scan, Selection, async_trait, milliseconds, timestamp,
+};
+use idem_core::{Error, RequestId};
+use tokio::time::Instant;
+
+use crate::Store;
+use crate::driver::{Driver, Param, Row};
+use crate::requests::parts;
+
+macro_rules! entries {
+    ($from:literal) => {
+        concat!(
+            "SELECT account, user_id, operation, key, state, reference, idem_ms(created_at), idem_ms(expires_at),
+                 coalesce(octet_length(result), 0)::bigint + coalesce(octet_length(payload), 0) FROM ",
+            $from,
+            " LIMIT $1"
+        )
+    };
+}
+
+const ALL: &str = entries!(
+    "idem_requests WHERE (account, user_id, operation, key) > ($2, $3, $4, $5)
+     ORDER BY account, user_id, operation, key"
+);
+
+/// `OFFSET 0` makes the join one look-up for each reference, whatever the account's size.
+const REFERENCE: &str = entries!(
+    "(SELECT r.* FROM idem_references f, LATERAL (
+          SELECT * FROM idem_requests
+          WHERE (account, user_id, operation, key, reference) = (f.account, f.user_id, f.operation, f.key, f.reference)
+          OFFSET 0) r
+      WHERE f.account = $2 AND f.reference = $6 AND (f.user_id, f.operation, f.key) > ($3, $4, $5)
+      ORDER BY f.user_id, f.operation, f.key LIMIT $1) found
+     ORDER BY user_id, operation, key"
+);
+
+const LAPSED: &str = entries!(
+    "idem_requests WHERE expires_at BETWEEN idem_time($2) AND (SELECT idem_now()) AND state <> 'expired'
+     ORDER BY expires_at"
+);
+
+const CHANGE: &str = "SELECT idem_change($1, $2, $3, $4, $5, $6)";
+
+const RAISE: &str = "INSERT INTO idem_horizons AS h VALUES ('', 'epoch'), ($1, idem_time($2))
+    ON CONFLICT (operation) DO UPDATE SET horizon = greatest(h.horizon, excluded.horizon)";
+
+#[async_trait]
+impl<P: Driver> RecordStore for Store<P> {
+    async fn scan(
+        &self,
+        selection: Selection<'_>,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<Scan, Error> {
+        let mut params = vec![Param::from(i64::from(limit))];
+        let sql = match selection {
+            Selection::All { after } => {
+                params.extend(parts(after));
+                ALL
+            }
+            Selection::Reference { reference, after } => {
+                params.extend(parts(after));
+                params.push(reference.into());
+                REFERENCE
+            }
+            Selection::Lapsed { from } => {
+                params.push(timestamp(from).into());
+                LAPSED
+            }
+        };
+        let (rows, now) = self.batch(sql, &params, deadline).await?;
+        let entry = |mut row: Row| {
+            Ok(Entry { id: row.id()?, header: row.some(Row::header)?, bytes: row.count()? })
+        };
+        Ok(Scan { entries: rows.into_iter().map(entry).collect::<Result<_, Error>>()?, now })
+    }
+
+    async fn change(
+        &self,
+        change: Change,
+        ids: &[RequestId],
+        deadline: Instant,
+    ) -> Result<u64, Error> {
+        let (name, window) = match change {
+            Change::Stamp(window) => ("stamp", Some(milliseconds(window))),
+            Change::Expire => ("expire", None),
+            Change::Erase => ("erase", None),
+            Change::Delete => ("delete", None),
+        };
+        let columns: [Vec<&str>; 4] =
+            std::array::from_fn(|part| ids.iter().map(|id| id.parts()[part]).collect());
+        let [accounts, users, operations, keys] = columns.each_ref().map(Param::from);
+        let params = [accounts, users, operations, keys, name.into(), Param::Int(window)];
+        Row::only(self.batch(CHANGE, &params, deadline).await?.0)?.count()
+    }
+
+    async fn raise_horizon(
+        &self,
+        operation: &str,
+        to: SystemTime,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        self.batch(RAISE, &[operation.into(), timestamp(to).into()], deadline).await.map(drop)
+    }
+}

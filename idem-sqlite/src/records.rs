@@ -1,0 +1,123 @@
+//! Scans and changes of many records, off the async threads.
+
+use std::time::SystemTime;
+
+use idem_core::store::{
+    Change, Entry, RecordStore, Scan, Selection, async_trait, milliseconds, time, timestamp,
+};
+use idem_core::{Error, RequestId};
+use rusqlite::types::Value;
+use rusqlite::{Connection, params, params_from_iter};
+use tokio::time::Instant;
+
+use crate::SqliteStore;
+use crate::columns::{Columns, now};
+
+const ENTRIES: &str =
+    "SELECT account, user_id, operation, key, state, reference, created_at, expires_at,
+    coalesce(length(result), 0) + coalesce(length(payload), 0) FROM idem_requests";
+const BY_ID: &str = "ORDER BY account, user_id, operation, key";
+const THIS_ROW: &str = "(account, user_id, operation, key) = (?1, ?2, ?3, ?4)";
+const BURY: &str =
+    "UPDATE idem_requests SET state = 'expired', fingerprint = NULL, result = NULL, payload = NULL";
+
+#[async_trait]
+impl RecordStore for SqliteStore {
+    async fn scan(
+        &self,
+        selection: Selection<'_>,
+        limit: u32,
+        _deadline: Instant,
+    ) -> Result<Scan, Error> {
+        let text = |parts: &[&str]| parts.iter().map(|part| Value::Text((*part).into())).collect();
+        let (clauses, values): (String, Vec<Value>) = match selection {
+            Selection::All { after } => (
+                format!("WHERE (account, user_id, operation, key) > (?1, ?2, ?3, ?4) {BY_ID}"),
+                text(&after.parts()),
+            ),
+            Selection::Reference { reference, after } => (
+                format!(
+                    "INDEXED BY idem_requests_by_reference
+                     WHERE account = ?1 AND reference = ?5 AND (user_id, operation, key) > (?2, ?3, ?4) {BY_ID}"
+                ),
+                text(&[&after.parts()[..], &[reference]].concat()),
+            ),
+            Selection::Lapsed { from } => (
+                "WHERE expires_at BETWEEN ?1 AND (SELECT idem_now()) AND state <> 'expired' ORDER BY expires_at".into(),
+                vec![timestamp(from).into()],
+            ),
+        };
+        self.read_batch(move |connection| {
+            let mut select =
+                connection.prepare_cached(&format!("{ENTRIES} {clauses} LIMIT {limit}"))?;
+            let entries = select.query_map(params_from_iter(values), |row| {
+                let mut row = Columns::of(row);
+                Ok(Entry { id: row.id()?, header: row.header()?, bytes: row.count()? })
+            })?;
+            Ok(Scan { entries: entries.collect::<Result<_, _>>()?, now: time(now(connection)?) })
+        })
+        .await
+    }
+
+    async fn change(
+        &self,
+        change: Change,
+        ids: &[RequestId],
+        deadline: Instant,
+    ) -> Result<u64, Error> {
+        let ids = ids.to_vec();
+        self.write_batch(deadline, move |transaction| {
+            if change == Change::Erase {
+                transaction.empty_log_on_commit();
+            }
+            apply(transaction, change, &ids)
+        })
+        .await
+    }
+
+    async fn raise_horizon(
+        &self,
+        operation: &str,
+        to: SystemTime,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let raise = "INSERT INTO idem_horizons VALUES (?1, ?2) ON CONFLICT DO UPDATE SET horizon = max(horizon, ?2)";
+        let values = (operation.to_owned(), timestamp(to));
+        self.write_batch(deadline, move |transaction| transaction.execute(raise, values).map(drop))
+            .await
+    }
+}
+
+fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite::Result<u64> {
+    let now = now(connection)?;
+    let (sql, value) = match change {
+        Change::Stamp(window) => (
+            format!(
+                "UPDATE idem_requests SET expires_at = created_at + ?5
+                 WHERE {THIS_ROW} AND state = 'completed' AND expires_at IS NULL"
+            ),
+            milliseconds(window),
+        ),
+        Change::Expire => {
+            (format!("{BURY} WHERE {THIS_ROW} AND expires_at <= ?5 AND state <> 'expired'"), now)
+        }
+        Change::Erase => (
+            format!(
+                "{BURY}, expires_at = min(coalesce(expires_at, ?5), ?5) WHERE {THIS_ROW} AND state = 'completed'"
+            ),
+            now,
+        ),
+        Change::Delete => (
+            format!(
+                "DELETE FROM idem_requests WHERE {THIS_ROW} AND (state IN ('expired', 'voided') OR expires_at <= ?5)"
+            ),
+            now,
+        ),
+    };
+    let mut statement = connection.prepare_cached(&sql)?;
+    let changed = ids.iter().map(|id| {
+        let [account, user, operation, key] = id.parts();
+        Ok(statement.execute(params![account, user, operation, key, value])? as u64)
+    });
+    changed.sum()
+}
