@@ -1,0 +1,212 @@
+//! The command line. The doc comments here are its help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use idem::{RequestId, Scope, State};
+
+/// Look up, settle and tidy the requests in an idem ledger
+#[derive(Parser)]
+#[command(name = "idem", version)]
+pub struct Arguments {
+    /// A SQLite file, or a postgres:// URL
+    #[arg(long, global = true, value_name = "PATH|URL", display_order = 100)]
+    #[arg(env = "DATABASE_URL", hide_env_values = true)]
+    pub database: Option<OsString>,
+    /// Print one JSON object, for scripts
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Ledger(LedgerCommand),
+    /// Create the ledger's tables, unless they are there
+    Migrate {
+        /// Create the SQLite file too, if it is missing
+        #[arg(long)]
+        create: bool,
+    },
+    /// Print the SQL that creates the ledger's tables
+    Schema {
+        /// By default that of --database, which is not opened
+        dialect: Option<Dialect>,
+    },
+    /// Print the fingerprint of a JSON payload
+    Fingerprint {
+        /// Print the canonical JSON that is hashed
+        #[arg(long)]
+        canonical: bool,
+        /// A JSON file, or - for standard input
+        file: PathBuf,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The commands that need an existing ledger.
+#[derive(Subcommand)]
+pub enum LedgerCommand {
+    /// Show what became of a request
+    Lookup(Request),
+    /// Find an account's requests by their reference
+    Search(Search),
+    /// List an account's requests
+    List(List),
+    /// Count requests by operation and state
+    Stats(Stats),
+    /// Refuse a key for good unless its request has happened, and show what stands
+    Void {
+        #[command(flatten)]
+        request: Request,
+        /// Not needed, since nothing is destroyed. Unknown here, it would be taken for a key
+        #[arg(long = "yes", hide = true)]
+        _yes: bool,
+    },
+    /// Drop the results that have expired, leaving tombstones
+    Sweep,
+    /// Drop the results of a request, a user or an account now; their keys stay refused
+    Erase(Erase),
+    /// Delete old tombstones of UUIDv7 keys; those keys stay refused
+    Forget(Forget),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Dialect {
+    Sqlite,
+    #[value(alias = "postgresql")]
+    Postgres,
+}
+
+#[derive(Args)]
+pub struct Owner {
+    /// The account
+    #[arg(long)]
+    pub account: String,
+    /// One user of the account
+    #[arg(long)]
+    user: Option<String>,
+}
+
+impl Owner {
+    pub fn scope(&self) -> Scope {
+        scope(&self.account, self.user.as_deref())
+    }
+}
+
+fn scope(account: &str, user: Option<&str>) -> Scope {
+    user.map_or_else(|| Scope::account(account), |user| Scope::user(account, user))
+}
+
+#[derive(Args)]
+pub struct Request {
+    #[command(flatten)]
+    owner: Owner,
+    /// The operation, such as create_order
+    #[arg(long)]
+    operation: String,
+    /// The request's key
+    #[arg(allow_hyphen_values = true)]
+    key: String,
+}
+
+impl Request {
+    pub fn id(self) -> Result<RequestId, idem::Error> {
+        RequestId::new(self.owner.scope(), self.operation, self.key)
+    }
+}
+
+#[derive(Args)]
+pub struct Paging {
+    /// The most requests to show
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub limit: u32,
+    /// Go on from the page that gave this cursor
+    #[arg(long, value_name = "CURSOR")]
+    pub after: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Search {
+    #[command(flatten)]
+    pub owner: Owner,
+    /// The whole reference, such as order/1
+    #[arg(allow_hyphen_values = true)]
+    pub reference: String,
+    #[command(flatten)]
+    pub paging: Paging,
+}
+
+#[derive(Args)]
+pub struct List {
+    #[command(flatten)]
+    pub owner: Owner,
+    /// Only those in this state, such as completed, expired or voided
+    #[arg(long)]
+    pub state: Option<State>,
+    #[command(flatten)]
+    pub paging: Paging,
+}
+
+#[derive(Args)]
+pub struct Stats {
+    /// Only this account
+    #[arg(long)]
+    account: Option<String>,
+    /// Only this user of the account
+    #[arg(long, requires = "account")]
+    user: Option<String>,
+}
+
+impl Stats {
+    pub fn scope(&self) -> Option<Scope> {
+        self.account.as_ref().map(|account| scope(account, self.user.as_deref()))
+    }
+}
+
+#[derive(Args)]
+pub struct Erase {
+    #[command(flatten)]
+    pub owner: Owner,
+    /// The operation of the one request to erase
+    #[arg(long, requires = "key")]
+    pub operation: Option<String>,
+    /// Its key. Without one, every request of the user or the account is erased
+    #[arg(requires = "operation", allow_hyphen_values = true)]
+    pub key: Option<String>,
+    /// Go ahead. Without this, it only counts
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Forget {
+    /// Such as 90d or 6months. UUIDv7 keys made before then are refused even on a first attempt
+    #[arg(long, value_name = "AGE", value_parser = age)]
+    pub older_than: Duration,
+    /// Only this operation
+    #[arg(long)]
+    pub operation: Option<String>,
+    /// Delete the tombstones of other keys too, WHICH CAN THEN RUN AGAIN
+    #[arg(long)]
+    pub allow_reuse: bool,
+    /// Count, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Go ahead with --allow-reuse
+    #[arg(long)]
+    pub yes: bool,
+}
+
+fn age(text: &str) -> Result<Duration, String> {
+    // Six minutes taken for six months would raise a horizon that never comes down.
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit.eq_ignore_ascii_case("m")) {
+        return Err("m could be either unit; write min or months".into());
+    }
+    humantime::parse_duration(text).map_err(|error| error.to_string())
+}

@@ -1,0 +1,81 @@
+//! The `idem` command: a thin layer over the library, for support staff and scripts.
+
+mod arguments;
+mod connect;
+mod fingerprint;
+mod listing;
+mod lookup;
+mod output;
+mod payload;
+mod retention;
+mod secrets;
+mod set_up;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use idem::{Ledger, store::RecordStore};
+
+use arguments::{Arguments, Command, LedgerCommand};
+use connect::Database;
+use output::Output;
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            output::usage_error(&error);
+            return ExitCode::from(2);
+        }
+    };
+    match start(arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start(arguments: Arguments) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(run(arguments));
+    // Dropping it would wait for a name look-up that has already timed out.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(Arguments { database, json, command }: Arguments) -> Result<()> {
+    let database = Database::new(database);
+    let output = &Output::new(json);
+    match command {
+        Command::Ledger(command) => match database? {
+            Database::Sqlite(path) => on(connect::sqlite(&path).await?, command, output).await,
+            Database::Postgres(url) => on(connect::postgres(&url).await?, command, output).await,
+        },
+        Command::Migrate { create } => set_up::migrate(database?, create, output).await,
+        Command::Schema { dialect } => set_up::schema(dialect, database, output),
+        Command::Fingerprint { canonical, file } => fingerprint::run(&file, canonical, output),
+        Command::Completions { shell } => set_up::completions(shell, output),
+    }
+}
+
+async fn on(store: impl RecordStore, command: LedgerCommand, output: &Output) -> Result<()> {
+    let ledger = &Ledger::new(store).with_progress(output.progress());
+    match command {
+        LedgerCommand::Lookup(request) => {
+            lookup::show(ledger.lookup(&request.id()?).await?, output)
+        }
+        LedgerCommand::Void { request, .. } => {
+            lookup::show(ledger.void(&request.id()?).await?, output)
+        }
+        LedgerCommand::Search(arguments) => listing::search(ledger, arguments, output).await,
+        LedgerCommand::List(arguments) => listing::list(ledger, arguments, output).await,
+        LedgerCommand::Stats(arguments) => listing::stats(ledger, arguments, output).await,
+        LedgerCommand::Sweep => retention::sweep(ledger, output).await,
+        LedgerCommand::Erase(arguments) => retention::erase(ledger, arguments, output).await,
+        LedgerCommand::Forget(arguments) => retention::forget(ledger, arguments, output).await,
+    }
+}

@@ -1,0 +1,44 @@
+//! `migrate`, `schema` and `completions`.
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+use idem::sqlite::SqliteStore;
+use serde_json::json;
+
+use crate::arguments::{Arguments, Dialect};
+use crate::connect::{self, Database};
+use crate::output::Output;
+
+pub async fn migrate(database: Database, create: bool, output: &Output) -> Result<()> {
+    match database {
+        Database::Sqlite(path) => {
+            if !create {
+                connect::require_file(&path)?;
+            }
+            SqliteStore::open(path).await?;
+        }
+        Database::Postgres(url) => connect::postgres(&url).await?.migrate().await?,
+    }
+    output.answer(&json!({ "up_to_date": true }), "The ledger's tables are up to date.")
+}
+
+pub fn schema(dialect: Option<Dialect>, database: Result<Database>, output: &Output) -> Result<()> {
+    let implied = database.map(|database| match database {
+        Database::Sqlite(_) => Dialect::Sqlite,
+        Database::Postgres(_) => Dialect::Postgres,
+    });
+    let dialect = dialect.map_or(implied, Ok);
+    let sql = match dialect.context("say `schema sqlite` or `schema postgres`")? {
+        Dialect::Sqlite => idem::sqlite::SCHEMA,
+        Dialect::Postgres => idem::postgres::SCHEMA,
+    };
+    output.answer(&json!({ "sql": sql }), sql)
+}
+
+pub fn completions(shell: Shell, output: &Output) -> Result<()> {
+    // The generator panics if a write fails, as one to a closed pipe does.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "idem", &mut script);
+    output.verbatim(script)
+}

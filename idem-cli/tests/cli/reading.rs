@@ -1,0 +1,145 @@
+//! `lookup`, `void`, `list`, `search` and `stats`.
+
+use serde_json::{Value, json};
+
+use crate::run::{Run, idem};
+use crate::shop::{Order, Shop};
+
+on_both!(
+    every_state_is_an_answer_and_reading_changes_nothing,
+    lookup_loses_no_digit,
+    void_reports_what_stands,
+    pages_cover_the_scope_once_and_go_no_further,
+    stored_text_cannot_command_a_terminal,
+    options_go_anywhere_and_keys_may_look_like_them,
+    a_closed_pipe_is_no_failure,
+);
+
+const LOOKUP: &str = "lookup --account A7 --operation buy";
+
+fn keys(page: &Value) -> Vec<&str> {
+    page["requests"].as_array().unwrap().iter().map(|row| row["key"].as_str().unwrap()).collect()
+}
+
+async fn every_state_is_an_answer_and_reading_changes_nothing(shop: Shop) {
+    shop.place([Order::new("K1"), Order::expired("K2")]).await;
+    shop.idem("void --account A7 --operation buy K3 --yes").text();
+    for (key, state, result) in [
+        ("K1", "completed", json!(1)),
+        ("K2", "expired", Value::Null),
+        ("K3", "voided", Value::Null),
+        ("K4", "not_recorded", Value::Null),
+    ] {
+        let found = shop.idem(&format!("{LOOKUP} {key} --json")).json();
+        assert_eq!(
+            [&found["key"], &found["state"], &found["result"]],
+            [&json!(key), &json!(state), &result]
+        );
+        assert!(shop.idem(&format!("{LOOKUP} {key}")).text().contains(state));
+    }
+    let expired = shop.idem(&format!("{LOOKUP} K2 --json")).json();
+    assert_eq!(expired["reference"], "order/1");
+    for time in ["created_at", "expires_at"] {
+        humantime::parse_rfc3339(expired[time].as_str().unwrap()).unwrap();
+    }
+    assert_eq!(shop.idem(&format!("{LOOKUP} K1 --user u1 --json")).json()["state"], "not_recorded");
+    assert_eq!(keys(&shop.idem("list --account A7 --state expired --json").json()), ["K2"]);
+    let counts = ["completed", "expired", "voided"]
+        .map(|state| json!({ "operation": "buy", "state": state, "count": 1 }));
+    assert_eq!(shop.idem("stats --json").json(), json!({ "counts": counts, "total": 3 }));
+    assert_eq!(shop.idem("stats --account B1 --json").json()["total"], 0);
+    shop.idem(&format!("{LOOKUP} é")).refusal("ASCII");
+    assert_eq!(shop.rows().await, ["K1 completed+", "K2 completed+", "K3 voided"]);
+}
+
+async fn lookup_loses_no_digit(shop: Shop) {
+    let result = "[\r\n\t0.10000000000000000000001,18446744073709551617]";
+    shop.place([Order { result, ..Order::new("K1") }]).await;
+    let text = shop.idem(&format!("{LOOKUP} K1 --json")).text();
+    assert!(
+        text.contains(r#""result":[0.10000000000000000000001,18446744073709551617]"#),
+        "{text}"
+    );
+    assert!(text.contains(&format!(r#""payload":[{}]"#, u128::MAX)), "{text}");
+}
+
+async fn void_reports_what_stands(shop: Shop) {
+    shop.place([Order::new("K1")]).await;
+    for (key, state) in [("K1", "completed"), ("K2", "voided"), ("K2", "voided")] {
+        let stands = shop.idem(&format!("void --account A7 --operation buy {key} --json")).json();
+        assert_eq!(stands["state"], state);
+    }
+    assert_eq!(shop.attempt(Order::new("K2")).await.unwrap_err().code(), "voided");
+    assert_eq!(shop.rows().await, ["K1 completed+", "K2 voided"]);
+}
+
+async fn pages_cover_the_scope_once_and_go_no_further(shop: Shop) {
+    shop.place([
+        Order::new("K1"),
+        Order::new("K2 '$x"),
+        Order { reference: "order/2", ..Order::new("K3") },
+        Order { user: Some("u1"), ..Order::new("K4") },
+        Order { account: "B1", ..Order::new("K5") },
+    ])
+    .await;
+    for (command, rest) in [("list", &["K3", "K4"][..]), ("search order/1", &["K4"])] {
+        let first = shop.idem(&format!("{command} --account A7 --limit 2 --json")).json();
+        assert_eq!(keys(&first), ["K1", "K2 '$x"]);
+        let after = format!("--after {}", first["next"].as_str().unwrap());
+        let table = shop.idem(&format!("{command} --account A7 --limit 2")).text();
+        assert!(table.contains("K2 '$x") && table.contains(&after), "{table}");
+        let last = shop.idem(&format!("{command} --account A7 --limit 2 {after} --json")).json();
+        assert_eq!((keys(&last).as_slice(), &last["next"]), (rest, &Value::Null));
+        shop.idem(&format!("{command} --account B1 {after}")).refusal("cursor");
+    }
+    assert_eq!(keys(&shop.idem("list --account A7 --user u1 --json").json()), ["K4"]);
+    shop.idem("list --account A7 --after K1").refusal("cursor");
+    shop.idem("list --account A7 --state done").refusal("completed");
+}
+
+async fn stored_text_cannot_command_a_terminal(shop: Shop) {
+    let stored = "x\x1b[2J\x07\r\x7f\u{9b}31m\u{202e}\u{2066}é";
+    shop.place([
+        Order { result: &json!(stored).to_string(), ..Order::new("K1") },
+        Order::new("K2"),
+    ])
+    .await;
+    // The library refuses such names, but other programs can write to its tables.
+    shop.edit(&format!("UPDATE idem_requests SET reference = '{stored}'")).await;
+    shop.edit(&format!("UPDATE idem_requests SET operation = '{stored}' WHERE key = 'K2'")).await;
+    for command in [&format!("{LOOKUP} K1"), "list --account A7", "stats"] {
+        for format in [None, Some("--json")] {
+            let text = shop.idem(command).args(format).text();
+            let plain = |c| matches!(c, ' '..='~' | '\n' | 'é');
+            assert!(text.contains("\\u009b31m") && text.chars().all(plain), "{text:?}");
+        }
+    }
+    let found = shop.idem(&format!("{LOOKUP} K1 --json")).json();
+    assert_eq!([&found["reference"], &found["result"]], [stored; 2]);
+}
+
+async fn options_go_anywhere_and_keys_may_look_like_them(shop: Shop) {
+    let awkward = [("-h4x", "-h4x"), ("--K1", "--K1"), ("-5", "-5"), ("--json", "-- --json")];
+    for (key, typed) in awkward {
+        shop.place([Order::new(key)]).await;
+        let found = shop.idem(&format!("--json {LOOKUP} {typed}")).json();
+        assert_eq!([&found["key"], &found["state"]], [key, "completed"]);
+    }
+    let database = shop.database.replace("postgres://", "postgresql://");
+    for (arguments, variable) in [
+        (&["stats", "--json"][..], database.as_str()),
+        (&["stats", "--json", "--database", &database], "missing.db"),
+        (&["--database", &database, "--json", "stats"], "missing.db"),
+    ] {
+        assert_eq!(idem(arguments.to_vec()).env("DATABASE_URL", variable).json()["total"], 4);
+    }
+}
+
+async fn a_closed_pipe_is_no_failure(shop: Shop) {
+    for command in ["stats", "schema", "completions bash", "--help"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = shop.idem(command).stdout(writer).finish();
+        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    }
+}
