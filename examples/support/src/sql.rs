@@ -97,6 +97,12 @@ impl Param for String {
     }
 }
 
+impl Param for Option<String> {
+    fn postgres_type(&self) -> Type {
+        Type::TEXT
+    }
+}
+
 impl Param for &str {
     fn postgres_type(&self) -> Type {
         Type::TEXT

@@ -23,6 +23,9 @@ pub fn answer(result: Result<Outcome<impl fmt::Display>>, first: &str) -> Result
             Some(mismatch @ idem::Error::PayloadMismatch { .. }) => {
                 Ok(format!("PayloadMismatch ({})", mismatch.code()))
             }
+            Some(idem::Error::Expired { reference: Some(reference), .. }) => {
+                Ok(format!("Expired, see {reference}"))
+            }
             _ => Err(error),
         },
     }

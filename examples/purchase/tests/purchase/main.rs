@@ -21,7 +21,7 @@ fn story(a7: &str, a8: &str, ids: &[impl std::fmt::Display]) -> Vec<String> {
     let [k1, k2, other, k3, k4, _, k6, forgotten] = ids else { panic!("{} orders", ids.len()) };
     let story = format!(
         r#"attempt | answer | orders | receipts
-        {a7} K1, 5 of FILTER-5 | (never arrives) | 1 | 1
+        {a7} K1, 5 of FILTER-5, PO-1001 | (never arrives) | 1 | 1
         {a7} K1, again | replayed order {k1} | 1 | 1
         {a7} K1, quantity 6 | PayloadMismatch (request_key_reused) | 1 | 1
         {a7} K2, the same goods | created order {k2} | 2 | 2
@@ -34,10 +34,15 @@ fn story(a7: &str, a8: &str, ids: &[impl std::fmt::Display]) -> Vec<String> {
         {a7} K5, 0 of "FILTER-5" | error: not a positive whole quantity | 5 | 5
         {a7} K5, -5 of "FILTER-5" | error: not a positive whole quantity | 5 | 5
         {a7} K5, 2.5 of "FILTER-5" | error: not a positive whole quantity | 5 | 5
-        {a7} K6, failing | error: failed after the insert | 6 | 5
-        {a7} K6, again | created order {k6} | 7 | 5
-        {a7} K1, its row deleted | - | 7 | 4
-        {a7} K1, again | created order {forgotten} | 8 | 5"#
+        {a7} K1, order {k1} cancelled | - | 5 | 5
+        {a7} K1, delayed | replayed order {k1}, now cancelled | 5 | 5
+        {a7} K1, a month later | Expired, see order/{k1} | 5 | 5
+        {a7} K1, its row deleted | - | 5 | 4
+        {a7} K1, again | error: that purchase order was used | 5 | 4
+        {a7} K6, failing | error: failed after the insert | 6 | 4
+        {a7} K6, again | created order {k6} | 7 | 4
+        {a7} K2, its row deleted | - | 7 | 3
+        {a7} K2, again | created order {forgotten} | 8 | 4"#
     );
     story.lines().map(|line| line.trim().to_owned()).collect()
 }
@@ -51,10 +56,16 @@ async fn check_rows(db: &Db, printed: &[String], a7: &str, a8: &str) {
     let owners = [a7, a7, a8, a7, a7, a7, a7, a7];
     assert_eq!(db.query(&orders).await, owners.map(|account| format!("{account} FILTER-5 5")));
 
+    let special = format!(
+        "SELECT id, purchase_order, state FROM example_orders
+         {ours} AND (purchase_order IS NOT NULL OR state <> 'open')"
+    );
+    assert_eq!(db.query(&special).await, [format!("{} PO-1001 cancelled", ids[0])]);
+
     let mut receipts =
         db.query(&format!("SELECT account, operation, key FROM idem_requests {ours}")).await;
     receipts.sort();
-    let keys = [(a7, "K1"), (a7, "K2"), (a7, "K3"), (a7, "K4"), (a8, "K1")];
+    let keys = [(a7, "K2"), (a7, "K3"), (a7, "K4"), (a8, "K1")];
     assert_eq!(receipts, keys.map(|(account, key)| format!("{account} create_order {key}")));
     assert_eq!(db.query(&format!("SELECT key FROM example_broken_keys {ours}")).await, ["K6"]);
 }
