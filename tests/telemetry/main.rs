@@ -1,0 +1,128 @@
+//! What a request tells `tracing` and `metrics`, and what it keeps from them.
+
+mod capture;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use idem::postgres::deadpool_postgres::{Manager, Pool};
+use idem::postgres::{PostgresStore, tokio_postgres::NoTls};
+use idem::store::IdempotencyStore;
+use idem::{Begin, Error, Ledger, Outcome, RequestId, Scope, sqlite::SqliteStore};
+use idem_lab::{Fault, Proxy, TestDatabase};
+
+const PAYLOAD: &str = "secret payload";
+const RESULT: &str = "secret result";
+const WAIT: Duration = Duration::from_millis(50);
+
+// One test, since the recorder and the subscriber belong to the whole process.
+#[tokio::test]
+async fn each_attempt_reports_its_outcome_once_and_none_of_its_contents() -> Result<()> {
+    let (folder, database) = (tempfile::tempdir()?, TestDatabase::new().await);
+    let proxy = Proxy::start(database.url()).await;
+    let sqlite = SqliteStore::open(folder.path().join("shop.db")).await?;
+    let postgres =
+        PostgresStore::new(Pool::builder(Manager::new(proxy.url().parse()?, NoTls)).build()?);
+    postgres.migrate().await?;
+    capture::install();
+
+    outcomes_on(sqlite).await?;
+    outcomes_on(postgres.clone()).await?;
+
+    proxy.arm(b"COMMIT", Fault::CutAfter);
+    let lost = order(&Ledger::new(postgres), "lost").await;
+    assert!(matches!(lost, Err(Error::CommitUnknown { .. })), "{lost:?}");
+    reported("lost", "commit_unknown", Held::Yes);
+    Ok(())
+}
+
+async fn outcomes_on(store: impl IdempotencyStore) -> Result<()> {
+    let ledger = Ledger::new(store).with_payload_kept("create_order");
+
+    order(&ledger, "first").await?;
+    reported("first", "created", Held::Yes);
+    order(&ledger, "first").await?;
+    reported("first", "replayed", Held::No);
+    ledger.begin::<_, String>(&id("first"), "secret change").await.err().unwrap();
+    reported("first", "mismatch", Held::No);
+
+    let Begin::First(holder) = ledger.begin::<_, String>(&id("slow"), PAYLOAD).await? else {
+        bail!("a new key was replayed");
+    };
+    order(&ledger.clone().with_wait(WAIT), "slow").await.unwrap_err();
+    let duplicate = reported("slow", "in_progress", Held::No);
+    drop(holder);
+    let holder = reported("slow", "abandoned", Held::Yes);
+    // The holder had its claim for all of the duplicate's wait.
+    assert!(WAIT.as_secs_f64() <= duplicate.waited && duplicate.waited <= holder.held);
+
+    let failing = async |_: &mut _| -> Result<String> { bail!("secret failure") };
+    ledger.execute(&id("failing"), PAYLOAD, failing).await.unwrap_err();
+    reported("failing", "handler_error", Held::Yes);
+
+    order(&ledger.clone().with_retention(Duration::ZERO), "late").await?;
+    reported("late", "created", Held::Yes);
+    order(&ledger, "late").await.unwrap_err();
+    reported("late", "expired", Held::No);
+
+    ledger.void(&id("unwanted")).await?;
+    ledger.lookup(&id("first")).await?;
+    assert_eq!(capture::take(), (vec![], String::new()), "support's calls are not attempts");
+    order(&ledger, "unwanted").await.unwrap_err();
+    reported("unwanted", "voided", Held::No);
+
+    ledger.execute(&id("talking"), PAYLOAD, async |_| anyhow::Ok(tracing::info!("hello"))).await?;
+    let (_, log) = capture::take();
+    let event = log.lines().find(|line| line.ends_with("hello")).unwrap();
+    assert!(event.contains("idem.request{") && event.contains("key=\"talking\""), "{event}");
+    Ok(())
+}
+
+fn id(key: &str) -> RequestId {
+    RequestId::new(Scope::user("A7", "u12"), "create_order", key).unwrap()
+}
+
+async fn order(
+    ledger: &Ledger<impl IdempotencyStore>,
+    key: &str,
+) -> Result<Outcome<String>, Error> {
+    ledger.execute(&id(key), PAYLOAD, async |_| Ok(RESULT.to_owned())).await
+}
+
+#[derive(PartialEq)]
+enum Held {
+    Yes,
+    No,
+}
+
+struct Seconds {
+    waited: f64,
+    held: f64,
+}
+
+/// Checks all that was emitted since the last call. It compares whole lines and whole sets of
+/// labels, so a payload or an id that got in would fail it in any encoding.
+#[track_caller]
+fn reported(key: &str, outcome: &str, held: Held) -> Seconds {
+    let (samples, log) = capture::take();
+    let fields = format!(
+        r#"operation="create_order" account="A7" user="u12" key="{key}" outcome="{outcome}""#
+    );
+    // The pool reports a cut connection by itself.
+    let cut = "WARN deadpool.postgres: Connection error";
+    let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.starts_with(cut)).collect();
+    assert_eq!(lines, [format!("INFO idem.request{{{fields}}}: idem_core::telemetry: close")]);
+
+    let series = |name| format!("{name} operation=create_order outcome={outcome}");
+    let mut expected = vec![series("idem_requests_total"), series("idem_wait_seconds")];
+    if held == Held::Yes {
+        expected.insert(0, series("idem_hold_seconds"));
+    }
+    let (names, values): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
+    assert_eq!(names, expected);
+    match values[..] {
+        [held, 1.0, waited] => Seconds { waited, held },
+        [1.0, waited] => Seconds { waited, held: 0.0 },
+        _ => panic!("not counted once: {values:?}"),
+    }
+}
