@@ -6,6 +6,9 @@
 //! | run a request once | [`Ledger::execute`], with a [`RequestId`] |
 //! | choose a database | the `sqlite` and `postgres` modules, each behind the feature of its name |
 //! | act on a failure | [`Error`] |
+//! | find out what became of a request | [`Ledger::lookup`], [`Ledger::search`], [`Ledger::void`] |
+//! | drop old results | [`Ledger::with_retention`], [`Ledger::sweep_every`], [`Ledger::erase`] |
+//! | bound the ledger's size | [`Ledger::forget`], with keys from [`new_key`] |
 //! | keep a payload type stable | [`fingerprint`] |
 //! | write a backend | [`store`], and the `conformance` module |
 

@@ -11,7 +11,10 @@ pages! {
     readme: "README.md",
     contract: "docs/contract.md",
     fingerprints: "docs/fingerprints.md",
+    observability: "docs/observability.md",
     postgres: "docs/postgres.md",
+    retention: "docs/retention.md",
     sqlite: "docs/sqlite.md",
+    support: "docs/support.md",
     writing_a_backend: "docs/writing-a-backend.md",
 }
