@@ -67,7 +67,8 @@ impl RecordStore for SqliteStore {
     ) -> Result<u64, Error> {
         let ids = ids.to_vec();
         self.write_batch(deadline, move |transaction| {
-            if change == Change::Erase {
+            // Not only for an erasure, which passes over what has been swept or forgotten.
+            if !matches!(change, Change::Stamp(_)) {
                 transaction.empty_log_on_commit();
             }
             apply(transaction, change, &ids)

@@ -88,14 +88,20 @@ impl Writer {
 /// Readers that overlap can keep SQLite's automatic checkpoint from ever resetting the log.
 fn checkpoint_by_size(watch: SharedWatch) -> impl FnMut(&mut Wal, i32) -> rusqlite::Result<()> {
     let mut forced_at: i32 = 0;
+    // A reader kept the log from being emptied. Each commit then tries again, without waiting.
+    let mut owed = false;
     move |wal, pages| {
         if pages < forced_at {
             forced_at = 0;
         }
         // The commit has happened, so a failed checkpoint must not be reported as its failure.
-        if pages - forced_at >= FORCED_CHECKPOINT_PAGES || watch.with(|watch| watch.empty_log) {
+        let asked = watch.with(|watch| watch.empty_log);
+        if pages - forced_at >= FORCED_CHECKPOINT_PAGES || asked && !owed {
             watch.with(|watch| watch.busy_until = Some(Instant::now() + CHECKPOINT_WAIT));
-            forced_at = if wal.checkpoint_v2(CheckpointMode::TRUNCATE).is_ok() { 0 } else { pages };
+            let failed = wal.checkpoint_v2(CheckpointMode::TRUNCATE).is_err();
+            (forced_at, owed) = if failed { (pages, owed || asked) } else { (0, false) };
+        } else if owed {
+            owed = wal.checkpoint_v2(CheckpointMode::TRUNCATE).is_err();
         } else if pages >= CHECKPOINT_PAGES {
             let _ = wal.checkpoint();
         }
