@@ -13,6 +13,7 @@ mod suite;
 pub mod cases;
 mod expect;
 mod fixture;
+mod history;
 mod run;
 mod shop;
 

@@ -17,6 +17,11 @@ use crate::{Fault, Fixture, Result};
 /// A wait that a sound store never uses up, even on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The deadline for a call straight to a store.
+pub(crate) fn patience() -> Instant {
+    Instant::now() + PATIENCE
+}
+
 /// A wait that a case lets run out.
 pub(crate) const MOMENT: Duration = Duration::from_millis(300);
 
@@ -102,7 +107,7 @@ impl<F: Fixture> Shop<F> {
     }
 
     pub async fn read(&self, id: &RequestId) -> Reading {
-        self.ledger.store().read(id, Instant::now() + PATIENCE).await.expect("a reading")
+        self.ledger.store().read(id, patience()).await.expect("a reading")
     }
 
     /// Places the usual order.

@@ -5,7 +5,7 @@
 /// | argument | meaning |
 /// |---|---|
 /// | first | An expression whose future gives a new [`Fixture`](crate::Fixture), in a [`Result`](crate::Result). Each case evaluates it, inside a Tokio runtime. |
-/// | `groups: [savepoints]` | The optional groups whose traits the store implements. The tests of the others are ignored. |
+/// | `groups: [savepoints, sweep]` | The optional groups whose traits the store implements. The tests of the others are ignored. |
 /// | `unsupported: [Clock = "why"]` | Each [`Capability`](crate::Capability) that the backend lacks. The tests that need it are ignored, with that reason. |
 ///
 /// The last two may be left out. To run the suite under several configurations, call it once in a

@@ -9,16 +9,27 @@ groups! {
     cancellation,
     concurrency,
     nesting,
+    retention,
+    lookup,
+    void,
     savepoints,
+    sweep,
+    erase,
+    listing,
+    forget,
 }
 
 /// What every file of cases uses.
 mod prelude {
     pub(super) use std::time::Duration;
 
-    pub(super) use idem_core::store::IdempotencyStore;
+    pub(super) use idem_core::store::{IdempotencyStore, RecordStore};
+    pub(super) use idem_core::{RequestId, Scope, State};
 
     pub(super) use crate::expect::{Answer, Expect, HANDLER_ERROR};
-    pub(super) use crate::shop::{MOMENT, QUANTITY, RETRIES, Shop, aborted, id, key};
+    pub(super) use crate::history::{
+        DAY, MILLISECOND, OVER_A_BATCH, Records, dated_key, day, uuid,
+    };
+    pub(super) use crate::shop::{MOMENT, QUANTITY, RETRIES, Shop, aborted, id, key, patience};
     pub(super) use crate::{Fault, Fixture, Result};
 }

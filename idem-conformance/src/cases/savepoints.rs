@@ -12,6 +12,7 @@ cases!(optional savepoints for Fixture<Store: IdempotencyStore<Transaction: Save
     a_finished_savepoint_rolls_back_with_its_request,
     a_savepoint_recovers_from_a_database_error needs FailedStatement,
     a_savepoint_dropped_half_way_never_commits,
+    a_reference_is_undone_with_its_savepoint,
 });
 
 trait Saving: Fixture<Store: IdempotencyStore<Transaction: Savepoints>> {}
@@ -87,4 +88,16 @@ async fn a_savepoint_dropped_half_way_never_commits(shop: Shop<impl Saving>) {
 
     held.commit().await.is("commit_rejected");
     shop.assert_nothing_happened(&key("K1")).await;
+}
+
+async fn a_reference_is_undone_with_its_savepoint(shop: Shop<impl Saving>) {
+    let id = key("K1");
+    let order = shop.order_then(&id, async |tx, number| {
+        tx.savepoint(async |tx| tx.set_reference("kept")).await?;
+        undone(&shop, tx, async |tx| tx.set_reference("undone").unwrap()).await;
+        Ok(number)
+    });
+    let number = order.await.first();
+    assert_eq!(shop.lookup(&id).await.reference.as_deref(), Some("kept"));
+    shop.rows().await.are(&[number], 1);
 }

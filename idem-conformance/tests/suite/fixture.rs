@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use idem_conformance::{Fault, Fixture, Result, async_trait};
 use idem_core::Tx;
 
-use crate::memory::{Database, Flaw, Store, Write};
+use crate::flaws::Flaw;
+use crate::memory::{Database, Store, Write};
 
 pub struct Memory(Arc<Database>);
 

@@ -5,7 +5,47 @@ use std::panic::catch_unwind;
 use idem_conformance::cases;
 
 use crate::fixture::Memory;
-use crate::memory::Flaw;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Flaw {
+    /// Looks for a record, and takes no lock.
+    CheckThenInsert,
+    /// Commits the order, then the receipt.
+    ReceiptAfterOrder,
+    AccountIgnored,
+    UserIgnored,
+    OperationIgnored,
+    CaseFolded,
+    PartsJoined,
+    /// A dropped transaction's writes go to the next one, as with a pool that never rolls back.
+    NoRollbackOnDrop,
+    RollbackKeepsClaim,
+    ResultTruncated,
+    ForgetsOnReopen,
+    ForgetsAfterADay,
+    RejectedCommitHidden,
+    EndedTransactionUnnoticed,
+    NeverWaits,
+    /// A waiter claims the key without looking at the record again.
+    NoCheckAfterWaiting,
+    ReadNeedsTheLock,
+    SavepointNotUndone,
+    DeadlineIgnored,
+    ReferenceIgnored,
+    StateIgnored,
+    SweepDeletesRows,
+    TombstoneKeepsPayload,
+    EqualDeadlinesSkipped,
+    StampCountsFromNow,
+    ConditionIgnored,
+    EraseCrossesScope,
+    ScanFoldsCase,
+    SearchByPrefix,
+    HorizonReadBeforeClaim,
+    HorizonLowered,
+    OneHorizonForAll,
+    ReadOmitsHorizon,
+}
 
 /// The message matters: a case that failed for another reason has not caught the flaw.
 pub fn assert_fails(case: fn(), symptom: &str) {
@@ -70,4 +110,37 @@ caught! {
         by concurrency::reading_waits_on_no_writer, "StoreBusy";
     savepoint_not_undone: SavepointNotUndone
         by savepoints::an_error_undoes_only_its_own_savepoint, "wrong orders";
+    deadline_ignored: DeadlineIgnored
+        by retention::a_retry_at_the_deadline_is_expired_with_the_reference_and_times,
+        "expected expired, got replay";
+    reference_ignored: ReferenceIgnored
+        by lookup::a_completed_request_shows_its_result_reference_and_times, "wrong reference";
+    state_ignored: StateIgnored
+        by void::a_voided_key_never_runs, "wrong state";
+    sweep_deletes_rows: SweepDeletesRows
+        by sweep::a_sweep_drops_the_contents_and_changes_no_answer, "expected expired, got first";
+    tombstone_keeps_payload: TombstoneKeepsPayload
+        by sweep::a_sweep_drops_the_contents_and_changes_no_answer, "a tombstone has contents";
+    equal_deadlines_skipped: EqualDeadlinesSkipped
+        by sweep::more_than_a_batch_with_one_deadline_is_swept, "missed some";
+    stamp_counts_from_now: StampCountsFromNow
+        by sweep::a_stamp_counts_from_creation_and_moves_no_deadline,
+        "expected expired, got replay";
+    condition_ignored: ConditionIgnored
+        by sweep::each_change_tests_its_own_condition, "ignored its condition";
+    erase_crosses_scope: EraseCrossesScope
+        by erase::erasing_a_user_leaves_the_rest_of_the_account, "expected replay, got expired";
+    scan_folds_case: ScanFoldsCase
+        by listing::pages_come_in_byte_order_and_stay_in_scope, "wrong page";
+    search_by_prefix: SearchByPrefix
+        by listing::a_search_matches_the_whole_reference, "wrong matches";
+    horizon_read_before_claim: HorizonReadBeforeClaim
+        by forget::a_claim_that_waited_sees_the_horizon_raised_meanwhile,
+        "expected expired, got first";
+    horizon_lowered: HorizonLowered
+        by forget::the_horizon_only_rises, "wrong horizon";
+    one_horizon_for_all: OneHorizonForAll
+        by forget::each_operation_has_its_own_horizon, "expected first, got expired";
+    read_omits_horizon: ReadOmitsHorizon
+        by forget::a_forgotten_key_is_still_refused, "lookup has the wrong state";
 }

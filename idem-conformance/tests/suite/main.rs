@@ -3,8 +3,12 @@
 mod fixture;
 mod flaws;
 mod memory;
+mod records;
 mod reporting;
 
 mod sound {
-    idem_conformance::suite!(crate::fixture::Memory::create(None), groups: [savepoints]);
+    idem_conformance::suite!(
+        crate::fixture::Memory::create(None),
+        groups: [savepoints, sweep, erase, listing, forget],
+    );
 }

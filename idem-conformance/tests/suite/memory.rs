@@ -1,6 +1,6 @@
 //! A backend in memory, which is sound unless it is given a flaw.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
@@ -8,37 +8,12 @@ use std::time::{Duration, SystemTime};
 use idem_core::store::{
     Claim, Claimed, Header, IdempotencyStore, Reading, Receipt, Record, Savepoints, async_trait,
 };
-use idem_core::{Error, RequestId};
+use idem_core::{Error, RequestId, State};
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::{Instant, timeout_at};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Flaw {
-    /// Looks for a record, and takes no lock.
-    CheckThenInsert,
-    /// Commits the order, then the receipt.
-    ReceiptAfterOrder,
-    AccountIgnored,
-    UserIgnored,
-    OperationIgnored,
-    CaseFolded,
-    PartsJoined,
-    /// A dropped transaction's writes go to the next one, as with a pool that never rolls back.
-    NoRollbackOnDrop,
-    RollbackKeepsClaim,
-
-    ResultTruncated,
-    ForgetsOnReopen,
-    ForgetsAfterADay,
-    RejectedCommitHidden,
-    EndedTransactionUnnoticed,
-    NeverWaits,
-    /// A waiter claims the key without looking at the record again.
-    NoCheckAfterWaiting,
-    ReadNeedsTheLock,
-    SavepointNotUndone,
-}
+use crate::flaws::Flaw;
 
 #[derive(Default)]
 pub struct Database {
@@ -50,7 +25,8 @@ pub struct Database {
 #[derive(Default)]
 pub struct Tables {
     pub orders: Vec<i64>,
-    pub records: HashMap<String, Record>,
+    pub records: BTreeMap<String, Record>,
+    pub horizons: HashMap<String, SystemTime>,
     pub clock: Option<SystemTime>,
     claimed: HashSet<String>,
     abandoned: Vec<Write>,
@@ -77,7 +53,7 @@ impl Database {
         self.flaw == Some(flaw)
     }
 
-    fn row(&self, id: &RequestId) -> String {
+    pub fn row(&self, id: &RequestId) -> String {
         let mut parts = [id.account(), id.user(), id.operation(), id.key()];
         match self.flaw {
             Some(Flaw::AccountIgnored) => parts[0] = "",
@@ -90,20 +66,24 @@ impl Database {
         parts.join("\0")
     }
 
-    fn reading(&self, tables: &Tables, row: &str) -> Reading {
+    pub fn horizon_row<'a>(&self, operation: &'a str) -> &'a str {
+        if self.has(Flaw::OneHorizonForAll) { "" } else { operation }
+    }
+
+    fn reading(&self, tables: &Tables, id: &RequestId) -> Reading {
         let now = tables.now();
         let stale = |record: &Record| record.header.created_at + Duration::from_secs(86_400) < now;
         let forgotten = |record: &Record| self.has(Flaw::ForgetsAfterADay) && stale(record);
         Reading {
-            record: tables.records.get(row).filter(|r| !forgotten(r)).cloned(),
-            horizon: None,
+            record: tables.records.get(&self.row(id)).filter(|r| !forgotten(r)).cloned(),
+            horizon: tables.horizons.get(self.horizon_row(id.operation())).copied(),
             now,
         }
     }
 }
 
 impl Tables {
-    fn now(&self) -> SystemTime {
+    pub fn now(&self) -> SystemTime {
         self.clock.unwrap_or_else(SystemTime::now)
     }
 
@@ -156,11 +136,12 @@ impl IdempotencyStore for Store {
     async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Self::Transaction>, Error> {
         let (database, row) = (&self.0, self.0.row(claim.id));
         let mut check = true;
+        let early = database.reading(&database.tables(), claim.id).horizon;
         loop {
             let freed = database.freed.notified();
             {
                 let mut tables = database.tables();
-                let reading = database.reading(&tables, &row);
+                let reading = database.reading(&tables, claim.id);
                 if check && reading.record.is_some() {
                     return Ok(Claimed::Found(reading));
                 }
@@ -172,7 +153,9 @@ impl IdempotencyStore for Store {
                         claimed: Some(row),
                         savepoints: Vec::new(),
                     });
-                    return Ok(Claimed::Won { transaction, horizon: reading.horizon });
+                    let stale = database.has(Flaw::HorizonReadBeforeClaim);
+                    let horizon = if stale { early } else { reading.horizon };
+                    return Ok(Claimed::Won { transaction, horizon });
                 }
             }
             if database.has(Flaw::NeverWaits)
@@ -210,11 +193,19 @@ impl IdempotencyStore for Store {
         }
         {
             let mut tables = database.tables();
+            let keep = receipt.keep.filter(|_| !database.has(Flaw::DeadlineIgnored));
             let header = Header {
-                state: receipt.state,
-                reference: receipt.reference.map(Into::into),
+                state: if database.has(Flaw::StateIgnored) {
+                    State::Completed
+                } else {
+                    receipt.state
+                },
+                reference: receipt
+                    .reference
+                    .filter(|_| !database.has(Flaw::ReferenceIgnored))
+                    .map(Into::into),
                 created_at: tables.now(),
-                expires_at: receipt.keep.map(|keep| tables.now() + keep),
+                expires_at: keep.map(|keep| tables.now() + keep),
             };
             let record = Record {
                 header,
@@ -242,7 +233,9 @@ impl IdempotencyStore for Store {
         if self.0.has(Flaw::ReadNeedsTheLock) && tables.claimed.contains(&row) {
             return Err(Error::StoreBusy);
         }
-        Ok(self.0.reading(&tables, &row))
+        let reading = self.0.reading(&tables, id);
+        let horizon = reading.horizon.filter(|_| !self.0.has(Flaw::ReadOmitsHorizon));
+        Ok(Reading { horizon, ..reading })
     }
 }
 

@@ -6,7 +6,10 @@ mod traps;
 macro_rules! at_each_level {
     ($($module:ident: $level:literal),*) => {$(
         mod $module {
-            idem_conformance::suite!(crate::fixture::Postgres::create($level), groups: [savepoints]);
+            idem_conformance::suite!(
+                crate::fixture::Postgres::create($level),
+                groups: [savepoints, sweep, erase, listing, forget],
+            );
         }
     )*};
 }

@@ -4,5 +4,8 @@ mod fixture;
 mod traps;
 
 mod conformance {
-    idem_conformance::suite!(crate::fixture::Sqlite::create(), groups: [savepoints]);
+    idem_conformance::suite!(
+        crate::fixture::Sqlite::create(),
+        groups: [savepoints, sweep, erase, listing, forget],
+    );
 }

@@ -3,6 +3,7 @@
 mod claiming;
 mod committing;
 mod pooling;
+mod retention;
 mod schema;
 
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! The ways in which SQLite can break a ledger, one test each.
 
 mod ending;
+mod erasing;
 mod opening;
 mod sharing;
 
@@ -65,7 +66,12 @@ fn id(key: &str) -> RequestId {
 }
 
 async fn order(ledger: &Ledger<SqliteStore>, key: &str) -> Result<Outcome<()>, Error> {
-    ledger.execute(&id(key), &5, async |tx| Ok(tx.execute_batch(INSERT_ORDER).unwrap())).await
+    ledger
+        .execute(&id(key), &5, async |tx| {
+            tx.execute_batch(INSERT_ORDER).unwrap();
+            Ok(())
+        })
+        .await
 }
 
 /// An open attempt that has inserted its order.

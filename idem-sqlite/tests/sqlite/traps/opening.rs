@@ -106,3 +106,22 @@ async fn closing_the_store_leaves_one_file() {
     drop(ledger);
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
+
+#[tokio::test]
+async fn open_existing_creates_neither_a_file_nor_a_ledger() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("shop.db");
+    let error = SqliteStore::open_existing(&path).await.unwrap_err();
+    assert!(error.to_string().contains("shop.db") && !error.is_retryable(), "{error}");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+
+    Connection::open(&path).unwrap().execute_batch("CREATE TABLE orders (id)").unwrap();
+    let before = std::fs::read(&path).unwrap();
+    assert!(matches!(SqliteStore::open_existing(&path).await, Err(Error::Schema { .. })));
+    assert!(std::fs::read(&path).unwrap() == before);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+
+    order(&open(&path).await, "K1").await.unwrap();
+    let ledger = Ledger::new(SqliteStore::open_existing(&path).await.unwrap());
+    assert!(order(&ledger, "K1").await.unwrap().replayed);
+}

@@ -12,7 +12,8 @@ async fn the_applications_own_writes_take_their_turn_in_order() {
         let ledger = shop.ledger.clone();
         writers.spawn(async move {
             if n != 10 {
-                return drop(order(&ledger, &format!("K{n}")).await.unwrap());
+                order(&ledger, &format!("K{n}")).await.unwrap();
+                return;
             }
             let transaction = ledger.store().transaction().await.unwrap();
             transaction.execute_batch("INSERT INTO orders (note) VALUES ('own')").unwrap();

@@ -1,0 +1,202 @@
+//! Tombstones go, and their keys still never run again.
+
+use std::pin::pin;
+use std::time::SystemTime;
+
+use futures_util::future::{join, join_all};
+use idem_core::Forget;
+use tokio::time::timeout;
+
+use super::prelude::*;
+
+cases!(optional forget for Fixture<Store: RecordStore> {
+    a_forgotten_key_is_still_refused needs Clock,
+    an_old_key_that_was_never_seen_is_refused_and_leaves_no_row needs Clock,
+    the_horizon_only_rises needs Clock,
+    each_operation_has_its_own_horizon needs Clock,
+    the_horizon_stops_at_the_oldest_unexpired_key needs Clock,
+    a_record_below_the_horizon_still_replays,
+    other_keys_go_only_with_allow_reuse needs Clock,
+    a_dry_run_counts_and_changes_nothing needs Clock,
+    a_claim_that_waited_sees_the_horizon_raised_meanwhile needs Clock,
+    retries_raced_against_forget_never_run_again needs Clock,
+});
+
+fn older_than(days: u32) -> Forget {
+    Forget::older_than(DAY * days)
+}
+
+/// How many were deleted and refused, deleted and reusable, and kept.
+async fn forget(shop: &Shop<impl Records>, which: Forget) -> [u64; 3] {
+    let forgotten = shop.ledger.forget(which).await.unwrap();
+    [forgotten.refused, forgotten.reusable, forgotten.kept]
+}
+
+async fn raise(shop: &Shop<impl Records>, to: SystemTime) {
+    shop.ledger.store().raise_horizon("create_order", to, patience()).await.unwrap();
+}
+
+/// Places an order that has expired at once.
+async fn lapsed(shop: &Shop<impl Records>, id: &RequestId) -> i64 {
+    shop.keeping(Duration::ZERO).place(id).await
+}
+
+async fn a_forgotten_key_is_still_refused(shop: Shop<impl Records>) {
+    let [swept, unswept, void, young] = [0, 1, 2, 5].map(|n| dated_key(day(n)));
+    shop.set_clock(day(5)).await;
+    let mut numbers = vec![lapsed(&shop, &swept).await];
+    shop.ledger.sweep().await.unwrap();
+    numbers.extend([lapsed(&shop, &unswept).await, lapsed(&shop, &young).await]);
+    shop.ledger.void(&void).await.unwrap();
+
+    shop.set_clock(day(9)).await;
+    assert_eq!(forget(&shop, Forget::older_than(Duration::MAX)).await, [0, 0, 0]);
+    assert_eq!(forget(&shop, older_than(4)).await, [3, 0, 0]);
+    let shop = shop.reopen().await;
+    for id in [&swept, &unswept, &void] {
+        shop.assert_forgotten(id).await;
+    }
+    shop.assert_expired(&young, numbers[2], [day(5), day(5)]).await;
+    shop.rows().await.are(&numbers, 1);
+}
+
+async fn an_old_key_that_was_never_seen_is_refused_and_leaves_no_row(shop: Shop<impl Records>) {
+    shop.set_clock(day(9)).await;
+    let old = lapsed(&shop, &dated_key(day(0))).await;
+    assert_eq!(forget(&shop, older_than(4)).await, [1, 0, 0]);
+
+    let unseen = id(["A8", "u1", "create_order", &uuid(day(5) - MILLISECOND)]);
+    shop.assert_forgotten(&unseen).await;
+    assert_eq!(shop.ledger.void(&unseen).await.unwrap().state, State::Expired);
+    assert_eq!(shop.writes(), 1);
+    shop.rows().await.are(&[old], 0);
+
+    let numbers = [old, shop.place(&dated_key(day(5))).await, shop.place(&key("K1")).await];
+    shop.rows().await.are(&numbers, 2);
+}
+
+async fn the_horizon_only_rises(shop: Shop<impl Records>) {
+    shop.set_clock(day(9)).await;
+    assert_eq!(shop.read(&key("K1")).await.horizon, None);
+    for (to, expected) in [(3, 3), (1, 3), (5, 5)] {
+        raise(&shop, day(to)).await;
+        assert_eq!(shop.read(&key("K1")).await.horizon, Some(day(expected)), "the wrong horizon");
+    }
+    shop.assert_forgotten(&dated_key(day(4))).await;
+    shop.rows().await.are(&[], 0);
+}
+
+async fn each_operation_has_its_own_horizon(shop: Shop<impl Records>) {
+    let of = |operation, n| id(["A7", "", operation, &uuid(day(n))]);
+    shop.set_clock(day(9)).await;
+    let mut numbers = vec![lapsed(&shop, &of("pay", 0)).await, lapsed(&shop, &of("Pay", 0)).await];
+
+    assert_eq!(forget(&shop, older_than(1).operation("pay")).await, [1, 0, 0]);
+    shop.assert_forgotten(&of("pay", 1)).await;
+    shop.assert_expired(&of("Pay", 0), numbers[1], [day(9), day(9)]).await;
+    numbers.push(shop.place(&of("Pay", 1)).await);
+
+    // An operation with no tombstone to delete gets no horizon.
+    assert_eq!(forget(&shop, older_than(1)).await, [1, 0, 0]);
+    numbers.push(shop.place(&of("quote", 0)).await);
+    shop.rows().await.are(&numbers, 2);
+}
+
+async fn the_horizon_stops_at_the_oldest_unexpired_key(shop: Shop<impl Records>) {
+    let live = id(["A8", "", "create_order", &uuid(day(2))]);
+    shop.set_clock(day(9)).await;
+    let mut numbers = vec![shop.place(&live).await];
+    for n in [0, 4] {
+        numbers.push(lapsed(&shop, &dated_key(day(n))).await);
+    }
+    assert_eq!(forget(&shop, older_than(1).allow_reuse()).await, [1, 0, 1]);
+    assert_eq!(shop.read(&key("K1")).await.horizon, Some(day(2)));
+    assert_eq!(shop.order(&live).await.replay(), numbers[0]);
+    shop.assert_expired(&dated_key(day(4)), numbers[2], [day(9), day(9)]).await;
+    numbers.push(shop.place(&dated_key(day(3))).await);
+    shop.rows().await.are(&numbers, 3);
+}
+
+/// A request can commit after `forget` has looked for the oldest unexpired key.
+async fn a_record_below_the_horizon_still_replays(shop: Shop<impl Records>) {
+    let id = dated_key(day(0));
+    let number = shop.place(&id).await;
+    raise(&shop, day(1)).await;
+    assert_eq!(shop.order(&id).await.replay(), number);
+    assert_eq!(shop.lookup(&id).await.state, State::Completed);
+    shop.rows().await.are(&[number], 1);
+}
+
+async fn other_keys_go_only_with_allow_reuse(shop: Shop<impl Records>) {
+    shop.set_clock(day(0)).await;
+    let (old, live) = (lapsed(&shop, &key("old")).await, shop.place(&key("live")).await);
+    shop.set_clock(day(9)).await;
+    let young = lapsed(&shop, &key("young")).await;
+
+    assert_eq!(forget(&shop, older_than(1)).await, [0, 0, 1]);
+    shop.assert_expired(&key("old"), old, [day(0), day(0)]).await;
+    assert_eq!(forget(&shop, older_than(1).allow_reuse()).await, [0, 1, 0]);
+    shop.order(&key("young")).await.is("expired");
+    assert_eq!(shop.order(&key("live")).await.replay(), live);
+
+    let again = shop.place(&key("old")).await;
+    let reference = format!("order/{old}");
+    assert_eq!(shop.ledger.search(&Scope::account("A7"), &reference, None, 9).await.unwrap(), []);
+    shop.rows().await.are(&[old, live, young, again], 3);
+}
+
+async fn a_dry_run_counts_and_changes_nothing(shop: Shop<impl Records>) {
+    shop.set_clock(day(0)).await;
+    let numbers = [lapsed(&shop, &dated_key(day(0))).await, lapsed(&shop, &key("K1")).await];
+    shop.set_clock(day(9)).await;
+
+    assert_eq!(forget(&shop, older_than(1).allow_reuse().dry_run()).await, [1, 1, 0]);
+    assert_eq!(shop.read(&key("unused")).await.horizon, None);
+    shop.rows().await.are(&numbers, 2);
+    assert_eq!(forget(&shop, older_than(1).allow_reuse()).await, [1, 1, 0]);
+    shop.rows().await.are(&numbers, 0);
+}
+
+/// The waiter is left unpolled, so that it resumes only once the horizon has passed its key.
+async fn a_claim_that_waited_sees_the_horizon_raised_meanwhile<F: Records>(shop: Shop<F>) {
+    let (other, id) = (shop.another().await, dated_key(day(0)));
+    shop.set_clock(day(9)).await;
+    // Nothing commits beside a single writer, so there the waiter queues behind another key of its
+    // own store, and its key is placed and forgotten after that.
+    let alone = F::Store::SINGLE_WRITER;
+    let held = if alone { shop.hold(&key("K1")).await } else { other.hold(&id).await };
+    let mut waiter = pin!(shop.order(&id));
+    assert!(timeout(MOMENT, &mut waiter).await.is_err(), "expected the claim to wait");
+
+    let (held, placed) = if alone {
+        drop(held);
+        (None, id.clone())
+    } else {
+        (Some(held), dated_key(day(1)))
+    };
+    let number = lapsed(&other, &placed).await;
+    assert_eq!(forget(&other, older_than(1)).await, [1, 0, 0]);
+    drop(held);
+
+    waiter.await.is("expired");
+    shop.rows().await.are(&[number], 0);
+}
+
+async fn retries_raced_against_forget_never_run_again(shop: Shop<impl Records>) {
+    let retriers = join_all((0..3).map(|_| shop.another())).await;
+    let mut numbers = Vec::new();
+    shop.set_clock(day(20)).await;
+    for round in 0..8 {
+        let id = dated_key(day(round));
+        numbers.push(lapsed(&shop, &id).await);
+        let retries = join_all(retriers.iter().map(async |retrier| {
+            for _ in 0..5 {
+                retrier.order(&id).await.is("expired");
+                assert_eq!(retrier.lookup(&id).await.state, State::Expired);
+            }
+        }));
+        let (forgotten, _) = join(forget(&shop, older_than(19 - round)), retries).await;
+        assert_eq!(forgotten, [1, 0, 0]);
+    }
+    shop.rows().await.are(&numbers, 0);
+}

@@ -1,0 +1,184 @@
+//! Lists, searches and counts are complete, in order, and never leave their scope.
+
+use idem_core::store::Selection;
+use idem_core::{Forget, Summary};
+
+use super::prelude::*;
+
+cases!(optional listing for Fixture<Store: RecordStore> {
+    pages_come_in_byte_order_and_stay_in_scope,
+    a_cursor_from_another_scope_shows_nothing_of_it,
+    a_search_matches_the_whole_reference,
+    states_are_the_same_before_and_after_a_sweep needs Clock,
+    a_list_waits_on_no_writer,
+    a_scan_keeps_to_its_limit_and_selection needs Clock,
+    more_than_a_batch_is_listed_counted_erased_and_forgotten needs Clock,
+});
+
+/// In byte order, which no language's collation gives.
+const SORTED: [[&str; 4]; 12] = [
+    ["A6", "u1", "pay", "K1"],
+    ["A7", "", "Pay", "K1"],
+    ["A7", "", "pay", "K1"],
+    ["A7", "U2", "pay", "K1"],
+    ["A7", "u1", "pay", "K1"],
+    ["A7", "u1", "pay", "K1 "],
+    ["A7", "u1", "pay", "Z"],
+    ["A7", "u1", "pay", "a"],
+    ["A7", "u10", "pay", "K1"],
+    ["A7", "é", "pay", "K1"],
+    ["A7 ", "", "pay", "K1"],
+    ["a7", "u1", "pay", "K1"],
+];
+
+/// Places the [`SORTED`] orders, last first, all with the reference `R`.
+async fn fill(shop: &Shop<impl Records>) -> Vec<i64> {
+    let mut numbers = Vec::new();
+    for parts in SORTED.into_iter().rev() {
+        numbers.push(shop.place_as(&id(parts), "R").await);
+    }
+    numbers
+}
+
+fn ids(page: std::result::Result<Vec<Summary>, idem_core::Error>) -> Vec<RequestId> {
+    page.unwrap().into_iter().map(|summary| summary.id).collect()
+}
+
+/// One page of a list, which must also be that page of a search for `R`.
+async fn page(
+    shop: &Shop<impl Records>,
+    scope: &Scope,
+    after: Option<&RequestId>,
+    limit: usize,
+) -> Vec<RequestId> {
+    let listed = ids(shop.ledger.list(scope, None, after, limit).await);
+    assert_eq!(ids(shop.ledger.search(scope, "R", after, limit).await), listed);
+    listed
+}
+
+async fn pages_come_in_byte_order_and_stay_in_scope(shop: Shop<impl Records>) {
+    let (numbers, sorted) = (fill(&shop).await, SORTED.map(id));
+    for (scope, expected) in [
+        (Scope::account("A7"), &sorted[1..10]),
+        (Scope::user("A7", "u1"), &sorted[4..8]),
+        (Scope::account("A"), &[]),
+    ] {
+        let mut after = None;
+        for chunk in expected.chunks(2).chain([&[][..]]) {
+            assert_eq!(page(&shop, &scope, after, 2).await, chunk, "the wrong page");
+            after = chunk.last();
+        }
+        let counts = shop.ledger.stats(Some(&scope)).await.unwrap();
+        assert_eq!(counts.values().sum::<u64>(), expected.len() as u64);
+    }
+    shop.rows().await.are(&numbers, 12);
+}
+
+async fn a_cursor_from_another_scope_shows_nothing_of_it(shop: Shop<impl Records>) {
+    let (numbers, sorted) = (fill(&shop).await, SORTED.map(id));
+    for (scope, own) in [(Scope::account("A7"), 1..10), (Scope::user("A7", "u1"), 4..8)] {
+        let before = [id(["A6", "", "a", "a"]), sorted[own.start - 1].clone()];
+        for cursor in &before {
+            assert_eq!(page(&shop, &scope, Some(cursor), 99).await, sorted[own.clone()]);
+        }
+        for cursor in [&sorted[own.end], &id(["a7", "", "a", "a"])] {
+            assert_eq!(page(&shop, &scope, Some(cursor), 99).await, []);
+        }
+    }
+    shop.rows().await.are(&numbers, 12);
+}
+
+async fn a_search_matches_the_whole_reference(shop: Shop<impl Records>) {
+    let references = ["order/1", "order/10", "ORDER/1", "order/1 ", "order/_", "%", "' OR ''='"];
+    let mut numbers = vec![shop.order(&key("none")).await.first()];
+    for reference in references {
+        numbers.push(shop.place_as(&key(reference), reference).await);
+    }
+    for reference in references {
+        let found = shop.ledger.search(&Scope::account("A7"), reference, None, 9).await;
+        assert_eq!(ids(found), [key(reference)], "the wrong matches");
+    }
+    shop.rows().await.are(&numbers, 8);
+}
+
+async fn states_are_the_same_before_and_after_a_sweep(shop: Shop<impl Records>) {
+    let (ledger, scope) = (&shop.ledger, Scope::account("A7"));
+    shop.set_clock(day(0)).await;
+    let numbers = [shop.keeping(DAY).place(&key("K1")).await, shop.place(&key("K2")).await];
+    ledger.void(&key("K3")).await.unwrap();
+    ledger.void(&id(["A8", "", "pay", "K1"])).await.unwrap();
+
+    shop.set_clock(day(1)).await;
+    for swept in [1, 0] {
+        let mut counts = ledger.stats(None).await.unwrap();
+        for (state, name) in [(State::Expired, "K1"), (State::Completed, "K2"), (State::Voided, "K3")] {
+            assert_eq!(ids(ledger.list(&scope, Some(state), None, 1).await), [key(name)]);
+            assert_eq!(counts.remove(&("create_order".into(), state)), Some(1));
+        }
+        assert_eq!(Vec::from_iter(counts), [(("pay".into(), State::Voided), 1)]);
+
+        let found = ledger.search(&scope, "order/1", None, 9).await.unwrap().remove(0);
+        assert_eq!((found.state, found.reference.as_deref()), (State::Expired, Some("order/1")));
+        assert_eq!((found.created_at, found.expires_at), (day(0), Some(day(1))));
+        assert_eq!(ledger.sweep().await.unwrap(), swept);
+    }
+    shop.rows().await.are(&numbers, 4);
+}
+
+async fn a_list_waits_on_no_writer(shop: Shop<impl Records>) {
+    let other = shop.another().await;
+    let done = shop.place_as(&key("K1"), "R").await;
+    let held = shop.hold(&key("K2")).await;
+    held.attempt.set_reference("R").unwrap();
+    for reader in [&shop, &other] {
+        assert_eq!(page(reader, &Scope::account("A7"), None, 9).await, [key("K1")]);
+    }
+    drop(held);
+    shop.rows().await.are(&[done], 1);
+}
+
+/// The ledger checks what a scan returns, so a store that returned too much would only be slow.
+async fn a_scan_keeps_to_its_limit_and_selection(shop: Shop<impl Records>) {
+    let (ids, mut numbers) = (["K1", "K2", "K3", "K4", "K5"].map(key), Vec::new());
+    shop.set_clock(day(0)).await;
+    for (id, days) in ids.iter().zip([4, 3, 2, 1, 9]) {
+        numbers.push(shop.keeping(DAY * days).place_as(id, "R").await);
+    }
+    numbers.push(shop.place_as(&id(["A8", "", "pay", "K1"]), "R").await);
+
+    shop.set_clock(day(4)).await;
+    for (selection, expected) in [
+        (Selection::All { after: &ids[0] }, &[1, 2][..]),
+        (Selection::Reference { reference: "R", after: &ids[0] }, &[1, 2]),
+        (Selection::Reference { reference: "R", after: &ids[3] }, &[4]),
+        (Selection::Lapsed { from: day(2) }, &[2, 1]),
+        (Selection::Lapsed { from: day(4) }, &[0]),
+    ] {
+        let scan = shop.ledger.store().scan(selection, 2, patience()).await.unwrap();
+        let found = Vec::from_iter(scan.entries.iter().map(|entry| &entry.id));
+        assert_eq!(found, Vec::from_iter(expected.iter().map(|&n| &ids[n])), "{selection:?}");
+        assert_eq!(scan.now, day(4));
+    }
+    shop.rows().await.are(&numbers, 6);
+}
+
+async fn more_than_a_batch_is_listed_counted_erased_and_forgotten(shop: Shop<impl Records>) {
+    let (ledger, scope) = (&shop.ledger, Scope::account("A7"));
+    let keys = Vec::from_iter((0..OVER_A_BATCH as u32).map(|n| dated_key(day(0) + MILLISECOND * n)));
+    shop.set_clock(day(1)).await;
+    let mut numbers = vec![shop.place_as(&id(["A8", "", "create_order", "K1"]), "R").await];
+    for id in &keys {
+        numbers.push(shop.place_as(id, "R").await);
+    }
+    assert!(page(&shop, &scope, None, usize::MAX).await == keys, "the list is not complete");
+    assert_eq!(Vec::from_iter(ledger.stats(None).await.unwrap().into_values()), [OVER_A_BATCH + 1]);
+
+    let last = &keys[keys.len() - 1..];
+    ledger.erase(&last[0]).await.unwrap();
+    assert_eq!(ids(ledger.list(&scope, Some(State::Expired), None, 1).await), last);
+    assert_eq!(ledger.erase_scope(&scope).await.unwrap().requests, OVER_A_BATCH - 1);
+    let forgotten = ledger.forget(Forget::older_than(Duration::ZERO)).await.unwrap();
+    assert_eq!(forgotten.refused, OVER_A_BATCH);
+    assert_eq!(page(&shop, &scope, None, 9).await, []);
+    shop.rows().await.are(&numbers, 1);
+}

@@ -1,0 +1,115 @@
+//! Scans, changes and horizons for the backend in memory.
+
+use std::time::SystemTime;
+
+use idem_core::store::{
+    Change, Entry, Header, Record, RecordStore, Scan, Selection, async_trait, stored_id,
+};
+use idem_core::{Error, RequestId, State};
+use tokio::task::yield_now;
+use tokio::time::Instant;
+
+use crate::flaws::Flaw;
+use crate::memory::{Database, Store};
+
+#[async_trait]
+impl RecordStore for Store {
+    async fn scan(&self, selection: Selection<'_>, limit: u32, _: Instant) -> Result<Scan, Error> {
+        let (database, tables) = (&self.0, self.0.tables());
+        let now = tables.now();
+        let entries = tables.records.iter().map(|(row, record)| entry(row, record));
+        let mut entries: Vec<_> =
+            entries.filter(|entry| selects(database, selection, entry, now)).collect();
+        if let Selection::Lapsed { .. } = selection {
+            entries.sort_by_key(|entry| entry.header.expires_at);
+        } else if database.has(Flaw::ScanFoldsCase) {
+            entries.sort_by_key(|entry| entry.id.parts().map(str::to_lowercase));
+        }
+        entries.truncate(limit as usize);
+        Ok(Scan { entries, now })
+    }
+
+    async fn change(&self, change: Change, ids: &[RequestId], _: Instant) -> Result<u64, Error> {
+        assert!(ids.is_sorted(), "the ledger promises one order of locks");
+        // Lets another process in between the scan and the change.
+        yield_now().await;
+        let (database, mut tables) = (&self.0, self.0.tables());
+        let (now, mut changed) = (tables.now(), 0);
+        let mut rows = Vec::from_iter(ids.iter().map(|id| database.row(id)));
+        if change == Change::Erase && database.has(Flaw::EraseCrossesScope) {
+            let named = |row: &&String| ids.iter().any(|id| row.ends_with(id.key()));
+            rows = tables.records.keys().filter(named).cloned().collect();
+        }
+        for row in rows {
+            let Some(record) = tables.records.get_mut(&row) else { continue };
+            if !applies(change, &record.header, now) && !database.has(Flaw::ConditionIgnored) {
+                continue;
+            }
+            changed += 1;
+            let header = &mut record.header;
+            match change {
+                Change::Stamp(window) if database.has(Flaw::StampCountsFromNow) => {
+                    header.expires_at = Some(now + window);
+                }
+                Change::Stamp(window) => header.expires_at = Some(header.created_at + window),
+                Change::Expire if database.has(Flaw::SweepDeletesRows) => {
+                    tables.records.remove(&row);
+                }
+                Change::Expire | Change::Erase => {
+                    header.state = State::Expired;
+                    header.expires_at = Some(header.expires_at.map_or(now, |at| at.min(now)));
+                    (record.fingerprint, record.result) = (None, None);
+                    record.payload.take_if(|_| !database.has(Flaw::TombstoneKeepsPayload));
+                }
+                Change::Delete => drop(tables.records.remove(&row)),
+            }
+        }
+        Ok(changed)
+    }
+
+    async fn raise_horizon(
+        &self,
+        operation: &str,
+        to: SystemTime,
+        _: Instant,
+    ) -> Result<(), Error> {
+        let mut tables = self.0.tables();
+        let horizon = tables.horizons.entry(self.0.horizon_row(operation).into()).or_insert(to);
+        *horizon = if self.0.has(Flaw::HorizonLowered) { to } else { to.max(*horizon) };
+        Ok(())
+    }
+}
+
+fn entry(row: &str, record: &Record) -> Entry {
+    let parts = Vec::from_iter(row.split('\0').map(String::from));
+    let bytes = record.result.iter().chain(&record.payload).map(|bytes| bytes.len() as u64).sum();
+    Entry { id: stored_id(parts.try_into().unwrap()), header: record.header.clone(), bytes }
+}
+
+fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: SystemTime) -> bool {
+    let Entry { id, header, .. } = entry;
+    match selection {
+        Selection::All { after } => id > after,
+        Selection::Reference { reference, after } => {
+            let matches = header.reference.as_deref().is_some_and(|own| {
+                own == reference || database.has(Flaw::SearchByPrefix) && own.starts_with(reference)
+            });
+            matches && id > after && id.account() == after.account()
+        }
+        Selection::Lapsed { from } => {
+            let skipped =
+                database.has(Flaw::EqualDeadlinesSkipped) && header.expires_at == Some(from);
+            applies(Change::Expire, header, now) && header.expires_at >= Some(from) && !skipped
+        }
+    }
+}
+
+fn applies(change: Change, header: &Header, now: SystemTime) -> bool {
+    let lapsed = header.expires_at.is_some_and(|deadline| deadline <= now);
+    match change {
+        Change::Stamp(_) => header.state == State::Completed && header.expires_at.is_none(),
+        Change::Expire => lapsed && header.state != State::Expired,
+        Change::Erase => header.state == State::Completed,
+        Change::Delete => lapsed || matches!(header.state, State::Expired | State::Voided),
+    }
+}
