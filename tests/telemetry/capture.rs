@@ -11,7 +11,7 @@ static SAMPLES: Mutex<Vec<(String, f64)>> = Mutex::new(Vec::new());
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 pub fn install() {
-    metrics::set_global_recorder(Capture).ok().expect("there already is a recorder");
+    metrics::set_global_recorder(Capture).expect("there already is a recorder");
     tracing_subscriber::fmt()
         .with_max_level(tracing::Level::TRACE)
         .with_span_events(FmtSpan::CLOSE)

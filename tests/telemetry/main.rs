@@ -71,7 +71,11 @@ async fn outcomes_on(store: impl IdempotencyStore) -> Result<()> {
     order(&ledger, "unwanted").await.unwrap_err();
     reported("unwanted", "voided", Held::No);
 
-    ledger.execute(&id("talking"), PAYLOAD, async |_| anyhow::Ok(tracing::info!("hello"))).await?;
+    let talking = async |_: &mut _| {
+        tracing::info!("hello");
+        anyhow::Ok(())
+    };
+    ledger.execute(&id("talking"), PAYLOAD, talking).await?;
     let (_, log) = capture::take();
     let event = log.lines().find(|line| line.ends_with("hello")).unwrap();
     assert!(event.contains("idem.request{") && event.contains("key=\"talking\""), "{event}");
