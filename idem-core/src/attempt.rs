@@ -9,7 +9,7 @@ use tracing::Instrument;
 use crate::hold::{Hold, Stopped};
 use crate::store::{IdempotencyStore, Receipt};
 use crate::telemetry::Observer;
-use crate::{Error, Fingerprint, State, Tx, result};
+use crate::{Content, Error, Fingerprint, State, Tx, result};
 
 /// A request's answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +23,10 @@ pub struct Outcome<T> {
 
 /// What [`Ledger::begin`] found.
 #[must_use = "dropping a first attempt rolls it back"]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, and a box would be in every caller's way"
+)]
 pub enum Begin<S: IdempotencyStore, T> {
     /// The request already happened, with this answer.
     Replay(Outcome<T>),
@@ -61,7 +65,7 @@ impl<S: IdempotencyStore, T: Serialize + DeserializeOwned> Attempt<S, T> {
     pub fn commit(self, result: &T) -> impl Future<Output = Result<Outcome<T>, Error>> + use<S, T> {
         // Encoding before the first await keeps `&T` out of the future, so `T` need not be `Sync`.
         let Self { hold, observer, fingerprint, payload, .. } = self;
-        let encoded = result::round_trip(result, hold.ledger.settings.size);
+        let encoded = result::round_trip(result, Content::Result, hold.ledger.settings.size);
         let span = observer.span.clone();
         let committing = async move {
             let (bytes, value) = match encoded {

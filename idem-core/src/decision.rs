@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use crate::fingerprint::SCHEME;
+use crate::job::Journal;
 use crate::store::{Header, Reading};
 use crate::{Error, Fingerprint, RequestId, State, key};
 
@@ -10,6 +11,11 @@ use crate::{Error, Fingerprint, RequestId, State, key};
 pub(crate) fn state(header: &Header, now: SystemTime) -> State {
     let lapsed = header.expires_at.is_some_and(|deadline| deadline <= now);
     if lapsed && header.state.replays() { State::Expired } else { header.state }
+}
+
+/// Whether it is a job that is free to be taken: its lease has lapsed, or its pause is over.
+pub(crate) fn is_due(header: &Header, now: SystemTime) -> bool {
+    header.state == State::Running && header.due_at.is_some_and(|due| due <= now)
 }
 
 /// Whether a key that has no record may once have had one.
@@ -49,5 +55,13 @@ pub(crate) fn replay<'a>(
     if stored != fingerprint.stored() {
         return Err(Error::PayloadMismatch { id: id.clone() });
     }
-    record.result.as_deref().ok_or(Error::TransactionEnded)
+    match record.header.state {
+        State::Held => Err(Error::NeedsReconciliation { id: id.clone() }),
+        State::Running => Err(Error::InProgress { id: id.clone() }),
+        State::Failed => {
+            let reason = Journal::of(record)?.note.unwrap_or_default();
+            Err(Error::JobFailed { id: id.clone(), reason })
+        }
+        _ => record.result.as_deref().ok_or(Error::TransactionEnded),
+    }
 }

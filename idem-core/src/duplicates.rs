@@ -143,6 +143,7 @@ mod tests {
         reader.share(&Arc::new(Reading {
             record: None,
             horizon: None,
+            follow_ups: Vec::new(),
             now: SystemTime::UNIX_EPOCH,
         }));
         drop(reader);

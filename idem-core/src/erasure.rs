@@ -1,27 +1,39 @@
 //! Dropping results on request, before their time.
 
-use crate::store::{Change, Entry, RecordStore};
+use crate::store::{Change, Entry, Reading, RecordStore};
 use crate::walk::Walk;
 use crate::{Error, Ledger, RequestId, Scope};
 
-/// What an erasure did.
+/// What an erasure did, and what it left. Erase again once the rest has settled.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Erased {
     /// The requests that became tombstones.
     pub requests: u64,
+    /// The running and held jobs that were left whole.
+    pub unfinished_jobs: u64,
+    /// The pending and dead follow-ups that were left. Each loses its body when it is settled.
+    pub unsettled_follow_ups: u64,
 }
 
 impl<S: RecordStore> Ledger<S> {
-    /// Drops a request's result, payload and fingerprint. Its id, times and reference stay, and its
-    /// key is [`Error::Expired`] from now on.
+    /// Drops a request's result, payload, fingerprint and checkpoints. Its id, times and reference stay, and its
+    /// key is [`Error::Expired`] from now on. A key with no record is left free: if an attempt may
+    /// be on its way, [`void`](Self::void) it first.
     ///
     /// # Errors
     /// The database's failure. Calling it again is safe.
     pub async fn erase(&self, id: &RequestId) -> Result<Erased, Error> {
         let mut erased = Erased::default();
-        let record = self.read(id, self.settings.patience()).await?.record;
-        let entry = record.map(|record| Entry { id: id.clone(), header: record.header, bytes: 0 });
+        let Reading { record, follow_ups, .. } = self.read(id, self.settings.patience()).await?;
+        let unsettled =
+            follow_ups.iter().filter(|follow_up| !follow_up.state.is_settled()).count() as u64;
+        let entry = record.map(|record| Entry {
+            id: id.clone(),
+            header: record.header,
+            bytes: 0,
+            unsettled,
+        });
         self.erase_batch(Vec::from_iter(entry), &mut erased).await?;
         Ok(erased)
     }
@@ -41,6 +53,10 @@ impl<S: RecordStore> Ledger<S> {
     }
 
     async fn erase_batch(&self, mut entries: Vec<Entry>, erased: &mut Erased) -> Result<(), Error> {
+        for entry in &entries {
+            erased.unfinished_jobs += u64::from(entry.header.state.is_unfinished());
+            erased.unsettled_follow_ups += entry.unsettled;
+        }
         // By the stored state: a result that has expired is still there until it is swept.
         entries.retain(|entry| entry.header.state.replays());
         erased.requests += self.change(Change::Erase, entries).await?;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::RequestId;
 
-type Source = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Source = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a request has no answer. No message holds any part of a payload or a result.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +49,40 @@ pub enum Error {
         id: RequestId,
     },
 
+    /// A job is held until an operator [resolves](crate::Ledger::resolve) it.
+    #[error("the job with key {:?} is held for an operator, who can look up why; do not send it under a new key", id.key())]
+    NeedsReconciliation {
+        /// The request.
+        id: RequestId,
+    },
+
+    /// A job ended in failure, for good. The steps that it had finished stand.
+    #[error("the job with key {:?} failed for good; look it up for the reason and the steps that it finished", id.key())]
+    JobFailed {
+        /// The request.
+        id: RequestId,
+        /// What the job, or the operator, gave as the reason.
+        reason: String,
+    },
+
+    /// A job stopped part-way. A worker or a retry will resume it.
+    #[error("the job with key {:?} stopped part-way; a worker will resume it, or send the same key again in {retry_after:.0?}", id.key())]
+    JobInterrupted {
+        /// The request.
+        id: RequestId,
+        /// How long until it can be resumed.
+        retry_after: Duration,
+        /// What stopped it.
+        source: Source,
+    },
+
+    /// A resolution does not fit the job, and changed nothing.
+    #[error("the job cannot be resolved that way: {reason}")]
+    Unresolvable {
+        /// Why not.
+        reason: &'static str,
+    },
+
     /// The wait ran out behind other requests, a full pool or a migration.
     #[error(
         "the database is busy with other work and nothing was stored; send the same key again shortly"
@@ -65,9 +99,9 @@ pub enum Error {
     },
 
     /// A handler called the ledger for something that must wait for that same handler.
-    #[error("a handler called the ledger for key {:?}, which has to wait for that handler; use the handler's own transaction, or call the ledger after it returns", id.key())]
+    #[error("a handler made a call to the ledger that has to wait for that same handler (key {:?}); use the handler's own transaction, or call the ledger after it returns", id.key())]
     Nested {
-        /// The inner request.
+        /// The inner request, or the handler's own if the call names none.
         id: RequestId,
     },
 
@@ -170,6 +204,10 @@ impl Error {
             Self::InProgress { .. } => "in_progress",
             Self::Expired { .. } => "expired",
             Self::Voided { .. } => "voided",
+            Self::NeedsReconciliation { .. } => "needs_reconciliation",
+            Self::JobFailed { .. } => "job_failed",
+            Self::JobInterrupted { .. } => "job_interrupted",
+            Self::Unresolvable { .. } => "unresolvable",
             Self::StoreBusy => "store_busy",
             Self::HeldTooLong { .. } => "held_too_long",
             Self::Nested { .. } => "nested_request",
@@ -190,6 +228,7 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::InProgress { .. }
+            | Self::JobInterrupted { .. }
             | Self::StoreBusy
             | Self::HeldTooLong { .. }
             | Self::CommitUnknown { .. } => true,
@@ -209,6 +248,8 @@ pub enum Content {
     Result,
     /// What support searches by.
     Reference,
+    /// What the handler enqueued.
+    FollowUp,
 }
 
 impl fmt::Display for Content {
@@ -217,6 +258,7 @@ impl fmt::Display for Content {
             Self::Payload => "payload",
             Self::Result => "result",
             Self::Reference => "reference",
+            Self::FollowUp => "follow-up",
         })
     }
 }

@@ -58,7 +58,8 @@ pub struct Forgotten {
     pub refused: u64,
     /// Deleted, with their keys free to run again.
     pub reusable: u64,
-    /// Kept: the key is no UUIDv7, or an older key of its operation has not expired.
+    /// Kept: the key is no UUIDv7, an older key of its operation has not expired, or a follow-up
+    /// is unsettled.
     pub kept: u64,
 }
 
@@ -94,7 +95,12 @@ impl<S: RecordStore> Ledger<S> {
                 }
                 let made = key::time(entry.id.key());
                 let old = made.unwrap_or(entry.header.created_at) < which.cutoff(scan.now);
-                if decision::is_forgotten(&entry.id, horizons.get(entry.id.operation()).copied()) {
+                if entry.unsettled > 0 {
+                    forgotten.kept += u64::from(old);
+                } else if decision::is_forgotten(
+                    &entry.id,
+                    horizons.get(entry.id.operation()).copied(),
+                ) {
                     refused.push(entry);
                 } else if old && made.is_none() && which.allow_reuse {
                     reusable.push(entry);
@@ -128,10 +134,11 @@ impl<S: RecordStore> Ledger<S> {
     }
 
     async fn delete(&self, entries: Vec<Entry>, which: &Forget) -> Result<u64, Error> {
-        if which.dry_run {
-            Ok(entries.len() as u64)
-        } else {
-            self.change(Change::Delete, entries).await
+        match entries.iter().map(|entry| entry.header.created_at).max() {
+            Some(created_by) if !which.dry_run => {
+                self.change(Change::Delete { created_by }, entries).await
+            }
+            _ => Ok(entries.len() as u64),
         }
     }
 }

@@ -34,7 +34,7 @@ impl<S: IdempotencyStore> Hold<S> {
             place.hold_until(until);
         }
         Self {
-            tx: Tx::new(transaction),
+            tx: Tx::new(transaction, ledger.settings.size),
             _place: place,
             ledger: ledger.clone(),
             id: id.clone(),
@@ -69,12 +69,19 @@ impl<S: IdempotencyStore> Hold<S> {
             return Err(self.give_up(error).await);
         }
         let (transaction, added) = self.tx.into_parts();
-        let receipt =
-            Receipt { reference: added.reference.as_deref().or(receipt.reference), ..receipt };
+        let receipt = Receipt {
+            reference: added.reference.as_deref().or(receipt.reference),
+            follow_ups: &added.follow_ups,
+            ..receipt
+        };
         let commit = self.ledger.store().commit(transaction, &receipt);
         timeout(self.ledger.settings.hold + GRACE, commit).await.map_err(|_| {
             Error::CommitUnknown { source: "the database did not answer in time".into() }
-        })?
+        })??;
+        if !added.follow_ups.is_empty() {
+            self.ledger.signals().follow_ups.send_replace(());
+        }
+        Ok(())
     }
 
     /// Rolls back because of `error`, and gives the error to report.

@@ -7,6 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use crate::background::Signals;
 use crate::duplicates::{Duplicates, Waited};
 use crate::fingerprint::canonical_payload;
 use crate::hold::Hold;
@@ -29,6 +30,7 @@ pub struct Ledger<S> {
 struct Shared<S> {
     store: S,
     duplicates: Arc<Duplicates>,
+    signals: Signals,
 }
 
 /// How an attempt to claim came out.
@@ -53,7 +55,8 @@ impl<S> std::fmt::Debug for Ledger<S> {
 impl<S: IdempotencyStore> Ledger<S> {
     /// A ledger on `store`, with the default limits.
     pub fn new(store: S) -> Self {
-        let shared = Arc::new(Shared { store, duplicates: Arc::default() });
+        let shared =
+            Arc::new(Shared { store, duplicates: Arc::default(), signals: Signals::default() });
         Self { shared, settings: Arc::default() }
     }
 
@@ -74,7 +77,7 @@ impl<S: IdempotencyStore> Ledger<S> {
         self
     }
 
-    /// The largest payload or result, in bytes of JSON: 8 MiB by default.
+    /// The largest payload, result or follow-up, in bytes of JSON: 8 MiB by default.
     #[must_use]
     pub fn with_size_limit(mut self, bytes: usize) -> Self {
         Arc::make_mut(&mut self.settings).size = bytes;
@@ -189,8 +192,10 @@ impl<S: IdempotencyStore> Ledger<S> {
         }
         let deadlines = self.settings.deadlines(deadline);
         match bounded(deadlines.store, self.store().claim(&Claim { id, keep, deadlines })).await? {
-            Claimed::Won { horizon, .. } if decision::is_forgotten(id, horizon) => {
-                Err(decision::expired(id, None))
+            Claimed::Won { transaction, horizon } if decision::is_forgotten(id, horizon) => {
+                Err(Hold::new(self, id, transaction, None)
+                    .give_up(decision::expired(id, None))
+                    .await)
             }
             Claimed::Won { transaction, .. } => {
                 Ok(Acquired::Won(Hold::new(self, id, transaction, Some(place))))
@@ -221,6 +226,10 @@ impl<S: IdempotencyStore> Ledger<S> {
 
     pub(crate) async fn read(&self, id: &RequestId, deadline: Instant) -> Result<Reading, Error> {
         bounded(deadline, self.store().read(id, deadline)).await
+    }
+
+    pub(crate) fn signals(&self) -> &Signals {
+        &self.shared.signals
     }
 
     pub(crate) fn address(&self) -> usize {

@@ -90,7 +90,7 @@ impl<S: RecordStore> Ledger<S> {
     }
 }
 
-async fn page(
+pub(crate) async fn page(
     mut walk: Walk<'_, impl RecordStore>,
     state: Option<State>,
     limit: usize,

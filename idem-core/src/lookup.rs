@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::ledger::Acquired;
 use crate::store::{IdempotencyStore, Reading, Receipt};
-use crate::{Error, Ledger, RequestId, State, decision, result};
+use crate::{Error, FollowUp, JobStatus, Ledger, RequestId, State, decision, result};
 
 /// What the ledger knows of one request. Its `Debug` form leaves out the result and the payload.
 #[derive(Clone)]
@@ -26,10 +26,14 @@ pub struct Lookup {
     pub result: Option<String>,
     /// The canonical payload, for as long, if the operation [keeps it](Ledger::with_payload_kept).
     pub payload: Option<String>,
+    /// Its follow-ups in order, until a relay cleans them up. Completed does not mean delivered.
+    pub follow_ups: Vec<FollowUp>,
+    /// How far it has come, if it is a job that has not expired.
+    pub job: Option<JobStatus>,
 }
 
 impl Lookup {
-    fn new(id: &RequestId, reading: &Reading) -> Self {
+    fn new(id: &RequestId, reading: Reading) -> Result<Self, Error> {
         let header = reading.record.as_ref().map(|record| &record.header);
         let state = match header {
             Some(header) => decision::state(header, reading.now),
@@ -37,16 +41,18 @@ impl Lookup {
             None => State::NotRecorded,
         };
         let live = reading.record.as_ref().filter(|_| !state.is_tombstone());
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self {
+        let job = live.filter(|record| record.journal.is_some()).map(JobStatus::of).transpose()?;
+        Ok(Self {
             id: id.clone(),
             state,
             reference: header.and_then(|header| header.reference.clone()),
             created_at: header.map(|header| header.created_at),
             expires_at: header.and_then(|header| header.expires_at),
-            result: live.and_then(|record| record.result.as_deref().map(text)),
-            payload: live.and_then(|record| record.payload.as_deref().map(text)),
-        }
+            result: live.and_then(|record| record.result.as_deref().map(result::text)),
+            payload: live.and_then(|record| record.payload.as_deref().map(result::text)),
+            follow_ups: reading.follow_ups,
+            job,
+        })
     }
 
     /// The result, if there is one, as the type that the handler returned.
@@ -77,7 +83,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// # Errors
     /// The database's failure.
     pub async fn lookup(&self, id: &RequestId) -> Result<Lookup, Error> {
-        Ok(Lookup::new(id, &self.read(id, self.settings.patience()).await?))
+        Lookup::new(id, self.read(id, self.settings.patience()).await?)
     }
 
     /// Makes sure that a request never happens, unless it already has, and says which it was.

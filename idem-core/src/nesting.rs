@@ -1,6 +1,7 @@
 //! Notices a call made from inside a handler that would wait for that same handler.
 
-use crate::RequestId;
+use crate::store::IdempotencyStore;
+use crate::{Error, Ledger, RequestId};
 
 tokio::task_local! {
     /// The handlers that the running future is inside of, each with its ledger's address.
@@ -21,4 +22,15 @@ pub(crate) fn would_wait_for_itself(ledger: usize, id: &RequestId, single_writer
     let blocks =
         |(outer, held): &(usize, RequestId)| *outer == ledger && (single_writer || held == id);
     HANDLERS.try_with(|handlers| handlers.iter().any(blocks)).unwrap_or(false)
+}
+
+/// For a write that needs no request's lock, and so waits only on a single writer.
+pub(crate) fn check_write<S: IdempotencyStore>(ledger: &Ledger<S>) -> Result<(), Error> {
+    let holder = |handlers: &Vec<(usize, RequestId)>| {
+        handlers.iter().find(|(outer, _)| *outer == ledger.address()).cloned()
+    };
+    match HANDLERS.try_with(holder) {
+        Ok(Some((_, id))) if S::SINGLE_WRITER => Err(Error::Nested { id }),
+        _ => Ok(()),
+    }
 }

@@ -27,9 +27,9 @@ pub(crate) fn encode<T: Serialize + ?Sized>(
 /// makes the first answer equal to its replays.
 pub(crate) fn round_trip<T: Serialize + DeserializeOwned>(
     value: &T,
+    what: Content,
     limit: usize,
 ) -> Result<(Vec<u8>, T), Error> {
-    let what = Content::Result;
     let bytes = encode(value, what, limit)?;
     let reason = "its JSON does not decode to the same type, so it could not be replayed";
     let value = serde_json::from_slice(&bytes).map_err(|_| Error::Unstorable { what, reason })?;
@@ -41,4 +41,8 @@ pub(crate) fn decode<T: DeserializeOwned>(id: &RequestId, bytes: &[u8]) -> Resul
         id: id.clone(),
         expected: std::any::type_name::<T>(),
     })
+}
+
+pub(crate) fn text(json: &[u8]) -> String {
+    String::from_utf8_lossy(json).into_owned()
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use crate::background::logged;
 use crate::store::{Change, Entry, IdempotencyStore, RecordStore, Selection};
 use crate::walk::{BATCH_ROWS, Walk};
 use crate::{Error, Ledger};
@@ -69,7 +70,9 @@ impl<S: RecordStore> Ledger<S> {
             let entries = self.scan(Selection::Lapsed { from: deadline }).await?.entries;
             from = entries.get(BATCH_ROWS as usize - 1).and_then(|last| last.header.expires_at);
             let seen = entries.len() as u64;
-            swept += self.change(Change::Expire, entries).await?;
+            let changed = self.change(Change::Expire, entries).await?;
+            metrics::counter!("idem_swept_total").increment(changed);
+            swept += changed;
             (self.settings.progress)(seen);
         }
         Ok(swept)
@@ -80,10 +83,7 @@ impl<S: RecordStore> Ledger<S> {
     pub async fn sweep_every(self, pause: Duration, shutdown: impl Future) {
         let sweeping = async {
             loop {
-                match self.sweep().await {
-                    Ok(swept) => metrics::counter!("idem_swept_total").increment(swept),
-                    Err(error) => tracing::warn!(%error, "the sweep failed"),
-                }
+                logged("the sweep", self.sweep().await);
                 tokio::time::sleep(pause).await;
             }
         };

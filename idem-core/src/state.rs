@@ -1,59 +1,100 @@
-//! Where a request stands.
+//! Where a request, or a follow-up, stands.
 
 use std::{fmt, str::FromStr};
 
 use crate::Error;
 
-/// Where a request stands. It displays as, and parses from, its name in snake case.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum State {
-    /// Nothing has committed. An attempt may still be on its way, unless you
-    /// [`void`](crate::Ledger::void) the key.
-    NotRecorded,
-    /// It happened, and its result replays.
-    Completed,
-    /// Its result has expired or was erased. The key is refused.
-    Expired,
-    /// It did not happen, and now it never will.
-    Voided,
+macro_rules! states {
+    ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$about])*
+        /// It displays as, and parses from, its name in snake case.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $name {
+            /// The name, which is also what a store keeps.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(name: &str) -> Result<Self, Error> {
+                match name {
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(Error::InvalidId { part: "state", reason: concat!("use one of" $(, " ", $text)*) }),
+                }
+            }
+        }
+    };
+}
+
+states! {
+    /// Where a request stands.
+    State {
+        /// Nothing has committed. An attempt may still be on its way, unless you
+        /// [`void`](crate::Ledger::void) the key.
+        NotRecorded = "not_recorded",
+        /// It is a job that has been accepted and has not ended.
+        Running = "running",
+        /// It is a job that waits for an operator to [`resolve`](crate::Ledger::resolve) it.
+        Held = "held",
+        /// It happened, and its result replays.
+        Completed = "completed",
+        /// It is a job that ended in failure, and that replays.
+        Failed = "failed",
+        /// Its result has expired or was erased. The key is refused.
+        Expired = "expired",
+        /// It did not happen, and now it never will.
+        Voided = "voided",
+    }
 }
 
 impl State {
-    const ALL: [Self; 4] = [Self::NotRecorded, Self::Completed, Self::Expired, Self::Voided];
-
-    /// The name, which is also what a store keeps.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::NotRecorded => "not_recorded",
-            Self::Completed => "completed",
-            Self::Expired => "expired",
-            Self::Voided => "voided",
-        }
-    }
-
     /// Whether there is an answer to replay, which a window or an erasure can take away.
     pub(crate) fn replays(self) -> bool {
-        self == Self::Completed
+        matches!(self, Self::Completed | Self::Failed)
     }
 
     pub(crate) fn is_tombstone(self) -> bool {
         matches!(self, Self::Expired | Self::Voided)
     }
-}
 
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
+    pub(crate) fn is_unfinished(self) -> bool {
+        matches!(self, Self::Running | Self::Held)
     }
 }
 
-impl FromStr for State {
-    type Err = Error;
+states! {
+    /// Where a follow-up stands.
+    Delivery {
+        /// It waits for its turn, is being delivered, or will be tried again.
+        Pending = "pending",
+        /// The relay gave up. It holds its request's later follow-ups until it is retried or skipped.
+        Dead = "dead",
+        /// The relay's function returned `Ok`.
+        Delivered = "delivered",
+        /// An operator dropped it.
+        Skipped = "skipped",
+    }
+}
 
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let reason = "it is none of not_recorded, completed, expired and voided";
-        let known = Self::ALL.into_iter().find(|state| state.as_str() == name);
-        known.ok_or(Error::InvalidId { part: "state", reason })
+impl Delivery {
+    /// Whether it is delivered or skipped.
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Delivered | Self::Skipped)
     }
 }

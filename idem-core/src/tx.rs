@@ -3,8 +3,10 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
-use crate::store::{IdempotencyStore, Savepoints};
-use crate::{Content, Error, id, lock};
+use serde::Serialize;
+
+use crate::store::{Enqueued, IdempotencyStore, OutboxStore, Savepoints};
+use crate::{Content, Error, id, lock, new_key, result};
 
 /// The ledger's open transaction. It derefs to the driver's connection: make every write of the
 /// request through it, and leave `COMMIT` and `ROLLBACK` to the ledger.
@@ -12,17 +14,19 @@ pub struct Tx<S: IdempotencyStore> {
     transaction: S::Transaction,
     open_savepoints: usize,
     added: Mutex<Added>,
+    size_limit: usize,
 }
 
 /// What a handler adds to the receipt.
 #[derive(Default)]
 pub(crate) struct Added {
     pub reference: Option<String>,
+    pub follow_ups: Vec<Enqueued>,
 }
 
 impl<S: IdempotencyStore> Tx<S> {
-    pub(crate) fn new(transaction: S::Transaction) -> Self {
-        Self { transaction, open_savepoints: 0, added: Mutex::default() }
+    pub(crate) fn new(transaction: S::Transaction, size_limit: usize) -> Self {
+        Self { transaction, open_savepoints: 0, added: Mutex::default(), size_limit }
     }
 
     /// Names what the request made, such as `order/17`, for support to
@@ -40,7 +44,26 @@ impl<S: IdempotencyStore> Tx<S> {
         Ok(())
     }
 
-    /// Runs `part` so that its `Err` undoes only its own writes, and the transaction goes on.
+    /// Adds a follow-up, which commits with this transaction and which a [`Relay`](crate::Relay)
+    /// then delivers at least once. A request's follow-ups are delivered in order.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`], or [`Error::Unstorable`] for a body that JSON cannot hold or a topic
+    /// that is not 1 to 255 bytes without control characters.
+    pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error>
+    where
+        S: OutboxStore,
+    {
+        if id::flaw(topic).is_some() {
+            let reason = "its topic is not 1 to 255 bytes without control characters";
+            return Err(Error::Unstorable { what: Content::FollowUp, reason });
+        }
+        let body = result::encode(body, Content::FollowUp, self.size_limit)?;
+        lock(&self.added).follow_ups.push(Enqueued { id: new_key(), topic: topic.into(), body });
+        Ok(())
+    }
+
+    /// Runs `part` so that its `Err` undoes only its own writes and follow-ups, and the transaction goes on.
     ///
     /// If the returned future is dropped half way, the whole transaction refuses to commit.
     ///
@@ -55,13 +78,16 @@ impl<S: IdempotencyStore> Tx<S> {
     {
         self.open_savepoints += 1;
         let reference = lock(&self.added).reference.clone();
+        let follow_ups = lock(&self.added).follow_ups.len();
         self.transaction.save().await?;
         let result = part(self).await;
         if result.is_ok() {
             self.transaction.release().await?;
         } else {
             self.transaction.undo().await?;
-            lock(&self.added).reference = reference;
+            let mut added = lock(&self.added);
+            added.reference = reference;
+            added.follow_ups.truncate(follow_ups);
         }
         self.open_savepoints -= 1;
         result

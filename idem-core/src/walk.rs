@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use crate::settings::bounded;
 use crate::store::{Change, Entry, RecordStore, Scan, Selection};
-use crate::{Error, Ledger, RequestId, Scope};
+use crate::{Error, Ledger, RequestId, Scope, nesting};
 
 pub(crate) const BATCH_ROWS: u32 = 500;
 /// Dropping a large result takes time too, during which SQLite's other writers wait.
@@ -16,6 +16,7 @@ pub(crate) struct Walk<'a, S> {
     ledger: &'a Ledger<S>,
     scope: Option<&'a Scope>,
     reference: Option<&'a str>,
+    unfinished: bool,
     /// `None` at the end.
     after: Option<RequestId>,
 }
@@ -24,11 +25,15 @@ impl<'a, S: RecordStore> Walk<'a, S> {
     pub fn new(ledger: &'a Ledger<S>, scope: Option<&'a Scope>) -> Result<Self, Error> {
         scope.map_or(Ok(()), Scope::check)?;
         let after = Some(scope.unwrap_or(&Scope::account("")).start());
-        Ok(Self { ledger, scope, reference: None, after })
+        Ok(Self { ledger, scope, reference: None, unfinished: false, after })
     }
 
     pub fn with_reference(self, reference: &'a str) -> Self {
         Self { reference: Some(reference), ..self }
+    }
+
+    pub fn unfinished(self) -> Self {
+        Self { unfinished: true, ..self }
     }
 
     /// An id from before the scope does not widen it.
@@ -41,6 +46,7 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         let Some(after) = &self.after.take() else { return Ok(None) };
         let selection = match self.reference {
             Some(reference) => Selection::Reference { reference, after },
+            None if self.unfinished => Selection::Unfinished { after },
             None => Selection::All { after },
         };
         let mut scan = self.ledger.scan(selection).await?;
@@ -70,6 +76,7 @@ impl<S: RecordStore> Ledger<S> {
         change: Change,
         mut entries: Vec<Entry>,
     ) -> Result<u64, Error> {
+        nesting::check_write(self)?;
         // One order of locks for everybody, so that two batches cannot deadlock.
         entries.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let (mut changed, mut ids, mut bytes) = (0, Vec::new(), 0);
@@ -87,6 +94,7 @@ impl<S: RecordStore> Ledger<S> {
     }
 
     pub(crate) async fn raise_horizon(&self, operation: &str, to: SystemTime) -> Result<(), Error> {
+        nesting::check_write(self)?;
         let deadline = self.settings.patience();
         bounded(deadline, self.store().raise_horizon(operation, to, deadline)).await
     }

@@ -14,6 +14,11 @@ AS $$ SELECT p_ms * interval '1 ms' $$;
 CREATE FUNCTION idem_time(p_ms bigint) RETURNS timestamptz LANGUAGE sql STABLE
 AS $$ SELECT timestamptz 'epoch' + idem_span(p_ms) $$;
 
+-- Whether a follow-up is unsettled. Asking for settled_at IS NULL instead would let a planner with
+-- stale statistics look for one request's rows by reading the index of the whole backlog.
+CREATE FUNCTION idem_open(p_state text) RETURNS boolean LANGUAGE sql IMMUTABLE
+AS $$ SELECT p_state IN ('pending', 'dead') $$;
+
 -- No index may cover a column that a receipt changes, or its update stops being heap-only. So the
 -- claim already writes the state and the deadline that a plain receipt will have.
 CREATE TABLE idem_requests (
@@ -23,16 +28,47 @@ CREATE TABLE idem_requests (
     key         text COLLATE "C" NOT NULL,
     created_at  timestamptz NOT NULL,
     expires_at  timestamptz,
+    due_at      timestamptz,               -- when a running job may be taken over
     state       text NOT NULL,
     reference   text COLLATE "C",
     fingerprint bytea,                     -- the scheme number, then the hash
     result      bytea,
     payload     bytea,
+    journal     bytea,                     -- a job's payload, owner and checkpoints
     PRIMARY KEY (account, user_id, operation, key)
 );
 
 CREATE INDEX idem_requests_by_deadline ON idem_requests (expires_at)
 WHERE expires_at IS NOT NULL AND state <> 'expired';
+
+CREATE INDEX idem_jobs_unfinished ON idem_requests (account, user_id, operation, key)
+WHERE state IN ('running', 'held');
+
+CREATE INDEX idem_jobs_due ON idem_requests (operation, due_at) WHERE due_at IS NOT NULL;
+
+-- Every delivery leaves dead entries at the head of the queue's index, so vacuum comes early.
+CREATE TABLE idem_follow_ups (
+    position   bigint GENERATED ALWAYS AS IDENTITY,
+    attempts   bigint NOT NULL DEFAULT 0,
+    fence      bigint NOT NULL DEFAULT 0,
+    created_at timestamptz NOT NULL,
+    due_at     timestamptz, -- only on a request's first unsettled row, while that is pending
+    settled_at timestamptz,
+    id         text COLLATE "C" NOT NULL,
+    account    text COLLATE "C" NOT NULL,
+    user_id    text COLLATE "C" NOT NULL,
+    operation  text COLLATE "C" NOT NULL,
+    key        text COLLATE "C" NOT NULL,
+    topic      text COLLATE "C" NOT NULL,
+    state      text NOT NULL DEFAULT 'pending',
+    error      text,
+    body       bytea,
+    PRIMARY KEY (account, user_id, operation, key, position)
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+
+CREATE UNIQUE INDEX idem_follow_ups_unsettled ON idem_follow_ups (id) WHERE settled_at IS NULL;
+CREATE INDEX idem_follow_ups_due ON idem_follow_ups (topic, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX idem_follow_ups_settled ON idem_follow_ups (settled_at) WHERE settled_at IS NOT NULL;
 
 -- Stands in for an index on idem_requests.reference.
 CREATE TABLE idem_references (
@@ -103,13 +139,14 @@ END $$;
 CREATE FUNCTION idem_read(
     p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint,
     OUT o_now bigint, OUT o_horizon bigint,
-    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint,
-    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea
+    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
+    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
 ) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
 BEGIN
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
-    SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), r.fingerprint, r.result, r.payload
-    INTO o_state, o_reference, o_created_at, o_expires_at, o_fingerprint, o_result, o_payload
+    SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), idem_ms(r.due_at),
+           r.fingerprint, r.result, r.payload, r.journal
+    INTO o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal
     FROM idem_requests r
     WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
     SELECT idem_ms(horizon) INTO o_horizon FROM idem_horizons WHERE operation = p_operation;
@@ -124,8 +161,8 @@ CREATE FUNCTION idem_claim(
     p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint,
     OUT o_xid text, OUT o_row text,
     OUT o_now bigint, OUT o_horizon bigint,
-    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint,
-    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea
+    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
+    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
 ) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
 DECLARE
     started constant timestamptz := clock_timestamp();
@@ -143,8 +180,9 @@ BEGIN
         spent_ms := (extract(epoch FROM clock_timestamp() - started) * 1000)::bigint;
         ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
         IF must_read THEN
-            SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), r.fingerprint, r.result, r.payload
-            INTO o_state, o_reference, o_created_at, o_expires_at, o_fingerprint, o_result, o_payload
+            SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), idem_ms(r.due_at),
+                   r.fingerprint, r.result, r.payload, r.journal
+            INTO o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal
             FROM idem_requests r
             WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
             EXIT WHEN FOUND OR stage = 'gave up';
@@ -181,13 +219,38 @@ BEGIN
     o_now := idem_ms(idem_now());
 END $$;
 
+-- Locks a record, with the results of idem_claim. An upsert finds the row without a predicate lock,
+-- and gives it this transaction's xmin for the receipt. What it inserts can never commit.
+CREATE FUNCTION idem_lock(
+    p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint,
+    OUT o_xid text, OUT o_row text,
+    OUT o_now bigint, OUT o_horizon bigint,
+    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
+    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
+) LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    PERFORM set_config('lock_timeout', p_busy_ms::text, true);
+    INSERT INTO idem_requests AS r (account, user_id, operation, key, state, created_at)
+    VALUES (p_account, p_user, p_operation, p_key, 'not_recorded', idem_now())
+    ON CONFLICT (account, user_id, operation, key) DO UPDATE SET state = r.state
+    RETURNING ctid::text, nullif(r.state, 'not_recorded'), r.reference, idem_ms(r.created_at),
+              idem_ms(r.expires_at), idem_ms(r.due_at), r.fingerprint, r.result, r.payload, r.journal
+    INTO o_row, o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal;
+    o_xid := idem_hold(p_hold_ms);
+    o_now := idem_ms(idem_now());
+END $$;
+
 -- COMMIT is already queued behind this call, so every failure has to raise.
 CREATE FUNCTION idem_receipt(
     p_account text, p_user text, p_operation text, p_key text, p_xid text, p_row text,
-    p_state text, p_reference text, p_keep_ms bigint, p_fingerprint bytea, p_result bytea, p_payload bytea
+    p_state text, p_reference text, p_keep_ms bigint, p_due_ms bigint,
+    p_fingerprint bytea, p_result bytea, p_payload bytea, p_journal bytea,
+    p_ids text[], p_topics text[], p_bodies bytea[]
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     guard refcursor := 'idem_guard';
+    now constant timestamptz := idem_now();
+    due timestamptz := now;
 BEGIN
     IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
         RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
@@ -196,7 +259,8 @@ BEGIN
     -- another schema's ledger, has a row at the same address.
     UPDATE idem_requests
     SET state = p_state, reference = p_reference, fingerprint = p_fingerprint, result = p_result,
-        payload = p_payload, expires_at = coalesce(expires_at, idem_now() + idem_span(p_keep_ms))
+        payload = p_payload, journal = p_journal, due_at = now + idem_span(p_due_ms),
+        expires_at = coalesce(expires_at, now + idem_span(p_keep_ms))
     WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
     IF NOT FOUND THEN
         RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
@@ -205,43 +269,100 @@ BEGIN
         INSERT INTO idem_references VALUES (p_account, p_reference, p_user, p_operation, p_key)
         ON CONFLICT DO NOTHING;
     END IF;
+    -- Only a job has earlier follow-ups. With the last one locked, either its settling is seen here,
+    -- or that settling waits and then sees the new ones.
+    IF p_journal IS NOT NULL AND cardinality(p_ids) > 0 THEN
+        PERFORM FROM idem_follow_ups
+        WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key) AND idem_open(state)
+        ORDER BY position DESC LIMIT 1 FOR UPDATE;
+        IF FOUND THEN
+            due := NULL;
+        END IF;
+    END IF;
+    FOR i IN 1 .. cardinality(p_ids) LOOP
+        INSERT INTO idem_follow_ups (account, user_id, operation, key, id, topic, body, created_at, due_at)
+        VALUES (p_account, p_user, p_operation, p_key, p_ids[i], p_topics[i], p_bodies[i], now, due);
+        due := NULL;
+    END LOOP;
     CLOSE guard;
     RETURN 1;
 END $$;
 
 -- Changes each of these requests that meets the change's condition, in order, and counts them.
 CREATE FUNCTION idem_change(
-    p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_change text, p_window_ms bigint
+    p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_change text, p_ms bigint
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     now constant timestamptz := idem_now();
-    id record;
+    req record;
     deleted_reference text;
     changed bigint := 0;
 BEGIN
-    FOR id IN SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys) AS i (account, user_id, operation, key) LOOP
+    FOR req IN SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys) AS i (account, user_id, operation, key) LOOP
         IF p_change = 'stamp' THEN
-            UPDATE idem_requests SET expires_at = created_at + idem_span(p_window_ms)
-            WHERE (account, user_id, operation, key) = (id.account, id.user_id, id.operation, id.key)
-              AND state = 'completed' AND expires_at IS NULL;
+            UPDATE idem_requests SET expires_at = created_at + idem_span(p_ms)
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+              AND state IN ('completed', 'failed') AND expires_at IS NULL;
         ELSIF p_change = 'delete' THEN
             DELETE FROM idem_requests
-            WHERE (account, user_id, operation, key) = (id.account, id.user_id, id.operation, id.key)
-              AND (state IN ('expired', 'voided') OR expires_at <= now)
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+              AND (state IN ('expired', 'voided') OR expires_at <= now) AND created_at <= idem_time(p_ms)
+              AND NOT EXISTS (
+                  SELECT FROM idem_follow_ups f WHERE idem_open(f.state)
+                  AND (f.account, f.user_id, f.operation, f.key) = (req.account, req.user_id, req.operation, req.key))
             RETURNING reference INTO deleted_reference;
         ELSE
             UPDATE idem_requests
-            SET state = 'expired', expires_at = least(expires_at, now), fingerprint = NULL, result = NULL, payload = NULL
-            WHERE (account, user_id, operation, key) = (id.account, id.user_id, id.operation, id.key)
-              AND state = 'completed' AND (p_change = 'erase' OR expires_at <= now);
+            SET state = 'expired', expires_at = least(expires_at, now),
+                fingerprint = NULL, result = NULL, payload = NULL, journal = NULL
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+              -- The coalesce keeps the planner from finding the row through the index of deadlines.
+              AND state IN ('completed', 'failed') AND (p_change = 'erase' OR coalesce(expires_at <= now, false));
         END IF;
         CONTINUE WHEN NOT FOUND;
         changed := changed + 1;
         IF p_change = 'delete' THEN
             DELETE FROM idem_references
             WHERE (account, reference, user_id, operation, key)
-                = (id.account, deleted_reference, id.user_id, id.operation, id.key);
+                = (req.account, deleted_reference, req.user_id, req.operation, req.key);
+            DELETE FROM idem_follow_ups
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key);
         END IF;
+    END LOOP;
+    RETURN changed;
+END $$;
+
+-- Applies each settlement whose condition holds, and counts them. A null fence is an operator's.
+CREATE FUNCTION idem_settle(
+    p_ids text[], p_fences bigint[], p_states text[], p_due_ms bigint[], p_errors text[]
+) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    now constant timestamptz := idem_now();
+    stays_open boolean;
+    done record;
+    changed bigint := 0;
+BEGIN
+    FOR i IN 1 .. cardinality(p_ids) LOOP
+        stays_open := idem_open(p_states[i]);
+        UPDATE idem_follow_ups
+        SET state = p_states[i], due_at = now + idem_span(p_due_ms[i]), error = p_errors[i], fence = fence + 1,
+            attempts = CASE WHEN p_fences[i] IS NULL AND stays_open THEN 0 ELSE attempts END,
+            settled_at = CASE WHEN NOT stays_open THEN now END, body = CASE WHEN stays_open THEN body END
+        WHERE id = p_ids[i] AND settled_at IS NULL
+          AND coalesce(CASE WHEN p_fences[i] IS NULL THEN state = 'dead' OR due_at IS NOT NULL
+                            ELSE fence = p_fences[i] AND due_at > now END, false)
+        RETURNING account, user_id, operation, key, position INTO done;
+        CONTINUE WHEN NOT FOUND;
+        changed := changed + 1;
+        CONTINUE WHEN stays_open;
+        -- A statement of its own, whose snapshot has what a job added while the one above waited.
+        UPDATE idem_follow_ups SET due_at = now
+        WHERE state = 'pending' AND due_at IS NULL
+          AND (account, user_id, operation, key, position) = (done.account, done.user_id, done.operation, done.key, (
+              SELECT position FROM idem_follow_ups
+              WHERE (account, user_id, operation, key) = (done.account, done.user_id, done.operation, done.key)
+                AND position > done.position
+              ORDER BY position LIMIT 1));
     END LOOP;
     RETURN changed;
 END $$;

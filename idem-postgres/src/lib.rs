@@ -7,6 +7,7 @@
 mod driver;
 mod error;
 mod migrate;
+mod outbox;
 mod records;
 mod requests;
 mod store;

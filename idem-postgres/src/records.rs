@@ -3,20 +3,26 @@
 use std::time::SystemTime;
 
 use idem_core::store::{
-    Change, Entry, RecordStore, Scan, Selection, async_trait, milliseconds, timestamp,
+    Change, Deadlines, Entry, Reading, RecordStore, Scan, Selection, async_trait, milliseconds,
+    timestamp,
 };
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
-use crate::Store;
 use crate::driver::{Driver, Param, Row};
 use crate::requests::parts;
+use crate::{Store, Transaction};
 
 macro_rules! entries {
     ($from:literal) => {
         concat!(
-            "SELECT account, user_id, operation, key, state, reference, idem_ms(created_at), idem_ms(expires_at),
-                 coalesce(octet_length(result), 0)::bigint + coalesce(octet_length(payload), 0) FROM ",
+            "SELECT account, user_id, operation, key,
+                 state, reference, idem_ms(created_at), idem_ms(expires_at), idem_ms(due_at),
+                 coalesce(octet_length(result), 0)::bigint + coalesce(octet_length(payload), 0)
+                     + coalesce(octet_length(journal), 0),
+                 (SELECT count(*) FROM idem_follow_ups f WHERE idem_open(f.state)
+                  AND (f.account, f.user_id, f.operation, f.key) = (r.account, r.user_id, r.operation, r.key))
+             FROM ",
             $from,
             " LIMIT $1"
         )
@@ -24,7 +30,7 @@ macro_rules! entries {
 }
 
 const ALL: &str = entries!(
-    "idem_requests WHERE (account, user_id, operation, key) > ($2, $3, $4, $5)
+    "idem_requests r WHERE (account, user_id, operation, key) > ($2, $3, $4, $5)
      ORDER BY account, user_id, operation, key"
 );
 
@@ -35,13 +41,22 @@ const REFERENCE: &str = entries!(
           WHERE (account, user_id, operation, key, reference) = (f.account, f.user_id, f.operation, f.key, f.reference)
           OFFSET 0) r
       WHERE f.account = $2 AND f.reference = $6 AND (f.user_id, f.operation, f.key) > ($3, $4, $5)
-      ORDER BY f.user_id, f.operation, f.key LIMIT $1) found
+      ORDER BY f.user_id, f.operation, f.key LIMIT $1) r
      ORDER BY user_id, operation, key"
 );
 
 const LAPSED: &str = entries!(
-    "idem_requests WHERE expires_at BETWEEN idem_time($2) AND (SELECT idem_now()) AND state <> 'expired'
+    "idem_requests r WHERE expires_at BETWEEN idem_time($2) AND (SELECT idem_now()) AND state <> 'expired'
      ORDER BY expires_at"
+);
+
+const UNFINISHED: &str = entries!(
+    "idem_requests r WHERE (account, user_id, operation, key) > ($2, $3, $4, $5) AND state IN ('running', 'held')
+     ORDER BY account, user_id, operation, key"
+);
+
+const DUE: &str = entries!(
+    "idem_requests r WHERE operation = $2 AND due_at <= (SELECT idem_now()) ORDER BY due_at"
 );
 
 const CHANGE: &str = "SELECT idem_change($1, $2, $3, $4, $5, $6)";
@@ -51,6 +66,14 @@ const RAISE: &str = "INSERT INTO idem_horizons AS h VALUES ('', 'epoch'), ($1, i
 
 #[async_trait]
 impl<P: Driver> RecordStore for Store<P> {
+    async fn lock(
+        &self,
+        id: &RequestId,
+        deadlines: Deadlines,
+    ) -> Result<(Transaction<P>, Reading), Error> {
+        self.lock_record(id, deadlines).await
+    }
+
     async fn scan(
         &self,
         selection: Selection<'_>,
@@ -68,6 +91,14 @@ impl<P: Driver> RecordStore for Store<P> {
                 params.push(reference.into());
                 REFERENCE
             }
+            Selection::Unfinished { after } => {
+                params.extend(parts(after));
+                UNFINISHED
+            }
+            Selection::Due { operation } => {
+                params.push(operation.into());
+                DUE
+            }
             Selection::Lapsed { from } => {
                 params.push(timestamp(from).into());
                 LAPSED
@@ -75,7 +106,12 @@ impl<P: Driver> RecordStore for Store<P> {
         };
         let (rows, now) = self.batch(sql, &params, deadline).await?;
         let entry = |mut row: Row| {
-            Ok(Entry { id: row.id()?, header: row.some(Row::header)?, bytes: row.count()? })
+            Ok(Entry {
+                id: row.id()?,
+                header: row.some(Row::header)?,
+                bytes: row.count()?,
+                unsettled: row.count()?,
+            })
         };
         Ok(Scan { entries: rows.into_iter().map(entry).collect::<Result<_, Error>>()?, now })
     }
@@ -86,16 +122,17 @@ impl<P: Driver> RecordStore for Store<P> {
         ids: &[RequestId],
         deadline: Instant,
     ) -> Result<u64, Error> {
-        let (name, window) = match change {
+        let (name, value) = match change {
             Change::Stamp(window) => ("stamp", Some(milliseconds(window))),
             Change::Expire => ("expire", None),
             Change::Erase => ("erase", None),
-            Change::Delete => ("delete", None),
+            Change::Delete { created_by } => ("delete", Some(timestamp(created_by))),
         };
-        let columns: [Vec<&str>; 4] =
-            std::array::from_fn(|part| ids.iter().map(|id| id.parts()[part]).collect());
-        let [accounts, users, operations, keys] = columns.each_ref().map(Param::from);
-        let params = [accounts, users, operations, keys, name.into(), Param::Int(window)];
+        let columns: [Vec<_>; 4] =
+            std::array::from_fn(|part| ids.iter().map(|id| Some(id.parts()[part])).collect());
+        let [accounts, users, operations, keys] =
+            columns.each_ref().map(|column| Param::Texts(column));
+        let params = [accounts, users, operations, keys, name.into(), Param::Int(value)];
         Row::only(self.batch(CHANGE, &params, deadline).await?.0)?.count()
     }
 

@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use idem_core::store::{
-    Claim, Claimed, IdempotencyStore, Reading, Receipt, Record, async_trait, milliseconds,
+    Claim, Claimed, Deadlines, IdempotencyStore, Reading, Receipt, Record, async_trait,
+    milliseconds,
 };
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
-use crate::driver::{Driver, Param, Row, Session};
+use crate::driver::{Driver, Param, Row, Session, unexpected};
 use crate::store::lock_wait;
-use crate::{Store, Transaction};
+use crate::{Store, Transaction, outbox};
 
 const CLAIM: &str = "SELECT * FROM idem_claim($1, $2, $3, $4, $5, $6, $7, $8)";
-const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
+const LOCK: &str = "SELECT * FROM idem_lock($1, $2, $3, $4, $5, $6)";
+const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
 const READ: &str = "SELECT * FROM idem_read($1, $2, $3, $4, $5)";
 
 /// The server's timeouts trail the ledger's, which gives the clearer error.
@@ -28,32 +30,16 @@ impl<P: Driver> IdempotencyStore for Store<P> {
     async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Transaction<P>>, Error> {
         let deadlines = claim.deadlines;
         let [account, user, operation, key] = parts(claim.id);
-        let mut first_try = true;
-        let (mut session, mut row) = loop {
-            let mut session = self.session(deadlines.store).await?;
+        let keep = Param::Int(claim.keep.map(milliseconds));
+        let params = || {
             let wait = (deadlines.duplicate - Instant::now()).into();
-            let hold = (deadlines.hold + HOLD_MARGIN).into();
-            let keep = Param::Int(claim.keep.map(milliseconds));
-            let params =
-                [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold];
-            match session.begin("BEGIN", CLAIM, &params).await {
-                // Above READ COMMITTED the winner is newer than our snapshot. No handler has run yet.
-                Err(failure)
-                    if failure.code() == "40001"
-                        && (first_try || Instant::now() < deadlines.store) =>
-                {
-                    first_try = false;
-                }
-                rows => break (session, Row::only(rows?)?),
-            }
+            [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold(deadlines)]
         };
-        let (won, reading) = (row.text()?.zip(row.text()?), reading(&mut row)?);
-        if let Some((xid, row)) = won {
-            session.lend();
-            let transaction = Transaction { session, xid, row };
-            return Ok(Claimed::Won { transaction, horizon: reading.horizon });
-        }
-        Ok(if reading.record.is_some() { Claimed::Found(reading) } else { Claimed::InProgress })
+        Ok(match self.open(CLAIM, params, deadlines.store).await? {
+            (Some(transaction), reading) => Claimed::Won { transaction, horizon: reading.horizon },
+            (None, Reading { record: None, .. }) => Claimed::InProgress,
+            (None, reading) => Claimed::Found(reading),
+        })
     }
 
     async fn commit(
@@ -67,6 +53,10 @@ impl<P: Driver> IdempotencyStore for Store<P> {
             return Err(Error::CommitRejected { retryable: true, source });
         }
         let [account, user, operation, key] = parts(receipt.id);
+        let new = receipt.follow_ups;
+        let (ids, topics): (Vec<_>, Vec<_>) =
+            new.iter().map(|new| (Some(&*new.id), Some(&*new.topic))).unzip();
+        let bodies = Vec::from_iter(new.iter().map(|new| &*new.body));
         let params = [
             account,
             user,
@@ -77,9 +67,14 @@ impl<P: Driver> IdempotencyStore for Store<P> {
             receipt.state.as_str().into(),
             Param::Text(receipt.reference),
             Param::Int(receipt.keep.map(milliseconds)),
+            Param::Int(receipt.due_in.map(milliseconds)),
             Param::Bytes(receipt.fingerprint),
             Param::Bytes(receipt.result),
             Param::Bytes(receipt.payload),
+            Param::Bytes(receipt.journal),
+            Param::Texts(&ids),
+            Param::Texts(&topics),
+            Param::Blobs(&bodies),
         ];
         session.commit(RECEIPT, &params).await.map(drop).map_err(|failure| failure.at_commit())
     }
@@ -99,8 +94,57 @@ impl<P: Driver> IdempotencyStore for Store<P> {
         let mut session = self.session(deadline).await?;
         let rows =
             session.query(READ, &[account, user, operation, key, lock_wait(deadline)]).await?;
-        reading(&mut Row::only(rows)?)
+        let mut reading = reading(&mut Row::only(rows)?)?;
+        if reading.record.is_some() {
+            reading.follow_ups = outbox::of_request(&mut session, id).await?;
+        }
+        Ok(reading)
     }
+}
+
+impl<P: Driver> Store<P> {
+    pub(crate) async fn lock_record(
+        &self,
+        id: &RequestId,
+        deadlines: Deadlines,
+    ) -> Result<(Transaction<P>, Reading), Error> {
+        let [account, user, operation, key] = parts(id);
+        let params =
+            || [account, user, operation, key, lock_wait(deadlines.store), hold(deadlines)];
+        let (transaction, reading) = self.open(LOCK, params, deadlines.store).await?;
+        Ok((transaction.ok_or_else(unexpected)?, reading))
+    }
+
+    /// Begins a transaction with a claim or a lock, and keeps it if that was won.
+    async fn open<'a, const N: usize>(
+        &self,
+        sql: &'static str,
+        params: impl Fn() -> [Param<'a>; N],
+        deadline: Instant,
+    ) -> Result<(Option<Transaction<P>>, Reading), Error> {
+        let mut first_try = true;
+        let (mut session, mut row) = loop {
+            let mut session = self.session(deadline).await?;
+            match session.begin("BEGIN", sql, &params()).await {
+                // Above READ COMMITTED the winner is newer than our snapshot. No handler has run yet.
+                Err(failure)
+                    if failure.code() == "40001" && (first_try || Instant::now() < deadline) =>
+                {
+                    first_try = false
+                }
+                rows => break (session, Row::only(rows?)?),
+            }
+        };
+        let transaction = row.text()?.zip(row.text()?).map(|(xid, row)| {
+            session.lend();
+            Transaction { session, xid, row }
+        });
+        Ok((transaction, reading(&mut row)?))
+    }
+}
+
+fn hold(deadlines: Deadlines) -> Param<'static> {
+    (deadlines.hold + HOLD_MARGIN).into()
 }
 
 fn reading(row: &mut Row) -> Result<Reading, Error> {
@@ -112,9 +156,10 @@ fn reading(row: &mut Row) -> Result<Reading, Error> {
             fingerprint: row.bytes()?,
             result: row.bytes()?,
             payload: row.bytes()?,
+            journal: row.bytes()?,
         }),
     };
-    Ok(Reading { record, horizon, now })
+    Ok(Reading { record, horizon, follow_ups: Vec::new(), now })
 }
 
 pub(crate) fn parts(id: &RequestId) -> [Param<'_>; 4] {

@@ -1,3 +1,7 @@
-INSERT INTO idem_requests
-    (account, user_id, operation, key, state, reference, created_at, expires_at, fingerprint, result, payload)
-VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7 + ?8, ?9, ?10, ?11)
+INSERT INTO idem_requests (
+    account, user_id, operation, key, state, reference, created_at, expires_at, due_at,
+    fingerprint, result, payload, journal
+) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7 + ?8, ?7 + ?9, ?10, ?11, ?12, ?13)
+ON CONFLICT DO UPDATE SET (state, reference, expires_at, due_at, fingerprint, result, payload, journal)
+    = (?5, ?6, ?7 + ?8, ?7 + ?9, ?10, ?11, ?12, ?13)
+WHERE state IN ('running', 'held')

@@ -56,6 +56,7 @@ impl<'a> Columns<'a> {
             reference: self.get()?,
             created_at: self.time()?,
             expires_at: self.optional_time()?,
+            due_at: self.optional_time()?,
         })
     }
 }

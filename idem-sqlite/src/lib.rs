@@ -7,6 +7,7 @@ mod columns;
 mod connection;
 mod error;
 mod migrate;
+mod outbox;
 mod readers;
 mod records;
 mod requests;

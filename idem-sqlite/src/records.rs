@@ -3,26 +3,44 @@
 use std::time::SystemTime;
 
 use idem_core::store::{
-    Change, Entry, RecordStore, Scan, Selection, async_trait, milliseconds, time, timestamp,
+    Change, Deadlines, Entry, Reading, RecordStore, Scan, Selection, async_trait, milliseconds,
+    time, timestamp,
 };
 use idem_core::{Error, RequestId};
 use rusqlite::types::Value;
 use rusqlite::{Connection, params, params_from_iter};
 use tokio::time::Instant;
 
-use crate::SqliteStore;
 use crate::columns::{Columns, now};
+use crate::error::failure;
+use crate::requests::select;
+use crate::{SqliteStore, Transaction};
 
 const ENTRIES: &str =
-    "SELECT account, user_id, operation, key, state, reference, created_at, expires_at,
-    coalesce(length(result), 0) + coalesce(length(payload), 0) FROM idem_requests";
+    "SELECT account, user_id, operation, key, state, reference, created_at, expires_at, due_at,
+    coalesce(length(result), 0) + coalesce(length(payload), 0) + coalesce(length(journal), 0),
+    (SELECT count(*) FROM idem_follow_ups f WHERE f.settled_at IS NULL
+     AND (f.account, f.user_id, f.operation, f.key) = (r.account, r.user_id, r.operation, r.key))
+    FROM idem_requests r";
+const AFTER: &str = "(account, user_id, operation, key) > (?1, ?2, ?3, ?4)";
 const BY_ID: &str = "ORDER BY account, user_id, operation, key";
 const THIS_ROW: &str = "(account, user_id, operation, key) = (?1, ?2, ?3, ?4)";
-const BURY: &str =
-    "UPDATE idem_requests SET state = 'expired', fingerprint = NULL, result = NULL, payload = NULL";
+const BURY: &str = "UPDATE idem_requests
+    SET state = 'expired', fingerprint = NULL, result = NULL, payload = NULL, journal = NULL";
 
 #[async_trait]
 impl RecordStore for SqliteStore {
+    async fn lock(
+        &self,
+        id: &RequestId,
+        deadlines: Deadlines,
+    ) -> Result<(Transaction, Reading), Error> {
+        let transaction = self.begin(deadlines.store).await?;
+        let reading = select(&transaction, id).map_err(failure)?;
+        transaction.limit(deadlines.hold);
+        Ok((transaction, reading))
+    }
+
     async fn scan(
         &self,
         selection: Selection<'_>,
@@ -32,7 +50,7 @@ impl RecordStore for SqliteStore {
         let text = |parts: &[&str]| parts.iter().map(|part| Value::Text((*part).into())).collect();
         let (clauses, values): (String, Vec<Value>) = match selection {
             Selection::All { after } => (
-                format!("WHERE (account, user_id, operation, key) > (?1, ?2, ?3, ?4) {BY_ID}"),
+                format!("WHERE {AFTER} {BY_ID}"),
                 text(&after.parts()),
             ),
             Selection::Reference { reference, after } => (
@@ -41,6 +59,14 @@ impl RecordStore for SqliteStore {
                      WHERE account = ?1 AND reference = ?5 AND (user_id, operation, key) > (?2, ?3, ?4) {BY_ID}"
                 ),
                 text(&[&after.parts()[..], &[reference]].concat()),
+            ),
+            Selection::Unfinished { after } => (
+                format!("INDEXED BY idem_jobs_unfinished WHERE {AFTER} AND state IN ('running', 'held') {BY_ID}"),
+                text(&after.parts()),
+            ),
+            Selection::Due { operation } => (
+                "WHERE operation = ?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at".into(),
+                text(&[operation]),
             ),
             Selection::Lapsed { from } => (
                 "WHERE expires_at BETWEEN ?1 AND (SELECT idem_now()) AND state <> 'expired' ORDER BY expires_at".into(),
@@ -52,7 +78,12 @@ impl RecordStore for SqliteStore {
                 connection.prepare_cached(&format!("{ENTRIES} {clauses} LIMIT {limit}"))?;
             let entries = select.query_map(params_from_iter(values), |row| {
                 let mut row = Columns::of(row);
-                Ok(Entry { id: row.id()?, header: row.header()?, bytes: row.count()? })
+                Ok(Entry {
+                    id: row.id()?,
+                    header: row.header()?,
+                    bytes: row.count()?,
+                    unsettled: row.count()?,
+                })
             })?;
             Ok(Scan { entries: entries.collect::<Result<_, _>>()?, now: time(now(connection)?) })
         })
@@ -95,7 +126,7 @@ fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite
         Change::Stamp(window) => (
             format!(
                 "UPDATE idem_requests SET expires_at = created_at + ?5
-                 WHERE {THIS_ROW} AND state = 'completed' AND expires_at IS NULL"
+                 WHERE {THIS_ROW} AND state IN ('completed', 'failed') AND expires_at IS NULL"
             ),
             milliseconds(window),
         ),
@@ -104,21 +135,29 @@ fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite
         }
         Change::Erase => (
             format!(
-                "{BURY}, expires_at = min(coalesce(expires_at, ?5), ?5) WHERE {THIS_ROW} AND state = 'completed'"
+                "{BURY}, expires_at = min(coalesce(expires_at, ?5), ?5) 
+                 WHERE {THIS_ROW} AND state IN ('completed', 'failed')"
             ),
             now,
         ),
-        Change::Delete => (
+        Change::Delete { created_by } => (
             format!(
-                "DELETE FROM idem_requests WHERE {THIS_ROW} AND (state IN ('expired', 'voided') OR expires_at <= ?5)"
+                "DELETE FROM idem_requests WHERE {THIS_ROW} AND (state IN ('expired', 'voided') OR expires_at <= ?5)
+                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW} AND settled_at IS NULL)"
             ),
             now,
         ),
     };
     let mut statement = connection.prepare_cached(&sql)?;
+    let mut delete_follow_ups =
+        connection.prepare_cached(&format!("DELETE FROM idem_follow_ups WHERE {THIS_ROW}"))?;
     let changed = ids.iter().map(|id| {
         let [account, user, operation, key] = id.parts();
-        Ok(statement.execute(params![account, user, operation, key, value])? as u64)
+        let changed = statement.execute(params![account, user, operation, key, value])?;
+        if changed > 0 && matches!(change, Change::Delete { .. }) {
+            delete_follow_ups.execute(id.parts())?;
+        }
+        Ok(changed as u64)
     });
     changed.sum()
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::columns::{Columns, now};
 use crate::error::failure;
-use crate::{SqliteStore, Transaction};
+use crate::{SqliteStore, Transaction, outbox};
 
 #[async_trait]
 impl IdempotencyStore for SqliteStore {
@@ -18,14 +18,15 @@ impl IdempotencyStore for SqliteStore {
     const SINGLE_WRITER: bool = true;
 
     async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Transaction>, Error> {
-        let reading = self.read(claim.id, claim.deadlines.store).await?;
+        let read = || self.read_inline(|connection| select(connection, claim.id));
+        let reading = read()?;
         if reading.record.is_some() {
             return Ok(Claimed::Found(reading));
         }
         let transaction = match self.begin(claim.deadlines.store).await {
             // Another process may have finished this request before it went on to others.
             Err(Error::StoreBusy) => {
-                let reading = self.read(claim.id, claim.deadlines.store).await?;
+                let reading = read()?;
                 return reading
                     .record
                     .is_some()
@@ -52,11 +53,14 @@ impl IdempotencyStore for SqliteStore {
     }
 
     async fn read(&self, id: &RequestId, _deadline: Instant) -> Result<Reading, Error> {
-        self.read_inline(|connection| select(connection, id))
+        self.read_inline(|connection| {
+            let reading = select(connection, id)?;
+            Ok(Reading { follow_ups: outbox::of_request(connection, id)?, ..reading })
+        })
     }
 }
 
-fn select(connection: &Connection, id: &RequestId) -> rusqlite::Result<Reading> {
+pub(crate) fn select(connection: &Connection, id: &RequestId) -> rusqlite::Result<Reading> {
     let mut select = connection.prepare_cached(include_str!("../sql/read.sql"))?;
     select.query_row(id.parts(), |row| {
         let mut row = Columns::of(row);
@@ -69,9 +73,10 @@ fn select(connection: &Connection, id: &RequestId) -> rusqlite::Result<Reading> 
                 fingerprint: row.get()?,
                 result: row.get()?,
                 payload: row.get()?,
+                journal: row.get()?,
             })
         };
-        Ok(Reading { record, horizon, now })
+        Ok(Reading { record, horizon, follow_ups: Vec::new(), now })
     })
 }
 
@@ -87,9 +92,11 @@ fn insert(connection: &Connection, receipt: &Receipt<'_>) -> rusqlite::Result<()
         receipt.reference,
         now,
         receipt.keep.map(milliseconds),
+        receipt.due_in.map(milliseconds),
         receipt.fingerprint,
         receipt.result,
         receipt.payload,
+        receipt.journal,
     ])?;
-    Ok(())
+    outbox::enqueue(connection, receipt, now)
 }

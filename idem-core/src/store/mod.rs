@@ -4,6 +4,7 @@
 //! Any future returned by these traits may be dropped at any await, and must leave no transaction
 //! open when it is.
 
+mod outbox;
 mod records;
 
 use std::time::{Duration, SystemTime};
@@ -11,7 +12,8 @@ use std::time::{Duration, SystemTime};
 pub use async_trait::async_trait;
 use tokio::time::Instant;
 
-use crate::{Error, RequestId, State};
+use crate::{Error, FollowUp, RequestId, State};
+pub use outbox::{Enqueued, Leased, OutboxStore, Settlement};
 pub use records::{Change, Entry, RecordStore, Scan, Selection, stored_id};
 
 /// Claims request ids and stores receipts, in the application's own transactions.
@@ -31,7 +33,8 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     /// [`Error::StoreBusy`] when [`Deadlines::store`] passes; otherwise the database's failure.
     async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Self::Transaction>, Error>;
 
-    /// Writes the receipt in the transaction, and commits.
+    /// Writes the receipt in the transaction, and commits. After [`RecordStore::lock`] it replaces
+    /// the record, all but its time of creation.
     ///
     /// # Errors
     /// [`Error::CommitRejected`] only if it is certain that nothing was stored, and
@@ -107,6 +110,9 @@ pub struct Reading {
     /// The operation's horizon, read with the record or after it. Only a [`RecordStore`] has one,
     /// and it matters only where there is no record.
     pub horizon: Option<SystemTime>,
+    /// The request's follow-ups in order, read with the record or after it. Only
+    /// [`IdempotencyStore::read`] on an [`OutboxStore`] reports them.
+    pub follow_ups: Vec<FollowUp>,
     /// The database's time.
     pub now: SystemTime,
 }
@@ -122,6 +128,8 @@ pub struct Record {
     pub result: Option<Vec<u8>>,
     /// The receipt's payload.
     pub payload: Option<Vec<u8>>,
+    /// The receipt's journal.
+    pub journal: Option<Vec<u8>>,
 }
 
 impl std::fmt::Debug for Record {
@@ -141,6 +149,8 @@ pub struct Header {
     pub created_at: SystemTime,
     /// The deadline, if the record has one.
     pub expires_at: Option<SystemTime>,
+    /// When a running job may be taken over.
+    pub due_at: Option<SystemTime>,
 }
 
 /// What commits together with the handler's writes. Store the bytes as they are.
@@ -161,6 +171,12 @@ pub struct Receipt<'a> {
     pub result: Option<&'a [u8]>,
     /// The canonical payload, if the operation keeps it.
     pub payload: Option<&'a [u8]>,
+    /// A job's payload, owner and checkpoints.
+    pub journal: Option<&'a [u8]>,
+    /// How long from now until a running job may be taken over.
+    pub due_in: Option<Duration>,
+    /// To go after any that the request already has. Empty unless the store is an [`OutboxStore`].
+    pub follow_ups: &'a [Enqueued],
 }
 
 impl<'a> Receipt<'a> {
@@ -173,6 +189,9 @@ impl<'a> Receipt<'a> {
             fingerprint: None,
             result: None,
             payload: None,
+            journal: None,
+            due_in: None,
+            follow_ups: &[],
         }
     }
 }

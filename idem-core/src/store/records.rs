@@ -1,16 +1,24 @@
-//! What retention and support need from a backend.
+//! What retention, support and jobs need from a backend.
 
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::{Header, IdempotencyStore, async_trait};
+use super::{Deadlines, Header, IdempotencyStore, Reading, async_trait};
 use crate::{Error, RequestId, Scope};
 
-/// Finds and changes records in batches. Each call is one short transaction, and fails with
-/// [`Error::StoreBusy`] when its `deadline` passes.
+/// Finds and changes records in batches. A call with a `deadline` is one short transaction, and fails with
+/// [`Error::StoreBusy`] when that passes.
 #[async_trait]
 pub trait RecordStore: IdempotencyStore {
+    /// Opens a transaction that keeps every other writer from the id's record, and reads that record
+    /// as last committed. It ends as a claim's does, and gives up at [`Deadlines::store`].
+    async fn lock(
+        &self,
+        id: &RequestId,
+        deadlines: Deadlines,
+    ) -> Result<(Self::Transaction, Reading), Error>;
+
     /// The first `limit` committed records of the selection, at a cost that does not grow with the
     /// table. It writes nothing and waits on no writer.
     async fn scan(
@@ -58,6 +66,16 @@ pub enum Selection<'a> {
         /// The earliest deadline to report.
         from: SystemTime,
     },
+    /// The running and held jobs, by id.
+    Unfinished {
+        /// The id to start after.
+        after: &'a RequestId,
+    },
+    /// The records whose [`Header::due_at`] is not after now, earliest first.
+    Due {
+        /// Their operation.
+        operation: &'a str,
+    },
 }
 
 /// One batch of records.
@@ -78,21 +96,27 @@ pub struct Entry {
     pub header: Header,
     /// About how many bytes its contents take, so that batches can be kept short.
     pub bytes: u64,
+    /// How many of its follow-ups are pending or dead.
+    pub unsettled: u64,
 }
 
 /// What to do to a record. It may have changed since it was scanned, so test the condition while
 /// holding its lock. A *tombstone* has a header and no contents.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
-    /// If it is completed and has no deadline, give it one this long after its creation.
+    /// If it is completed or failed and has no deadline, give it one this long after its creation.
     Stamp(Duration),
     /// If its deadline is not after now and it is not stored as expired, make it an expired
     /// tombstone.
     Expire,
-    /// If it is completed, make it an expired tombstone whose deadline is now, or earlier if it was.
+    /// If it is completed or failed, make it an expired tombstone whose deadline is now, or earlier if it was.
     Erase,
-    /// If it is expired or voided, or its deadline is not after now, delete it.
-    Delete,
+    /// If it is expired or voided, or its deadline is not after now, delete it with its follow-ups,
+    /// unless any of those is unsettled.
+    Delete {
+        /// A record created after this is not the one that was scanned, and stays.
+        created_by: SystemTime,
+    },
 }
 
 /// An id from its stored account, user, operation and key. They are not checked, so that one odd

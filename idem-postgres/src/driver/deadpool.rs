@@ -103,7 +103,9 @@ impl Pooled {
                 Param::Int(value) => (value as _, Type::INT8),
                 Param::Text(value) => (value as _, Type::TEXT),
                 Param::Bytes(value) => (value as _, Type::BYTEA),
+                Param::Ints(values) => (values as _, Type::INT8_ARRAY),
                 Param::Texts(values) => (values as _, Type::TEXT_ARRAY),
+                Param::Blobs(values) => (values as _, Type::BYTEA_ARRAY),
             })
             .collect();
         let rows = self.query_typed(sql, &typed).await?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use idem_core::store::{async_trait, milliseconds};
 
 use crate::error::Failure;
-pub(crate) use row::{Row, Value};
+pub(crate) use row::{Row, Value, unexpected};
 
 /// Parameters and columns are all built-in types, which a driver never has to look up.
 #[derive(Clone, Copy)]
@@ -17,7 +17,9 @@ pub enum Param<'a> {
     Int(Option<i64>),
     Text(Option<&'a str>),
     Bytes(Option<&'a [u8]>),
-    Texts(&'a [&'a str]),
+    Ints(&'a [Option<i64>]),
+    Texts(&'a [Option<&'a str>]),
+    Blobs(&'a [&'a [u8]]),
 }
 
 impl From<i64> for Param<'_> {
@@ -29,12 +31,6 @@ impl From<i64> for Param<'_> {
 impl<'a> From<&'a str> for Param<'a> {
     fn from(value: &'a str) -> Self {
         Self::Text(Some(value))
-    }
-}
-
-impl<'a> From<&'a Vec<&'a str>> for Param<'a> {
-    fn from(values: &'a Vec<&'a str>) -> Self {
-        Self::Texts(values)
     }
 }
 

@@ -65,6 +65,7 @@ impl Row {
             reference: self.text()?,
             created_at: self.some(Self::time)?,
             expires_at: self.time()?,
+            due_at: self.time()?,
         }))
     }
 
@@ -77,7 +78,7 @@ impl Row {
     }
 }
 
-fn unexpected() -> Error {
+pub(crate) fn unexpected() -> Error {
     let problem = "the ledger's tables or functions are not as idem made them; compare them with idem::postgres::SCHEMA";
     Error::Schema { problem: problem.into() }
 }

@@ -1,0 +1,165 @@
+//! What is stored of a job, and changing it under the record's lock.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::hold::Hold;
+use crate::settings::bounded;
+use crate::store::{Deadlines, IdempotencyStore, Receipt, Record, RecordStore};
+use crate::{Error, Ledger, RequestId, State, nesting};
+
+/// A stored format, as JSON. Times are timestamps of the database's clock. Payloads and results are
+/// JSON in strings, which keeps every digit.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Journal {
+    pub payload: String,
+    pub owner: Option<String>,
+    /// Rises whenever the job changes hands.
+    pub fence: u64,
+    /// Runs since a step last finished.
+    pub attempts: u32,
+    pub steps: Vec<Step>,
+    /// Why it last stopped.
+    pub note: Option<String>,
+    pub resolutions: Vec<Verdict>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub name: String,
+    /// A remote step's key, which never changes.
+    pub key: Option<String>,
+    pub doubt: Option<Doubt>,
+    pub result: Option<String>,
+    /// The result is an operator's, who may correct it.
+    pub resolved: bool,
+}
+
+/// When calls were made that may have had their effect.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Doubt {
+    pub first: i64,
+    pub last: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    pub action: String,
+    pub step: Option<String>,
+    pub by: String,
+    pub why: String,
+    pub at: i64,
+}
+
+impl Journal {
+    pub fn of(record: &Record) -> Result<Self, Error> {
+        serde_json::from_slice(record.journal.as_deref().unwrap_or_default()).map_err(|_| {
+            Error::Schema {
+                problem: "a job's journal is not as this version of idem writes it".into(),
+            }
+        })
+    }
+
+    /// Leaves it with no owner, and fences off the last one.
+    pub fn release(&mut self) {
+        self.owner = None;
+        self.fence += 1;
+    }
+}
+
+/// What a job is to be after a write.
+#[derive(Clone, Copy)]
+pub(super) enum Next<'a> {
+    /// Free to be taken after this long.
+    Running(Duration),
+    Held,
+    Completed(&'a [u8]),
+    Failed,
+}
+
+/// The parts of a job's record that every write carries over.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub journal: Journal,
+    pub reference: Option<String>,
+    pub fingerprint: Option<Vec<u8>>,
+    pub payload: Option<Vec<u8>>,
+}
+
+/// An unfinished job that nobody else can change.
+pub(super) struct Locked<S: IdempotencyStore> {
+    pub hold: Hold<S>,
+    pub draft: Draft,
+    pub state: State,
+    pub due: bool,
+    pub now: SystemTime,
+}
+
+impl<S: RecordStore> Ledger<S> {
+    /// `None` unless the id is a running or held job.
+    pub(super) async fn lock_job(&self, id: &RequestId) -> Result<Option<Locked<S>>, Error> {
+        if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
+            return Err(Error::Nested { id: id.clone() });
+        }
+        let deadlines = Deadlines {
+            duplicate: Instant::now(),
+            store: self.settings.patience(),
+            hold: self.settings.hold,
+        };
+        let (transaction, reading) =
+            bounded(deadlines.store, self.store().lock(id, deadlines)).await?;
+        let Some(record) = reading.record.filter(|record| record.header.state.is_unfinished())
+        else {
+            return Ok(None);
+        };
+        let (journal, due) =
+            (Journal::of(&record)?, crate::decision::is_due(&record.header, reading.now));
+        let Record { header, fingerprint, payload, .. } = record;
+        Ok(Some(Locked {
+            hold: Hold::new(self, id, transaction, None),
+            draft: Draft { journal, reference: header.reference, fingerprint, payload },
+            state: header.state,
+            due,
+            now: reading.now,
+        }))
+    }
+}
+
+impl Draft {
+    pub async fn commit<S: IdempotencyStore>(
+        mut self,
+        hold: Hold<S>,
+        next: Next<'_>,
+    ) -> Result<(), Error> {
+        let (state, due_in, result) = match next {
+            Next::Running(due_in) => (State::Running, Some(due_in), None),
+            Next::Held => (State::Held, None, None),
+            Next::Completed(result) => (State::Completed, None, Some(result)),
+            Next::Failed => (State::Failed, None, None),
+        };
+        if state.replays() {
+            self.journal.payload.clear();
+            self.journal.steps.iter_mut().for_each(|step| step.result = None);
+        }
+        let journal = serde_json::to_vec(&self.journal)
+            .map_err(|error| Error::CommitRejected { retryable: false, source: error.into() })?;
+        let (id, ledger) = (hold.id.clone(), hold.ledger.clone());
+        let receipt = Receipt {
+            reference: self.reference.as_deref(),
+            keep: ledger.settings.window(id.operation()).filter(|_| state.replays()),
+            fingerprint: self.fingerprint.as_deref(),
+            result,
+            payload: self.payload.as_deref(),
+            journal: Some(&journal),
+            due_in,
+            ..Receipt::bare(&id, state)
+        };
+        hold.commit(receipt).await?;
+        if due_in == Some(Duration::ZERO) {
+            ledger.signals().jobs.send_replace(());
+        }
+        Ok(())
+    }
+}

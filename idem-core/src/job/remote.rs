@@ -1,0 +1,200 @@
+//! A step that calls another system, and what to do when it is not known to have happened.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt, poll_fn};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::Instant;
+
+use super::error::Kind;
+use super::journal::{Doubt, Step};
+use super::run::Run;
+use super::steps::{Begun, encode};
+use super::{JobError, Steps};
+use crate::background::note;
+use crate::store::{RecordStore, milliseconds, timestamp};
+use crate::{lock, new_key};
+
+/// What a remote step's function, or its probe, is given.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Call {
+    /// The idempotency key for the provider: a UUIDv7, the same on every call of this step.
+    pub key: String,
+    /// Whether an earlier call may have had its effect.
+    pub in_doubt: bool,
+}
+
+type Function<'a, T> = Box<dyn FnOnce(Call) -> BoxFuture<'a, Result<T, JobError>> + Send + 'a>;
+
+/// A remote step, which runs when it is awaited.
+///
+/// After a crash or an error the call is *in doubt*. It is then made again if it is
+/// [repeatable](Self::repeatable_for), or else settled by its [probe](Self::probe), or else the job
+/// is held.
+#[must_use = "a step does nothing until it is awaited"]
+pub struct Remote<'a, S, T> {
+    steps: &'a mut Steps<S>,
+    name: &'a str,
+    provider: Provider<'a, T>,
+}
+
+struct Provider<'a, T> {
+    send: Function<'a, T>,
+    window: Option<Duration>,
+    probe: Option<Function<'a, Option<T>>>,
+}
+
+impl<S: RecordStore> Steps<S> {
+    /// A step outside any transaction. Its key, and the fact that it may have been sent, are
+    /// committed before `send` is called; its result is committed after.
+    pub fn remote<'a, T, F>(
+        &'a mut self,
+        name: &'a str,
+        send: impl FnOnce(Call) -> F + Send + 'a,
+    ) -> Remote<'a, S, T>
+    where
+        F: Future<Output = Result<T, JobError>> + Send + 'a,
+    {
+        let provider =
+            Provider { send: Box::new(|call| send(call).boxed()), window: None, probe: None };
+        Remote { steps: self, name, provider }
+    }
+}
+
+impl<'a, S, T> Remote<'a, S, T> {
+    /// Declares that the provider takes the same key as the same call for this long after the
+    /// first. The last tenth of it is not used, in case a call is slow to arrive.
+    pub fn repeatable_for(mut self, window: Duration) -> Self {
+        self.provider.window = Some(window);
+        self
+    }
+
+    /// Asks the provider about a call in doubt that cannot be repeated: `Some` with its result if
+    /// it happened, and `None` if not. `None` is believed only a lease after the last call, which
+    /// could still be on its way before then.
+    pub fn probe<F>(mut self, probe: impl FnOnce(Call) -> F + Send + 'a) -> Self
+    where
+        F: Future<Output = Result<Option<T>, JobError>> + Send + 'a,
+    {
+        self.provider.probe = Some(Box::new(|call| probe(call).boxed()));
+        self
+    }
+}
+
+impl<'a, S: RecordStore, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture
+    for Remote<'a, S, T>
+{
+    type Output = Result<T, JobError>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { steps, name, provider } = self;
+        Box::pin(async move {
+            let result = match steps.begin(name, true) {
+                Ok(Begun::ToDo(step, position)) => provider.call(&steps.run, step, position).await,
+                Ok(Begun::Done(value)) => Ok(value),
+                Err(error) => Err(error),
+            };
+            steps.end(result)
+        })
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
+    async fn call<S: RecordStore>(
+        self,
+        run: &Run<S>,
+        mut step: Step,
+        position: usize,
+    ) -> Result<T, JobError> {
+        let Self { send, window, probe } = self;
+        let key = step.key.get_or_insert_with(new_key).clone();
+        let can_settle = window.is_some() || probe.is_some();
+
+        if let Some(doubt) = step.doubt {
+            let now =
+                timestamp(run.ledger.read(&run.id, run.ledger.settings.patience()).await?.now);
+            if window.is_none_or(|window| now - doubt.first >= milliseconds(window - window / 10)) {
+                let probe = probe.ok_or_else(|| in_doubt(&step, "it cannot be repeated safely"))?;
+                match probe(Call { key: key.clone(), in_doubt: true }).await {
+                    Ok(Some(value)) => return checkpoint(run, step, position, value).await,
+                    Ok(None) => believe_absence(run, now - doubt.last)?,
+                    Err(error) if error.kind == Kind::Fail => {
+                        return Err(in_doubt(&step, &note(&*error.source)));
+                    }
+                    Err(error) => return Err(error),
+                }
+                step.doubt = None;
+            }
+        }
+
+        let earlier = step.doubt;
+        run.update(|journal, now| {
+            let now = timestamp(now);
+            let doubt = Some(Doubt { first: earlier.map_or(now, |doubt| doubt.first), last: now });
+            journal.record(position, Step { doubt, ..step.clone() });
+        })
+        .await?;
+        lock(&run.live).calling = true;
+        let call = Call { key, in_doubt: earlier.is_some() };
+        let error = match while_leased(run, async { send(call).await }).await {
+            Ok(value) => return checkpoint(run, step, position, value).await,
+            Err(error) => error,
+        };
+        match error.kind {
+            Kind::Fail if earlier.is_some() => Err(in_doubt(&step, &note(&*error.source))),
+            Kind::Retry if !can_settle => Err(in_doubt(&step, &note(&*error.source))),
+            Kind::Fail | Kind::NotSent => {
+                run.update(|journal, _| journal.record(position, step.clone())).await?;
+                lock(&run.live).calling = false;
+                Err(error)
+            }
+            _ => Err(error),
+        }
+    }
+}
+
+fn in_doubt(step: &Step, why: &str) -> JobError {
+    JobError::hold(format!("step {:?} may or may not have happened: {why}", step.name))
+}
+
+fn believe_absence<S>(run: &Run<S>, quiet_ms: i64) -> Result<(), JobError> {
+    let quiet = Duration::from_millis(quiet_ms.try_into().unwrap_or(0));
+    match run.limits.lease.checked_sub(quiet) {
+        Some(rest) if !rest.is_zero() => {
+            Err(JobError::from("the probe found nothing, but the call may still be on its way")
+                .retry_after(rest))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A process that wakes from a pause must not go on with a call that the next owner may have made.
+async fn while_leased<S, T>(
+    run: &Run<S>,
+    call: impl Future<Output = Result<T, JobError>>,
+) -> Result<T, JobError> {
+    let mut call = std::pin::pin!(call);
+    poll_fn(|context| {
+        if lock(&run.live).leased_until <= Instant::now() {
+            return Poll::Ready(Err("the lease lapsed during the call".into()));
+        }
+        call.as_mut().poll(context)
+    })
+    .await
+}
+
+async fn checkpoint<S: RecordStore, T: Serialize + DeserializeOwned>(
+    run: &Run<S>,
+    step: Step,
+    position: usize,
+    value: T,
+) -> Result<T, JobError> {
+    let (json, value) = encode(run, &value)?;
+    let step = Step { doubt: None, result: Some(json), ..step };
+    run.update(|journal, _| journal.record(position, step.clone())).await?;
+    lock(&run.live).calling = false;
+    Ok(value)
+}

@@ -1,0 +1,81 @@
+//! What the relay needs from a backend.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{IdempotencyStore, async_trait};
+use crate::{Backlog, Delivery, Error, FollowUp};
+
+/// Hands out the follow-ups that receipts stored. Each call is one short transaction, and fails
+/// with [`Error::StoreBusy`] when its `deadline` passes.
+///
+/// Only a request's first unsettled follow-up has a due time, and only while it is pending. It is
+/// due at once when it becomes the first, whether by a receipt or by the settling of the one before.
+#[async_trait]
+pub trait OutboxStore: IdempotencyStore {
+    /// Takes up to `limit` of the topic's due follow-ups, earliest first, and none that another
+    /// call is taking. Each gets one more attempt, a higher fence, and a due time `lease` from now.
+    async fn lease(
+        &self,
+        topic: &str,
+        limit: u32,
+        lease: Duration,
+        deadline: Instant,
+    ) -> Result<Vec<Leased>, Error>;
+
+    /// Applies each settlement whose condition holds, and says how many did. They come sorted by id.
+    async fn settle(&self, settlements: &[Settlement], deadline: Instant) -> Result<u64, Error>;
+
+    /// Up to `limit` pending and dead follow-ups whose ids sort after `after`, by id.
+    async fn unsettled(
+        &self,
+        after: &str,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<Vec<FollowUp>, Error>;
+
+    /// Each topic that has unsettled follow-ups, by name.
+    async fn backlog(&self, deadline: Instant) -> Result<Vec<Backlog>, Error>;
+
+    /// Deletes up to `limit` follow-ups that were settled at least `age` ago, and says how many.
+    async fn clean(&self, age: Duration, limit: u32, deadline: Instant) -> Result<u64, Error>;
+}
+
+/// A follow-up in a receipt.
+pub struct Enqueued {
+    /// Its message id.
+    pub id: String,
+    /// Its topic.
+    pub topic: String,
+    /// Its body. Store the bytes as they are.
+    pub body: Vec<u8>,
+}
+
+/// A follow-up that a relay has taken.
+pub struct Leased {
+    /// As it is after the lease.
+    pub follow_up: FollowUp,
+    /// A number that no other lease of this follow-up has.
+    pub fence: i64,
+    /// Its body.
+    pub body: Vec<u8>,
+}
+
+/// A new state for a follow-up. It ends any lease. One that becomes settled loses its body.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Settlement {
+    /// Its message id.
+    pub id: String,
+    /// With a fence, the condition is that this lease is the latest and has not lapsed. With none it
+    /// comes from an operator: the follow-up must be its request's first unsettled one, and if it
+    /// becomes pending its attempts start again from zero.
+    pub fence: Option<i64>,
+    /// The state to store.
+    pub state: Delivery,
+    /// How long from now until it is due, if it is to be pending.
+    pub due_in: Option<Duration>,
+    /// The error to store in place of any earlier one.
+    pub error: Option<String>,
+}

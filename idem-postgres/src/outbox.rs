@@ -1,0 +1,146 @@
+//! Follow-ups. Row locks keep relays apart.
+
+use std::time::Duration;
+
+use idem_core::store::{Leased, OutboxStore, Settlement, async_trait, milliseconds};
+use idem_core::{Backlog, Error, FollowUp, RequestId};
+use tokio::time::Instant;
+
+use crate::Store;
+use crate::driver::{Driver, Param, Row, Session, unexpected};
+use crate::requests::parts;
+
+macro_rules! with_columns {
+    ($before:literal, $after:literal) => {
+        concat!(
+            $before,
+            " id, account, user_id, operation, key, topic, state, attempts, idem_ms(created_at), idem_ms(due_at), error",
+            $after
+        )
+    };
+}
+
+/// By the due time, not by a cursor over positions, which would pass a transaction that commits late.
+const LEASE: &str = with_columns!(
+    "UPDATE idem_follow_ups SET due_at = idem_now() + idem_span($3), attempts = attempts + 1, fence = fence + 1
+     WHERE ctid = ANY (ARRAY(
+         SELECT ctid FROM idem_follow_ups WHERE topic = $1 AND due_at <= (SELECT idem_now())
+         ORDER BY due_at LIMIT $2 FOR UPDATE SKIP LOCKED))
+     RETURNING",
+    ", fence, body"
+);
+
+const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5)";
+
+const UNSETTLED: &str = with_columns!(
+    "SELECT",
+    " FROM idem_follow_ups WHERE id > $1 AND settled_at IS NULL ORDER BY id LIMIT $2"
+);
+
+const OF_REQUEST: &str = with_columns!(
+    "SELECT",
+    " FROM idem_follow_ups WHERE (account, user_id, operation, key) = ($1, $2, $3, $4) ORDER BY position"
+);
+
+const BACKLOG: &str = "SELECT topic, count(*) FILTER (WHERE state = 'pending'), count(*) FILTER (WHERE state = 'dead'),
+        greatest(idem_ms(idem_now()) - idem_ms(min(created_at)), 0)
+    FROM idem_follow_ups WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
+
+const CLEAN: &str = "WITH deleted AS (
+        DELETE FROM idem_follow_ups WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM idem_follow_ups WHERE settled_at <= (SELECT idem_now() - idem_span($1))
+            ORDER BY settled_at LIMIT $2 FOR UPDATE SKIP LOCKED))
+        RETURNING 1)
+    SELECT count(*) FROM deleted";
+
+#[async_trait]
+impl<P: Driver> OutboxStore for Store<P> {
+    async fn lease(
+        &self,
+        topic: &str,
+        limit: u32,
+        lease: Duration,
+        deadline: Instant,
+    ) -> Result<Vec<Leased>, Error> {
+        let params = [topic.into(), i64::from(limit).into(), lease.into()];
+        let leased = |mut row: Row| {
+            Ok(Leased {
+                follow_up: follow_up(&mut row)?,
+                fence: row.some(Row::int)?,
+                body: row.some(Row::bytes)?,
+            })
+        };
+        self.batch(LEASE, &params, deadline).await?.0.into_iter().map(leased).collect()
+    }
+
+    async fn settle(&self, settlements: &[Settlement], deadline: Instant) -> Result<u64, Error> {
+        let columns =
+            settlements.iter().map(|Settlement { id, fence, state, due_in, error, .. }| {
+                (
+                    Some(&**id),
+                    *fence,
+                    Some(state.as_str()),
+                    due_in.map(milliseconds),
+                    error.as_deref(),
+                )
+            });
+        let (ids, fences, states, pauses, errors): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            columns.collect();
+        let params = [
+            Param::Texts(&ids),
+            Param::Ints(&fences),
+            Param::Texts(&states),
+            Param::Ints(&pauses),
+            Param::Texts(&errors),
+        ];
+        Row::only(self.batch(SETTLE, &params, deadline).await?.0)?.count()
+    }
+
+    async fn unsettled(
+        &self,
+        after: &str,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<Vec<FollowUp>, Error> {
+        let (mut rows, _) =
+            self.batch(UNSETTLED, &[after.into(), i64::from(limit).into()], deadline).await?;
+        rows.iter_mut().map(follow_up).collect()
+    }
+
+    async fn backlog(&self, deadline: Instant) -> Result<Vec<Backlog>, Error> {
+        let topic = |mut row: Row| {
+            Ok(Backlog {
+                topic: row.some(Row::text)?,
+                pending: row.count()?,
+                dead: row.count()?,
+                oldest: Duration::from_millis(row.count()?),
+            })
+        };
+        self.batch(BACKLOG, &[], deadline).await?.0.into_iter().map(topic).collect()
+    }
+
+    async fn clean(&self, age: Duration, limit: u32, deadline: Instant) -> Result<u64, Error> {
+        Row::only(self.batch(CLEAN, &[age.into(), i64::from(limit).into()], deadline).await?.0)?
+            .count()
+    }
+}
+
+pub(crate) async fn of_request(
+    session: &mut impl Session,
+    id: &RequestId,
+) -> Result<Vec<FollowUp>, Error> {
+    session.query(OF_REQUEST, &parts(id)).await?.iter_mut().map(follow_up).collect()
+}
+
+fn follow_up(row: &mut Row) -> Result<FollowUp, Error> {
+    Ok(FollowUp {
+        id: row.some(Row::text)?,
+        request: row.id()?,
+        topic: row.some(Row::text)?,
+        state: row.some(Row::text)?.parse().map_err(|_| unexpected())?,
+        attempts: row.count()?.try_into().unwrap_or(u32::MAX),
+        created_at: row.some(Row::time)?,
+        due_at: row.time()?,
+        error: row.text()?,
+    })
+}

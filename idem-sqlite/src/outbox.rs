@@ -1,0 +1,169 @@
+//! Follow-ups. The write lock keeps relays apart.
+
+use std::time::Duration;
+
+use idem_core::store::{Leased, OutboxStore, Receipt, Settlement, async_trait, milliseconds};
+use idem_core::{Backlog, Error, FollowUp, RequestId};
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use tokio::time::Instant;
+
+use crate::SqliteStore;
+use crate::columns::{Columns, now};
+
+const COLUMNS: &str =
+    "id, account, user_id, operation, key, topic, state, attempts, created_at, due_at, error";
+const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = ?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at";
+const OLD: &str = "SELECT position FROM idem_follow_ups WHERE settled_at <= (SELECT idem_now()) - ?1 ORDER BY settled_at";
+const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead'), max(idem_now() - min(created_at), 0)
+    FROM idem_follow_ups INDEXED BY idem_follow_ups_unsettled WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
+
+#[async_trait]
+impl OutboxStore for SqliteStore {
+    async fn lease(
+        &self,
+        topic: &str,
+        limit: u32,
+        lease: Duration,
+        deadline: Instant,
+    ) -> Result<Vec<Leased>, Error> {
+        // An idle relay stays out of the writers' queue.
+        if !self.read_inline(|connection| connection.prepare_cached(DUE)?.exists([topic]))? {
+            return Ok(Vec::new());
+        }
+        let values = (topic.to_owned(), limit, milliseconds(lease));
+        self.write_batch(deadline, move |transaction| {
+            let mut update = transaction.prepare_cached(&format!(
+                "UPDATE idem_follow_ups SET due_at = idem_now() + ?3, attempts = attempts + 1, fence = fence + 1
+                 WHERE position IN ({DUE} LIMIT ?2) RETURNING {COLUMNS}, fence, body"
+            ))?;
+            let leased = update.query_map(values, |row| {
+                let mut row = Columns::of(row);
+                Ok(Leased { follow_up: follow_up(&mut row)?, fence: row.get()?, body: row.get()? })
+            })?;
+            leased.collect()
+        })
+        .await
+    }
+
+    async fn settle(&self, settlements: &[Settlement], deadline: Instant) -> Result<u64, Error> {
+        let settlements = settlements.to_vec();
+        self.write_batch(deadline, move |transaction| {
+            let now = now(transaction)?;
+            settlements
+                .iter()
+                .map(|settlement| settle(transaction, settlement, now).map(u64::from))
+                .sum()
+        })
+        .await
+    }
+
+    async fn unsettled(
+        &self,
+        after: &str,
+        limit: u32,
+        _deadline: Instant,
+    ) -> Result<Vec<FollowUp>, Error> {
+        let values = (after.to_owned(), limit);
+        self.read_batch(|connection| {
+            select(connection, "id > ?1 AND settled_at IS NULL ORDER BY id LIMIT ?2", values)
+        })
+        .await
+    }
+
+    async fn backlog(&self, _deadline: Instant) -> Result<Vec<Backlog>, Error> {
+        self.read_batch(|connection| {
+            let mut select = connection.prepare_cached(BACKLOG)?;
+            let topics = select.query_map([], |row| {
+                let mut row = Columns::of(row);
+                Ok(Backlog {
+                    topic: row.get()?,
+                    pending: row.count()?,
+                    dead: row.count()?,
+                    oldest: Duration::from_millis(row.count()?),
+                })
+            })?;
+            topics.collect()
+        })
+        .await
+    }
+
+    async fn clean(&self, age: Duration, limit: u32, deadline: Instant) -> Result<u64, Error> {
+        let age = milliseconds(age);
+        if !self.read_inline(|connection| connection.prepare_cached(OLD)?.exists([age]))? {
+            return Ok(0);
+        }
+        let delete = format!("DELETE FROM idem_follow_ups WHERE position IN ({OLD} LIMIT ?2)");
+        self.write_batch(deadline, move |transaction| {
+            Ok(transaction.execute(&delete, (age, limit))? as u64)
+        })
+        .await
+    }
+}
+
+pub(crate) fn enqueue(
+    connection: &Connection,
+    receipt: &Receipt<'_>,
+    now: i64,
+) -> rusqlite::Result<()> {
+    let [account, user, operation, key] = receipt.id.parts();
+    for new in receipt.follow_ups {
+        let mut insert = connection.prepare_cached(include_str!("../sql/enqueue.sql"))?;
+        insert.execute(params![account, user, operation, key, new.id, new.topic, new.body, now])?;
+    }
+    Ok(())
+}
+
+pub(crate) fn of_request(
+    connection: &Connection,
+    id: &RequestId,
+) -> rusqlite::Result<Vec<FollowUp>> {
+    select(
+        connection,
+        "(account, user_id, operation, key) = (?1, ?2, ?3, ?4) ORDER BY position",
+        id.parts(),
+    )
+}
+
+fn settle(connection: &Connection, settlement: &Settlement, now: i64) -> rusqlite::Result<bool> {
+    let Settlement { id, fence, state, due_in, error, .. } = settlement;
+    let values = params![
+        id,
+        fence,
+        state.as_str(),
+        now,
+        due_in.map(milliseconds),
+        error,
+        state.is_settled()
+    ];
+    let mut update = connection.prepare_cached(include_str!("../sql/settle.sql"))?;
+    let request = update.query_one(values, |row| Columns::of(row).id()).optional()?;
+    if let Some(request) = request.as_ref().filter(|_| state.is_settled()) {
+        let [account, user, operation, key] = request.parts();
+        let mut promote = connection.prepare_cached(include_str!("../sql/promote.sql"))?;
+        promote.execute(params![account, user, operation, key, now])?;
+    }
+    Ok(request.is_some())
+}
+
+fn select(
+    connection: &Connection,
+    clauses: &str,
+    values: impl Params,
+) -> rusqlite::Result<Vec<FollowUp>> {
+    let mut select = connection
+        .prepare_cached(&format!("SELECT {COLUMNS} FROM idem_follow_ups WHERE {clauses}"))?;
+    select.query_map(values, |row| follow_up(&mut Columns::of(row)))?.collect()
+}
+
+fn follow_up(row: &mut Columns<'_>) -> rusqlite::Result<FollowUp> {
+    Ok(FollowUp {
+        id: row.get()?,
+        request: row.id()?,
+        topic: row.get()?,
+        state: row.parse()?,
+        attempts: row.get()?,
+        created_at: row.time()?,
+        due_at: row.optional_time()?,
+        error: row.get()?,
+    })
+}
