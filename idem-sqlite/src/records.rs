@@ -7,8 +7,8 @@ use idem_core::store::{
     time, timestamp,
 };
 use idem_core::{Error, RequestId};
-use rusqlite::types::Value;
-use rusqlite::{Connection, params, params_from_iter};
+use rusqlite::types::{ToSqlOutput, Value};
+use rusqlite::{Connection, params_from_iter};
 use tokio::time::Instant;
 
 use crate::columns::{Columns, now};
@@ -122,38 +122,38 @@ impl RecordStore for SqliteStore {
 
 fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite::Result<u64> {
     let now = now(connection)?;
-    let (sql, value) = match change {
+    let (sql, values) = match change {
         Change::Stamp(window) => (
             format!(
                 "UPDATE idem_requests SET expires_at = created_at + ?5
                  WHERE {THIS_ROW} AND state IN ('completed', 'failed') AND expires_at IS NULL"
             ),
-            milliseconds(window),
+            vec![milliseconds(window)],
         ),
         Change::Expire => {
-            (format!("{BURY} WHERE {THIS_ROW} AND expires_at <= ?5 AND state <> 'expired'"), now)
+            (format!("{BURY} WHERE {THIS_ROW} AND expires_at <= ?5 AND state <> 'expired'"), vec![now])
         }
         Change::Erase => (
             format!(
-                "{BURY}, expires_at = min(coalesce(expires_at, ?5), ?5) 
-                 WHERE {THIS_ROW} AND state IN ('completed', 'failed')"
-            ),
-            now,
+                "{BURY}, expires_at = min(coalesce(expires_at, ?5), ?5)
+                 WHERE {THIS_ROW} AND state IN ('completed', 'failed')" ), vec![now],
         ),
         Change::Delete { created_by } => (
             format!(
                 "DELETE FROM idem_requests WHERE {THIS_ROW} AND (state IN ('expired', 'voided') OR expires_at <= ?5)
-                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW} AND settled_at IS NULL)"
-            ),
-            now,
+                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW} AND settled_at IS NULL)" ), vec![now, timestamp(created_by)],
         ),
     };
     let mut statement = connection.prepare_cached(&sql)?;
     let mut delete_follow_ups =
         connection.prepare_cached(&format!("DELETE FROM idem_follow_ups WHERE {THIS_ROW}"))?;
     let changed = ids.iter().map(|id| {
-        let [account, user, operation, key] = id.parts();
-        let changed = statement.execute(params![account, user, operation, key, value])?;
+        let bound = id
+            .parts()
+            .map(ToSqlOutput::from)
+            .into_iter()
+            .chain(values.iter().map(|&value| value.into()));
+        let changed = statement.execute(params_from_iter(bound))?;
         if changed > 0 && matches!(change, Change::Delete { .. }) {
             delete_follow_ups.execute(id.parts())?;
         }

@@ -159,7 +159,8 @@ async fn each_change_tests_its_own_condition(shop: Shop<impl Records>) {
         (Change::Stamp(DAY), vec![&absent, &erased, &live, &void]),
         (Change::Expire, vec![&absent, &erased, &lasting, &live, &void]),
         (Change::Erase, vec![&absent, &erased, &void]),
-        (Change::Delete, vec![&absent, &lasting, &live]),
+        (Change::Delete { created_by: day(1) }, vec![&absent, &lasting, &live]),
+(Change::Delete { created_by: day(0) - DAY }, vec![&erased, &void]),
     ] {
         let ids: Vec<_> = ids.into_iter().cloned().collect();
         let changed = shop.ledger.store().change(change, &ids, patience()).await.unwrap();

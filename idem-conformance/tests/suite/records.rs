@@ -61,7 +61,7 @@ impl RecordStore for Store {
                     (record.fingerprint, record.result) = (None, None);
                     record.payload.take_if(|_| !database.has(Flaw::TombstoneKeepsPayload));
                 }
-                Change::Delete => drop(tables.records.remove(&row)),
+                Change::Delete { .. } => drop(tables.records.remove(&row)),
             }
         }
         Ok(changed)
@@ -110,6 +110,9 @@ fn applies(change: Change, header: &Header, now: SystemTime) -> bool {
         Change::Stamp(_) => header.state == State::Completed && header.expires_at.is_none(),
         Change::Expire => lapsed && header.state != State::Expired,
         Change::Erase => header.state == State::Completed,
-        Change::Delete => lapsed || matches!(header.state, State::Expired | State::Voided),
+        Change::Delete { created_by } => {
+            header.created_at <= created_by
+                && (lapsed || matches!(header.state, State::Expired | State::Voided))
+        }
     }
 }
