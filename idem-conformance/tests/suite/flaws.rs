@@ -45,6 +45,31 @@ pub enum Flaw {
     HorizonLowered,
     OneHorizonForAll,
     ReadOmitsHorizon,
+    FollowUpsBeforeReceipt,
+    AllDueAtOnce,
+    /// A job's later step makes its follow-up due, whatever the earlier steps left unsettled.
+    StepJumpsTheQueue,
+    OperatorJumpsTheQueue,
+    DeadHoldsNothing,
+    /// Takes only what sorts after the last id that it took.
+    LeasesByCursor,
+    LeaseExcludesNobody,
+    LeaseLimitIgnored,
+    TopicIgnored,
+    FenceIgnored,
+    LapsedLeaseSettles,
+    RetryKeepsAttempts,
+    BodyKept,
+    CleansByCreation,
+    DeleteDropsUnsettled,
+    LockExcludesNobody,
+    /// Reads the record before it waits for the lock.
+    LockReportsStaleRecord,
+    DueTimeNotRenewed,
+    CreationTimeReplaced,
+    TombstoneKeepsJournal,
+    HeldJobsNotListed,
+    DueIgnoresOperation,
 }
 
 /// The message matters: a case that failed for another reason has not caught the flaw.

@@ -3,6 +3,7 @@
 mod fixture;
 mod flaws;
 mod memory;
+mod outbox;
 mod records;
 mod reporting;
 

@@ -14,12 +14,13 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, timeout_at};
 
 use crate::flaws::Flaw;
+use crate::outbox::Row;
 
 #[derive(Default)]
 pub struct Database {
     flaw: Option<Flaw>,
     tables: Mutex<Tables>,
-    freed: Notify,
+    pub freed: Notify,
 }
 
 #[derive(Default)]
@@ -28,7 +29,9 @@ pub struct Tables {
     pub records: BTreeMap<String, Record>,
     pub horizons: HashMap<String, SystemTime>,
     pub clock: Option<SystemTime>,
-    claimed: HashSet<String>,
+    pub outbox: Vec<Row>,
+    pub last_leased: String,
+    pub claimed: HashSet<String>,
     abandoned: Vec<Write>,
 }
 
@@ -70,13 +73,14 @@ impl Database {
         if self.has(Flaw::OneHorizonForAll) { "" } else { operation }
     }
 
-    fn reading(&self, tables: &Tables, id: &RequestId) -> Reading {
+    pub fn reading(&self, tables: &Tables, id: &RequestId) -> Reading {
         let now = tables.now();
         let stale = |record: &Record| record.header.created_at + Duration::from_secs(86_400) < now;
         let forgotten = |record: &Record| self.has(Flaw::ForgetsAfterADay) && stale(record);
         Reading {
             record: tables.records.get(&self.row(id)).filter(|r| !forgotten(r)).cloned(),
             horizon: tables.horizons.get(self.horizon_row(id.operation())).copied(),
+            follow_ups: Vec::new(),
             now,
         }
     }
@@ -110,6 +114,16 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    pub fn begin(database: &Arc<Database>, tables: &mut Tables, row: String) -> Box<Self> {
+        Box::new(Self {
+            writes: take(&mut tables.abandoned),
+            receipt_fails: false,
+            database: database.clone(),
+            claimed: Some(row),
+            savepoints: Vec::new(),
+        })
+    }
+
     pub fn end(&mut self) {
         if let Some(row) = self.claimed.take() {
             self.database.tables().claimed.remove(&row);
@@ -146,13 +160,7 @@ impl IdempotencyStore for Store {
                     return Ok(Claimed::Found(reading));
                 }
                 if tables.claimed.insert(row.clone()) || database.has(Flaw::CheckThenInsert) {
-                    let transaction = Box::new(Transaction {
-                        writes: take(&mut tables.abandoned),
-                        receipt_fails: false,
-                        database: database.clone(),
-                        claimed: Some(row),
-                        savepoints: Vec::new(),
-                    });
+                    let transaction = Transaction::begin(database, &mut tables, row);
                     let stale = database.has(Flaw::HorizonReadBeforeClaim);
                     let horizon = if stale { early } else { reading.horizon };
                     return Ok(Claimed::Won { transaction, horizon });
@@ -176,6 +184,9 @@ impl IdempotencyStore for Store {
         if database.has(Flaw::ReceiptAfterOrder) {
             database.tables().apply(take(&mut tx.writes));
         }
+        if database.has(Flaw::FollowUpsBeforeReceipt) {
+            database.enqueue(&mut database.tables(), receipt);
+        }
         // The commit on its way to a server, and below, the verdict on its way back.
         yield_now().await;
         if tx.receipt_fails {
@@ -194,6 +205,11 @@ impl IdempotencyStore for Store {
         {
             let mut tables = database.tables();
             let keep = receipt.keep.filter(|_| !database.has(Flaw::DeadlineIgnored));
+            let old = tables.records.get(&database.row(receipt.id)).map(|old| &old.header);
+            let created_at =
+                old.filter(|_| !database.has(Flaw::CreationTimeReplaced)).map(|old| old.created_at);
+            let stuck =
+                old.filter(|_| database.has(Flaw::DueTimeNotRenewed)).and_then(|old| old.due_at);
             let header = Header {
                 state: if database.has(Flaw::StateIgnored) {
                     State::Completed
@@ -204,7 +220,8 @@ impl IdempotencyStore for Store {
                     .reference
                     .filter(|_| !database.has(Flaw::ReferenceIgnored))
                     .map(Into::into),
-                created_at: tables.now(),
+                created_at: created_at.unwrap_or(tables.now()),
+                due_at: receipt.due_in.map(|pause| stuck.unwrap_or(tables.now() + pause)),
                 expires_at: keep.map(|keep| tables.now() + keep),
             };
             let record = Record {
@@ -212,9 +229,13 @@ impl IdempotencyStore for Store {
                 fingerprint: receipt.fingerprint.map(Vec::from),
                 result,
                 payload: receipt.payload.map(Vec::from),
+                journal: receipt.journal.map(Vec::from),
             };
             tables.records.insert(database.row(receipt.id), record);
             tables.apply(take(&mut tx.writes));
+            if !database.has(Flaw::FollowUpsBeforeReceipt) {
+                database.enqueue(&mut tables, receipt);
+            }
         }
         yield_now().await;
         Ok(())
@@ -235,7 +256,9 @@ impl IdempotencyStore for Store {
         }
         let reading = self.0.reading(&tables, id);
         let horizon = reading.horizon.filter(|_| !self.0.has(Flaw::ReadOmitsHorizon));
-        Ok(Reading { horizon, ..reading })
+        let follow_ups = tables.outbox.iter().map(|row| &row.follow_up);
+        let follow_ups = follow_ups.filter(|found| found.request == *id).cloned().collect();
+        Ok(Reading { horizon, follow_ups, ..reading })
     }
 }
 

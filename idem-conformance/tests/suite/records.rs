@@ -3,25 +3,50 @@
 use std::time::SystemTime;
 
 use idem_core::store::{
-    Change, Entry, Header, Record, RecordStore, Scan, Selection, async_trait, stored_id,
+    Change, Deadlines, Entry, Header, Reading, Record, RecordStore, Scan, Selection, async_trait,
+    stored_id,
 };
 use idem_core::{Error, RequestId, State};
 use tokio::task::yield_now;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::flaws::Flaw;
-use crate::memory::{Database, Store};
+use crate::memory::{Database, Store, Tables, Transaction};
+use crate::outbox::Row;
 
 #[async_trait]
 impl RecordStore for Store {
+    async fn lock(
+        &self,
+        id: &RequestId,
+        deadlines: Deadlines,
+    ) -> Result<(Box<Transaction>, Reading), Error> {
+        let (database, row) = (&self.0, self.0.row(id));
+        let early = database.reading(&database.tables(), id);
+        loop {
+            let freed = database.freed.notified();
+            {
+                let mut tables = database.tables();
+                if tables.claimed.insert(row.clone()) || database.has(Flaw::LockExcludesNobody) {
+                    let stale = database.has(Flaw::LockReportsStaleRecord);
+                    let reading = if stale { early } else { database.reading(&tables, id) };
+                    return Ok((Transaction::begin(database, &mut tables, row), reading));
+                }
+            }
+            timeout_at(deadlines.store, freed).await.map_err(|_| Error::StoreBusy)?;
+        }
+    }
+
     async fn scan(&self, selection: Selection<'_>, limit: u32, _: Instant) -> Result<Scan, Error> {
         let (database, tables) = (&self.0, self.0.tables());
         let now = tables.now();
-        let entries = tables.records.iter().map(|(row, record)| entry(row, record));
+        let entries = tables.records.iter().map(|(row, record)| entry(&tables, row, record));
         let mut entries: Vec<_> =
             entries.filter(|entry| selects(database, selection, entry, now)).collect();
         if let Selection::Lapsed { .. } = selection {
             entries.sort_by_key(|entry| entry.header.expires_at);
+        } else if let Selection::Due { .. } = selection {
+            entries.sort_by_key(|entry| entry.header.due_at);
         } else if database.has(Flaw::ScanFoldsCase) {
             entries.sort_by_key(|entry| entry.id.parts().map(str::to_lowercase));
         }
@@ -41,6 +66,15 @@ impl RecordStore for Store {
             rows = tables.records.keys().filter(named).cloned().collect();
         }
         for row in rows {
+            let unsettled = |found: &Row| {
+                database.row(&found.follow_up.request) == row && !found.follow_up.state.is_settled()
+            };
+            if matches!(change, Change::Delete { .. })
+                && tables.outbox.iter().any(unsettled)
+                && !database.has(Flaw::DeleteDropsUnsettled)
+            {
+                continue;
+            }
             let Some(record) = tables.records.get_mut(&row) else { continue };
             if !applies(change, &record.header, now) && !database.has(Flaw::ConditionIgnored) {
                 continue;
@@ -60,8 +94,12 @@ impl RecordStore for Store {
                     header.expires_at = Some(header.expires_at.map_or(now, |at| at.min(now)));
                     (record.fingerprint, record.result) = (None, None);
                     record.payload.take_if(|_| !database.has(Flaw::TombstoneKeepsPayload));
+                    record.journal.take_if(|_| !database.has(Flaw::TombstoneKeepsJournal));
                 }
-                Change::Delete { .. } => drop(tables.records.remove(&row)),
+                Change::Delete { .. } => {
+                    tables.records.remove(&row);
+                    tables.outbox.retain(|found| database.row(&found.follow_up.request) != row);
+                }
             }
         }
         Ok(changed)
@@ -80,10 +118,12 @@ impl RecordStore for Store {
     }
 }
 
-fn entry(row: &str, record: &Record) -> Entry {
+fn entry(tables: &Tables, row: &str, record: &Record) -> Entry {
     let parts = Vec::from_iter(row.split('\0').map(String::from));
-    let bytes = record.result.iter().chain(&record.payload).map(|bytes| bytes.len() as u64).sum();
-    Entry { id: stored_id(parts.try_into().unwrap()), header: record.header.clone(), bytes }
+    let id = stored_id(parts.try_into().unwrap());
+    let contents = record.result.iter().chain(&record.payload).chain(&record.journal);
+    let bytes = contents.map(|bytes| bytes.len() as u64).sum();
+    Entry { unsettled: tables.unsettled(&id) as u64, id, header: record.header.clone(), bytes }
 }
 
 fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: SystemTime) -> bool {
@@ -96,6 +136,14 @@ fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: Sy
             });
             matches && id > after && id.account() == after.account()
         }
+        Selection::Unfinished { after } => {
+            let held = header.state == State::Held && !database.has(Flaw::HeldJobsNotListed);
+            id > after && (held || header.state == State::Running)
+        }
+        Selection::Due { operation } => {
+            (id.operation() == operation || database.has(Flaw::DueIgnoresOperation))
+                && header.due_at.is_some_and(|due| due <= now)
+        }
         Selection::Lapsed { from } => {
             let skipped =
                 database.has(Flaw::EqualDeadlinesSkipped) && header.expires_at == Some(from);
@@ -106,10 +154,11 @@ fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: Sy
 
 fn applies(change: Change, header: &Header, now: SystemTime) -> bool {
     let lapsed = header.expires_at.is_some_and(|deadline| deadline <= now);
+    let replays = matches!(header.state, State::Completed | State::Failed);
     match change {
-        Change::Stamp(_) => header.state == State::Completed && header.expires_at.is_none(),
+        Change::Stamp(_) => replays && header.expires_at.is_none(),
         Change::Expire => lapsed && header.state != State::Expired,
-        Change::Erase => header.state == State::Completed,
+        Change::Erase => replays,
         Change::Delete { created_by } => {
             header.created_at <= created_by
                 && (lapsed || matches!(header.state, State::Expired | State::Voided))

@@ -1,0 +1,162 @@
+//! Follow-ups for the backend in memory.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use idem_core::store::{Leased, OutboxStore, Receipt, Settlement, async_trait};
+use idem_core::{Backlog, Delivery, Error, FollowUp, RequestId};
+use tokio::task::yield_now;
+use tokio::time::Instant;
+
+use crate::flaws::Flaw;
+use crate::memory::{Database, Store, Tables};
+
+pub struct Row {
+    pub follow_up: FollowUp,
+    pub body: Option<Vec<u8>>,
+    fence: i64,
+    settled_at: Option<SystemTime>,
+}
+
+impl Tables {
+    pub fn unsettled(&self, id: &RequestId) -> usize {
+        let open = |row: &&Row| row.settled_at.is_none() && row.follow_up.request == *id;
+        self.outbox.iter().filter(open).count()
+    }
+}
+
+impl Database {
+    pub fn enqueue(&self, tables: &mut Tables, receipt: &Receipt<'_>) {
+        let now = tables.now();
+        let mut first = tables.unsettled(receipt.id) == 0 || self.has(Flaw::StepJumpsTheQueue);
+        for new in receipt.follow_ups {
+            let follow_up = FollowUp {
+                id: new.id.clone(),
+                request: receipt.id.clone(),
+                topic: new.topic.clone(),
+                state: Delivery::Pending,
+                attempts: 0,
+                created_at: now,
+                due_at: first.then_some(now),
+                error: None,
+            };
+            let body = Some(new.body.clone());
+            tables.outbox.push(Row { follow_up, body, fence: 0, settled_at: None });
+            first = self.has(Flaw::AllDueAtOnce);
+        }
+    }
+
+    fn settle(&self, tables: &mut Tables, settlement: &Settlement) -> Option<()> {
+        let now = tables.now();
+        let mut open = tables.outbox.iter_mut().filter(|row| row.settled_at.is_none());
+        let row = open.find(|row| row.follow_up.id == settlement.id)?;
+        let follow_up = &mut row.follow_up;
+        let allowed = match settlement.fence {
+            Some(fence) => {
+                (fence == row.fence || self.has(Flaw::FenceIgnored))
+                    && (follow_up.due_at > Some(now) || self.has(Flaw::LapsedLeaseSettles))
+            }
+            None if self.has(Flaw::OperatorJumpsTheQueue) => true,
+            None => follow_up.state == Delivery::Dead || follow_up.due_at.is_some(),
+        };
+        allowed.then_some(())?;
+        row.fence += 1;
+        follow_up.state = settlement.state;
+        follow_up.due_at = settlement.due_in.map(|pause| now + pause);
+        follow_up.error = settlement.error.clone();
+        if settlement.state.is_settled() {
+            row.settled_at = Some(now);
+            row.body.take_if(|_| !self.has(Flaw::BodyKept));
+        } else if settlement.fence.is_none() && !self.has(Flaw::RetryKeepsAttempts) {
+            follow_up.attempts = 0;
+        }
+        let released = settlement.state.is_settled()
+            || settlement.state == Delivery::Dead && self.has(Flaw::DeadHoldsNothing);
+        if released
+            && let Some(next) = open.find(|next| next.follow_up.request == follow_up.request)
+        {
+            next.follow_up.due_at = Some(now);
+        }
+        Some(())
+    }
+}
+
+#[async_trait]
+impl OutboxStore for Store {
+    async fn lease(
+        &self,
+        topic: &str,
+        limit: u32,
+        lease: Duration,
+        _: Instant,
+    ) -> Result<Vec<Leased>, Error> {
+        yield_now().await;
+        let (database, mut tables) = (&self.0, self.0.tables());
+        let (now, cursor) = (tables.now(), tables.last_leased.clone());
+        let mut due =
+            Vec::from_iter(tables.outbox.iter_mut().filter(|Row { follow_up, .. }| {
+                follow_up.due_at.is_some_and(|due| due <= now)
+                    && (follow_up.topic == topic || database.has(Flaw::TopicIgnored))
+                    && (follow_up.id > cursor || !database.has(Flaw::LeasesByCursor))
+            }));
+        due.sort_by_key(|row| row.follow_up.due_at);
+        if !database.has(Flaw::LeaseLimitIgnored) {
+            due.truncate(limit as usize);
+        }
+        let leased = Vec::from_iter(due.into_iter().map(|row| {
+            row.fence += 1;
+            row.follow_up.attempts += 1;
+            if !database.has(Flaw::LeaseExcludesNobody) {
+                row.follow_up.due_at = Some(now + lease);
+            }
+            let body = row.body.clone().unwrap();
+            Leased { follow_up: row.follow_up.clone(), fence: row.fence, body }
+        }));
+        tables.last_leased = leased.last().map_or(cursor, |last| last.follow_up.id.clone());
+        Ok(leased)
+    }
+
+    async fn settle(&self, settlements: &[Settlement], _: Instant) -> Result<u64, Error> {
+        assert!(settlements.is_sorted_by_key(|s| &s.id), "the ledger promises one order of locks");
+        yield_now().await;
+        let mut tables = self.0.tables();
+        Ok(settlements.iter().filter_map(|each| self.0.settle(&mut tables, each)).count() as u64)
+    }
+
+    async fn unsettled(&self, after: &str, limit: u32, _: Instant) -> Result<Vec<FollowUp>, Error> {
+        let mut page = open(&self.0.tables());
+        page.retain(|follow_up| *follow_up.id > *after);
+        page.sort_by(|a, b| a.id.cmp(&b.id));
+        page.truncate(limit as usize);
+        Ok(page)
+    }
+
+    async fn backlog(&self, _: Instant) -> Result<Vec<Backlog>, Error> {
+        let (tables, mut topics) = (self.0.tables(), BTreeMap::new());
+        for FollowUp { topic, state, created_at, .. } in open(&tables) {
+            let empty =
+                Backlog { topic: topic.clone(), pending: 0, dead: 0, oldest: Duration::ZERO };
+            let backlog = topics.entry(topic).or_insert(empty);
+            backlog.pending += u64::from(state == Delivery::Pending);
+            backlog.dead += u64::from(state == Delivery::Dead);
+            let age = tables.now().duration_since(created_at).unwrap_or_default();
+            backlog.oldest = backlog.oldest.max(age);
+        }
+        Ok(topics.into_values().collect())
+    }
+
+    async fn clean(&self, age: Duration, limit: u32, _: Instant) -> Result<u64, Error> {
+        let mut tables = self.0.tables();
+        let (now, by_creation) = (tables.now(), self.0.has(Flaw::CleansByCreation));
+        let old = tables.outbox.extract_if(.., |row| {
+            let since = if by_creation { Some(row.follow_up.created_at) } else { row.settled_at };
+            since.is_some_and(|since| since + age <= now)
+        });
+        Ok(old.take(limit as usize).count() as u64)
+    }
+}
+
+fn open(tables: &Tables) -> Vec<FollowUp> {
+    let open = tables.outbox.iter().filter(|row| row.settled_at.is_none());
+    open.map(|row| row.follow_up.clone()).collect()
+}
