@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use idem::{RequestId, Scope, State};
+use idem::{Delivery, RequestId, Scope, State};
 
 /// Look up, settle and tidy the requests in an idem ledger
 #[derive(Parser)]
@@ -58,7 +59,7 @@ pub enum LedgerCommand {
     Search(Search),
     /// List an account's requests
     List(List),
-    /// Count requests by operation and state
+    /// Count requests by operation and state, and unsettled follow-ups by topic
     Stats(Stats),
     /// Refuse a key for good unless its request has happened, and show what stands
     Void {
@@ -68,6 +69,25 @@ pub enum LedgerCommand {
         #[arg(long = "yes", hide = true)]
         _yes: bool,
     },
+    /// List the pending and dead follow-ups of every account, oldest first
+    FollowUps(FollowUps),
+    /// Make a dead or pending follow-up due now, with all its attempts again
+    Retry {
+        /// Its message id
+        id: String,
+    },
+    /// Drop a dead or pending follow-up with its body, so that its request's next one can go
+    Skip {
+        /// Its message id
+        id: String,
+        /// Go ahead. Without this, it only shows what it would drop
+        #[arg(long)]
+        yes: bool,
+    },
+    /// List the running and held jobs of every account
+    Jobs(Jobs),
+    /// Record what you found out about a held job, and let it go on or fail it
+    Resolve(Resolve),
     /// Drop the results that have expired, leaving tombstones
     Sweep,
     /// Drop the results of a request, a user or an account now; their keys stay refused
@@ -123,7 +143,7 @@ impl Request {
 
 #[derive(Args)]
 pub struct Paging {
-    /// The most requests to show
+    /// The most rows to show
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub limit: u32,
     /// Go on from the page that gave this cursor
@@ -146,7 +166,7 @@ pub struct Search {
 pub struct List {
     #[command(flatten)]
     pub owner: Owner,
-    /// Only those in this state, such as completed, expired or voided
+    /// Only those in this state, such as completed, held or expired
     #[arg(long)]
     pub state: Option<State>,
     #[command(flatten)]
@@ -167,6 +187,58 @@ impl Stats {
     pub fn scope(&self) -> Option<Scope> {
         self.account.as_ref().map(|account| scope(account, self.user.as_deref()))
     }
+}
+
+#[derive(Args)]
+pub struct FollowUps {
+    /// Only those in this state
+    #[arg(long, value_parser = PossibleValuesParser::new(["pending", "dead"]).try_map(|name| name.parse::<Delivery>()))]
+    pub state: Option<Delivery>,
+    #[command(flatten)]
+    pub paging: Paging,
+}
+
+#[derive(Args)]
+pub struct Jobs {
+    /// Only those in this state
+    #[arg(long, value_parser = PossibleValuesParser::new(["running", "held"]).try_map(|name| name.parse::<State>()))]
+    pub state: Option<State>,
+    #[command(flatten)]
+    pub paging: Paging,
+}
+
+#[derive(Args)]
+pub struct Resolve {
+    #[command(flatten)]
+    pub request: Request,
+    #[command(flatten)]
+    pub finding: Finding,
+    /// Who decided
+    #[arg(long, value_name = "WHO")]
+    pub by: String,
+    /// Why, in one line
+    #[arg(long)]
+    pub why: String,
+    /// The fence that you saw. If the job has moved on since, nothing is changed
+    #[arg(long, value_name = "NUMBER")]
+    pub fence: Option<u64>,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Finding {
+    /// The step in doubt happened, with this result. The job goes on from there
+    #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
+    pub happened: Option<String>,
+    /// It did not and will not, so the job makes the call again
+    #[arg(long)]
+    pub did_not_happen: bool,
+    /// What stopped the job has been mended. A step in doubt stays in doubt
+    #[arg(long)]
+    resume: bool,
+    /// End the job as failed, for good. Its finished steps stand
+    #[arg(long)]
+    pub fail: bool,
 }
 
 #[derive(Args)]

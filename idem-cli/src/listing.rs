@@ -1,8 +1,10 @@
 //! `list`, `search` and `stats`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use idem::store::{RecordStore, stored_id};
-use idem::{Ledger, RequestId, Summary};
+use idem::store::{OutboxStore, RecordStore, stored_id};
+use idem::{Backlog, Ledger, RequestId, Summary};
 use serde::Serialize;
 use serde_json::json;
 
@@ -30,7 +32,11 @@ pub async fn search(
     .await
 }
 
-pub async fn stats(ledger: &Ledger<impl RecordStore>, which: Stats, output: &Output) -> Result<()> {
+pub async fn stats(
+    ledger: &Ledger<impl RecordStore + OutboxStore>,
+    which: Stats,
+    output: &Output,
+) -> Result<()> {
     let counts = ledger.stats(which.scope().as_ref()).await?;
     let total: u64 = counts.values().sum();
     let rows = counts.iter().map(|((operation, state), count)| {
@@ -40,8 +46,25 @@ pub async fn stats(ledger: &Ledger<impl RecordStore>, which: Stats, output: &Out
     let counts = Vec::from_iter(counts.iter().map(|((operation, state), count)| {
         json!({ "operation": operation, "state": state.as_str(), "count": count })
     }));
-    let text = format!("{table}\n{} in all.", output::count(total, "request"));
-    output.answer(&json!({ "counts": counts, "total": total }), &text)
+    let mut text = format!("{table}\n{} in all.", output::count(total, "request"));
+    // The backlog is every account's, and beside one account's counts would pass for its own.
+    let mut backlog = None;
+    if which.scope().is_none() {
+        let topics = ledger.backlog().await?;
+        text = format!("{text}\n\n{}", backlog_text(&topics));
+        backlog = Some(Vec::from_iter(topics.iter().map(|Backlog { topic, pending, dead, oldest }| {
+            json!({ "topic": topic, "pending": pending, "dead": dead, "oldest_seconds": oldest.as_secs_f64() })
+        })));
+    }
+    output.answer(&json!({ "counts": counts, "total": total, "backlog": backlog }), &text)
+}
+
+fn backlog_text(topics: &[Backlog]) -> String {
+    let rows = topics.iter().map(|Backlog { topic, pending, dead, oldest }| {
+        let age = humantime::format_duration(Duration::from_secs(oldest.as_secs()));
+        [topic.clone(), pending.to_string(), dead.to_string(), age.to_string()]
+    });
+    text("No follow-up is pending or dead.", ["TOPIC", "PENDING", "DEAD", "OLDEST"], rows, None)
 }
 
 #[derive(Serialize)]
@@ -62,11 +85,8 @@ async fn page(
             .context("--after takes the cursor that an earlier page of this account gave")
     });
     let limit = paging.limit as usize;
-    // The one extra says whether there is another page.
     let mut found = fetch(after.transpose()?.as_ref(), limit + 1).await?;
-    let more = found.len() > limit;
-    found.truncate(limit);
-    let next = found.last().filter(|_| more).map(|last| cursor(&last.id));
+    let next = cut(&mut found, limit).map(|last| cursor(&last.id));
     let requests = Vec::from_iter(found.iter().map(|row| {
         Heading::new(
             &row.id,
@@ -76,16 +96,8 @@ async fn page(
             row.expires_at,
         )
     }));
-    let page = Page { requests, next };
-    output.answer(&page, &text(&page))
-}
-
-fn text(page: &Page) -> String {
-    if page.requests.is_empty() {
-        return "No requests.".into();
-    }
     let header = ["USER", "OPERATION", "KEY", "STATE", "REFERENCE", "CREATED", "EXPIRES"];
-    let rows = page.requests.iter().map(|row| {
+    let rows = requests.iter().map(|row| {
         let (created, expires) = (row.created_at.as_deref(), row.expires_at.as_deref());
         [
             row.user,
@@ -98,15 +110,36 @@ fn text(page: &Page) -> String {
         ]
         .map(|cell| cell.unwrap_or("-"))
     });
-    let more = page.next.as_ref().map(|next| format!("For the next page, add --after {next}"));
-    format!("{}\n{}", output::table(header, rows), more.unwrap_or_default())
+    let text = text("No requests.", header, rows, next.as_deref());
+    output.answer(&Page { requests, next }, &text)
+}
+
+pub const CURSOR: &str = "--after takes the cursor that an earlier page of this command gave";
+
+/// Cuts rows that were fetched with one extra down to a page, and gives the last if more follow.
+pub fn cut<T>(rows: &mut Vec<T>, limit: usize) -> Option<&T> {
+    let more = rows.len() > limit;
+    rows.truncate(limit);
+    rows.last().filter(|_| more)
+}
+
+/// A page as a table, and how to get the next.
+pub fn text<const N: usize>(
+    if_empty: &str,
+    header: [&str; N],
+    rows: impl ExactSizeIterator<Item = [impl AsRef<str>; N]>,
+    next: Option<&str>,
+) -> String {
+    let table = if rows.len() == 0 { if_empty.into() } else { output::table(header, rows) };
+    let more = next.map(|next| format!("For the next page, add --after {}", output::inert(next)));
+    format!("{table}\n{}", more.unwrap_or_default())
 }
 
 /// Hexadecimal, so that it can be pasted into a shell whatever the key holds.
-fn cursor(id: &RequestId) -> String {
+pub fn cursor(id: &RequestId) -> String {
     hex::encode(json!(id.parts()).to_string())
 }
 
-fn position(cursor: &str) -> Option<RequestId> {
+pub fn position(cursor: &str) -> Option<RequestId> {
     serde_json::from_slice(&hex::decode(cursor).ok()?).ok().map(stored_id)
 }

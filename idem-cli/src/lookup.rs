@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::output::{self, Output};
+use crate::{follow_ups, jobs};
 
 /// What a lookup shares with a row of a list.
 #[derive(Serialize)]
@@ -23,6 +24,11 @@ pub struct Heading<'a> {
 }
 
 impl<'a> Heading<'a> {
+    pub fn of(found: &'a Lookup) -> Self {
+        let reference = found.reference.as_deref();
+        Self::new(&found.id, found.state, reference, found.created_at, found.expires_at)
+    }
+
     pub fn new(
         id: &'a RequestId,
         state: State,
@@ -49,15 +55,15 @@ struct Answer<'a> {
     heading: Heading<'a>,
     result: Option<Box<RawValue>>,
     payload: Option<Box<RawValue>>,
+    job: Option<jobs::Status<'a>>,
+    follow_ups: Vec<follow_ups::Row<'a>>,
 }
 
 pub fn show(found: Lookup, output: &Output) -> Result<()> {
-    let reference = found.reference.as_deref();
-    let heading =
-        Heading::new(&found.id, found.state, reference, found.created_at, found.expires_at);
+    let heading = Heading::of(&found);
     let result = found.result.as_deref().map(embed).transpose()?;
     let payload = found.payload.as_deref().map(embed).transpose()?;
-    let text = output::fields([
+    let mut text = output::fields([
         ("state", Some(heading.state)),
         ("meaning", meaning(&found)),
         ("account", Some(heading.account)),
@@ -70,7 +76,13 @@ pub fn show(found: Lookup, output: &Output) -> Result<()> {
         ("result", result.as_deref().map(RawValue::get)),
         ("payload", payload.as_deref().map(RawValue::get)),
     ]);
-    output.answer(&Answer { heading, result, payload }, &text)
+    let job = found.job.as_ref().map(jobs::Status::new);
+    text.extend(job.as_ref().map(jobs::Status::text));
+    let follow_ups = Vec::from_iter(found.follow_ups.iter().map(follow_ups::Row::new));
+    for row in &follow_ups {
+        text += &output::fields([("follow-up", Some(row.line().as_str()))]);
+    }
+    output.answer(&Answer { heading, result, payload, job, follow_ups }, &text)
 }
 
 /// Stored JSON on one line, with its numbers untouched. A damaged row is shown as a string.
@@ -84,9 +96,15 @@ fn embed(stored: &str) -> serde_json::Result<Box<RawValue>> {
 
 fn meaning(found: &Lookup) -> Option<&'static str> {
     Some(match found.state {
+        State::Running => "It is a job that has been accepted, and has not ended.",
+        State::Held => "It is a job that has stopped until an operator runs `idem resolve`.",
+        State::Failed => "It is a job that failed for good. The steps that it finished stand.",
+        State::Completed if found.follow_ups.iter().any(|found| !found.state.is_settled()) => {
+            "It happened, and a retry gets this result. A follow-up has yet to be delivered."
+        }
         State::Completed => "It happened, and a retry gets this result.",
         State::Expired if found.created_at.is_some() => {
-            "It happened. Its result is gone, and the key is refused."
+            "It happened, or was a job that failed. Its result is gone, and the key is refused."
         }
         State::Expired => "The key is too old to say whether it happened, and is refused.",
         State::Voided => "It did not happen, and the key is refused.",

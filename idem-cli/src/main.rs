@@ -3,6 +3,8 @@
 mod arguments;
 mod connect;
 mod fingerprint;
+mod follow_ups;
+mod jobs;
 mod listing;
 mod lookup;
 mod output;
@@ -15,7 +17,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use idem::{Ledger, store::RecordStore};
+use idem::Ledger;
+use idem::store::{OutboxStore, RecordStore};
 
 use arguments::{Arguments, Command, LedgerCommand};
 use connect::Database;
@@ -62,7 +65,11 @@ async fn run(Arguments { database, json, command }: Arguments) -> Result<()> {
     }
 }
 
-async fn on(store: impl RecordStore, command: LedgerCommand, output: &Output) -> Result<()> {
+async fn on(
+    store: impl RecordStore + OutboxStore,
+    command: LedgerCommand,
+    output: &Output,
+) -> Result<()> {
     let ledger = &Ledger::new(store).with_progress(output.progress());
     match command {
         LedgerCommand::Lookup(request) => {
@@ -74,6 +81,11 @@ async fn on(store: impl RecordStore, command: LedgerCommand, output: &Output) ->
         LedgerCommand::Search(arguments) => listing::search(ledger, arguments, output).await,
         LedgerCommand::List(arguments) => listing::list(ledger, arguments, output).await,
         LedgerCommand::Stats(arguments) => listing::stats(ledger, arguments, output).await,
+        LedgerCommand::FollowUps(arguments) => follow_ups::list(ledger, arguments, output).await,
+        LedgerCommand::Retry { id } => follow_ups::retry(ledger, &id, output).await,
+        LedgerCommand::Skip { id, yes } => follow_ups::skip(ledger, &id, yes, output).await,
+        LedgerCommand::Jobs(arguments) => jobs::list(ledger, arguments, output).await,
+        LedgerCommand::Resolve(arguments) => jobs::resolve(ledger, arguments, output).await,
         LedgerCommand::Sweep => retention::sweep(ledger, output).await,
         LedgerCommand::Erase(arguments) => retention::erase(ledger, arguments, output).await,
         LedgerCommand::Forget(arguments) => retention::forget(ledger, arguments, output).await,

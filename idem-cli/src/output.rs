@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, ErrorKind, Write};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::error::ContextValue;
 use comfy_table::Table;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -54,6 +54,13 @@ impl Output {
 
     pub fn note(&self, text: &str) {
         self.progress.suspend(|| tell(text));
+    }
+
+    /// Says what will be lost, and stops unless `--yes` was given.
+    pub fn confirm(&self, loss: &str, yes: bool) -> Result<()> {
+        self.note(&format!("{loss}."));
+        ensure!(yes, "nothing was changed; add --yes to go ahead");
+        Ok(())
     }
 }
 

@@ -1,8 +1,8 @@
 //! `sweep`, `erase` and `forget`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use idem::store::RecordStore;
-use idem::{Forgotten, Ledger, RequestId, State};
+use idem::{Erased, Forgotten, Ledger, RequestId, State};
 use serde_json::json;
 
 use crate::arguments::{Erase, Forget};
@@ -16,20 +16,38 @@ pub async fn sweep(ledger: &Ledger<impl RecordStore>, output: &Output) -> Result
 pub async fn erase(ledger: &Ledger<impl RecordStore>, which: Erase, output: &Output) -> Result<()> {
     let scope = which.owner.scope();
     let ask = |live| {
-        confirm(&format!("This erases {}", count(live, "unexpired result")), which.yes, output)
+        output.confirm(&format!("This erases {}", count(live, "unexpired result")), which.yes)
     };
-    let erased = if let Some((operation, key)) = which.operation.zip(which.key) {
-        let id = RequestId::new(scope, operation, key)?;
-        ask(u64::from(ledger.lookup(&id).await?.state == State::Completed))?;
-        ledger.erase(&id).await?
-    } else {
-        let counts = ledger.stats(Some(&scope)).await?;
-        let live = counts.iter().filter(|((_, state), _)| *state == State::Completed);
-        ask(live.map(|(_, number)| number).sum())?;
-        ledger.erase_scope(&scope).await?
-    };
-    let text = format!("Erased {}.", count(erased.requests, "result"));
-    output.answer(&json!({ "erased": erased.requests }), &text)
+    let replays = |state| matches!(state, State::Completed | State::Failed);
+    let Erased { requests, unfinished_jobs, unsettled_follow_ups, .. } =
+        if let Some((operation, key)) = which.operation.zip(which.key) {
+            let id = RequestId::new(scope, operation, key)?;
+            ask(u64::from(replays(ledger.lookup(&id).await?.state)))?;
+            ledger.erase(&id).await?
+        } else {
+            let counts = ledger.stats(Some(&scope)).await?;
+            let live = counts.iter().filter(|((_, state), _)| replays(*state));
+            ask(live.map(|(_, number)| number).sum())?;
+            ledger.erase_scope(&scope).await?
+        };
+    let mut text = format!("Erased {}.", count(requests, "result"));
+    if unfinished_jobs > 0 {
+        let jobs = count(unfinished_jobs, "unfinished job");
+        text +=
+            &format!("\nLeft {jobs} whole. See `idem jobs`, and erase again when none is left.");
+    }
+    if unsettled_follow_ups > 0 {
+        let follow_ups = count(unsettled_follow_ups, "unsettled follow-up");
+        text += &format!(
+            "\nLeft {follow_ups}. A body goes when it is delivered or skipped; see `idem follow-ups`."
+        );
+    }
+    let json = json!({
+        "erased": requests,
+        "unfinished_jobs": unfinished_jobs,
+        "unsettled_follow_ups": unsettled_follow_ups,
+    });
+    output.answer(&json, &text)
 }
 
 pub async fn forget(
@@ -49,7 +67,8 @@ pub async fn forget(
     } else if which.allow_reuse {
         let Forgotten { refused, reusable, .. } = ledger.forget(plan.clone().dry_run()).await?;
         let (deleted, freed) = (count(refused + reusable, "tombstone"), count(reusable, "key"));
-        confirm(&format!("This deletes {deleted}, and lets {freed} run again"), which.yes, output)?;
+        output
+            .confirm(&format!("This deletes {deleted}, and lets {freed} run again"), which.yes)?;
     }
     let Forgotten { refused, reusable, kept, .. } = ledger.forget(plan).await?;
     let mut text = format!(
@@ -59,16 +78,10 @@ pub async fn forget(
     );
     if kept > 0 {
         text += &format!(
-            "\nKept {kept}: the key is no UUIDv7, or an older key of its operation has not expired."
+            "\nKept {kept}: the key is no UUIDv7, an older key of its operation has not expired, or a follow-up is unsettled."
         );
     }
     let json =
         json!({ "refused": refused, "reusable": reusable, "kept": kept, "dry_run": which.dry_run });
     output.answer(&json, &text)
-}
-
-fn confirm(loss: &str, yes: bool, output: &Output) -> Result<()> {
-    output.note(&format!("{loss}."));
-    ensure!(yes, "nothing was changed; add --yes to go ahead");
-    Ok(())
 }

@@ -19,6 +19,8 @@ macro_rules! on_both {
 
 mod connecting;
 mod fingerprint;
+mod follow_ups;
+mod jobs;
 mod reading;
 mod retention;
 mod run;

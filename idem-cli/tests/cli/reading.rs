@@ -46,7 +46,10 @@ async fn every_state_is_an_answer_and_reading_changes_nothing(shop: Shop) {
     assert_eq!(keys(&shop.idem("list --account A7 --state expired --json").json()), ["K2"]);
     let counts = ["completed", "expired", "voided"]
         .map(|state| json!({ "operation": "buy", "state": state, "count": 1 }));
-    assert_eq!(shop.idem("stats --json").json(), json!({ "counts": counts, "total": 3 }));
+    assert_eq!(
+        shop.idem("stats --json").json(),
+        json!({ "counts": counts, "total": 3, "backlog": [] })
+    );
     assert_eq!(shop.idem("stats --account B1 --json").json()["total"], 0);
     shop.idem(&format!("{LOOKUP} é")).refusal("ASCII");
     assert_eq!(shop.rows().await, ["K1 completed+", "K2 completed+", "K3 voided"]);

@@ -7,7 +7,7 @@ use idem::postgres::PostgresStore;
 use idem::postgres::deadpool_postgres::{Manager, Pool};
 use idem::postgres::tokio_postgres::NoTls;
 use idem::sqlite::{SqliteStore, rusqlite::Connection};
-use idem::{Error, Ledger, RequestId, Scope, store::IdempotencyStore};
+use idem::{DeliveryError, Error, Ledger, Message, Relay, RequestId, Scope, store::OutboxStore};
 use idem_lab::TestDatabase;
 use serde_json::value::RawValue;
 use tempfile::TempDir;
@@ -16,10 +16,10 @@ use crate::run::idem;
 
 pub struct Shop {
     pub database: String,
-    backend: Backend,
+    pub backend: Backend,
 }
 
-enum Backend {
+pub enum Backend {
     Sqlite { store: SqliteStore, _folder: TempDir },
     Postgres { store: PostgresStore, _database: TestDatabase },
 }
@@ -33,28 +33,52 @@ pub struct Order<'a> {
     pub reference: &'a str,
     pub result: &'a str,
     pub window: Option<Duration>,
+    /// It enqueues a follow-up to each.
+    pub topics: &'a [&'a str],
 }
 
 impl<'a> Order<'a> {
     pub fn new(key: &'a str) -> Self {
-        Self { account: "A7", user: None, key, reference: "order/1", result: "1", window: None }
+        Self {
+            account: "A7",
+            user: None,
+            key,
+            reference: "order/1",
+            result: "1",
+            window: None,
+            topics: &[],
+        }
     }
 
     pub fn expired(key: &'a str) -> Self {
         Self { window: Some(Duration::ZERO), ..Self::new(key) }
     }
 
-    async fn place(self, store: impl IdempotencyStore) -> Result<(), Error> {
+    async fn place(self, store: impl OutboxStore) -> Result<(), Error> {
         let ledger = Ledger::new(store).with_retention(self.window).with_payload_kept("buy");
         let scope =
             self.user.map_or(Scope::account(self.account), |u| Scope::user(self.account, u));
         let id = RequestId::new(scope, "buy", self.key)?;
         let outcome = ledger.execute(&id, &[u128::MAX], async |tx| {
             tx.set_reference(self.reference)?;
+            self.topics.iter().try_for_each(|topic| tx.enqueue(topic, "secret body"))?;
             Ok(RawValue::from_string(self.result.into()).unwrap())
         });
         outcome.await.map(drop)
     }
+}
+
+async fn deliver(store: impl OutboxStore, topic: &str, answer: Result<(), &'static str>) -> String {
+    let (sender, mut received) = tokio::sync::mpsc::unbounded_channel();
+    let relay = Relay::new(&Ledger::new(store)).topic(topic, move |message: Message<String>| {
+        assert_eq!(message.body, "secret body");
+        sender.send(message.id).unwrap();
+        async move { answer.map_err(DeliveryError::permanent) }
+    });
+    let mut id = None;
+    let first = tokio::time::timeout(Duration::from_secs(60), async { id = received.recv().await });
+    relay.run(first).await;
+    id.expect("nothing was delivered")
 }
 
 impl Shop {
@@ -92,6 +116,14 @@ impl Shop {
         }
     }
 
+    /// Runs a relay until it has given `answer` to one of the topic's follow-ups, and gives its id.
+    pub async fn deliver(&self, topic: &str, answer: Result<(), &'static str>) -> String {
+        match &self.backend {
+            Backend::Sqlite { store, .. } => deliver(store.clone(), topic, answer).await,
+            Backend::Postgres { store, .. } => deliver(store.clone(), topic, answer).await,
+        }
+    }
+
     pub async fn edit(&self, sql: &str) {
         match &self.backend {
             Backend::Sqlite { .. } => {
@@ -107,6 +139,17 @@ impl Shop {
     pub async fn rows(&self) -> Vec<String> {
         let sql = "SELECT key || ' ' || state || CASE WHEN result IS NULL THEN '' ELSE '+' END
             FROM idem_requests ORDER BY key";
+        self.column(sql).await
+    }
+
+    /// Each follow-up's key, topic and state, with a `+` if it still holds a body.
+    pub async fn follow_ups(&self) -> Vec<String> {
+        let sql = "SELECT key || ' ' || topic || ' ' || state || CASE WHEN body IS NULL THEN '' ELSE '+' END
+            FROM idem_follow_ups ORDER BY position";
+        self.column(sql).await
+    }
+
+    async fn column(&self, sql: &str) -> Vec<String> {
         match &self.backend {
             Backend::Sqlite { .. } => {
                 let connection = Connection::open(&self.database).unwrap();

@@ -1,0 +1,154 @@
+//! `follow-ups`, `retry` and `skip`.
+
+use anyhow::{Context, Result, bail, ensure};
+use idem::{FollowUp, Ledger, RequestId, store::OutboxStore};
+use serde::Serialize;
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::arguments::FollowUps;
+use crate::listing;
+use crate::output::{self, Output, count, inert};
+
+#[derive(Serialize)]
+pub struct Row<'a> {
+    id: &'a str,
+    topic: &'a str,
+    state: &'static str,
+    account: &'a str,
+    user: Option<&'a str>,
+    operation: &'a str,
+    key: &'a str,
+    attempts: u32,
+    created_at: String,
+    due_at: Option<String>,
+    error: Option<&'a str>,
+}
+
+impl<'a> Row<'a> {
+    pub fn new(found: &'a FollowUp) -> Self {
+        Self {
+            id: &found.id,
+            topic: &found.topic,
+            state: found.state.as_str(),
+            account: found.request.account(),
+            user: Some(found.request.user()).filter(|user| !user.is_empty()),
+            operation: found.request.operation(),
+            key: found.request.key(),
+            attempts: found.attempts,
+            created_at: output::time(found.created_at),
+            due_at: found.due_at.map(output::time),
+            error: found.error.as_deref(),
+        }
+    }
+
+    /// All but its request, on one line that is not yet inert.
+    pub fn line(&self) -> String {
+        let Self { id, topic, state, .. } = self;
+        let attempts = count(self.attempts.into(), "attempt");
+        let due = self.due_at.as_ref().map(|due| format!(", due {due}")).unwrap_or_default();
+        let error = self.error.map(|error| format!(", last error: {error}")).unwrap_or_default();
+        format!("{id} to {topic}: {state}, {attempts}{due}{error}")
+    }
+}
+
+pub async fn list(
+    ledger: &Ledger<impl OutboxStore>,
+    which: FollowUps,
+    output: &Output,
+) -> Result<()> {
+    let after =
+        which.paging.after.as_deref().map(|cursor| message_id(cursor).context(listing::CURSOR));
+    let limit = which.paging.limit as usize;
+    let mut found =
+        ledger.follow_ups(which.state, after.transpose()?.as_deref(), limit + 1).await?;
+    let next = listing::cut(&mut found, limit).map(|last| last.id.clone());
+    let rows = Vec::from_iter(found.iter().map(Row::new));
+    let header = [
+        "ID",
+        "TOPIC",
+        "STATE",
+        "ACCOUNT",
+        "USER",
+        "OPERATION",
+        "KEY",
+        "ATTEMPTS",
+        "CREATED",
+        "DUE",
+        "ERROR",
+    ];
+    let cells = rows.iter().map(|row| {
+        [
+            row.id,
+            row.topic,
+            row.state,
+            row.account,
+            row.user.unwrap_or("-"),
+            row.operation,
+            row.key,
+            &row.attempts.to_string(),
+            &row.created_at,
+            row.due_at.as_deref().unwrap_or("-"),
+            row.error.unwrap_or("-"),
+        ]
+        .map(str::to_owned)
+    });
+    let text = listing::text("No follow-ups.", header, cells, next.as_deref());
+    output.answer(&json!({ "follow_ups": rows, "next": next }), &text)
+}
+
+const CHANGED: &str = "the follow-up was settled meanwhile, so nothing was changed";
+
+pub async fn retry(ledger: &Ledger<impl OutboxStore>, id: &str, output: &Output) -> Result<()> {
+    let (FollowUp { id, topic, .. }, _) = first_unsettled(ledger, id).await?;
+    ensure!(ledger.retry_follow_up(&id).await?, CHANGED);
+    let text = format!("Follow-up {id} is due now, for a relay with the topic {topic}.");
+    output.answer(&json!({ "retried": id }), &inert(&text))
+}
+
+pub async fn skip(
+    ledger: &Ledger<impl OutboxStore>,
+    id: &str,
+    yes: bool,
+    output: &Output,
+) -> Result<()> {
+    let (found, later) = first_unsettled(ledger, id).await?;
+    output.note(&format!("Follow-up {}", Row::new(&found).line()));
+    output.note(&format!("Enqueued by {}", request(&found.request)));
+    let loss = format!("This destroys its body, and frees {}", count(later, "later follow-up"));
+    output.confirm(&loss, yes)?;
+    ensure!(ledger.skip_follow_up(&found.id).await?, CHANGED);
+    output.answer(&json!({ "skipped": found.id }), &format!("Skipped follow-up {}.", found.id))
+}
+
+/// The follow-up, if it is one that an operator may act on, and how many wait behind it.
+async fn first_unsettled(ledger: &Ledger<impl OutboxStore>, id: &str) -> Result<(FollowUp, u64)> {
+    let id = message_id(id).context("a message id is a UUID, as `idem follow-ups` shows it")?;
+    // Ids that differ only in their last digit sort together, just after what they share.
+    let near = ledger.follow_ups(None, id.get(..id.len() - 1), 16).await?;
+    let found = near.into_iter().find(|found| found.id == id).with_context(|| {
+        format!(
+            "no pending or dead follow-up has the id {id}; it may have been delivered or skipped"
+        )
+    })?;
+    let mut queue = ledger.lookup(&found.request).await?.follow_ups;
+    queue.retain(|other| !other.state.is_settled());
+    match queue.split_first() {
+        Some((first, later)) if first.id == id => Ok((first.clone(), later.len() as u64)),
+        Some((first, later)) if later.iter().any(|other| other.id == id) => bail!(
+            "it waits behind follow-up {} of the same request; retry or skip that one first",
+            first.id
+        ),
+        _ => bail!(CHANGED),
+    }
+}
+
+/// As it is stored, however it was pasted.
+fn message_id(typed: &str) -> Option<String> {
+    Uuid::try_parse(typed.trim()).ok().map(String::from)
+}
+
+fn request(id: &RequestId) -> String {
+    let user = if id.user().is_empty() { String::new() } else { format!(", user {}", id.user()) };
+    format!("account {}{user}, operation {}, key {}", id.account(), id.operation(), id.key())
+}

@@ -1,0 +1,138 @@
+//! `follow-ups`, `retry` and `skip`, and follow-ups in the other commands.
+
+use serde_json::{Value, json};
+
+use crate::run::Run;
+use crate::shop::{Order, Shop};
+
+on_both!(
+    the_unsettled_are_listed_paged_and_counted_without_their_bodies,
+    a_retried_follow_up_is_delivered_and_so_is_the_one_behind_it,
+    skip_shows_what_it_would_drop_and_drops_only_that,
+    erase_says_which_follow_ups_it_left,
+    a_stored_error_cannot_command_a_terminal,
+);
+
+const LOOKUP: &str = "lookup --account A7 --operation buy K1";
+const LEFT: [&str; 3] = ["K1 broken dead+", "K1 mail pending+", "K2 other pending+"];
+
+/// The ids of K1's dead follow-up, of the one behind it, and of K2's.
+async fn backlog(shop: &Shop) -> [String; 3] {
+    shop.place([
+        Order { topics: &["broken", "mail"], ..Order::new("K1") },
+        Order { topics: &["other"], user: Some("u1"), ..Order::new("K2") },
+    ])
+    .await;
+    shop.deliver("broken", Err("no such bin")).await;
+    assert_eq!(shop.follow_ups().await, LEFT);
+    column(&shop.idem("follow-ups --json").json(), "id").try_into().unwrap()
+}
+
+fn column(page: &Value, name: &str) -> Vec<String> {
+    let rows = page["follow_ups"].as_array().unwrap();
+    rows.iter().map(|row| row[name].as_str().unwrap_or("-").to_owned()).collect()
+}
+
+async fn the_unsettled_are_listed_paged_and_counted_without_their_bodies(shop: Shop) {
+    assert_eq!(shop.idem("follow-ups").text(), "No follow-ups.\n");
+    let [dead, behind, _] = backlog(&shop).await;
+    let page = shop.idem("follow-ups --state dead --json").json();
+    let created_at = page["follow_ups"][0]["created_at"].as_str().unwrap();
+    humantime::parse_rfc3339(created_at).unwrap();
+    let row = json!({
+        "id": dead, "topic": "broken", "state": "dead", "account": "A7", "user": null,
+        "operation": "buy", "key": "K1", "attempts": 1, "created_at": created_at, "due_at": null,
+        "error": "no such bin",
+    });
+    assert_eq!(page, json!({ "follow_ups": [row], "next": null }));
+    assert_eq!(shop.idem(&format!("{LOOKUP} --json")).json()["follow_ups"][0], row);
+    assert_eq!(column(&shop.idem("follow-ups --state pending --json").json(), "user"), ["-", "u1"]);
+
+    assert_eq!(shop.idem("follow-ups --limit 2 --json").json()["next"], behind);
+    assert!(shop.idem("follow-ups --limit 2").text().contains(&format!("--after {behind}")));
+    let last = shop.idem(&format!("follow-ups --limit 2 --after {behind} --json")).json();
+    assert_eq!((column(&last, "key"), &last["next"]), (vec!["K2".into()], &Value::Null));
+    shop.idem("follow-ups --after K1").refusal("cursor");
+    shop.idem("follow-ups --state delivered").refusal("pending, dead");
+
+    let stats = shop.idem("stats --json").json();
+    let counts = stats["backlog"].as_array().unwrap().iter().map(|topic| {
+        assert!(topic["oldest_seconds"].as_f64().unwrap() < 3600.0, "{topic}");
+        format!("{} {} {}", topic["topic"].as_str().unwrap(), topic["pending"], topic["dead"])
+    });
+    assert_eq!(Vec::from_iter(counts), ["broken 0 1", "mail 1 0", "other 1 0"]);
+    assert_eq!(shop.idem("stats --account B1 --json").json()["backlog"], Value::Null);
+
+    for command in [LOOKUP, "follow-ups", "stats"] {
+        let text = shop.idem(command).text();
+        assert!(
+            text.contains("broken") && text.contains("mail") && !text.contains("secret"),
+            "{text}"
+        );
+    }
+    assert_eq!(shop.follow_ups().await, LEFT);
+}
+
+async fn a_retried_follow_up_is_delivered_and_so_is_the_one_behind_it(shop: Shop) {
+    let [dead, behind, _] = backlog(&shop).await;
+    shop.idem(&format!("retry {behind}")).refusal(&format!("waits behind follow-up {dead}"));
+    shop.idem("retry K1").refusal("UUID");
+    assert_eq!(shop.follow_ups().await, LEFT);
+
+    let pasted = format!("{}\r\n", dead.to_uppercase());
+    assert_eq!(shop.idem("retry --json").arg(pasted).json(), json!({ "retried": dead }));
+    assert_eq!(shop.deliver("broken", Ok(())).await, dead);
+    assert_eq!(shop.deliver("mail", Ok(())).await, behind);
+    shop.idem(&format!("retry {dead}")).refusal("may have been delivered");
+    assert_eq!(column(&shop.idem(&format!("{LOOKUP} --json")).json(), "state"), ["delivered"; 2]);
+    assert_eq!(shop.follow_ups().await, ["K1 broken delivered", "K1 mail delivered", LEFT[2]]);
+}
+
+async fn skip_shows_what_it_would_drop_and_drops_only_that(shop: Shop) {
+    backlog(&shop).await;
+    // As close together as ids can be.
+    let [behind, dead, unused] =
+        [0, 15, 7].map(|n| format!("01000000-0001-7abc-9def-0123456789a{n:x}"));
+    for (id, topic) in [(&dead, "broken"), (&behind, "mail")] {
+        shop.edit(&format!("UPDATE idem_follow_ups SET id = '{id}' WHERE topic = '{topic}'")).await;
+    }
+    let message = shop.idem(&format!("skip {dead}")).refusal("--yes");
+    for part in ["to broken: dead", "no such bin", "account A7, operation buy, key K1", "1 later"] {
+        assert!(message.contains(part), "{message}");
+    }
+    shop.idem(&format!("skip {behind} --yes")).refusal("waits behind");
+    shop.idem(&format!("skip {unused} --yes")).refusal("no pending or dead");
+    assert_eq!(shop.follow_ups().await, LEFT);
+
+    assert_eq!(shop.idem(&format!("skip {dead} --yes --json")).json(), json!({ "skipped": dead }));
+    assert_eq!(shop.deliver("mail", Ok(())).await, behind);
+    assert_eq!(shop.follow_ups().await, ["K1 broken skipped", "K1 mail delivered", LEFT[2]]);
+}
+
+async fn erase_says_which_follow_ups_it_left(shop: Shop) {
+    backlog(&shop).await;
+    let text = shop.idem("erase --account A7 --operation buy K1 --yes").text();
+    assert!(text.contains("Erased 1 result") && text.contains("Left 2 unsettled"), "{text}");
+    assert_eq!(
+        shop.idem("erase --account A7 --yes --json").json(),
+        json!({ "erased": 1, "unfinished_jobs": 0, "unsettled_follow_ups": 3 })
+    );
+    assert_eq!(shop.idem("forget --older-than 0s --allow-reuse --yes --json").json()["kept"], 2);
+    assert_eq!(shop.follow_ups().await, LEFT);
+}
+
+async fn a_stored_error_cannot_command_a_terminal(shop: Shop) {
+    let [dead, ..] = backlog(&shop).await;
+    let stored = "x\x1b[2J\r\u{9b}31m\u{202e}";
+    shop.edit(&format!("UPDATE idem_follow_ups SET topic = '{stored}', error = '{stored}'")).await;
+    let (skip, retry) = (format!("skip {dead}"), format!("retry {dead}"));
+    let mut texts = vec![shop.idem(&skip).refusal("--yes")];
+    for command in [LOOKUP, "follow-ups", "stats"] {
+        texts.extend([None, Some("--json")].map(|format| shop.idem(command).args(format).text()));
+    }
+    texts.push(shop.idem(&retry).text());
+    for text in texts {
+        let plain = text.chars().all(|c| matches!(c, ' '..='~' | '\n'));
+        assert!(plain && text.contains("\\u009b31m"), "{text:?}");
+    }
+}

@@ -1,0 +1,211 @@
+//! `jobs` and `resolve`, and jobs in the other commands.
+
+use std::process::Command;
+use std::sync::Arc;
+
+use idem::store::RecordStore;
+use idem::{Error, Job, JobError, Ledger, RequestId, Scope, Steps};
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use crate::run::Run;
+use crate::shop::{Backend, Order, Shop};
+
+on_both!(
+    unfinished_jobs_are_listed_with_owner_lease_and_last_step,
+    each_resolution_is_stored_and_the_job_acts_on_it,
+    a_wrong_resolution_changes_nothing_and_a_wrong_result_can_be_corrected,
+    erase_counts_failed_jobs_and_says_which_jobs_it_left,
+    a_note_cannot_command_a_terminal,
+);
+
+/// What the provider does when the job calls it.
+#[derive(Clone, Copy)]
+enum Provider {
+    Charges,
+    Refuses,
+    Breaks(&'static str),
+    /// The job's process dies meanwhile.
+    Hangs,
+}
+
+/// One attempt at the job `pay`. Its result is the charge.
+async fn pay(shop: &Shop, key: &str, provider: Provider) -> Result<i64, &'static str> {
+    match &shop.backend {
+        Backend::Sqlite { store, .. } => pay_on(store.clone(), key, provider).await,
+        Backend::Postgres { store, .. } => pay_on(store.clone(), key, provider).await,
+    }
+}
+
+async fn pay_on<S: RecordStore>(
+    store: S,
+    key: &str,
+    provider: Provider,
+) -> Result<i64, &'static str> {
+    let hung = Arc::new(Notify::new());
+    let signal = hung.clone();
+    let job = Job::new("pay", move |mut steps: Steps<S>, _: String| {
+        let signal = signal.clone();
+        async move {
+            steps.local("reserve", async |_| Ok(())).await?;
+            let charge = steps.remote("charge", |_| async move {
+                match provider {
+                    Provider::Charges => Ok(7),
+                    Provider::Refuses => Err(JobError::fail("declined")),
+                    Provider::Breaks(how) => Err(how.into()),
+                    Provider::Hangs => {
+                        signal.notify_one();
+                        std::future::pending().await
+                    }
+                }
+            });
+            charge.await
+        }
+    });
+    let (ledger, payload) = (Ledger::new(store), "secret card".to_owned());
+    let id = RequestId::new(Scope::account("A7"), "pay", key).unwrap();
+    tokio::select! {
+        ran = ledger.run_job(&job, &id, &payload) => {
+            ran.as_ref().map(|outcome| outcome.value).map_err(Error::code)
+        }
+        () = hung.notified() => Err("crashed"),
+    }
+}
+
+async fn hold(shop: &Shop, key: &str) {
+    assert_eq!(pay(shop, key, Provider::Breaks("timed out")).await, Err("needs_reconciliation"));
+}
+
+fn lookup(shop: &Shop, key: &str) -> Command {
+    shop.idem(&format!("lookup --account A7 --operation pay {key}"))
+}
+
+fn resolve(shop: &Shop, rest: &str) -> Command {
+    let mut command = shop.idem(&format!("resolve --account A7 --operation pay {rest}"));
+    command.args(["--by", "on call", "--why", "read the statement\r\n"]);
+    command
+}
+
+fn keys(page: &Value) -> Vec<&str> {
+    page["jobs"].as_array().unwrap().iter().map(|row| row["key"].as_str().unwrap()).collect()
+}
+
+async fn unfinished_jobs_are_listed_with_owner_lease_and_last_step(shop: Shop) {
+    assert_eq!(shop.idem("jobs").text(), "No jobs.\n");
+    assert_eq!(pay(&shop, "J1", Provider::Hangs).await, Err("crashed"));
+    hold(&shop, "J2").await;
+    assert_eq!(pay(&shop, "J3", Provider::Charges).await, Ok(7));
+
+    let page = shop.idem("jobs --json").json();
+    assert_eq!(keys(&page), ["J1", "J2"]);
+    let [running, held] = [0, 1].map(|row| &page["jobs"][row]["job"]);
+    let [owner, due] = ["owner", "due_at"].map(|name| running[name].as_str().unwrap());
+    assert!(owner.ends_with(&format!(":{}", std::process::id())), "{owner}");
+    assert!(due > page["jobs"][0]["created_at"].as_str().unwrap());
+    assert_eq!([&held["owner"], &held["due_at"]], [&Value::Null; 2]);
+    assert_eq!(held["steps"], json!(["reserve", "charge"]));
+    assert_eq!(&lookup(&shop, "J2 --json").json()["job"], held);
+
+    let table = shop.idem("jobs").text();
+    for part in [owner, &format!("until {due}"), "charge (in doubt)", "timed out"] {
+        assert!(table.contains(part) && !table.contains("secret"), "{table}");
+    }
+    let text = lookup(&shop, "J2").text();
+    for part in ["idem resolve", "reserve, charge", held["key_in_doubt"].as_str().unwrap()] {
+        assert!(text.contains(part) && !text.contains("secret"), "{text}");
+    }
+
+    assert_eq!(keys(&shop.idem("jobs --state held --json").json()), ["J2"]);
+    let first = shop.idem("jobs --limit 1 --json").json();
+    let after = first["next"].as_str().unwrap();
+    let last = shop.idem(&format!("jobs --limit 1 --after {after} --json")).json();
+    assert_eq!((keys(&first), keys(&last), &last["next"]), (vec!["J1"], vec!["J2"], &Value::Null));
+    shop.idem("jobs --after J1").refusal("cursor");
+    shop.idem("jobs --state completed").refusal("running, held");
+    assert_eq!(shop.rows().await, ["J1 running", "J2 held", "J3 completed+"]);
+}
+
+async fn each_resolution_is_stored_and_the_job_acts_on_it(shop: Shop) {
+    for (key, option, action, state, then) in [
+        ("J1", "--happened -41", "happened", "running", Ok(-41)),
+        ("J2", "--did-not-happen", "did_not_happen", "running", Ok(7)),
+        ("J3", "--resume", "resume", "running", Err("needs_reconciliation")),
+        ("J4", "--fail", "fail", "failed", Err("job_failed")),
+    ] {
+        hold(&shop, key).await;
+        let now = resolve(&shop, &format!("{key} {option} --json")).json();
+        let at = &now["job"]["resolutions"][0]["at"];
+        humantime::parse_rfc3339(at.as_str().unwrap()).unwrap();
+        let stored = json!([
+            { "action": action, "step": "charge", "by": "on call", "why": "read the statement", "at": at }
+        ]);
+        assert_eq!([&now["state"], &now["job"]["resolutions"]], [&json!(state), &stored]);
+        assert_eq!(pay(&shop, key, Provider::Charges).await, then);
+        assert!(
+            lookup(&shop, key).text().contains(&format!("{action} at step charge, by on call"))
+        );
+    }
+    assert_eq!(shop.rows().await, ["J1 completed+", "J2 completed+", "J3 held", "J4 failed"]);
+}
+
+async fn a_wrong_resolution_changes_nothing_and_a_wrong_result_can_be_corrected(shop: Shop) {
+    hold(&shop, "J1").await;
+    assert_eq!(pay(&shop, "J2", Provider::Hangs).await, Err("crashed"));
+    let seen = lookup(&shop, "J1 --json").json();
+    for (rest, cause) in [
+        ("J1", "--did-not-happen"),
+        ("J1 --resume --fail", "cannot be used with"),
+        ("J1 --happened ch_1", "as JSON"),
+        ("J1 --happened --fail", "value is required"),
+        ("J2 --fail", "this request is running"),
+        ("J9 --fail", "this request is not_recorded"),
+    ] {
+        resolve(&shop, rest).refusal(cause);
+    }
+    let fail = "resolve --account A7 --operation pay J1 --fail";
+    shop.idem(&format!("{fail} --by me")).refusal("--why");
+    shop.idem(&format!("{fail} --why so")).refusal("--by");
+    shop.idem(&format!("{fail} --by me --why")).arg(" ").refusal("reason is not valid");
+    assert_eq!(lookup(&shop, "J1 --json").json(), seen);
+
+    let fence = &seen["job"]["fence"];
+    resolve(&shop, &format!("J1 --fence {fence} --happened \"text\"")).text();
+    assert_eq!(pay(&shop, "J1", Provider::Charges).await, Err("needs_reconciliation"));
+    resolve(&shop, &format!("J1 --fence {fence} --fail")).refusal("look it up again");
+    resolve(&shop, "J1 --happened \u{feff}41\r\n").text();
+    assert_eq!(pay(&shop, "J1", Provider::Charges).await, Ok(41));
+    assert_eq!(shop.rows().await, ["J1 completed+", "J2 running"]);
+}
+
+async fn erase_counts_failed_jobs_and_says_which_jobs_it_left(shop: Shop) {
+    hold(&shop, "J1").await;
+    assert_eq!(pay(&shop, "J2", Provider::Refuses).await, Err("job_failed"));
+    shop.place([Order::new("K1")]).await;
+    shop.idem("erase --account A7 --operation pay J2").refusal("erases 1 unexpired");
+    shop.idem("erase --account A7").refusal("erases 2 unexpired");
+    assert_eq!(
+        shop.idem("erase --account A7 --yes --json").json(),
+        json!({ "erased": 2, "unfinished_jobs": 1, "unsettled_follow_ups": 0 })
+    );
+    let text = shop.idem("erase --account A7 --operation pay J1 --yes").text();
+    assert!(text.contains("Erased 0") && text.contains("Left 1 unfinished job"), "{text}");
+    // A tombstone does not say how its job ended.
+    assert!(lookup(&shop, "J2").text().contains("or was a job that failed"));
+    assert_eq!(shop.rows().await, ["J1 held", "J2 expired", "K1 expired"]);
+}
+
+async fn a_note_cannot_command_a_terminal(shop: Shop) {
+    pay(&shop, "J1", Provider::Breaks("\x1b[2J\u{202e}x")).await.unwrap_err();
+    let mut resolve =
+        shop.idem("resolve --account A7 --operation pay J1 --resume --by \u{202e}x --why \u{2066}");
+    for command in [
+        &mut shop.idem("jobs"),
+        &mut shop.idem("jobs --json"),
+        &mut lookup(&shop, "J1"),
+        &mut resolve,
+    ] {
+        let text = command.text();
+        let plain = text.chars().all(|c| matches!(c, ' '..='~' | '\n'));
+        assert!(plain && text.contains("\\u202ex"), "{text:?}");
+    }
+}
