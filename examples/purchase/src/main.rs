@@ -7,12 +7,13 @@
 //! [`create_order`] is the part to copy. The [`story`] calls it as an unlucky buyer would.
 
 mod story;
+mod warehouse;
 
 use std::{fmt, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use example_support::{AppError, Sql, Store};
-use idem::{Ledger, Outcome, RequestId, Scope};
+use idem::{Ledger, Outcome, RequestId, Scope, Tx};
 use serde::{Deserialize, Serialize};
 
 /// How long an answer replays. After that its key is refused.
@@ -55,19 +56,20 @@ fn request_id(account: &str, key: &str) -> Result<RequestId, idem::Error> {
     RequestId::new(Scope::account(account), "create_order", key)
 }
 
-/// The order and its receipt commit together, so a retry finds both or neither.
+/// The order, its follow-up and its receipt commit together, so a retry finds all or none.
 async fn create_order(
     ledger: &Ledger<impl Store>,
     id: &RequestId,
     order: &Order,
 ) -> Result<Outcome<OrderId>> {
-    ledger
-        .execute(id, order, async |tx| {
-            let order_id = insert_order(&mut *tx, id.account(), order).await?;
-            tx.set_reference(format!("order/{}", order_id.0))?;
-            Ok(order_id)
-        })
-        .await
+    ledger.execute(id, order, async |tx| place(tx, id.account(), order).await).await
+}
+
+async fn place(tx: &mut Tx<impl Store>, account: &str, order: &Order) -> Result<OrderId> {
+    let OrderId(order_id) = insert_order(&mut *tx, account, order).await?;
+    tx.set_reference(format!("order/{order_id}"))?;
+    tx.enqueue(&warehouse::topic(account), &warehouse::Pick { order_id })?;
+    Ok(OrderId(order_id))
 }
 
 async fn insert_order(db: impl Sql, account: &str, order: &Order) -> Result<OrderId> {
@@ -86,7 +88,10 @@ async fn create_tables<S: Store>(store: &S) -> Result<()> {
             state TEXT NOT NULL DEFAULT 'open', purchase_order TEXT, UNIQUE (account, purchase_order))",
         S::SERIAL_KEY
     );
-    store.run(&orders, &[]).await
+    store.run(&orders, &[]).await?;
+    let picks = "CREATE TABLE IF NOT EXISTS example_picks
+        (message TEXT PRIMARY KEY, account TEXT NOT NULL, order_id BIGINT NOT NULL)";
+    store.run(picks, &[]).await
 }
 
 fn main() -> ExitCode {

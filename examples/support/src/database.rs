@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use futures_util::{FutureExt, future::BoxFuture};
 use idem::postgres::deadpool_postgres::{Manager, Pool};
 use idem::postgres::tokio_postgres::{Config, NoTls};
-use idem::{Tx, postgres::PostgresStore, sqlite::SqliteStore, store::IdempotencyStore};
+use idem::store::{OutboxStore, RecordStore};
+use idem::{Tx, postgres::PostgresStore, sqlite::SqliteStore};
 
 use crate::sql::{self, Param, Rows, Sql};
 
@@ -53,7 +54,7 @@ async fn open_postgres(config: Config) -> Result<PostgresStore> {
 }
 
 /// Either store. Examples use it as a bound, and reach its methods through [`Sql`].
-pub trait Store: IdempotencyStore + Clone {
+pub trait Store: RecordStore + OutboxStore + Clone {
     /// The column type of a primary key that the database numbers.
     const SERIAL_KEY: &str;
 

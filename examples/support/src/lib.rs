@@ -8,9 +8,11 @@ mod database;
 mod overlap;
 mod sql;
 mod table;
+mod waiting;
 
 pub use command::run;
 pub use database::{Database, Store, fresh_account};
 pub use overlap::{Pause, overlap};
 pub use sql::{Param, Sql};
 pub use table::{AppError, Table, answer};
+pub use waiting::{drain, until};

@@ -26,6 +26,9 @@ pub fn answer(result: Result<Outcome<impl fmt::Display>>, first: &str) -> Result
             Some(idem::Error::Expired { reference: Some(reference), .. }) => {
                 Ok(format!("Expired, see {reference}"))
             }
+            Some(idem::Error::InProgress { .. }) => Ok("InProgress".into()),
+            Some(idem::Error::NeedsReconciliation { .. }) => Ok("NeedsReconciliation".into()),
+            Some(idem::Error::JobFailed { reason, .. }) => Ok(format!("JobFailed: {reason}")),
             _ => Err(error),
         },
     }

@@ -33,18 +33,19 @@ fn story(c1: &str, c2: &str) -> Vec<String> {
         {c1}/u2 K1, the same change | error: version conflict | 4 | 4 | 4 | 4
         {c1}/u2 K1, their own change | saved D1 v6, quantity 10 | 5 | 5 | 5 | 5
         {c2}/u1 K1, their own D1 | saved D1 v2, quantity 3 | 6 | 6 | 6 | 6
-        {c1}/u1 K1, again | error: access denied | 6 | 6 | 6 | 6"
+        {c1}/u1 K1, again | error: access denied | 6 | 6 | 6 | 6
+        a relay runs | 6 notices sent | 6 | 6 | 6 | 6"
     );
     story.lines().map(|line| line.trim().to_owned()).collect()
 }
 
-/// What one company has stored: its documents, events, follow-ups, receipts and members.
+/// What one company has stored: its documents, events, notices, receipts and members.
 async fn stored(db: &Db, company: &str) -> Vec<String> {
     let mut tables = Vec::new();
     for select in [
         "SELECT document, version, quantity FROM example_documents WHERE company",
         "SELECT version, author, action, reason FROM example_events WHERE company",
-        "SELECT document, version FROM example_follow_ups WHERE company",
+        "SELECT document, version FROM example_notices WHERE company",
         "SELECT user_id, key FROM idem_requests WHERE account",
         "SELECT name FROM example_members WHERE company",
     ] {
@@ -86,11 +87,17 @@ async fn every_run_tells_the_story_and_leaves_the_rows_that_it_shows(db: Db) {
 async fn a_follow_up_that_the_database_refuses_takes_the_document_event_and_receipt_with_it(
     db: Db,
 ) {
-    let full = "CREATE TABLE example_follow_ups
-        (company TEXT, document TEXT, version BIGINT CONSTRAINT no_room CHECK (version < 0))";
-    db.query(full).await;
+    table(&db.run());
+    db.query("CREATE UNIQUE INDEX one_each ON idem_follow_ups (account) WHERE account = 'C1-2'")
+        .await;
 
     let output = db.run();
-    assert!(failure(&output).contains("no_room"), "{output:?}");
-    assert_eq!(stored(&db, "C1").await, ["D1 1 1", "", "", "", "u1, u2"]);
+    assert!(failure(&output).to_lowercase().contains("unique constraint"), "{output:?}");
+    let first = ["D1 2 5", "2 u1 amend recount", "", "u1 K1", "u1, u2"];
+    assert_eq!(stored(&db, "C1-2").await, first);
+
+    // The next run's relay leaves alone what this one left.
+    assert_eq!(table(&db.run()), story("C1-3", "C2-3"));
+    let left = "SELECT key, state, attempts FROM idem_follow_ups WHERE account = 'C1-2'";
+    assert_eq!(db.query(left).await, ["K1 pending 0"]);
 }

@@ -32,7 +32,8 @@ impl<S: Store> Story<S> {
         self.table.scene("BROKEN ON PURPOSE: with no such reference, a deleted key orders again");
         let k2 = request_id(&self.a7, "K2")?;
         self.delete_by_hand(&k2).await?;
-        self.attempt(&k2, "again").await
+        self.attempt(&k2, "again").await?;
+        self.run_relay(&k2).await
     }
 }
 

@@ -4,10 +4,12 @@ mod broken;
 mod later;
 
 use anyhow::{Result, bail};
-use example_support::{AppError, Database, Sql, Store, Table, answer, fresh_account, overlap};
-use idem::{Ledger, Outcome, RequestId};
+use example_support::{
+    AppError, Database, Sql, Store, Table, answer, drain, fresh_account, overlap,
+};
+use idem::{Delivery, Ledger, Outcome, RequestId, State};
 
-use crate::{Order, OrderId, WINDOW, create_order, create_tables, insert_order, request_id};
+use crate::{Order, OrderId, WINDOW, create_order, create_tables, place, request_id, warehouse};
 
 pub async fn tell<S: Store>(database: Database<S>) -> Result<Table> {
     let store = database.open().await?;
@@ -20,11 +22,12 @@ pub async fn tell<S: Store>(database: Database<S>) -> Result<Table> {
             ..Order::parse("FILTER-5", "5")?
         },
         order: Order::parse("FILTER-5", "5")?,
-        table: Table::new(&["orders", "receipts"]),
+        table: Table::new(&["orders", "receipts", "follow-ups", "picks"]),
         ledger: Ledger::new(store).with_retention(WINDOW),
         database,
     };
     story.lost_reply().await?;
+    story.warehouse_told().await?;
     story.changed_payload().await?;
     story.other_requests().await?;
     story.two_at_once().await?;
@@ -59,6 +62,13 @@ impl<S: Store> Story<S> {
         self.resend_k1("again").await
     }
 
+    async fn warehouse_told(&mut self) -> Result<()> {
+        self.table.scene("An accepted order reaches the warehouse when a relay delivers it");
+        let k1 = request_id(&self.a7, "K1")?;
+        self.look_up(&k1, "looked up").await?;
+        self.run_relay(&k1).await
+    }
+
     async fn changed_payload(&mut self) -> Result<()> {
         self.table.scene("A key never answers for another payload");
         let k1 = request_id(&self.a7, "K1")?;
@@ -80,7 +90,7 @@ impl<S: Store> Story<S> {
         let (first, second) = overlap(
             async |pause| {
                 let slow = self.ledger.execute(&k3, order, async |tx| {
-                    let order_id = insert_order(tx, k3.account(), order).await?;
+                    let order_id = place(tx, k3.account(), order).await?;
                     pause.until_the_other_waits().await;
                     Ok(order_id)
                 });
@@ -94,10 +104,10 @@ impl<S: Store> Story<S> {
     }
 
     async fn failure_half_way(&mut self) -> Result<()> {
-        self.table.scene("A failure after the order insert leaves nothing");
+        self.table.scene("A failure after the order insert leaves nothing, and tells no one");
         let k4 = request_id(&self.a7, "K4")?;
         let failing = self.ledger.execute(&k4, &self.order, async |tx| {
-            insert_order(tx, k4.account(), &self.order).await?;
+            place(tx, k4.account(), &self.order).await?;
             bail!(AppError("failed after the insert"))
         });
         let result = failing.await;
@@ -117,6 +127,23 @@ impl<S: Store> Story<S> {
             self.show(&k5, &format!("{quantity} of {sku:?}"), result).await?;
         }
         Ok(())
+    }
+
+    /// Delivers all that this run has enqueued so far, and shows where `id` then stands.
+    async fn run_relay(&mut self, id: &RequestId) -> Result<()> {
+        let topics = [&self.a7, &self.a8].map(|account| warehouse::topic(account));
+        drain(&self.ledger, warehouse::relay(&self.ledger, &topics), &topics).await?;
+        self.look_up(id, "after a relay has run").await
+    }
+
+    async fn look_up(&mut self, id: &RequestId, how: &str) -> Result<()> {
+        let found = self.ledger.lookup(id).await?;
+        let status = match (found.state, found.follow_ups.last().map(|pick| pick.state)) {
+            (State::Completed, Some(Delivery::Pending)) => "accepted, warehouse not yet told",
+            (State::Completed, Some(Delivery::Delivered)) => "accepted, warehouse told",
+            (state, pick) => bail!("the request is {state}, and its follow-up {pick:?}"),
+        };
+        self.record(id, how, status).await
     }
 
     async fn resend_k1(&mut self, how: &str) -> Result<()> {
@@ -142,7 +169,7 @@ impl<S: Store> Story<S> {
 
     async fn record(&mut self, id: &RequestId, how: &str, answer: &str) -> Result<()> {
         let mut counts = Vec::new();
-        for table in ["example_orders", "idem_requests"] {
+        for table in ["example_orders", "idem_requests", "idem_follow_ups", "example_picks"] {
             let count = format!("SELECT count(*) FROM {table} WHERE account IN ($1, $2)");
             counts.push(self.ledger.store().number(&count, &[&self.a7, &self.a8]).await?);
         }
