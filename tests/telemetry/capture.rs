@@ -1,9 +1,10 @@
 //! Collects every metric and every line of tracing in the process, from any thread.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use metrics::{Counter, CounterFn, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata};
+use metrics::{Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata};
 use metrics::{Recorder, SharedString, Unit};
 use tracing_subscriber::fmt::format::FmtSpan;
 
@@ -25,6 +26,16 @@ pub fn take() -> (Vec<(String, f64)>, String) {
     let mut samples = mem::take(&mut *SAMPLES.lock().unwrap());
     samples.sort_by(|a, b| a.0.cmp(&b.0));
     (samples, String::from_utf8(mem::take(&mut *LOG.lock().unwrap())).unwrap())
+}
+
+/// Returns once `count` samples whose names start with `name` wait to be taken.
+pub async fn until(name: &str, count: usize) {
+    let seen = || SAMPLES.lock().unwrap().iter().filter(|(is, _)| is.starts_with(name)).count();
+    let started = Instant::now();
+    while seen() < count {
+        assert!(started.elapsed() < Duration::from_secs(60), "{name} never came: {:?}", take());
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
 }
 
 struct Capture;
@@ -49,7 +60,7 @@ impl Recorder for Capture {
     }
 
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        panic!("{key} is a gauge, whose labels nothing checks")
+        Gauge::from_arc(Series::of(key))
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
@@ -73,6 +84,20 @@ impl CounterFn for Series {
 
     fn absolute(&self, _: u64) {
         panic!("{} was set, not counted", self.0)
+    }
+}
+
+impl GaugeFn for Series {
+    fn set(&self, value: f64) {
+        self.record(value);
+    }
+
+    fn increment(&self, _: f64) {
+        panic!("{} was counted, not set", self.0)
+    }
+
+    fn decrement(&self, _: f64) {
+        panic!("{} was counted, not set", self.0)
     }
 }
 

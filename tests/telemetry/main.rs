@@ -1,5 +1,6 @@
-//! What a request tells `tracing` and `metrics`, and what it keeps from them.
+//! What requests, relays and workers tell `tracing` and `metrics`, and what they keep from them.
 
+mod background;
 mod capture;
 
 use std::time::Duration;
@@ -26,6 +27,10 @@ async fn each_attempt_reports_its_outcome_once_and_none_of_its_contents() -> Res
     postgres.migrate().await?;
     capture::install();
 
+    background::relay_on(sqlite.clone()).await?;
+    background::relay_on(postgres.clone()).await?;
+    background::worker_on(sqlite.clone()).await?;
+    background::worker_on(postgres.clone()).await?;
     outcomes_on(sqlite).await?;
     outcomes_on(postgres.clone()).await?;
 
