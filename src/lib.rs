@@ -6,6 +6,9 @@
 //! | run a request once | [`Ledger::execute`], with a [`RequestId`] |
 //! | choose a database | the `sqlite` and `postgres` modules, each behind the feature of its name |
 //! | act on a failure | [`Error`] |
+//! | tell another system after the commit | [`Tx::enqueue`], [`Relay`] |
+//! | run steps and remote calls that survive a crash | [`Job`], [`Ledger::run_job`], [`Worker`] |
+//! | deal with work that is stuck | [`Ledger::follow_ups`], [`Ledger::jobs`], [`Ledger::resolve`] |
 //! | find out what became of a request | [`Ledger::lookup`], [`Ledger::search`], [`Ledger::void`] |
 //! | drop old results | [`Ledger::with_retention`], [`Ledger::sweep_every`], [`Ledger::erase`] |
 //! | bound the ledger's size | [`Ledger::forget`], with keys from [`new_key`] |
