@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::{Mutex as AsyncMutex, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::error::Kind;
 use super::journal::{Draft, Journal, Locked, Next, Step};
@@ -110,7 +110,12 @@ impl<S: RecordStore> Run<S> {
                 None => Err("the job panicked".into()),
             }
         };
-        let result = tokio::select! { biased; stop = run.heartbeat() => Err(stop), result = working => result };
+        let result = tokio::select! {
+            biased;
+            stop = run.heartbeat() => Err(stop),
+            result = working => result,
+            stop = run.overdue() => Err(stop),
+        };
         run.end(result).await
     }
 
@@ -132,18 +137,24 @@ impl<S: RecordStore> Run<S> {
 
     /// Renews the lease, and returns when the run has to stop.
     async fn heartbeat(&self) -> JobError {
-        let Limits { lease, time_limit, .. } = self.limits;
         loop {
-            sleep((lease / 3).min(time_limit)).await;
-            if lock(&self.live).stepped_at.elapsed() >= time_limit {
-                return format!("no step finished in {time_limit:?}").into();
-            }
+            sleep(self.limits.lease / 3).await;
             if let Err(error) = self.update(|_, _| {}).await
                 && (error.kind == Kind::Lost || lock(&self.live).leased_until <= Instant::now())
             {
                 return error;
             }
         }
+    }
+
+    /// Returns at the time limit. The heartbeat cannot watch for that: it waits for a local step.
+    async fn overdue(&self) -> JobError {
+        let limit = self.limits.time_limit;
+        let deadline = || lock(&self.live).stepped_at + limit;
+        while Instant::now() < deadline() {
+            sleep_until(deadline()).await;
+        }
+        format!("no step finished in {limit:?}").into()
     }
 
     async fn end(&self, result: Result<Vec<u8>, JobError>) -> Result<Option<Vec<u8>>, Error> {

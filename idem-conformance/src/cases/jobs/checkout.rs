@@ -1,0 +1,295 @@
+//! The job that the cases drive: reserve (local), charge (remote), confirm (local).
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::SystemTime;
+
+use idem_core::{Call, Job, JobError, JobStatus, Lookup, Steps, Tx, Worker};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::cases::prelude::*;
+
+/// Longer than any case, so that only the database's clock lapses it.
+pub(crate) const LEASE: Duration = Duration::from_secs(10 * 60);
+pub(crate) const WINDOW: Duration = DAY;
+pub(crate) const HELD: &str = "needs_reconciliation";
+pub(crate) const INTERRUPTED: &str = "job_interrupted";
+
+/// The reservation's order number, the charge's number and the confirmation's order number.
+pub(crate) type Sale = (i64, usize, i64);
+
+type Stepped<T> = std::result::Result<T, JobError>;
+
+/// What the payment provider offers.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Provider {
+    Keys,
+    Probe,
+    Neither,
+}
+
+/// Where a case can stop the job. `In` is after a local step's write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Point {
+    BeforeReserve,
+    InReserve,
+    BeforeCharge,
+    BeforeEffect,
+    AfterEffect,
+    InProbe,
+    BeforeConfirm,
+    InConfirm,
+    BeforeEnd,
+}
+
+enum Trap {
+    Error(JobError),
+    Panic,
+    Pause { reached: oneshot::Sender<()>, wake: oneshot::Receiver<()> },
+}
+
+/// What happened outside the ledger, and what is to go wrong next.
+#[derive(Default)]
+pub(crate) struct World {
+    pub calls: Vec<Call>,
+    /// The request and the key of each charge made.
+    pub charges: Vec<(RequestId, String)>,
+    traps: HashMap<Point, Trap>,
+    elapsed: Duration,
+}
+
+pub(crate) struct Checkout<F: Fixture> {
+    pub shop: Shop<F>,
+    pub provider: Provider,
+    /// Called in each local step, with its name.
+    pub announce: fn(&Tx<F::Store>, &str) -> Result,
+    world: Arc<Mutex<World>>,
+}
+
+impl<F: Fixture> Clone for Checkout<F> {
+    fn clone(&self) -> Self {
+        Self { shop: self.shop.clone(), world: self.world.clone(), ..*self }
+    }
+}
+
+/// A run that waits at a point.
+pub(crate) struct Paused {
+    task: JoinHandle<Answer<Sale>>,
+    wake: oneshot::Sender<()>,
+}
+
+impl Paused {
+    pub async fn wake(self) -> Answer<Sale> {
+        self.wake.send(()).expect("the run ended while it was paused");
+        self.task.await.unwrap()
+    }
+
+    pub async fn crash(self) {
+        self.task.abort();
+        assert!(self.task.await.is_err_and(|error| error.is_cancelled()));
+    }
+
+    /// Wakes it with an error.
+    pub async fn fail(self) -> Answer<Sale> {
+        drop(self.wake);
+        self.task.await.unwrap()
+    }
+}
+
+impl<F: Records> Checkout<F> {
+    pub async fn new(shop: Shop<F>, provider: Provider) -> Self {
+        shop.set_clock(day(0)).await;
+        Self { shop, provider, announce: |_, _| Ok(()), world: Arc::default() }
+    }
+
+    pub async fn another(&self) -> Self {
+        Self { shop: self.shop.another().await, ..self.clone() }
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap()
+    }
+
+    /// How many calls the provider has had, and how many charges it has made.
+    pub fn sent(&self) -> (usize, usize) {
+        let world = self.world();
+        (world.calls.len(), world.charges.len())
+    }
+
+    pub fn now(&self) -> SystemTime {
+        day(0) + self.world().elapsed
+    }
+
+    pub async fn pass(&self, time: Duration) {
+        self.world().elapsed += time;
+        self.shop.set_clock(self.now()).await;
+    }
+
+    pub fn job(&self) -> Job<F::Store, u32, Sale> {
+        let this = self.clone();
+        let job = Job::new("create_order", move |steps, _| this.clone().work(steps));
+        job.with_lease(LEASE).with_backoff(Duration::ZERO)
+    }
+
+    async fn work(self, mut steps: Steps<F::Store>) -> Stepped<Sale> {
+        let id = steps.id().clone();
+        self.reach(Point::BeforeReserve).await?;
+        let reserve = steps.local("reserve", async |tx| {
+            tx.set_reference(format!("sale/{}", id.key()))?;
+            self.write(tx, "reserve", Point::InReserve).await
+        });
+        let reserved = reserve.await?;
+
+        self.reach(Point::BeforeCharge).await?;
+        let charge = steps.remote("charge", |call| self.charge(&id, call));
+        let charge = match self.provider {
+            Provider::Keys => charge.repeatable_for(WINDOW),
+            Provider::Probe => charge.probe(async |call| {
+                self.reach(Point::InProbe).await?;
+                Ok(self.find(&call))
+            }),
+            Provider::Neither => charge,
+        };
+        let charge = charge.await?;
+
+        self.reach(Point::BeforeConfirm).await?;
+        let confirmed = steps
+            .local("confirm", async |tx| self.write(tx, "confirm", Point::InConfirm).await)
+            .await?;
+        self.reach(Point::BeforeEnd).await?;
+        Ok((reserved, charge, confirmed))
+    }
+
+    async fn write(&self, tx: &mut Tx<F::Store>, step: &str, point: Point) -> Stepped<i64> {
+        let number = self.shop.write(tx).await?;
+        (self.announce)(tx, step)?;
+        self.reach(point).await.map(|()| number)
+    }
+
+    async fn charge(&self, id: &RequestId, call: Call) -> Stepped<usize> {
+        self.world().calls.push(call.clone());
+        self.reach(Point::BeforeEffect).await?;
+        let known = self.find(&call).filter(|_| self.provider == Provider::Keys);
+        let number = known.unwrap_or_else(|| {
+            let charges = &mut self.world().charges;
+            charges.push((id.clone(), call.key));
+            charges.len() - 1
+        });
+        self.reach(Point::AfterEffect).await.map(|()| number)
+    }
+
+    fn find(&self, call: &Call) -> Option<usize> {
+        self.world().charges.iter().position(|(_, key)| *key == call.key)
+    }
+
+    /// Every point is an await, at which the job's future can be dropped.
+    pub async fn reach(&self, point: Point) -> Stepped<()> {
+        let trap = self.world().traps.remove(&point);
+        match trap {
+            Some(Trap::Error(error)) => return Err(error),
+            Some(Trap::Panic) => panic!("a panic that the case asked for"),
+            Some(Trap::Pause { reached, wake }) => {
+                let _ = reached.send(());
+                wake.await?;
+            }
+            None => tokio::task::yield_now().await,
+        }
+        Ok(())
+    }
+
+    /// The next run to reach `point` gets this error there.
+    pub fn fail_at(&self, point: Point, error: impl Into<JobError>) {
+        self.world().traps.insert(point, Trap::Error(error.into()));
+    }
+
+    pub fn panic_at(&self, point: Point) {
+        self.world().traps.insert(point, Trap::Panic);
+    }
+
+    /// The next run to reach `point` says so, and waits to be woken.
+    pub fn gate(&self, point: Point) -> (oneshot::Receiver<()>, oneshot::Sender<()>) {
+        let ((reached, arrival), (waker, wake)) = (oneshot::channel(), oneshot::channel());
+        self.world().traps.insert(point, Trap::Pause { reached, wake });
+        (arrival, waker)
+    }
+
+    pub async fn run(&self, id: &RequestId) -> Answer<Sale> {
+        self.run_as(&self.job(), id).await
+    }
+
+    pub async fn run_as<T>(&self, job: &Job<F::Store, u32, T>, id: &RequestId) -> Answer<T>
+    where
+        T: serde::de::DeserializeOwned,
+    {
+        Ok(self.shop.ledger.run_job(job, id, &QUANTITY).await?)
+    }
+
+    pub async fn accept(&self, id: &RequestId) -> Answer<Option<Sale>> {
+        Ok(self.shop.ledger.accept_job(&self.job(), id, &QUANTITY).await?)
+    }
+
+    pub fn spawn(&self, job: Job<F::Store, u32, Sale>, id: &RequestId) -> JoinHandle<Answer<Sale>> {
+        let (this, id) = (self.clone(), id.clone());
+        tokio::spawn(async move { this.run_as(&job, &id).await })
+    }
+
+    pub async fn pause(&self, id: &RequestId, point: Point) -> Paused {
+        let (reached, wake) = self.gate(point);
+        let mut task = self.spawn(self.job(), id);
+        tokio::select! {
+            _ = reached => Paused { task, wake },
+            answer = &mut task => panic!("got {:?} before {point:?}", answer.unwrap()),
+        }
+    }
+
+    /// Runs the job up to `point`, where its future is dropped.
+    pub async fn crash(&self, id: &RequestId, point: Point) {
+        self.pause(id, point).await.crash().await;
+    }
+
+    /// Leaves a held job whose charge is in doubt at `point`.
+    pub async fn held(&self, id: &RequestId, point: Point) -> Lookup {
+        self.fail_at(point, "timed out");
+        Self { provider: Provider::Neither, ..self.clone() }.run(id).await.is(HELD);
+        self.shop.lookup(id).await
+    }
+
+    pub fn worker(&self) -> Worker<F::Store> {
+        Worker::new(&self.shop.ledger).job(&self.job()).with_poll(MILLISECOND * 20)
+    }
+
+    /// Waits for the job's record to be as `wanted`.
+    pub async fn until(&self, id: &RequestId, wanted: impl Fn(&Lookup) -> bool) {
+        while !wanted(&self.shop.lookup(id).await) {
+            tokio::time::sleep(MILLISECOND * 5).await;
+        }
+    }
+
+    /// Runs `worker` on a task of its own until the job has ended or is held.
+    pub async fn work_off(&self, worker: Worker<F::Store>, id: &RequestId) -> Lookup {
+        let (stop, stopped) = oneshot::channel::<()>();
+        let working = tokio::spawn(worker.run(stopped));
+        self.until(id, |found| found.state != State::Running).await;
+        drop(stop);
+        working.await.unwrap();
+        self.shop.lookup(id).await
+    }
+
+    pub async fn status(&self, id: &RequestId) -> JobStatus {
+        self.shop.lookup(id).await.job.expect("the lookup shows no job")
+    }
+
+    pub async fn assert_note(&self, id: &RequestId, part: &str) {
+        let note = self.status(id).await.note.unwrap_or_default();
+        assert!(note.contains(part), "expected a note with {part:?}, got {note:?}");
+    }
+
+    /// Asserts that this sale's two writes and one charge are all that has happened.
+    pub async fn assert_only(&self, (reserved, charge, confirmed): Sale) {
+        self.shop.rows().await.are(&[reserved, confirmed], 1);
+        assert_eq!((charge, self.sent().1), (0, 1), "expected one charge");
+        let calls = &self.world().calls;
+        assert!(calls.iter().all(|call| call.key == calls[0].key), "the step's key changed");
+    }
+}

@@ -1,0 +1,60 @@
+//! Long jobs. Most cases move the database's clock, which is what lapses a lease.
+
+pub(super) mod checkout;
+mod doubt;
+mod operator;
+mod ownership;
+mod steps;
+mod stopping;
+mod submit;
+
+use idem_core::{Error, Job, JobError, Resolution, Steps};
+
+use self::{checkout::*, doubt::*, operator::*, ownership::*, steps::*, stopping::*, submit::*};
+use super::prelude::*;
+
+cases!(optional jobs for Fixture<Store: RecordStore> {
+    an_inline_job_runs_each_step_once_and_replays needs Clock,
+    an_accepted_job_waits_for_a_worker_that_knows_it needs Clock,
+    an_accepted_job_wakes_a_worker_in_its_process needs Clock,
+    a_duplicate_is_in_progress_and_then_gets_the_result needs Clock,
+    a_changed_payload_is_a_mismatch_in_every_state needs Clock,
+    neither_execute_nor_void_takes_over_a_job needs Clock,
+    a_failed_job_replays_its_failure needs Clock,
+    an_id_of_another_operation_is_refused needs Clock,
+
+    a_taker_waits_for_a_local_step_and_sees_its_commit needs Clock,
+    a_job_is_taken_over_when_its_lease_lapses_and_no_sooner needs Clock,
+    the_heartbeat_keeps_the_lease needs Clock,
+    a_paused_owner_commits_and_sends_nothing_after_a_takeover needs Clock,
+    a_call_frozen_past_its_lease_goes_no_further needs Clock,
+    of_two_takers_one_runs_the_job needs Clock,
+
+    a_job_that_keeps_stopping_is_held needs Clock,
+    a_finished_step_restores_the_attempts needs Clock,
+    an_interrupted_job_waits_out_its_pause needs Clock,
+    a_worker_shuts_down_at_a_step_boundary needs Clock,
+    a_step_that_hangs_is_stopped_at_the_time_limit needs Clock,
+
+    steps_changed_by_a_deploy_hold_the_job needs Clock,
+    a_payload_retyped_by_a_deploy_holds_the_job needs Clock,
+    a_swallowed_error_still_stops_the_job needs Clock,
+    a_dropped_step_stops_the_job needs Clock,
+    a_step_that_ends_its_transaction_holds_the_job needs EndedTransaction,
+
+    a_call_in_doubt_is_repeated_under_its_key_only_inside_the_window needs Clock,
+    a_probe_settles_a_call_that_happened needs Clock,
+    absence_is_believed_only_a_lease_after_the_call needs Clock,
+    a_failing_probe_settles_nothing needs Clock,
+    a_call_that_nothing_can_settle_is_held needs Clock,
+    a_call_that_was_not_sent_is_made_again needs Clock,
+    not_sent_leaves_earlier_doubt_standing needs Clock,
+    a_refusal_fails_the_job_only_without_earlier_doubt needs Clock,
+
+    each_resolution_takes_effect_and_stores_who_when_and_why needs Clock,
+    a_stale_or_unfit_resolution_changes_nothing needs Clock,
+    a_resolved_result_that_does_not_decode_can_be_corrected needs Clock,
+    unfinished_jobs_are_listed_by_state_and_page needs Clock,
+    unfinished_jobs_outlast_retention_erasure_and_forget needs Clock,
+    ended_jobs_are_erased_swept_and_forgotten needs Clock,
+});

@@ -1,0 +1,161 @@
+//! Resolving, listing and retaining jobs.
+
+use idem_core::{Forget, Lookup};
+
+use super::*;
+
+/// The code of the refusal, if it is refused.
+async fn resolve(
+    shop: &Shop<impl Records>,
+    held: &Lookup,
+    resolution: Resolution,
+) -> Option<&'static str> {
+    let resolved = shop.ledger.resolve(held, resolution, "on call", "saw the statement").await;
+    resolved.err().map(|error| error.code())
+}
+
+fn happened(json: &str) -> Resolution {
+    Resolution::Happened(json.into())
+}
+
+pub(super) async fn each_resolution_takes_effect_and_stores_who_when_and_why(
+    shop: Shop<impl Records>,
+) {
+    let checkout = Checkout::new(shop.clone(), Provider::Neither).await;
+    for (action, resolution, point, state, sent) in [
+        ("happened", happened("0"), Point::AfterEffect, State::Completed, (1, 1)),
+        ("did_not_happen", Resolution::DidNotHappen, Point::BeforeEffect, State::Completed, (3, 2)),
+        ("resume", Resolution::Resume, Point::AfterEffect, State::Held, (4, 3)),
+        ("fail", Resolution::Fail, Point::AfterEffect, State::Failed, (5, 4)),
+    ] {
+        let id = key(action);
+        let held = checkout.held(&id, point).await;
+        checkout.pass(DAY).await;
+        assert_eq!(resolve(&shop, &held, resolution).await, None);
+        let found = checkout.work_off(checkout.worker(), &id).await;
+        assert_eq!((found.state, checkout.sent()), (state, sent), "after {action}");
+
+        let [stored] = &found.job.unwrap().resolutions[..] else { panic!("expected one") };
+        assert_eq!((&*stored.action, stored.step.as_deref()), (action, Some("charge")));
+        assert_eq!((&*stored.by, &*stored.why), ("on call", "saw the statement"));
+        assert_eq!(stored.at, checkout.now());
+    }
+    let calls = checkout.world().calls.clone();
+    assert_eq!(calls[1].key, calls[2].key, "the step's key changed");
+    checkout.run(&key("fail")).await.is("job_failed");
+    assert_eq!(shop.rows().await.orders.len(), 6);
+}
+
+pub(super) async fn a_stale_or_unfit_resolution_changes_nothing(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Neither).await, key("K1"));
+    let stale = checkout.held(&id, Point::BeforeEffect).await;
+    assert_eq!(resolve(&shop, &stale, Resolution::DidNotHappen).await, None);
+    assert_eq!(
+        resolve(&shop, &shop.lookup(&id).await, Resolution::Fail).await,
+        Some("unresolvable")
+    );
+
+    // What was found out about the first call says nothing of the second.
+    let held = checkout.held(&id, Point::AfterEffect).await;
+    assert_eq!(resolve(&shop, &stale, Resolution::DidNotHappen).await, Some("unresolvable"));
+    assert_eq!(resolve(&shop, &held, happened("{")).await, Some("unstorable"));
+    for (by, why) in [("", "why"), ("on call", "")] {
+        let refused = shop.ledger.resolve(&held, Resolution::Fail, by, why).await;
+        assert_eq!(refused.unwrap_err().code(), "invalid_id");
+    }
+    assert_eq!(shop.lookup(&id).await.job, held.job);
+
+    let absent = shop.lookup(&key("K2")).await;
+    assert_eq!(resolve(&shop, &absent, Resolution::Fail).await, Some("unresolvable"));
+    shop.rows().await.are(&[1], 1);
+
+    checkout.fail_at(Point::InConfirm, JobError::hold("check the address"));
+    checkout.run(&absent.id).await.is(HELD);
+    let certain = shop.lookup(&absent.id).await;
+    for resolution in [happened("7"), Resolution::DidNotHappen] {
+        assert_eq!(resolve(&shop, &certain, resolution).await, Some("unresolvable"));
+    }
+    assert_eq!(shop.lookup(&absent.id).await.job, certain.job);
+}
+
+pub(super) async fn a_resolved_result_that_does_not_decode_can_be_corrected(
+    shop: Shop<impl Records>,
+) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Neither).await, key("K1"));
+    let held = checkout.held(&id, Point::AfterEffect).await;
+    assert_eq!(resolve(&shop, &held, happened(r#""zero""#)).await, None);
+    checkout.run(&id).await.is(HELD);
+    checkout.assert_note(&id, r#"the result of step "charge" does not decode"#).await;
+
+    assert_eq!(resolve(&shop, &shop.lookup(&id).await, happened(" 0\n")).await, None);
+    checkout.assert_only(checkout.run(&id).await.first()).await;
+    assert_eq!(checkout.status(&id).await.resolutions.len(), 2);
+}
+
+pub(super) async fn unfinished_jobs_are_listed_by_state_and_page(shop: Shop<impl Records>) {
+    let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
+    let (accepted, held, abandoned) = (key("K1"), key("K3"), id(["B1", "u1", "create_order", "K"]));
+    checkout.crash(&abandoned, Point::AfterEffect).await;
+    checkout.held(&held, Point::AfterEffect).await;
+    checkout.accept(&accepted).await.first();
+    checkout.run(&key("K2")).await.first();
+    shop.order(&key("K4")).await.first();
+
+    for (state, after, limit, expected) in [
+        (None, None, 9, vec![&accepted, &held, &abandoned]),
+        (None, Some(&accepted), 1, vec![&held]),
+        (Some(State::Running), None, 9, vec![&accepted, &abandoned]),
+        (Some(State::Held), None, 9, vec![&held]),
+    ] {
+        let jobs = shop.ledger.jobs(state, after, limit).await.unwrap();
+        assert_eq!(Vec::from_iter(jobs.iter().map(|job| &job.id)), expected);
+    }
+    let job = shop.ledger.jobs(None, Some(&held), 1).await.unwrap().remove(0).job.unwrap();
+    assert!(job.owner.unwrap().ends_with(&format!(":{}", std::process::id())));
+    assert_eq!((job.due_at, &*job.steps[1]), (Some(day(0) + LEASE), "charge"));
+}
+
+pub(super) async fn unfinished_jobs_outlast_retention_erasure_and_forget(shop: Shop<impl Records>) {
+    let (shop, [running, held]) = (shop.keeping(DAY), [0, 1].map(|n| dated_key(day(n))));
+    let (checkout, ledger) = (Checkout::new(shop.clone(), Provider::Keys).await, &shop.ledger);
+    checkout.crash(&running, Point::BeforeCharge).await;
+    checkout.held(&held, Point::AfterEffect).await;
+    checkout.pass(DAY * 10).await;
+
+    assert_eq!((ledger.stamp().await.unwrap(), ledger.sweep().await.unwrap()), (0, 0));
+    assert_eq!(ledger.erase(&held).await.unwrap().unfinished_jobs, 1);
+    let erased = ledger.erase_scope(&Scope::account("A7")).await.unwrap();
+    assert_eq!((erased.requests, erased.unfinished_jobs), (0, 2));
+    ledger.forget(Forget::older_than(DAY).allow_reuse()).await.unwrap();
+    shop.rows().await.are(&[1, 2], 2);
+
+    checkout.run(&held).await.is(HELD);
+    let sale = checkout.run(&running).await.first();
+    assert_eq!(checkout.run(&running).await.replay(), sale, "its window ran from its start");
+    assert_eq!(shop.lookup(&running).await.expires_at, Some(day(11)));
+    shop.rows().await.are(&[1, 2, 3], 2);
+}
+
+pub(super) async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Records>) {
+    let (shop, ids) = (shop.keeping(DAY), [0, 1, 2, 3].map(|n| dated_key(day(n))));
+    let (checkout, ledger) = (Checkout::new(shop.clone(), Provider::Keys).await, &shop.ledger);
+    for [completed, failed] in ids.as_chunks().0 {
+        checkout.run(completed).await.first();
+        checkout.fail_at(Point::InConfirm, JobError::fail("sold out"));
+        checkout.run(failed).await.is("job_failed");
+    }
+    for id in &ids[..2] {
+        assert_eq!(ledger.erase(id).await.unwrap().requests, 1);
+    }
+    checkout.pass(DAY * 10).await;
+    assert_eq!(ledger.sweep().await.unwrap(), 2);
+    for id in &ids {
+        shop.assert_tombstone(id).await;
+        assert_eq!(shop.read(id).await.record.unwrap().journal, None, "a tombstone has a journal");
+        checkout.run(id).await.is("expired");
+    }
+    assert_eq!(ledger.forget(Forget::older_than(DAY)).await.unwrap().refused, 4);
+    checkout.run(&ids[0]).await.is("expired");
+    checkout.accept(&ids[1]).await.is("expired");
+    shop.rows().await.are(&[1, 2, 3, 5, 6, 7], 0);
+}

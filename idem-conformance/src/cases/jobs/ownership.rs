@@ -1,0 +1,135 @@
+//! A job has one owner at a time, and only that owner writes or sends.
+
+use std::pin::pin;
+
+use futures_util::future::{Either, select};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::*;
+
+pub(super) async fn a_taker_waits_for_a_local_step_and_sees_its_commit(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
+    let other = checkout.another().await;
+    let owner = checkout.pause(&id, Point::InReserve).await;
+    checkout.pass(LEASE).await;
+    let mut taker = other.spawn(other.job(), &id);
+    assert!(timeout(MOMENT, &mut taker).await.is_err(), "a taker did not wait for the lock");
+
+    // The step's commit renews the lease. Whoever ends the job, the step is not run again.
+    let answers = [owner.wake().await, taker.await.unwrap()];
+    for answer in answers {
+        drop(answer.one_of(&["first", "replay", "in_progress"]));
+    }
+    assert_eq!(checkout.shop.writes(), 2);
+    checkout.assert_only(checkout.run(&id).await.replay()).await;
+}
+
+pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(
+    shop: Shop<impl Records>,
+) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
+    checkout.crash(&id, Point::BeforeCharge).await;
+    let (other, abandoned) = (checkout.another().await, checkout.status(&id).await);
+    assert!(abandoned.owner.is_some());
+    assert_eq!(abandoned.due_at, Some(day(0) + LEASE));
+
+    checkout.pass(LEASE - MILLISECOND).await;
+    other.run(&id).await.is("in_progress");
+    other.worker().run(sleep(MOMENT)).await;
+    assert_eq!(checkout.status(&id).await, abandoned);
+
+    checkout.pass(MILLISECOND).await;
+    let found = other.work_off(other.worker(), &id).await;
+    checkout.assert_only(found.value().unwrap().unwrap()).await;
+    assert!(found.job.unwrap().fence > abandoned.fence);
+}
+
+pub(super) async fn the_heartbeat_keeps_the_lease(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
+    let other = checkout.another().await;
+    // Only what is left after the steps runs under the short lease, which no load can then fail.
+    checkout.crash(&id, Point::BeforeEnd).await;
+    checkout.pass(LEASE).await;
+    let (reached, wake) = checkout.gate(Point::BeforeEnd);
+    let owner = checkout.spawn(checkout.job().with_lease(MOMENT), &id);
+    reached.await.unwrap();
+
+    for _ in 0..2 {
+        checkout.pass(LEASE).await;
+        let renewed = Some(checkout.now() + MOMENT);
+        checkout.until(&id, |found| found.job.as_ref().unwrap().due_at == renewed).await;
+        other.run(&id).await.is("in_progress");
+    }
+    wake.send(()).unwrap();
+    checkout.assert_only(owner.await.unwrap().first()).await;
+}
+
+pub(super) async fn a_paused_owner_commits_and_sends_nothing_after_a_takeover(
+    shop: Shop<impl Records>,
+) {
+    use Point::*;
+    let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
+    let (other, mut orders) = (checkout.another().await, Vec::new());
+    for point in [BeforeReserve, BeforeCharge, AfterEffect, BeforeConfirm, BeforeEnd] {
+        let id = key(&format!("{point:?}"));
+        let old = checkout.pause(&id, point).await;
+        checkout.pass(LEASE).await;
+        // The job is still running when its old owner wakes, so only the fence can stop that.
+        let new = other.pause(&id, point).await;
+
+        let before = (checkout.status(&id).await, checkout.sent(), shop.writes());
+        old.wake().await.is("in_progress");
+        assert_eq!((checkout.status(&id).await, checkout.sent(), shop.writes()), before);
+
+        let (reserved, _, confirmed) = new.wake().await.first();
+        orders.extend([reserved, confirmed]);
+        shop.rows().await.are(&orders, orders.len() / 2);
+        assert_eq!(checkout.sent().1, orders.len() / 2);
+    }
+}
+
+pub(super) async fn a_call_frozen_past_its_lease_goes_no_further(shop: Shop<impl Records>) {
+    let checkout = Checkout::new(shop, Provider::Probe).await;
+    for lease in [1, 4, 16, 64].map(|times| MOMENT * times) {
+        let (id, job) = (key(&format!("{lease:?}")), checkout.job().with_lease(lease));
+        let ((reached, wake), started) = (checkout.gate(Point::BeforeEffect), Instant::now());
+        // A future that is not polled is as still as a stopped process, heartbeat and all.
+        let frozen = pin!(checkout.run_as(&job, &id));
+        let Either::Right((_, frozen)) = select(frozen, reached).await else { continue };
+        if started.elapsed() >= lease / 3 {
+            // A heartbeat may be frozen with the record's lock. Try a longer lease.
+            continue;
+        }
+        sleep(lease).await;
+        checkout.pass(LEASE).await;
+        let sale = checkout.run(&id).await.first();
+
+        wake.send(()).unwrap();
+        assert_eq!(frozen.await.replay(), sale);
+        let charges = &checkout.world().charges;
+        return assert_eq!(charges.iter().filter(|(request, _)| *request == id).count(), 1);
+    }
+    panic!("no run reached its call within a third of its lease");
+}
+
+pub(super) async fn of_two_takers_one_runs_the_job(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
+    let takers = [checkout.another().await, checkout.another().await];
+    let owner = checkout.pause(&id, Point::InReserve).await;
+    checkout.pass(LEASE).await;
+    let abandoned = checkout.status(&id).await;
+
+    // Both find the job due, and then queue for the lock that its owner has.
+    let (reached, wake) = checkout.gate(Point::BeforeCharge);
+    let [a, b] = takers.map(|taker| taker.spawn(taker.job(), &id));
+    let mut race = select(a, b);
+    assert!(timeout(MOMENT, &mut race).await.is_err(), "a taker did not wait for the lock");
+    owner.crash().await;
+
+    let (loser, winner) = race.await.factor_first();
+    loser.unwrap().is("in_progress");
+    reached.await.unwrap();
+    assert_eq!(checkout.status(&id).await.fence, abandoned.fence + 1);
+    wake.send(()).unwrap();
+    checkout.assert_only(winner.await.unwrap().first()).await;
+}

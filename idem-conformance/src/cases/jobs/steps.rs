@@ -1,0 +1,112 @@
+//! A job's code that changes between runs, or mishandles its steps.
+
+use super::*;
+
+/// A job that takes these steps, none of which may run. A name's ending changes its step.
+fn deployed<S: RecordStore>(names: &'static [&'static str]) -> Job<S, u32, ()> {
+    Job::new("create_order", move |mut steps: Steps<S>, _| async move {
+        let ran = || JobError::fail("a step ran");
+        for name in names {
+            match name.split_once(' ').unwrap_or((name, "")) {
+                (name, "remotely") => {
+                    _ = steps.remote::<i64, _>(name, async |_| Err(ran())).await?
+                }
+                (name, "as text") => _ = steps.local::<String>(name, async |_| Err(ran())).await?,
+                ("fail", _) => return Err(JobError::fail("the new code refuses")),
+                (name, _) => _ = steps.local::<i64>(name, async |_| Err(ran())).await?,
+            }
+        }
+        Ok(())
+    })
+}
+
+pub(super) async fn steps_changed_by_a_deploy_hold_the_job(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
+    checkout.fail_at(Point::BeforeEnd, "a restart");
+    checkout.run(&id).await.is(INTERRUPTED);
+    let deploys: [(&[&str], &str); 9] = [
+        (&["book"], r#"local step "book" where an earlier run had local step "reserve""#),
+        (&["reserve", "confirm"], r#"where an earlier run had remote step "charge""#),
+        (&["reserve", "charge remotely"], r#"ended before step "confirm""#),
+        (&["reserve", "fail"], r#"ended before step "charge""#),
+        (&["confirm", "charge remotely", "reserve"], r#"local step "confirm" where"#),
+        (&["reserve", "audit", "charge remotely"], r#"local step "audit" where"#),
+        (&["reserve", "charge"], r#"local step "charge" where an earlier run had remote"#),
+        (&["reserve as text"], r#"the result of step "reserve" does not decode"#),
+        (&["reserve", "charge remotely", "confirm", "reserve"], r#"two steps are named "reserve""#),
+    ];
+    for (names, note) in deploys {
+        checkout.run_as(&deployed(names), &id).await.is(HELD);
+        checkout.assert_note(&id, note).await;
+        let held = shop.lookup(&id).await;
+        shop.ledger.resolve(&held, Resolution::Resume, "on call", "another deploy").await.unwrap();
+    }
+    // The old code finds its checkpoints as it left them.
+    assert_eq!(checkout.run(&id).await.first(), (1, 0, 2));
+    checkout.assert_only((1, 0, 2)).await;
+}
+
+pub(super) async fn a_payload_retyped_by_a_deploy_holds_the_job(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
+    let before = Job::new("create_order", async |_, _: String| Ok(()));
+    checkout.shop.ledger.accept_job(&before, &id, &"a secret".into()).await.unwrap();
+    let found = checkout.work_off(checkout.worker(), &id).await;
+    assert_eq!(found.state, State::Held);
+    assert_eq!(found.job.unwrap().note.unwrap(), "the payload does not decode as u32");
+    checkout.shop.rows().await.are(&[], 1);
+}
+
+pub(super) async fn a_swallowed_error_still_stops_the_job<F: Records>(shop: Shop<F>) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
+    let job = Job::new("create_order", move |mut steps: Steps<F::Store>, _| {
+        let shop = shop.clone();
+        async move {
+            let _ = steps.local::<()>("reserve", async |_| Err("no stock file".into())).await;
+            let _ = steps.local("confirm", async |tx| Ok(shop.write(tx).await?)).await;
+            Ok(())
+        }
+    });
+    checkout.run_as(&job, &id).await.is(INTERRUPTED);
+    checkout.assert_note(&id, "no stock file").await;
+    assert_eq!((checkout.status(&id).await.steps.len(), checkout.shop.writes()), (0, 0));
+}
+
+pub(super) async fn a_dropped_step_stops_the_job<F: Records>(shop: Shop<F>) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
+    let inner = checkout.clone();
+    let job = Job::new("create_order", move |mut steps: Steps<F::Store>, _| {
+        let checkout = inner.clone();
+        async move {
+            let (reached, _wake) = checkout.gate(Point::AfterEffect);
+            let charge = steps.remote("charge", |_| checkout.reach(Point::AfterEffect));
+            tokio::select! { _ = reached => {}, charged = charge => charged? }
+            let _ = steps.local("confirm", async |tx| Ok(checkout.shop.write(tx).await?)).await;
+            Ok(())
+        }
+    });
+    checkout.run_as(&job, &id).await.is(INTERRUPTED);
+    checkout.assert_note(&id, r#"step "charge" was dropped"#).await;
+    checkout.pass(LEASE).await;
+    checkout.run_as(&job, &id).await.is(HELD);
+    checkout.shop.rows().await.are(&[], 1);
+}
+
+pub(super) async fn a_step_that_ends_its_transaction_holds_the_job<F: Records>(shop: Shop<F>) {
+    for (records, fault) in (1..).zip([Fault::Commit, Fault::Rollback, Fault::Restart]) {
+        let (inner, id) = (shop.clone(), key(&format!("{fault:?}")));
+        let job = Job::new("create_order", move |mut steps: Steps<F::Store>, (): ()| {
+            let shop = inner.clone();
+            async move {
+                let reserve = steps.local("reserve", async |tx| {
+                    let number = shop.write(tx).await?;
+                    shop.inject(tx, fault).await;
+                    Ok(number)
+                });
+                reserve.await
+            }
+        });
+        assert_eq!(shop.ledger.run_job(&job, &id, &()).await.unwrap_err().code(), HELD);
+        assert!(shop.lookup(&id).await.job.unwrap().steps.is_empty());
+        shop.rows().await.are(&[], records);
+    }
+}
