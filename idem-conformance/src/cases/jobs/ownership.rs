@@ -41,6 +41,7 @@ pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(
     checkout.pass(MILLISECOND).await;
     let found = other.work_off(other.worker(), &id).await;
     checkout.assert_only(found.value().unwrap().unwrap()).await;
+    assert_eq!(found.created_at, Some(day(0)), "a step moved the creation time");
     assert!(found.job.unwrap().fence > abandoned.fence);
 }
 
