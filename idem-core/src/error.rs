@@ -35,7 +35,7 @@ pub enum Error {
         id: RequestId,
         /// What the handler gave to [`Tx::set_reference`](crate::Tx::set_reference).
         reference: Option<String>,
-        /// When it happened. With `None` the key is older than what the ledger remembers, and the
+        /// When it was recorded. With `None` the key is older than what the ledger remembers, and the
         /// request may or may not have happened.
         created_at: Option<SystemTime>,
         /// When its result expired.

@@ -86,8 +86,9 @@ pub async fn worker_on(store: impl RecordStore) -> Result<()> {
         let runs = format!("idem_job_runs_total operation=create_order outcome={outcome}");
         let payload = format!("secret {outcome}");
         let expected_log = |span: &str, key: &str, close: String| {
-            let fields =
-                format!(r#"operation="create_order" account="A7" key="{key}" outcome="{outcome}""#);
+            let fields = format!(
+                r#"operation="create_order" account="A7" user="u12" key="{key}" outcome="{outcome}""#
+            );
             let warning = format!("WARN {span}: idem_core::job::run: a job stopped {fields}");
             Vec::from_iter([close].into_iter().chain((outcome != "completed").then_some(warning)))
         };
@@ -114,7 +115,9 @@ pub async fn worker_on(store: impl RecordStore) -> Result<()> {
             (vec![requests("accepted")], vec![close(&accepted, "accepted")])
         );
         Worker::new(&ledger).job(&job).run(capture::until("idem_job_runs_total", 1)).await;
-        let span = format!(r#"idem.job{{operation="create_order" account="A7" key="{accepted}"}}"#);
+        let span = format!(
+            r#"idem.job{{operation="create_order" account="A7" user="u12" key="{accepted}"}}"#
+        );
         let log =
             expected_log(&span, &accepted, format!("INFO {span}: idem_core::job::worker: close"));
         assert_eq!(counters_and_log(), (vec![runs], log));

@@ -45,7 +45,7 @@ async fn stop_everywhere(shop: Shop<impl Full>, provider: Provider) {
     for point in [BeforeEffect, AfterEffect].into_iter().chain(local) {
         let id = key(&format!("{point:?}"));
         checkout.crash(&id, point).await;
-        checkout.pass(LEASE).await;
+        checkout.pass(LEASE * 2).await;
         let held = other.work_off(other.worker(), &id).await.state == State::Held;
         assert_eq!(held, provider == Provider::Neither && !local.contains(&point), "at {point:?}");
         ids.push(id);

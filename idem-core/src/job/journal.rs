@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use crate::hold::Hold;
 use crate::settings::bounded;
-use crate::store::{Deadlines, IdempotencyStore, Receipt, Record, RecordStore};
-use crate::{Error, Ledger, RequestId, State, nesting};
+use crate::store::{Deadlines, IdempotencyStore, Receipt, Record, RecordStore, timestamp};
+use crate::{Error, Ledger, RequestId, State, decision, nesting};
 
 /// A stored format, as JSON. Times are timestamps of the database's clock. Payloads and results are
 /// JSON in strings, which keeps every digit.
@@ -33,7 +33,7 @@ pub(crate) struct Step {
     pub key: Option<String>,
     pub doubt: Option<Doubt>,
     pub result: Option<String>,
-    /// The result is an operator's, who may correct it.
+    /// The result is an operator's, and no run has gone on from it, so it may still be corrected.
     pub resolved: bool,
 }
 
@@ -60,6 +60,13 @@ impl Journal {
                 problem: "a job's journal is not as this version of idem writes it".into(),
             }
         })
+    }
+
+    /// Notes that a call in doubt may have been going on until `time`.
+    pub fn calling_until(&mut self, time: SystemTime) {
+        if let Some(Step { doubt: Some(doubt), .. }) = self.steps.last_mut() {
+            doubt.last = doubt.last.max(timestamp(time));
+        }
     }
 
     /// Leaves it with no owner, and fences off the last one.
@@ -93,7 +100,8 @@ pub(super) struct Locked<S: IdempotencyStore> {
     pub hold: Hold<S>,
     pub draft: Draft,
     pub state: State,
-    pub due: bool,
+    /// Since when it has been free to be taken, if it is.
+    pub due: Option<SystemTime>,
     pub now: SystemTime,
 }
 
@@ -114,8 +122,8 @@ impl<S: RecordStore> Ledger<S> {
         else {
             return Ok(None);
         };
-        let (journal, due) =
-            (Journal::of(&record)?, crate::decision::is_due(&record.header, reading.now));
+        let journal = Journal::of(&record)?;
+        let due = record.header.due_at.filter(|_| decision::is_due(&record.header, reading.now));
         let Record { header, fingerprint, payload, .. } = record;
         Ok(Some(Locked {
             hold: Hold::new(self, id, transaction, None),

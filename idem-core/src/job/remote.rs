@@ -1,5 +1,6 @@
 //! A step that calls another system, and what to do when it is not known to have happened.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -111,12 +112,15 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
     ) -> Result<T, JobError> {
         let Self { send, window, probe } = self;
         let key = step.key.get_or_insert_with(new_key).clone();
+        let repeatable = |doubt: Doubt, now: i64| {
+            window.is_some_and(|window| now - doubt.first < milliseconds(window - window / 10))
+        };
         let can_settle = window.is_some() || probe.is_some();
 
         if let Some(doubt) = step.doubt {
             let now =
                 timestamp(run.ledger.read(&run.id, run.ledger.settings.patience()).await?.now);
-            if window.is_none_or(|window| now - doubt.first >= milliseconds(window - window / 10)) {
+            if !repeatable(doubt, now) {
                 let probe = probe.ok_or_else(|| in_doubt(&step, "it cannot be repeated safely"))?;
                 match probe(Call { key: key.clone(), in_doubt: true }).await {
                     Ok(Some(value)) => return checkpoint(run, step, position, value).await,
@@ -130,13 +134,18 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
             }
         }
 
-        let earlier = step.doubt;
+        let (earlier, marked_at) = (step.doubt, AtomicI64::new(0));
         run.update(|journal, now| {
             let now = timestamp(now);
+            marked_at.store(now, Ordering::Relaxed);
             let doubt = Some(Doubt { first: earlier.map_or(now, |doubt| doubt.first), last: now });
             journal.record(position, Step { doubt, ..step.clone() });
         })
         .await?;
+        // The process may have been paused since it last looked. From here on, the lease bounds that.
+        if earlier.is_some_and(|doubt| !repeatable(doubt, marked_at.into_inner())) {
+            return Err("the provider's window closed before the call".into());
+        }
         lock(&run.live).calling = true;
         let call = Call { key, in_doubt: earlier.is_some() };
         let error = match while_leased(run, async { send(call).await }).await {

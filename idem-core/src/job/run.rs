@@ -11,14 +11,15 @@ use super::journal::{Draft, Journal, Locked, Next, Step};
 use super::{JobError, Limits, Plan, Steps};
 use crate::background::{backoff, caught, note};
 use crate::hold::Hold;
-use crate::store::{RecordStore, timestamp};
+use crate::store::RecordStore;
 use crate::{Error, Ledger, RequestId, State, lock};
 
 /// For operators to read. The fence, not this, says who may write.
 static OWNER: LazyLock<String> =
     LazyLock::new(|| format!("{}:{}", gethostname::gethostname().display(), std::process::id()));
 
-/// Losing the write after a remote call would leave that call in doubt.
+/// Losing the write after a remote call would leave that call in doubt, so a write is tried this
+/// often, and then for as long as the lease lasts.
 const WRITE_TRIES: u32 = 3;
 
 pub(super) struct Run<S> {
@@ -44,6 +45,8 @@ pub(super) struct Live {
     pub stop: Option<JobError>,
     /// This run has made a call that has no checkpoint.
     pub calling: bool,
+    /// The result that an operator gave did not decode.
+    pub refused_resolution: bool,
 }
 
 impl<S: RecordStore> Run<S> {
@@ -53,10 +56,14 @@ impl<S: RecordStore> Run<S> {
         id: &RequestId,
         plan: &Plan<S>,
     ) -> Result<Option<Self>, Error> {
-        let Some(Locked { hold, mut draft, due: true, .. }) = ledger.lock_job(id).await? else {
+        let Some(Locked { hold, mut draft, due: Some(due), .. }) = ledger.lock_job(id).await?
+        else {
             return Ok(None);
         };
         let journal = &mut draft.journal;
+        if journal.owner.is_some() {
+            journal.calling_until(due);
+        }
         if journal.attempts < plan.limits.attempts {
             return Self::start(hold, draft, plan).await.map(Some);
         }
@@ -79,6 +86,7 @@ impl<S: RecordStore> Run<S> {
             position: 0,
             stop: None,
             calling: false,
+            refused_resolution: false,
         };
         let run = Self {
             ledger: hold.ledger.clone(),
@@ -90,6 +98,7 @@ impl<S: RecordStore> Run<S> {
             payload: journal.payload.clone(),
             fence: journal.fence,
         };
+        journal.steps.iter_mut().for_each(|step| step.resolved = false);
         draft.commit(hold, Next::Running(limits.lease)).await.map(|()| run)
     }
 
@@ -158,11 +167,14 @@ impl<S: RecordStore> Run<S> {
     }
 
     async fn end(&self, result: Result<Vec<u8>, JobError>) -> Result<Option<Vec<u8>>, Error> {
-        let calling = lock(&self.live).calling;
+        let Live { calling, refused_resolution, .. } = *lock(&self.live);
         let written = self.write(|journal, now| {
             journal.release();
-            if calling && let Some(Step { doubt: Some(doubt), .. }) = journal.steps.last_mut() {
-                doubt.last = timestamp(now);
+            if calling {
+                journal.calling_until(now);
+            }
+            if refused_resolution && let Some(step) = journal.steps.last_mut() {
+                step.resolved = true;
             }
             journal.note = result.as_ref().err().map(|error| note(&*error.source));
             match &result {
@@ -207,7 +219,7 @@ impl<S: RecordStore> Run<S> {
 
     /// Locks the record if this run still owns it. Take the `turn` first.
     pub async fn lock(&self) -> Result<Locked<S>, JobError> {
-        let locked = self.ledger.lock_job(&self.id).await?;
+        let locked = self.ledger.lock_job(&self.id).await.map_err(JobError::ledger)?;
         let ours = locked.filter(|locked| locked.draft.journal.fence == self.fence);
         ours.ok_or_else(|| JobError::new(Kind::Lost, "the job has been taken over"))
     }
@@ -249,9 +261,10 @@ impl<S: RecordStore> Run<S> {
                 }
                 Err(error) => Err(error),
             };
+            let again = tries < WRITE_TRIES || Instant::now() < lock(&self.live).leased_until;
             match written {
-                Err(error) if error.kind == Kind::Retry && tries < WRITE_TRIES => {
-                    sleep(backoff(Duration::from_millis(100), tries)).await
+                Err(error) if error.kind == Kind::Retry && again => {
+                    sleep(backoff(Duration::from_millis(100), tries.min(4))).await;
                 }
                 done => return done,
             }
@@ -260,9 +273,9 @@ impl<S: RecordStore> Run<S> {
 }
 
 fn report(id: &RequestId, outcome: &'static str) {
-    let operation = id.operation();
+    let [account, user, operation, key] = id.parts();
     if outcome != State::Completed.as_str() {
-        tracing::warn!(operation, account = id.account(), key = id.key(), outcome, "a job stopped");
+        tracing::warn!(operation, account, user, key, outcome, "a job stopped");
     }
     metrics::counter!("idem_job_runs_total", "operation" => operation.to_owned(), "outcome" => outcome).increment(1);
 }

@@ -94,7 +94,11 @@ impl<S: RecordStore> Steps<S> {
             }
         };
         match &step.result {
-            Some(json) => decode(&format!("the result of step {name:?}"), json).map(Begun::Done),
+            Some(json) => {
+                let value = decode(&format!("the result of step {name:?}"), json);
+                live.refused_resolution = step.resolved && value.is_err();
+                value.map(Begun::Done)
+            }
             None if self.shutdown.as_ref().is_some_and(|shutdown| *shutdown.borrow()) => {
                 Err(JobError::new(Kind::Yield, "its worker shut down"))
             }

@@ -38,7 +38,11 @@ impl<S: RecordStore> Ledger<S> {
                 Acquired::Won(hold) => Some(Run::start(hold, draft, &job.plan).await?),
                 Acquired::Lost(reading) => match decision::replay(id, &fingerprint, &reading) {
                     Err(Error::InProgress { .. }) if is_due(&reading) => {
-                        Run::take(self, id, &job.plan).await?
+                        match Run::take(self, id, &job.plan).await {
+                            // A local step that outlasts its lease still has the lock.
+                            Err(Error::StoreBusy) => None,
+                            taken => taken?,
+                        }
                     }
                     _ => return replay(id, &fingerprint, &reading),
                 },

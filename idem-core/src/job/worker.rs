@@ -140,6 +140,7 @@ async fn resume<S: RecordStore>(
             "idem.job",
             operation = id.operation(),
             account = id.account(),
+            user = id.user(),
             key = id.key()
         );
         // The run has stored and reported how it ended.

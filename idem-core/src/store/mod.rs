@@ -74,7 +74,6 @@ pub struct Claim<'a> {
 
 /// The bounds on one claim. A deadline in the past means one try, without waiting.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Deadlines {
     /// When to stop waiting for another attempt at the same id.
     pub duplicate: Instant,
@@ -87,6 +86,7 @@ pub struct Deadlines {
 
 /// How a claim came out.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "it is matched at once")]
 pub enum Claimed<T> {
     /// The id had no record, and this transaction now holds it.
     Won {

@@ -1,5 +1,7 @@
 //! A remote step that may or may not have happened.
 
+use idem_core::store::Deadlines;
+
 use super::*;
 
 /// Asserts that the job is held over its only key, with only its reservation made.
@@ -109,4 +111,36 @@ pub(super) async fn a_refusal_fails_the_job_only_without_earlier_doubt(shop: Sho
     checkout.fail_at(Point::BeforeEffect, JobError::fail("unauthorised"));
     checkout.run(&clear).await.is("job_failed");
     assert_eq!((checkout.status(&clear).await.key_in_doubt, checkout.sent()), (None, (3, 1)));
+}
+
+pub(super) async fn after_a_crash_absence_counts_from_the_end_of_the_lease(
+    shop: Shop<impl Records>,
+) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
+    checkout.crash(&id, Point::BeforeEffect).await;
+    checkout.pass(LEASE * 2 - MILLISECOND).await;
+    checkout.run(&id).await.is(INTERRUPTED);
+    assert_eq!(checkout.sent(), (1, 0));
+    checkout.pass(MILLISECOND).await;
+    checkout.assert_only(checkout.run(&id).await.first()).await;
+}
+
+pub(super) async fn a_window_that_closes_during_a_stall_stops_the_repeat(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
+    checkout.fail_at(Point::AfterEffect, "timed out");
+    checkout.run(&id).await.is(INTERRUPTED);
+
+    let (paused, rival) = (checkout.pause(&id, Point::BeforeCharge).await, shop.another().await);
+    let deadlines = Deadlines { duplicate: patience(), store: patience(), hold: LEASE };
+    let lock = rival.ledger.store().lock(&id, deadlines).await.unwrap();
+    let mut repeat = std::pin::pin!(paused.wake());
+    assert!(
+        tokio::time::timeout(MOMENT, &mut repeat).await.is_err(),
+        "it did not wait for the lock"
+    );
+    checkout.pass(WINDOW).await;
+    drop(lock);
+    repeat.await.one_of(&[INTERRUPTED, HELD]).unwrap_err();
+    assert_held_in_doubt(&checkout, &id).await;
+    assert_eq!(checkout.sent(), (1, 1));
 }

@@ -159,3 +159,16 @@ pub(super) async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Re
     checkout.accept(&ids[1]).await.is("expired");
     shop.rows().await.are(&[1, 2, 3, 5, 6, 7], 0);
 }
+
+pub(super) async fn a_resolved_result_that_the_job_went_on_from_stands(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Neither).await, key("K1"));
+    let held = checkout.held(&id, Point::AfterEffect).await;
+    assert_eq!(resolve(&shop, &held, happened("0")).await, None);
+    checkout.fail_at(Point::BeforeConfirm, JobError::hold("out of boxes"));
+    checkout.run(&id).await.is(HELD);
+
+    let held = shop.lookup(&id).await;
+    assert!(resolve(&shop, &held, Resolution::DidNotHappen).await.is_some());
+    assert_eq!(resolve(&shop, &held, Resolution::Resume).await, None);
+    checkout.assert_only(checkout.run(&id).await.first()).await;
+}

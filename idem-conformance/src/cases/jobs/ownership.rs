@@ -102,7 +102,7 @@ pub(super) async fn a_call_frozen_past_its_lease_goes_no_further(shop: Shop<impl
             continue;
         }
         sleep(lease).await;
-        checkout.pass(LEASE).await;
+        checkout.pass(LEASE * 2).await;
         let sale = checkout.run(&id).await.first();
 
         wake.send(()).unwrap();
