@@ -14,11 +14,6 @@ AS $$ SELECT p_ms * interval '1 ms' $$;
 CREATE FUNCTION idem_time(p_ms bigint) RETURNS timestamptz LANGUAGE sql STABLE
 AS $$ SELECT timestamptz 'epoch' + idem_span(p_ms) $$;
 
--- Whether a follow-up is unsettled. Asking for settled_at IS NULL instead would let a planner with
--- stale statistics look for one request's rows by reading the index of the whole backlog.
-CREATE FUNCTION idem_open(p_state text) RETURNS boolean LANGUAGE sql IMMUTABLE
-AS $$ SELECT p_state IN ('pending', 'dead') $$;
-
 -- No index may cover a column that a receipt changes, or its update stops being heap-only. So the
 -- claim already writes the state and the deadline that a plain receipt will have.
 CREATE TABLE idem_requests (
@@ -63,7 +58,10 @@ CREATE TABLE idem_follow_ups (
     state      text NOT NULL DEFAULT 'pending',
     error      text,
     body       bytea,
-    PRIMARY KEY (account, user_id, operation, key, position)
+    -- In the key for the lock in idem_receipt. Ask this of one request's rows: with stale statistics,
+    -- settled_at IS NULL would let the planner read the index of the whole backlog.
+    settled    boolean GENERATED ALWAYS AS (settled_at IS NOT NULL) STORED,
+    PRIMARY KEY (account, user_id, operation, key, position, settled)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
 CREATE UNIQUE INDEX idem_follow_ups_unsettled ON idem_follow_ups (id) WHERE settled_at IS NULL;
@@ -250,7 +248,7 @@ CREATE FUNCTION idem_receipt(
 DECLARE
     guard refcursor := 'idem_guard';
     now constant timestamptz := idem_now();
-    due timestamptz := now;
+    must_wait boolean;
 BEGIN
     IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
         RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
@@ -270,19 +268,21 @@ BEGIN
         ON CONFLICT DO NOTHING;
     END IF;
     -- Only a job has earlier follow-ups. With the last one locked, either its settling is seen here,
-    -- or that settling waits and then sees the new ones.
+    -- or that settling waits and then sees the new ones. Only a change of the primary key conflicts
+    -- with this lock, so a failure above READ COMMITTED means that it was settled since the snapshot.
     IF p_journal IS NOT NULL AND cardinality(p_ids) > 0 THEN
-        PERFORM FROM idem_follow_ups
-        WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key) AND idem_open(state)
-        ORDER BY position DESC LIMIT 1 FOR UPDATE;
-        IF FOUND THEN
-            due := NULL;
-        END IF;
+        BEGIN
+            SELECT NOT settled INTO must_wait FROM idem_follow_ups
+            WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key)
+            ORDER BY position DESC LIMIT 1 FOR KEY SHARE;
+        EXCEPTION WHEN serialization_failure THEN
+            must_wait := false;
+        END;
     END IF;
     FOR i IN 1 .. cardinality(p_ids) LOOP
         INSERT INTO idem_follow_ups (account, user_id, operation, key, id, topic, body, created_at, due_at)
-        VALUES (p_account, p_user, p_operation, p_key, p_ids[i], p_topics[i], p_bodies[i], now, due);
-        due := NULL;
+        VALUES (p_account, p_user, p_operation, p_key, p_ids[i], p_topics[i], p_bodies[i], now,
+                CASE WHEN i = 1 AND must_wait IS NOT TRUE THEN now END);
     END LOOP;
     CLOSE guard;
     RETURN 1;
@@ -308,7 +308,7 @@ BEGIN
             WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
               AND (state IN ('expired', 'voided') OR expires_at <= now) AND created_at <= idem_time(p_ms)
               AND NOT EXISTS (
-                  SELECT FROM idem_follow_ups f WHERE idem_open(f.state)
+                  SELECT FROM idem_follow_ups f WHERE NOT f.settled
                   AND (f.account, f.user_id, f.operation, f.key) = (req.account, req.user_id, req.operation, req.key))
             RETURNING reference INTO deleted_reference;
         ELSE
@@ -343,7 +343,7 @@ DECLARE
     changed bigint := 0;
 BEGIN
     FOR i IN 1 .. cardinality(p_ids) LOOP
-        stays_open := idem_open(p_states[i]);
+        stays_open := p_states[i] IN ('pending', 'dead');
         UPDATE idem_follow_ups
         SET state = p_states[i], due_at = now + idem_span(p_due_ms[i]), error = p_errors[i], fence = fence + 1,
             attempts = CASE WHEN p_fences[i] IS NULL AND stays_open THEN 0 ELSE attempts END,

@@ -21,11 +21,12 @@ macro_rules! with_columns {
 }
 
 /// By the due time, not by a cursor over positions, which would pass a transaction that commits late.
+/// `FOR UPDATE` would look like a settling to the lock in `idem_receipt`.
 const LEASE: &str = with_columns!(
     "UPDATE idem_follow_ups SET due_at = idem_now() + idem_span($3), attempts = attempts + 1, fence = fence + 1
      WHERE ctid = ANY (ARRAY(
          SELECT ctid FROM idem_follow_ups WHERE topic = $1 AND due_at <= (SELECT idem_now())
-         ORDER BY due_at LIMIT $2 FOR UPDATE SKIP LOCKED))
+         ORDER BY due_at LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED))
      RETURNING",
     ", fence, body"
 );
@@ -74,16 +75,9 @@ impl<P: Driver> OutboxStore for Store<P> {
     }
 
     async fn settle(&self, settlements: &[Settlement], deadline: Instant) -> Result<u64, Error> {
-        let columns =
-            settlements.iter().map(|Settlement { id, fence, state, due_in, error, .. }| {
-                (
-                    Some(&**id),
-                    *fence,
-                    Some(state.as_str()),
-                    due_in.map(milliseconds),
-                    error.as_deref(),
-                )
-            });
+        let columns = settlements.iter().map(|Settlement { id, fence, state, due_in, error }| {
+            (Some(&**id), *fence, Some(state.as_str()), due_in.map(milliseconds), error.as_deref())
+        });
         let (ids, fences, states, pauses, errors): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             columns.collect();
         let params = [

@@ -20,7 +20,7 @@ macro_rules! entries {
                  state, reference, idem_ms(created_at), idem_ms(expires_at), idem_ms(due_at),
                  coalesce(octet_length(result), 0)::bigint + coalesce(octet_length(payload), 0)
                      + coalesce(octet_length(journal), 0),
-                 (SELECT count(*) FROM idem_follow_ups f WHERE idem_open(f.state)
+                 (SELECT count(*) FROM idem_follow_ups f WHERE NOT f.settled
                   AND (f.account, f.user_id, f.operation, f.key) = (r.account, r.user_id, r.operation, r.key))
              FROM ",
             $from,

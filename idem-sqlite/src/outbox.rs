@@ -7,13 +7,15 @@ use idem_core::{Backlog, Error, FollowUp, RequestId};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use tokio::time::Instant;
 
-use crate::SqliteStore;
 use crate::columns::{Columns, now};
+use crate::{SqliteStore, Transaction};
 
 const COLUMNS: &str =
     "id, account, user_id, operation, key, topic, state, attempts, created_at, due_at, error";
 const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = ?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at";
 const OLD: &str = "SELECT position FROM idem_follow_ups WHERE settled_at <= (SELECT idem_now()) - ?1 ORDER BY settled_at";
+const ERASED: &str = "SELECT 1 FROM idem_requests
+    WHERE (account, user_id, operation, key) = (?1, ?2, ?3, ?4) AND state = 'expired'";
 const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead'), max(idem_now() - min(created_at), 0)
     FROM idem_follow_ups INDEXED BY idem_follow_ups_unsettled WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
 
@@ -124,8 +126,8 @@ pub(crate) fn of_request(
     )
 }
 
-fn settle(connection: &Connection, settlement: &Settlement, now: i64) -> rusqlite::Result<bool> {
-    let Settlement { id, fence, state, due_in, error, .. } = settlement;
+fn settle(transaction: &Transaction, settlement: &Settlement, now: i64) -> rusqlite::Result<bool> {
+    let Settlement { id, fence, state, due_in, error } = settlement;
     let values = params![
         id,
         fence,
@@ -135,12 +137,16 @@ fn settle(connection: &Connection, settlement: &Settlement, now: i64) -> rusqlit
         error,
         state.is_settled()
     ];
-    let mut update = connection.prepare_cached(include_str!("../sql/settle.sql"))?;
+    let mut update = transaction.prepare_cached(include_str!("../sql/settle.sql"))?;
     let request = update.query_one(values, |row| Columns::of(row).id()).optional()?;
     if let Some(request) = request.as_ref().filter(|_| state.is_settled()) {
         let [account, user, operation, key] = request.parts();
-        let mut promote = connection.prepare_cached(include_str!("../sql/promote.sql"))?;
+        let mut promote = transaction.prepare_cached(include_str!("../sql/promote.sql"))?;
         promote.execute(params![account, user, operation, key, now])?;
+        // The erasure had to leave this body, and another would find nothing to change.
+        if transaction.prepare_cached(ERASED)?.exists(request.parts())? {
+            transaction.empty_log_on_commit();
+        }
     }
     Ok(request.is_some())
 }

@@ -91,7 +91,7 @@ impl<S: OutboxStore> Relay<S> {
     /// How long other relays leave a message alone after this one took it: 30 seconds by default.
     /// The time limit is cut to two thirds of it if need be.
     pub fn with_lease(mut self, lease: Duration) -> Self {
-        self.limits.lease = lease.min(LONGEST);
+        self.limits.lease = lease.clamp(Duration::from_millis(30), LONGEST);
         self.limits.time_limit = self.limits.time_limit.min(self.limits.lease * 2 / 3);
         self
     }
