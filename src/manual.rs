@@ -11,6 +11,8 @@ pages! {
     readme: "README.md",
     contract: "docs/contract.md",
     fingerprints: "docs/fingerprints.md",
+    follow_ups: "docs/follow-ups.md",
+    jobs: "docs/jobs.md",
     observability: "docs/observability.md",
     postgres: "docs/postgres.md",
     retention: "docs/retention.md",

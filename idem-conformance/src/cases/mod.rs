@@ -17,7 +17,15 @@ groups! {
     erase,
     listing,
     forget,
+    jobs,
+    job_crashes,
+    enqueue,
+    outbox,
+    relay,
+    unsettled,
 }
+
+mod warehouse;
 
 /// What every file of cases uses.
 mod prelude {

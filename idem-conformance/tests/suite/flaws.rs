@@ -59,7 +59,6 @@ pub enum Flaw {
     FenceIgnored,
     LapsedLeaseSettles,
     RetryKeepsAttempts,
-    BodyKept,
     CleansByCreation,
     DeleteDropsUnsettled,
     LockExcludesNobody,
@@ -168,4 +167,50 @@ caught! {
         by forget::each_operation_has_its_own_horizon, "expected first, got expired";
     read_omits_horizon: ReadOmitsHorizon
         by forget::a_forgotten_key_is_still_refused, "lookup has the wrong state";
+    follow_ups_before_receipt: FollowUpsBeforeReceipt
+        by enqueue::a_failed_receipt_adds_none, "a follow-up was left";
+    follow_ups_before_receipt_without_a_fault: FollowUpsBeforeReceipt
+        by enqueue::a_future_dropped_at_every_await_adds_all_or_none, "wrong follow-ups";
+    all_due_at_once: AllDueAtOnce
+        by outbox::only_a_requests_first_unsettled_follow_up_is_due, "wrong ones were leased";
+    step_jumps_the_queue: StepJumpsTheQueue
+        by unsettled::a_later_steps_follow_ups_wait_for_the_earlier_ones, "wrong ones were leased";
+    operator_jumps_the_queue: OperatorJumpsTheQueue
+        by outbox::an_operator_reaches_only_the_first_unsettled_follow_up, "out of turn";
+    dead_holds_nothing: DeadHoldsNothing
+        by outbox::a_dead_follow_up_holds_the_rest_until_it_is_retried, "wrong ones were leased";
+    leases_by_cursor: LeasesByCursor
+        by outbox::a_late_commit_is_still_leased, "wrong ones were leased";
+    lease_excludes_nobody: LeaseExcludesNobody
+        by outbox::racing_leases_share_no_follow_up, "leased once";
+    lease_limit_ignored: LeaseLimitIgnored
+        by outbox::a_lease_takes_the_earliest_of_its_topic_up_to_its_limit, "wrong ones were leased";
+    topic_ignored: TopicIgnored
+        by outbox::a_lease_takes_the_earliest_of_its_topic_up_to_its_limit, "wrong ones were leased";
+    fence_ignored: FenceIgnored
+        by outbox::a_lapsed_lease_cannot_settle, "an earlier lease settled";
+    fence_ignored_under_a_relay: FenceIgnored
+        by relay::a_relay_whose_lease_lapsed_cannot_settle, "an earlier lease settled";
+    lapsed_lease_settles: LapsedLeaseSettles
+        by outbox::a_lapsed_lease_cannot_settle, "a lapsed lease settled";
+    retry_keeps_attempts: RetryKeepsAttempts
+        by outbox::a_dead_follow_up_holds_the_rest_until_it_is_retried, "start the attempts again";
+    cleans_by_creation: CleansByCreation
+        by outbox::cleaning_takes_only_what_was_settled_long_enough_ago, "cleaned too early";
+    delete_drops_unsettled: DeleteDropsUnsettled
+        by unsettled::forget_keeps_a_request_until_its_follow_ups_are_settled, "was deleted";
+    lock_excludes_nobody: LockExcludesNobody
+        by jobs::a_taker_waits_for_a_local_step_and_sees_its_commit, "did not wait for the lock";
+    lock_reports_stale_record: LockReportsStaleRecord
+        by jobs::of_two_takers_one_runs_the_job, "expected in_progress, got first";
+    due_time_not_renewed: DueTimeNotRenewed
+        by jobs::an_interrupted_job_waits_out_its_pause, "got in_progress";
+    creation_time_replaced: CreationTimeReplaced
+        by jobs::a_job_is_taken_over_when_its_lease_lapses_and_no_sooner, "moved the creation time";
+    tombstone_keeps_journal: TombstoneKeepsJournal
+        by jobs::ended_jobs_are_erased_swept_and_forgotten, "a tombstone has a journal";
+    held_jobs_not_listed: HeldJobsNotListed
+        by jobs::unfinished_jobs_are_listed_by_state_and_page, "K3";
+    due_ignores_operation: DueIgnoresOperation
+        by jobs::an_accepted_job_waits_for_a_worker_that_knows_it, "a job that it lacks";
 }

@@ -10,6 +10,6 @@ mod reporting;
 mod sound {
     idem_conformance::suite!(
         crate::fixture::Memory::create(None),
-        groups: [savepoints, sweep, erase, listing, forget],
+        groups: [savepoints, sweep, erase, listing, forget, jobs, job_crashes, enqueue, outbox, relay, unsettled],
     );
 }

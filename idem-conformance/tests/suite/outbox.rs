@@ -13,7 +13,7 @@ use crate::memory::{Database, Store, Tables};
 
 pub struct Row {
     pub follow_up: FollowUp,
-    pub body: Option<Vec<u8>>,
+    body: Vec<u8>,
     fence: i64,
     settled_at: Option<SystemTime>,
 }
@@ -40,7 +40,7 @@ impl Database {
                 due_at: first.then_some(now),
                 error: None,
             };
-            let body = Some(new.body.clone());
+            let body = new.body.clone();
             tables.outbox.push(Row { follow_up, body, fence: 0, settled_at: None });
             first = self.has(Flaw::AllDueAtOnce);
         }
@@ -66,7 +66,6 @@ impl Database {
         follow_up.error = settlement.error.clone();
         if settlement.state.is_settled() {
             row.settled_at = Some(now);
-            row.body.take_if(|_| !self.has(Flaw::BodyKept));
         } else if settlement.fence.is_none() && !self.has(Flaw::RetryKeepsAttempts) {
             follow_up.attempts = 0;
         }
@@ -109,7 +108,7 @@ impl OutboxStore for Store {
             if !database.has(Flaw::LeaseExcludesNobody) {
                 row.follow_up.due_at = Some(now + lease);
             }
-            let body = row.body.clone().unwrap();
+            let body = row.body.clone();
             Leased { follow_up: row.follow_up.clone(), fence: row.fence, body }
         }));
         tables.last_leased = leased.last().map_or(cursor, |last| last.follow_up.id.clone());

@@ -64,7 +64,6 @@ pub struct Leased {
 
 /// A new state for a follow-up. It ends any lease. One that becomes settled loses its body.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Settlement {
     /// Its message id.
     pub id: String,

@@ -8,7 +8,7 @@ macro_rules! at_each_level {
         mod $module {
             idem_conformance::suite!(
                 crate::fixture::Postgres::create($level),
-                groups: [savepoints, sweep, erase, listing, forget],
+                groups: [savepoints, sweep, erase, listing, forget, jobs, job_crashes, enqueue, outbox, relay, unsettled],
             );
         }
     )*};

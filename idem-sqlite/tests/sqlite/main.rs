@@ -6,6 +6,6 @@ mod traps;
 mod conformance {
     idem_conformance::suite!(
         crate::fixture::Sqlite::create(),
-        groups: [savepoints, sweep, erase, listing, forget],
+        groups: [savepoints, sweep, erase, listing, forget, jobs, job_crashes, enqueue, outbox, relay, unsettled],
     );
 }

@@ -2,6 +2,7 @@
 
 mod claiming;
 mod committing;
+mod follow_ups;
 mod pooling;
 mod retention;
 mod schema;

@@ -2,6 +2,7 @@
 
 mod ending;
 mod erasing;
+mod follow_ups;
 mod opening;
 mod sharing;
 

@@ -1,0 +1,175 @@
+//! Follow-ups commit with their receipt, or not at all.
+
+use std::task::Poll;
+
+use idem_core::store::{OutboxStore, Savepoints};
+
+use super::prelude::*;
+use super::warehouse::*;
+
+cases!(optional enqueue for Fixture<Store: OutboxStore<Transaction: Savepoints>> {
+    follow_ups_commit_with_the_receipt_and_show_in_lookup needs Clock,
+    a_replay_adds_none,
+    an_error_or_a_dropped_attempt_adds_none,
+    a_failed_receipt_adds_none needs FailedReceipt,
+    a_rejected_commit_adds_none needs RejectedCommit,
+    a_future_dropped_at_every_await_adds_all_or_none,
+    an_undone_savepoint_adds_none,
+    what_cannot_be_stored_is_refused_and_the_rest_commits,
+    topics_and_bodies_are_kept_byte_for_byte,
+});
+
+trait Nested: Fixture<Store: OutboxStore<Transaction: Savepoints>> {}
+impl<F: Fixture<Store: OutboxStore<Transaction: Savepoints>>> Nested for F {}
+
+async fn assert_none(shop: &Shop<impl Outbox>) {
+    assert_eq!(shop.ledger.follow_ups(None, None, 10).await.unwrap(), [], "a follow-up was left");
+    shop.assert_nothing_happened(&key("K1")).await;
+    shop.lease("pick", []).await;
+}
+
+async fn follow_ups_commit_with_the_receipt_and_show_in_lookup(shop: Shop<impl Outbox>) {
+    shop.set_clock(day(0)).await;
+    let (other, held) = (shop.another().await, shop.hold(&key("K1")).await);
+    held.attempt.enqueue("ship", "first").unwrap();
+    held.attempt.enqueue("pick", "second").unwrap();
+    assert_eq!(other.ledger.backlog().await.unwrap(), []);
+    let number = held.commit().await.first();
+
+    let found = other.lookup(&key("K1")).await;
+    assert_eq!((found.state, found.value().unwrap()), (State::Completed, Some(number)));
+    let expected = |position: usize, topic: &str, due_at| FollowUp {
+        id: found.follow_ups[position].id.clone(),
+        request: key("K1"),
+        topic: topic.into(),
+        state: Pending,
+        attempts: 0,
+        created_at: day(0),
+        due_at,
+        error: None,
+    };
+    assert_eq!(found.follow_ups, [expected(0, "ship", Some(day(0))), expected(1, "pick", None)]);
+    assert_ne!(found.follow_ups[0].id, found.follow_ups[1].id);
+    for parts in [["B2", "", "create_order", "K1"], ["A7", "u1", "create_order", "K1"]] {
+        shop.order(&id(parts)).await.first();
+        assert_eq!(shop.lookup(&id(parts)).await.follow_ups, [], "another id's follow-ups");
+    }
+}
+
+async fn a_replay_adds_none(shop: Shop<impl Outbox>) {
+    let (stored, id) = (shop.enqueue("K1", &["pick"]).await, key("K1"));
+    let shop = shop.reopen().await;
+    shop.order_then(&id, async |tx, n| Ok(tx.enqueue("pick", "again").map(|()| n)?)).await.replay();
+    assert_eq!(shop.follow_ups("K1").await, stored);
+    shop.lease("pick", ["K1/0"]).await;
+    shop.rows().await.are(&[1], 1);
+}
+
+async fn an_error_or_a_dropped_attempt_adds_none(shop: Shop<impl Outbox>) {
+    let id = key("K1");
+    let failing = shop.order_then::<i64>(&id, async |tx, _| {
+        tx.enqueue("pick", "failed")?;
+        Err("out of stock".into())
+    });
+    failing.await.is(HANDLER_ERROR);
+    shop.hold(&id).await.attempt.enqueue("pick", "dropped").unwrap();
+    assert_none(&shop).await;
+}
+
+async fn adds_none_after(fault: Fault, shop: Shop<impl Outbox>) {
+    let mut held = shop.hold(&key("K1")).await;
+    held.attempt.enqueue("pick", "doomed").unwrap();
+    shop.inject(&mut held.attempt, fault).await;
+    held.commit().await.is("commit_rejected");
+    assert_none(&shop).await;
+}
+
+async fn a_failed_receipt_adds_none(shop: Shop<impl Outbox>) {
+    adds_none_after(Fault::FailReceipt, shop).await;
+}
+
+async fn a_rejected_commit_adds_none(shop: Shop<impl Outbox>) {
+    adds_none_after(Fault::RejectCommit, shop).await;
+}
+
+async fn a_future_dropped_at_every_await_adds_all_or_none(shop: Shop<impl Outbox>) {
+    for polls in 1.. {
+        let (id, mut left) = (key(&format!("K{polls}")), polls);
+        let order = || {
+            shop.order_then(&id, async |tx, number| {
+                tx.enqueue("pick", &number)?;
+                tokio::task::yield_now().await;
+                tx.enqueue("ship", &number)?;
+                Ok(number)
+            })
+        };
+        let mut first = Box::pin(order());
+        let cut_short = std::future::poll_fn(move |context| {
+            left -= 1;
+            match first.as_mut().poll(context) {
+                Poll::Pending if left == 0 => Poll::Ready(false),
+                poll => poll.map(|_| true),
+            }
+        });
+        let finished = cut_short.await;
+
+        let number = order().await.one_of(&["first", "replay"]).unwrap().value;
+        assert_eq!(
+            shop.deliveries(id.key()).await,
+            [Pending; 2],
+            "the wrong follow-ups are stored"
+        );
+        let leased = shop.lease_up_to("pick", 10).await;
+        assert!(leased.iter().map(|leased| &leased.body).eq([number.to_string().as_bytes()]));
+        if finished {
+            return assert!(polls > 1, "no future was dropped");
+        }
+    }
+}
+
+async fn an_undone_savepoint_adds_none(shop: Shop<impl Nested>) {
+    let mut held = shop.hold(&key("K1")).await;
+    held.attempt.enqueue("before", "").unwrap();
+    let undone = held.attempt.savepoint(async |tx| -> Result {
+        tx.savepoint(async |tx| tx.enqueue("inner", "")).await?;
+        tx.enqueue("undone", "")?;
+        Err("out of stock".into())
+    });
+    undone.await.unwrap_err();
+    held.attempt.savepoint(async |tx| tx.enqueue("kept", "")).await.unwrap();
+    held.commit().await.first();
+
+    let topics = Vec::from_iter(shop.follow_ups("K1").await.into_iter().map(|found| found.topic));
+    assert_eq!(topics, ["before", "kept"]);
+}
+
+async fn what_cannot_be_stored_is_refused_and_the_rest_commits(shop: Shop<impl Outbox>) {
+    let held = shop.with(|ledger| ledger.with_size_limit(100)).hold(&key("K1")).await;
+    let tx = &held.attempt;
+    assert_eq!(tx.enqueue("pick", &"x".repeat(99)).unwrap_err().code(), "too_large");
+    let unstorable = |refused| matches!(refused, Err(idem_core::Error::Unstorable { .. }));
+    for number in [f64::NAN, f64::INFINITY] {
+        assert!(unstorable(tx.enqueue("pick", &[Some(number)])));
+    }
+    for topic in ["", "a\0b", "a\nb", &"t".repeat(256)] {
+        assert!(unstorable(tx.enqueue(topic, "body")), "{topic:?}");
+    }
+    tx.enqueue("pick", &"x".repeat(98)).unwrap();
+    held.commit().await.first();
+    assert_eq!(shop.deliveries("K1").await, [Pending]);
+    shop.lease("pick", [&"x".repeat(98)]).await;
+}
+
+async fn topics_and_bodies_are_kept_byte_for_byte(shop: Shop<impl Outbox>) {
+    let (long, large) = ("é".repeat(127), "x".repeat(1 << 20));
+    let pairs = [("NULL", ""), ("{\"a\",'b'}\\ %", "\0\\u0000"), (&long, &large)];
+    let held = shop.hold(&key("K1")).await;
+    for (topic, text) in pairs {
+        held.attempt.enqueue(topic, text).unwrap();
+    }
+    held.commit().await.first();
+    for (topic, text) in pairs {
+        let [leased] = shop.lease(topic, [text]).await;
+        assert!(shop.settle(&leased, Delivered).await);
+    }
+}

@@ -1,0 +1,154 @@
+//! What the cases on follow-ups add to the shop: orders that enqueue, and relays to receive them.
+
+use idem_core::store::{Leased, OutboxStore, Settlement};
+pub(super) use idem_core::{Delivery, Delivery::*, DeliveryError, FollowUp, Message, Relay};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::prelude::*;
+use crate::shop::PATIENCE;
+
+pub(super) const LEASE: Duration = Duration::from_secs(600);
+
+/// A fixture whose store is an [`OutboxStore`].
+pub(crate) trait Outbox: Fixture<Store: OutboxStore> {}
+impl<F: Fixture<Store: OutboxStore>> Outbox for F {}
+
+impl<F: Outbox> Shop<F> {
+    /// Places an order with a follow-up for each topic. Their bodies are `K1/0`, `K1/1` and so on.
+    pub(super) async fn enqueue(&self, name: &str, topics: &[&str]) -> Vec<FollowUp> {
+        let id = key(name);
+        let order = self.order_then(&id, async |tx, number| {
+            for (position, topic) in topics.iter().enumerate() {
+                tx.enqueue(topic, &format!("{name}/{position}"))?;
+            }
+            Ok(number)
+        });
+        order.await.first();
+        self.follow_ups(name).await
+    }
+
+    pub(super) async fn follow_ups(&self, name: &str) -> Vec<FollowUp> {
+        self.lookup(&key(name)).await.follow_ups
+    }
+
+    pub(super) async fn deliveries(&self, name: &str) -> Vec<Delivery> {
+        self.follow_ups(name).await.iter().map(|follow_up| follow_up.state).collect()
+    }
+
+    /// Waits for a relay to bring the request's follow-ups to these states.
+    pub(super) async fn until_deliveries(&self, name: &str, states: &[Delivery]) {
+        let give_up = patience();
+        while self.deliveries(name).await != states && tokio::time::Instant::now() < give_up {
+            sleep(10 * MILLISECOND).await;
+        }
+        assert_eq!(self.deliveries(name).await, states, "{name} has the wrong follow-ups");
+    }
+
+    pub(super) async fn lease_up_to(&self, topic: &str, limit: u32) -> Vec<Leased> {
+        self.ledger.store().lease(topic, limit, LEASE, patience()).await.expect("a lease")
+    }
+
+    /// Leases all that is due, and asserts that it has these bodies, in any order.
+    pub(super) async fn lease<const N: usize>(
+        &self,
+        topic: &str,
+        bodies: [&str; N],
+    ) -> [Leased; N] {
+        let mut leased = self.lease_up_to(topic, 100).await;
+        leased.sort_by_key(body);
+        assert_eq!(Vec::from_iter(leased.iter().map(body)), bodies, "the wrong ones were leased");
+        leased.try_into().ok().expect("checked")
+    }
+
+    /// Settles as a relay would, and says whether the store let it. A pending one is due in a day.
+    pub(super) async fn settle(&self, leased: &Leased, state: Delivery) -> bool {
+        let settlement = Settlement {
+            id: leased.follow_up.id.clone(),
+            fence: Some(leased.fence),
+            state,
+            due_in: (state == Pending).then_some(DAY),
+            error: (state != Delivered).then(|| "it's closed".into()),
+        };
+        self.ledger.store().settle(&[settlement], patience()).await.expect("a settlement") == 1
+    }
+
+    /// A relay that retries at once, and whose poll is too slow to help a case.
+    pub(super) fn relay(&self) -> Relay<F::Store> {
+        Relay::new(&self.ledger).with_poll(DAY).with_backoff(Duration::ZERO).with_time_limit(LEASE)
+    }
+}
+
+pub(super) fn body(leased: &Leased) -> String {
+    serde_json::from_slice(&leased.body).expect("the body has changed")
+}
+
+/// A running relay. Dropping this shuts it down.
+pub(super) struct Running {
+    stop: oneshot::Sender<()>,
+    pub task: JoinHandle<()>,
+}
+
+impl Running {
+    pub fn start(relay: Relay<impl OutboxStore>) -> Self {
+        let (stop, stopped) = oneshot::channel();
+        Self { stop, task: tokio::spawn(relay.run(stopped)) }
+    }
+
+    /// Asks for the shutdown, and gives the task to wait for.
+    pub fn stop(self) -> JoinHandle<()> {
+        drop(self.stop);
+        self.task
+    }
+}
+
+/// A relay for the topics `pick` and `ship`, whose deliveries last until the case answers them.
+pub(super) struct Warehouse {
+    calls: mpsc::UnboundedReceiver<Call>,
+    pub relay: Running,
+}
+
+pub(super) struct Call {
+    pub message: Message<String>,
+    pub answer: oneshot::Sender<std::result::Result<(), DeliveryError>>,
+}
+
+impl Warehouse {
+    pub fn open(relay: Relay<impl OutboxStore>) -> Self {
+        let (sender, calls) = mpsc::unbounded_channel();
+        let deliver = move |message| {
+            let (answer, answered) = oneshot::channel();
+            drop(sender.send(Call { message, answer }));
+            async { answered.await? }
+        };
+        let relay = relay.topic("pick", deliver.clone()).topic("ship", deliver);
+        Self { calls, relay: Running::start(relay) }
+    }
+
+    pub async fn next(&mut self) -> Call {
+        timeout(PATIENCE, self.calls.recv()).await.ok().flatten().expect("nothing was delivered")
+    }
+
+    pub async fn expect(&mut self, body: &str, attempt: u32) -> Call {
+        let call = self.next().await;
+        assert_eq!((&*call.message.body, call.message.attempt), (body, attempt), "wrong delivery");
+        call
+    }
+
+    pub async fn assert_quiet(&mut self) {
+        if let Ok(Some(call)) = timeout(MOMENT, self.calls.recv()).await {
+            panic!("{} was delivered out of turn", call.message.body);
+        }
+    }
+}
+
+impl Call {
+    pub fn accept(self) {
+        self.answer.send(Ok(())).expect("the delivery was dropped");
+    }
+
+    pub fn refuse(self, error: DeliveryError) {
+        self.answer.send(Err(error)).expect("the delivery was dropped");
+    }
+}
