@@ -66,7 +66,7 @@ CREATE TABLE idem_follow_ups (
 
 CREATE UNIQUE INDEX idem_follow_ups_unsettled ON idem_follow_ups (id) WHERE settled_at IS NULL;
 CREATE INDEX idem_follow_ups_due ON idem_follow_ups (topic, due_at) WHERE due_at IS NOT NULL;
-CREATE INDEX idem_follow_ups_settled ON idem_follow_ups (settled_at) WHERE settled_at IS NOT NULL;
+CREATE INDEX idem_follow_ups_settled ON idem_follow_ups (topic, settled_at) WHERE settled_at IS NOT NULL;
 
 -- Stands in for an index on idem_requests.reference.
 CREATE TABLE idem_references (
@@ -249,9 +249,17 @@ DECLARE
     guard refcursor := 'idem_guard';
     now constant timestamptz := idem_now();
     must_wait boolean;
+    earlier_reference text;
 BEGIN
     IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
         RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
+    END IF;
+    IF p_journal IS NOT NULL THEN
+        SELECT reference INTO earlier_reference FROM idem_requests WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
+        IF earlier_reference <> p_reference THEN
+            DELETE FROM idem_references
+            WHERE (account, reference, user_id, operation, key) = (p_account, earlier_reference, p_user, p_operation, p_key);
+        END IF;
     END IF;
     -- By its address, which takes no predicate lock under SERIALIZABLE. Another partition, or
     -- another schema's ledger, has a row at the same address.

@@ -49,7 +49,7 @@ const BACKLOG: &str = "SELECT topic, count(*) FILTER (WHERE state = 'pending'), 
 
 const CLEAN: &str = "WITH deleted AS (
         DELETE FROM idem_follow_ups WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM idem_follow_ups WHERE settled_at <= (SELECT idem_now() - idem_span($1))
+            SELECT ctid FROM idem_follow_ups WHERE topic = $3 AND settled_at <= (SELECT idem_now() - idem_span($1))
             ORDER BY settled_at LIMIT $2 FOR UPDATE SKIP LOCKED))
         RETURNING 1)
     SELECT count(*) FROM deleted";
@@ -113,9 +113,19 @@ impl<P: Driver> OutboxStore for Store<P> {
         self.batch(BACKLOG, &[], deadline).await?.0.into_iter().map(topic).collect()
     }
 
-    async fn clean(&self, age: Duration, limit: u32, deadline: Instant) -> Result<u64, Error> {
-        Row::only(self.batch(CLEAN, &[age.into(), i64::from(limit).into()], deadline).await?.0)?
-            .count()
+    async fn clean(
+        &self,
+        topic: &str,
+        age: Duration,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<u64, Error> {
+        Row::only(
+            self.batch(CLEAN, &[age.into(), i64::from(limit).into(), topic.into()], deadline)
+                .await?
+                .0,
+        )?
+        .count()
     }
 }
 

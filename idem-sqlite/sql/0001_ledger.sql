@@ -53,7 +53,7 @@ CREATE TABLE idem_follow_ups (
 CREATE INDEX idem_follow_ups_by_request ON idem_follow_ups (account, user_id, operation, key, settled_at);
 CREATE UNIQUE INDEX idem_follow_ups_unsettled ON idem_follow_ups (id) WHERE settled_at IS NULL;
 CREATE INDEX idem_follow_ups_due ON idem_follow_ups (topic, due_at) WHERE due_at IS NOT NULL;
-CREATE INDEX idem_follow_ups_settled ON idem_follow_ups (settled_at) WHERE settled_at IS NOT NULL;
+CREATE INDEX idem_follow_ups_settled ON idem_follow_ups (topic, settled_at) WHERE settled_at IS NOT NULL;
 
 -- A UUIDv7 key from before its operation's horizon may have been forgotten.
 CREATE TABLE idem_horizons (operation TEXT PRIMARY KEY, horizon INTEGER NOT NULL) STRICT, WITHOUT ROWID;

@@ -13,7 +13,8 @@ use crate::{SqliteStore, Transaction};
 const COLUMNS: &str =
     "id, account, user_id, operation, key, topic, state, attempts, created_at, due_at, error";
 const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = ?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at";
-const OLD: &str = "SELECT position FROM idem_follow_ups WHERE settled_at <= (SELECT idem_now()) - ?1 ORDER BY settled_at";
+const OLD: &str = "SELECT position FROM idem_follow_ups 
+    WHERE topic = ?1 AND settled_at <= (SELECT idem_now()) - ?2 ORDER BY settled_at";
 const ERASED: &str = "SELECT 1 FROM idem_requests
     WHERE (account, user_id, operation, key) = (?1, ?2, ?3, ?4) AND state = 'expired'";
 const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead'), max(idem_now() - min(created_at), 0)
@@ -89,14 +90,21 @@ impl OutboxStore for SqliteStore {
         .await
     }
 
-    async fn clean(&self, age: Duration, limit: u32, deadline: Instant) -> Result<u64, Error> {
+    async fn clean(
+        &self,
+        topic: &str,
+        age: Duration,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<u64, Error> {
         let age = milliseconds(age);
-        if !self.read_inline(|connection| connection.prepare_cached(OLD)?.exists([age]))? {
+        if !self.read_inline(|connection| connection.prepare_cached(OLD)?.exists((topic, age)))? {
             return Ok(0);
         }
-        let delete = format!("DELETE FROM idem_follow_ups WHERE position IN ({OLD} LIMIT ?2)");
+        let delete = format!("DELETE FROM idem_follow_ups WHERE position IN ({OLD} LIMIT ?3)");
+        let values = (topic.to_owned(), age, limit);
         self.write_batch(deadline, move |transaction| {
-            Ok(transaction.execute(&delete, (age, limit))? as u64)
+            Ok(transaction.execute(&delete, values)? as u64)
         })
         .await
     }

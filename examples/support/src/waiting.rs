@@ -31,8 +31,6 @@ pub async fn drain<S: Store>(ledger: &Ledger<S>, relay: Relay<S>, topics: &[Stri
     let empty =
         async || Ok(!ledger.backlog().await?.iter().any(|left| topics.contains(&left.topic)));
     let mut waited = Ok(());
-    // A relay cleans up the settled follow-ups of every topic, an application's own among them.
-    let relay = relay.with_history(Duration::MAX);
     relay.run(async { waited = until("the follow-ups to be delivered", empty).await }).await;
     waited
 }

@@ -193,11 +193,12 @@ async fn cleaning_takes_only_what_was_settled_long_enough_ago(shop: Shop<impl Ou
         let [leased] = shop.lease("pick", [body]).await;
         assert!(shop.settle(&leased, state).await);
     }
-    let clean = async |limit| shop.ledger.store().clean(DAY, limit, patience()).await.unwrap();
+    let clean = async |limit| shop.ledger.store().clean("pick", DAY, limit, patience()).await.unwrap();
     shop.set_clock(day(6) - MILLISECOND).await;
     assert_eq!(clean(10).await, 0, "cleaned too early");
     shop.set_clock(day(6)).await;
-    assert_eq!([clean(1).await, clean(10).await], [1, 1]);
+    assert_eq!(shop.ledger.store().clean("mail", DAY, 10, patience()).await.unwrap(), 0);
+assert_eq!([clean(1).await, clean(10).await], [1, 1]);
     assert_eq!(shop.deliveries("K1").await, [Dead, Pending]);
     shop.order(&key("K1")).await.replay();
 }

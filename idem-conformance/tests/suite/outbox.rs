@@ -144,12 +144,18 @@ impl OutboxStore for Store {
         Ok(topics.into_values().collect())
     }
 
-    async fn clean(&self, age: Duration, limit: u32, _: Instant) -> Result<u64, Error> {
+    async fn clean(
+        &self,
+        topic: &str,
+        age: Duration,
+        limit: u32,
+        _: Instant,
+    ) -> Result<u64, Error> {
         let mut tables = self.0.tables();
         let (now, by_creation) = (tables.now(), self.0.has(Flaw::CleansByCreation));
         let old = tables.outbox.extract_if(.., |row| {
             let since = if by_creation { Some(row.follow_up.created_at) } else { row.settled_at };
-            since.is_some_and(|since| since + age <= now)
+            row.follow_up.topic == topic && since.is_some_and(|since| since + age <= now)
         });
         Ok(old.take(limit as usize).count() as u64)
     }

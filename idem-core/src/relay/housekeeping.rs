@@ -22,13 +22,15 @@ impl<S: OutboxStore> Relay<S> {
                 report(topic, backlog.iter().find(|found| found.topic == *topic));
             }
         }
-        logged("cleaning up follow-ups", self.clean().await);
+        for topic in self.topics.keys() {
+            logged("cleaning up follow-ups", self.clean(topic).await);
+        }
     }
 
-    async fn clean(&self) -> Result<(), Error> {
+    async fn clean(&self, topic: &str) -> Result<(), Error> {
         loop {
             let deadline = self.ledger.settings.patience();
-            let cleaning = self.ledger.store().clean(self.limits.keep, BATCH_ROWS, deadline);
+            let cleaning = self.ledger.store().clean(topic, self.limits.keep, BATCH_ROWS, deadline);
             if bounded(deadline, cleaning).await? < BATCH_ROWS.into() {
                 return Ok(());
             }

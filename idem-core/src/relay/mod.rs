@@ -123,7 +123,7 @@ impl<S: OutboxStore> Relay<S> {
         self
     }
 
-    /// How long delivered and skipped follow-ups, of any topic, stay for lookup to show: 7 days by
+    /// How long its topics' delivered and skipped follow-ups stay for lookup to show: 7 days by
     /// default. Their bodies go at once.
     pub fn with_history(mut self, keep: Duration) -> Self {
         self.limits.keep = keep.min(LONGEST_WINDOW);

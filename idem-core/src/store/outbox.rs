@@ -38,8 +38,14 @@ pub trait OutboxStore: IdempotencyStore {
     /// Each topic that has unsettled follow-ups, by name.
     async fn backlog(&self, deadline: Instant) -> Result<Vec<Backlog>, Error>;
 
-    /// Deletes up to `limit` follow-ups that were settled at least `age` ago, and says how many.
-    async fn clean(&self, age: Duration, limit: u32, deadline: Instant) -> Result<u64, Error>;
+    /// Deletes up to `limit` of the topic's follow-ups that were settled at least `age` ago, and says how many.
+    async fn clean(
+        &self,
+        topic: &str,
+        age: Duration,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<u64, Error>;
 }
 
 /// A follow-up in a receipt.

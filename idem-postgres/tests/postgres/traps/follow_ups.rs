@@ -174,7 +174,8 @@ async fn plans_made_for_a_tiny_table_read_little_of_a_large_one() {
         shop.sql("ALTER TABLE idem_follow_ups SET (autovacuum_enabled = off)").await;
         // One connection, which settles on its generic plans while the table is tiny.
         let ledger = ledger(shop.database.url(), 1);
-        let clean = async || ledger.store().clean(Duration::ZERO, 4, Instant::now() + MINUTE).await;
+        let clean =
+            async || ledger.store().clean("pick", Duration::ZERO, 4, Instant::now() + MINUTE).await;
         for round in 0..8 {
             enqueue(&ledger, &format!("K{round}"), &["pick"]).await;
             for moment in 0..2 {

@@ -60,6 +60,6 @@ async fn an_idle_relay_does_not_queue_behind_a_writer() {
     let _writer = hold(&shop.ledger, "K2").await;
     let (store, now) = (shop.ledger.store(), tokio::time::Instant::now());
     assert!(store.lease("pick", 1, Duration::ZERO, now).await.unwrap().is_empty());
-    assert_eq!(store.clean(Duration::ZERO, 1, now).await.unwrap(), 0);
+    assert_eq!(store.clean("pick", Duration::ZERO, 1, now).await.unwrap(), 0);
     assert!(matches!(store.lease("ship", 1, Duration::ZERO, now).await, Err(Error::StoreBusy)));
 }
