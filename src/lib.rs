@@ -19,6 +19,9 @@
 #[doc(inline)]
 pub use idem_conformance as conformance;
 pub use idem_core::*;
+#[cfg(feature = "http")]
+#[doc(inline)]
+pub use idem_http as http;
 #[cfg(feature = "postgres")]
 #[doc(inline)]
 pub use idem_postgres as postgres;

@@ -85,6 +85,11 @@ impl<S: RecordStore, P: DeserializeOwned, T: Serialize + DeserializeOwned> Job<S
         }
     }
 
+    /// The operation whose requests it carries out.
+    pub fn operation(&self) -> &str {
+        &self.plan.operation
+    }
+
     /// How long after its owner's last sign of life the job may be taken over: 30 seconds by
     /// default. The owner renews it every third of that.
     pub fn with_lease(mut self, lease: Duration) -> Self {

@@ -1,0 +1,77 @@
+//! Responses.
+
+use std::time::SystemTime;
+
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
+use http::{HeaderValue, Response, StatusCode};
+use idem_core::{Error, Lookup};
+use serde_json::json;
+
+use crate::header::REPLAYED;
+use crate::{Problem, Reply};
+
+/// The response to a protected request: a [`Reply`], its replay, or one of the ledger's errors as a
+/// [`Problem`]. Outside axum, turn it into an `http::Response<String>`.
+#[must_use]
+pub struct Answer(Response<String>);
+
+impl Answer {
+    pub(crate) fn reply(reply: Reply, replayed: bool) -> Self {
+        let location = reply.location().and_then(|url| HeaderValue::from_str(url).ok());
+        let mut response = json(reply.status(), reply.body);
+        let headers = response.headers_mut();
+        headers.extend(location.map(|url| (LOCATION, url)));
+        headers.extend(replayed.then_some((REPLAYED, HeaderValue::from_static("true"))));
+        Self(response)
+    }
+
+    /// The response for a route that looks up a key: 200 with the request's state, reference, times,
+    /// reply and follow-ups. It leaves out the payload and what only operators should see.
+    pub fn lookup(lookup: Result<Lookup, Error>) -> Self {
+        let document = lookup.and_then(|lookup| {
+            let follow_ups = lookup
+                .follow_ups
+                .iter()
+                .map(|it| json!({ "topic": it.topic, "state": it.state.as_str() }));
+            Ok(json!({
+                "state": lookup.state.as_str(),
+                "reference": lookup.reference,
+                "created_at": lookup.created_at.map(timestamp),
+                "expires_at": lookup.expires_at.map(timestamp),
+                "reply": lookup.value::<Reply>()?,
+                "follow_ups": Vec::from_iter(follow_ups),
+            }))
+        });
+        document
+            .map_or_else(Self::from, |document| Self(json(StatusCode::OK, document.to_string())))
+    }
+}
+
+impl From<Error> for Answer {
+    fn from(error: Error) -> Self {
+        Self(Problem::from(error).into())
+    }
+}
+
+impl From<Answer> for Response<String> {
+    fn from(answer: Answer) -> Self {
+        answer.0
+    }
+}
+
+/// A cache does not know the key, and would give one request's 410 to the next.
+pub(crate) fn json(status: StatusCode, body: String) -> Response<String> {
+    let kind =
+        (!body.is_empty()).then_some((CONTENT_TYPE, HeaderValue::from_static("application/json")));
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().extend(kind);
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+/// RFC 3339, which has no form for a time before 1970 or after 9999.
+pub(crate) fn timestamp(time: SystemTime) -> String {
+    let last = idem_core::store::time(253_402_300_799_999);
+    humantime::format_rfc3339_millis(time.clamp(SystemTime::UNIX_EPOCH, last)).to_string()
+}
