@@ -109,12 +109,15 @@ async fn a_retry_does_not_wait_for_a_sweep_of_its_row_below_serializable() {
 #[tokio::test]
 async fn a_job_that_changes_its_reference_leaves_only_the_last() {
     let shop = Shop::new().await;
-    let job = idem_core::Job::new("create_order", |mut steps, ()| async move {
-        for name in ["cart/1", "order/1"] {
-            steps.local(name, async |tx| Ok(tx.set_reference(name)?)).await?;
-        }
-        Ok(())
-    });
+    let job = idem_core::Job::<idem_postgres::PostgresStore, _, _>::new(
+        "create_order",
+        |mut steps, ()| async move {
+            for name in ["cart/1", "order/1"] {
+                steps.local(name, async |tx| Ok(tx.set_reference(name)?)).await?;
+            }
+            Ok(())
+        },
+    );
     shop.ledger().run_job(&job, &id("K1"), &()).await.unwrap();
     let left = shop.raw.query_one("SELECT reference FROM idem_references", &[]).await.unwrap();
     assert_eq!(left.get::<_, &str>(0), "order/1");
