@@ -213,7 +213,7 @@ async fn a_relay_cleans_up_after_a_week(shop: Shop<impl Outbox>) {
         assert!(shop.settle(&leased, Delivered).await);
     }
     shop.set_clock(day(7)).await;
-    let _relay = Running::start(shop.relay());
+    let _warehouse = Warehouse::open(shop.relay());
     shop.until_deliveries("K1", &[Pending]).await;
     assert_eq!(shop.deliveries("K2").await, [Delivered, Pending]);
 }

@@ -204,7 +204,7 @@ caught! {
     lock_reports_stale_record: LockReportsStaleRecord
         by jobs::of_two_takers_one_runs_the_job, "expected in_progress, got first";
     due_time_not_renewed: DueTimeNotRenewed
-        by jobs::an_interrupted_job_waits_out_its_pause, "got in_progress";
+        by jobs::an_interrupted_job_waits_out_its_pause, "in_progress";
     creation_time_replaced: CreationTimeReplaced
         by jobs::a_job_is_taken_over_when_its_lease_lapses_and_no_sooner, "moved the creation time";
     tombstone_keeps_journal: TombstoneKeepsJournal

@@ -75,11 +75,14 @@ impl Fixture for Postgres {
 
     async fn set_clock(&self, now: SystemTime) -> Result {
         let milliseconds = now.duration_since(SystemTime::UNIX_EPOCH)?.as_millis();
-        let replace = format!(
-            "CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
-             AS $$ SELECT timestamptz 'epoch' + interval '{milliseconds} ms' $$"
+        // A sequence, because a statement that is waiting for a lock has to see the clock move too.
+        let set = format!(
+            "CREATE SEQUENCE IF NOT EXISTS clock MINVALUE 0;
+             SELECT setval('clock', {milliseconds});
+             CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
+             AS $$ SELECT idem_time(pg_sequence_last_value('clock')) $$"
         );
-        Ok(self.raw.batch_execute(&replace).await?)
+        Ok(self.raw.batch_execute(&set).await?)
     }
 
     async fn inject(&self, tx: &mut Tx<PostgresStore>, fault: Fault) -> Result {
