@@ -55,6 +55,15 @@ impl Failure {
         }
     }
 
+    /// For a failure of the application's own statement, where a missing table is not the ledger's.
+    pub(crate) fn in_handler(self) -> Error {
+        match self {
+            Self::Server(error) if error.code == "ID001" => Error::TransactionEnded,
+            Self::Server(error) => Error::Store { retryable: error.passes(), source: error.into() },
+            other => other.into(),
+        }
+    }
+
     /// For a failure of the receipt, or of the `COMMIT` behind it.
     pub(crate) fn at_commit(self) -> Error {
         match self {

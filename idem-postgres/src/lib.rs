@@ -14,6 +14,7 @@ mod store;
 mod transaction;
 
 pub use deadpool_postgres;
+pub use driver::store_error;
 pub use error::ServerError;
 pub use migrate::SCHEMA;
 pub use store::Store;

@@ -15,6 +15,7 @@ mod store;
 mod transaction;
 mod writer;
 
+pub use error::store_error;
 pub use migrate::SCHEMA;
 pub use rusqlite;
 pub use store::SqliteStore;

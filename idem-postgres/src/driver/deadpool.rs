@@ -3,15 +3,18 @@
 //! `batch_execute` and `query_typed` each go on the wire when first polled, and name no statement,
 //! so they keep their order and work through a pooler in transaction mode.
 
+use std::error::Error as _;
+use std::io;
 use std::ops::Deref;
 use std::time::Duration;
 
 use deadpool_postgres::{ClientWrapper, Object, Pool, PoolError, TimeoutType};
 use futures_util::FutureExt;
 use futures_util::future::join;
+use idem_core::Error;
 use idem_core::store::async_trait;
 use tokio_postgres::error::Severity;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::{ToSql, Type, WrongType};
 
 use super::{Driver, Param, Row, Rows, Session, Value};
 use crate::error::{Failure, ServerError};
@@ -24,15 +27,7 @@ impl Driver for Pool {
     type Session = Pooled;
 
     async fn session(&self) -> Result<Pooled, Failure> {
-        match self.get().await {
-            Ok(client) => Ok(Pooled { client: Discard(Some(client)), open: false, settled: true }),
-            Err(PoolError::Backend(error)) => Err(error.into()),
-            Err(PoolError::Timeout(TimeoutType::Wait)) => Err(Failure::PoolBusy),
-            Err(error @ (PoolError::Closed | PoolError::NoRuntimeSpecified)) => {
-                Err(Failure::PoolUnusable(error.into()))
-            }
-            Err(error) => Err(Failure::connection(error)),
-        }
+        Ok(Pooled { client: Discard(Some(self.get().await?)), open: false, settled: true })
     }
 
     fn is_exhausted(&self) -> bool {
@@ -192,4 +187,37 @@ impl From<tokio_postgres::Error> for Failure {
             None => Self::connection(error),
         }
     }
+}
+
+impl From<PoolError> for Failure {
+    fn from(error: PoolError) -> Self {
+        match error {
+            PoolError::Backend(error) => error.into(),
+            PoolError::Timeout(TimeoutType::Wait) => Self::PoolBusy,
+            PoolError::Closed | PoolError::NoRuntimeSpecified => Self::PoolUnusable(error.into()),
+            _ => Self::connection(error),
+        }
+    }
+}
+
+/// The failure of one of your own statements, or of your pool, as the ledger would report it:
+/// retryable if its cause may pass, as a serialisation failure or a lost connection does, and with
+/// a [`ServerError`] in place of a message that could quote your rows.
+pub fn store_error(error: impl Into<PoolError>) -> Error {
+    match error.into() {
+        PoolError::Backend(error) if error.as_db_error().is_none() && !is_lost(&error) => {
+            // Any other cause comes from a type's own conversion, and may quote the value.
+            let cause = error.source().filter(|cause| cause.is::<WrongType>());
+            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+            Error::Store { retryable: false, source: format!("{error}{cause}").into() }
+        }
+        error => Failure::from(error).in_handler(),
+    }
+}
+
+/// The driver also reports what it cannot encode or parse as an I/O error.
+fn is_lost(error: &tokio_postgres::Error) -> bool {
+    let kind = error.source().and_then(|cause| cause.downcast_ref()).map(io::Error::kind);
+    error.is_closed()
+        || !matches!(kind, None | Some(io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData))
 }

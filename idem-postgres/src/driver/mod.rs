@@ -9,6 +9,7 @@ use std::time::Duration;
 use idem_core::store::{async_trait, milliseconds};
 
 use crate::error::Failure;
+pub use deadpool::store_error;
 pub(crate) use row::{Row, Value, unexpected};
 
 /// Parameters and columns are all built-in types, which a driver never has to look up.
