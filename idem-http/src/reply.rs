@@ -32,7 +32,7 @@ impl Reply {
         }
         let body =
             serde_json::to_string(body).map_err(|_| refuse("it does not serialise as JSON"))?;
-        let body = if status == StatusCode::NO_CONTENT { String::new() } else { body };
+        let body = if matches!(status.as_u16(), 204 | 205 | 304) { String::new() } else { body };
         Ok(Self { status: status.as_u16(), location: None, body })
     }
 

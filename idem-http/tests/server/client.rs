@@ -1,0 +1,109 @@
+//! HTTP by hand, so that a test chooses and sees every byte.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+pub const ORDER: &str = r#"{"sku":"SECRET","quantity":5}"#;
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// `line` is a method and a target. `headers` end in CRLF.
+pub fn request(line: &str, headers: &str, body: &str) -> String {
+    format!(
+        "{line} HTTP/1.1\r\nHost: shop\r\nConnection: close\r\nContent-Type: application/json\r\nContent-Length: {}\r\n{headers}\r\n{body}",
+        body.len()
+    )
+}
+
+pub fn keyed(line: &str, key: &str, body: &str) -> String {
+    request(line, &format!("Idempotency-Key: {key}\r\n"), body)
+}
+
+pub fn order(key: &str) -> String {
+    keyed("POST /orders", key, ORDER)
+}
+
+pub struct Pending(TcpStream);
+
+impl Pending {
+    pub async fn send(address: SocketAddr, request: &str) -> Self {
+        let mut socket = TcpStream::connect(address).await.unwrap();
+        socket.write_all(request.as_bytes()).await.unwrap();
+        Self(socket)
+    }
+
+    pub async fn response(mut self) -> Response {
+        let mut text = String::new();
+        tokio::time::timeout(PATIENCE, self.0.read_to_string(&mut text)).await.unwrap().unwrap();
+        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        let headers = head.lines().skip(1).filter(|line| !line.starts_with("date:"));
+        let headers = headers.map(String::from).collect();
+        Response { status: head[9..12].parse().unwrap(), headers, body: body.into() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Response {
+    pub status: u16,
+    /// All but the date.
+    headers: Vec<String>,
+    pub body: String,
+}
+
+impl Response {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.header("idempotent-replayed") == Some("true")
+    }
+
+    #[track_caller]
+    pub fn assert_created(&self) {
+        assert_eq!((self.status, self.header("idempotent-replayed")), (201, None), "{self:?}");
+    }
+
+    #[track_caller]
+    pub fn assert_replay_of(mut self, first: &Self) {
+        assert!(self.is_replay(), "{self:?}");
+        self.headers.retain(|line| !line.starts_with("idempotent-replayed"));
+        assert_eq!(&self, first);
+    }
+
+    /// A problem that another attempt cannot mend.
+    #[track_caller]
+    pub fn assert_problem(&self, status: u16, code: &str) {
+        self.assert_document(status, code);
+        assert_eq!(self.header("retry-after"), None);
+    }
+
+    #[track_caller]
+    pub fn assert_try_again(&self, status: u16, code: &str) {
+        self.assert_document(status, code);
+        assert_eq!(self.header("retry-after"), Some("1"));
+    }
+
+    #[track_caller]
+    fn assert_document(&self, status: u16, code: &str) {
+        let json = self.json();
+        assert_eq!((self.status, json["code"].as_str()), (status, Some(code)), "{self:?}");
+        assert_eq!(json["status"], status);
+        assert_eq!(json["type"], format!("urn:idem:problem:{code}"));
+        assert!(json["title"].is_string() && json["detail"].is_string());
+        assert_eq!(self.header("content-type"), Some("application/problem+json"));
+        assert_eq!(self.header("cache-control"), Some("no-store"));
+        // Every payload and result here holds the first; the rest would come from a database.
+        for word in ["SECRET", "SELECT", "INSERT", "SQL", "idem_", "orders", "offers", "constraint"]
+        {
+            assert!(!self.body.contains(word), "{self:?}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A client that goes away leaves one order or none.
+
+use idem_lab::Fault;
+
+use crate::backend::Backend;
+use crate::client::{PATIENCE, Response, order};
+use crate::failures::behind_a_proxy;
+use crate::server::Server;
+
+crate::on_both! {
+    hanging_up_part_way_through_the_request_stores_nothing,
+    hanging_up_during_the_handler_rolls_it_back,
+    hanging_up_at_any_later_moment_leaves_one_order_for_the_retry,
+}
+
+/// Sends until the answer is one that a client would stop at.
+async fn retry<S: Backend>(server: &Server<S>, key: &str) -> Response {
+    let retrying = async {
+        loop {
+            let response = server.send(&order(key)).await;
+            if response.header("retry-after").is_none() {
+                return response;
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, retrying).await.unwrap()
+}
+
+async fn hanging_up_part_way_through_the_request_stores_nothing<S: Backend>() {
+    let server = Server::<S>::start().await;
+    let request = order("K1");
+    for sent in 0..request.len() {
+        drop(server.begin(&request[..sent]).await);
+    }
+    server.send(&request).await.assert_created();
+    assert_eq!(server.rows().await, (1, 1));
+}
+
+async fn hanging_up_during_the_handler_rolls_it_back<S: Backend>() {
+    let server = Server::<S>::start().await;
+    let (pending, mut release) = server.hold(&order("K1")).await;
+    drop(pending);
+    tokio::time::timeout(PATIENCE, release.closed()).await.unwrap();
+    assert_eq!(server.rows().await, (0, 0));
+    retry(&server, "K1").await.assert_created();
+    assert_eq!(server.rows().await, (1, 1));
+}
+
+async fn hanging_up_at_any_later_moment_leaves_one_order_for_the_retry<S: Backend>() {
+    let server = Server::<S>::start().await;
+    let started = std::time::Instant::now();
+    server.send(&order("K0")).await.assert_created();
+    let usual = started.elapsed();
+
+    // The pause only spreads the moments out. Every moment has the same right answer.
+    for round in 1..=40 {
+        let key = format!("K{round}");
+        let pending = server.begin(&order(&key)).await;
+        std::thread::sleep(usual * (round - 1) / 30);
+        drop(pending);
+        let (second, third) = (retry(&server, &key).await, retry(&server, &key).await);
+        assert_eq!((second.status, &second.body), (201, &third.body));
+        assert!(third.is_replay());
+    }
+    assert_eq!(server.rows().await, (41, 41));
+}
+
+#[tokio::test]
+async fn hanging_up_during_the_commit_leaves_the_order_to_replay() {
+    let (server, proxy) = behind_a_proxy().await;
+    proxy.arm(b"COMMIT\0", Fault::StallAfter);
+    let pending = server.begin(&order("K1")).await;
+    let committed = async { while server.rows().await != (1, 1) {} };
+    tokio::time::timeout(PATIENCE, committed).await.unwrap();
+    assert_eq!(proxy.fired(), 1);
+    drop(pending);
+    let retry = retry(&server, "K1").await;
+    assert_eq!((retry.status, retry.is_replay()), (201, true));
+    assert_eq!(server.rows().await, (1, 1));
+}

@@ -1,0 +1,63 @@
+//! A job answers 202 until it has ended.
+
+use idem_core::Worker;
+use serde_json::json;
+
+use crate::backend::Backend;
+use crate::client::{ORDER, PATIENCE, Response, keyed, request};
+use crate::server::Server;
+
+crate::on_both! {
+    job_is_202_with_its_lookup_and_then_its_reply,
+    held_job_is_409_and_failed_job_is_422_without_their_reasons,
+}
+
+async fn look_up<S: Backend>(server: &Server<S>, accepted: &Response) -> Response {
+    server.send(&request(&format!("GET {}", accepted.header("location").unwrap()), "", "")).await
+}
+
+/// Runs a worker until the job's lookup no longer says that it is running, and gives that lookup.
+async fn work<S: Backend>(server: &Server<S>, accepted: &Response) -> Response {
+    let ended = async { while look_up(server, accepted).await.json()["state"] == "running" {} };
+    let worker = Worker::new(&server.app.ledger).job(&server.app.job);
+    tokio::time::timeout(PATIENCE, worker.run(ended)).await.unwrap();
+    look_up(server, accepted).await
+}
+
+async fn job_is_202_with_its_lookup_and_then_its_reply<S: Backend>() {
+    let server = Server::<S>::start().await;
+    let key = "a b&c=+#";
+    let submit = keyed("POST /jobs", key, ORDER);
+    let accepted = server.send(&submit).await;
+    let location = "/requests?key=a%20b%26c%3D%2B%23";
+    assert_eq!((accepted.status, accepted.header("location")), (202, Some(location)));
+    assert_eq!(accepted.json(), json!({ "state": "running", "lookup": location }));
+    server.send(&submit).await.assert_replay_of(&accepted);
+    server.send(&keyed("POST /jobs", key, "{}")).await.assert_problem(422, "request_key_reused");
+    assert_eq!(look_up(&server, &accepted).await.json()["state"], "running");
+    assert_eq!(server.rows().await, (0, 1));
+
+    let found = work(&server, &accepted).await.json();
+    let done = server.send(&submit).await;
+    assert_eq!((done.status, done.header("location")), (201, Some("/orders/1")));
+    assert_eq!(done.json(), json!({ "sku": "SECRET", "quantity": 5 }));
+    assert_eq!(
+        (&found["state"], &found["reply"]["body"]),
+        (&json!("completed"), &json!(done.body))
+    );
+    assert_eq!(server.rows().await, (1, 1));
+}
+
+async fn held_job_is_409_and_failed_job_is_422_without_their_reasons<S: Backend>() {
+    let server = Server::<S>::start().await;
+    for (end, state, status, code) in
+        [("hold", "held", 409, "needs_reconciliation"), ("fail", "failed", 422, "job_failed")]
+    {
+        let submit = keyed("POST /jobs", end, &json!({ "end": end }).to_string());
+        let found = work(&server, &server.send(&submit).await).await;
+        assert_eq!(found.json()["state"], state, "{found:?}");
+        assert!(!found.body.contains("SECRET"), "{found:?}");
+        server.send(&submit).await.assert_problem(status, code);
+    }
+    assert_eq!(server.rows().await, (0, 2));
+}
