@@ -92,6 +92,11 @@ impl<S: IdempotencyStore> Ledger<S> {
         self
     }
 
+    /// The [size limit](Self::with_size_limit), in bytes of JSON.
+    pub fn size_limit(&self) -> usize {
+        self.settings.size
+    }
+
     /// The store.
     pub fn store(&self) -> &S {
         &self.shared.store

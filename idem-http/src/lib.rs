@@ -7,6 +7,8 @@
 mod answer;
 #[cfg(feature = "axum")]
 mod axum;
+#[cfg(feature = "reqwest")]
+pub mod caller;
 mod header;
 mod idempotency;
 mod problem;

@@ -1,0 +1,178 @@
+//! The job's one step: sending the request, or asking the supplier's lookup about it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, HeaderValue};
+use idem_core::store::RecordStore;
+use idem_core::{Call, JobError, Scope, Steps};
+use reqwest::{Client, ClientBuilder, Request, RequestBuilder, Url, redirect, retry};
+
+use super::supplier::is_loopback;
+use super::{Received, SetupError, Supplier, verdict};
+use crate::header::KEY;
+
+const LARGEST_REPLY: usize = 1 << 20;
+/// A lookup has to be read whole, and holds a stored result of up to 8 MiB.
+const LARGEST_LOOKUP: usize = 9 << 20;
+/// Shorter words of a credential, such as `Bearer`, are no secret.
+const SHORTEST_SECRET: usize = 8;
+
+pub(super) struct Exchange {
+    supplier: Supplier,
+    client: Client,
+    url: Url,
+    lookup: Option<Url>,
+    /// How much of a reply is stored.
+    room: usize,
+}
+
+impl Exchange {
+    pub fn new(
+        supplier: Supplier,
+        mut client: ClientBuilder,
+        size_limit: usize,
+    ) -> Result<Self, SetupError> {
+        let url = supplier.parse(&supplier.url)?;
+        let lookup = supplier.lookup.as_deref().map(|url| supplier.parse(url)).transpose()?;
+        if is_loopback(&url) && lookup.as_ref().is_none_or(is_loopback) {
+            client = client.no_proxy();
+        }
+        let client = client
+            .redirect(redirect::Policy::none())
+            .retry(retry::never())
+            .connection_verbose(false)
+            .build()
+            .map_err(SetupError::Client)?;
+        // JSON makes a byte six at worst, and a confirmation that did not fit would be lost.
+        Ok(Self { supplier, client, url, lookup, room: LARGEST_REPLY.min(size_limit / 8) })
+    }
+
+    pub async fn run<S: RecordStore>(
+        self: Arc<Self>,
+        mut steps: Steps<S>,
+        body: String,
+    ) -> Result<Received, JobError> {
+        let scope = steps.id().scope().clone();
+        let step = steps.remote("send", |call| self.send(call, &scope, body));
+        let step = step.repeatable_for(self.supplier.keys_last);
+        match &self.lookup {
+            Some(url) => step.probe(|call| self.look_up(call, &scope, url.clone())).await,
+            None => step.await,
+        }
+    }
+
+    async fn send(&self, call: Call, scope: &Scope, body: String) -> Result<Received, JobError> {
+        let Supplier { timeout, keys_last, .. } = self.supplier;
+        // A repeat may have only the window's last tenth to get its credentials and arrive.
+        let patience = if call.in_doubt { timeout.min(keys_last / 20) } else { timeout };
+        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+        let (mut request, secrets) = self.authorise(request.body(body), scope, patience).await?;
+        let key = HeaderValue::try_from(call.key).map_err(JobError::not_sent)?;
+        request.headers_mut().insert(KEY, key);
+
+        let (reply, headers) = self.fetch(request, LARGEST_REPLY).await?;
+        Ok(self.storable(verdict::of_reply(reply, &headers, call.in_doubt)?, &secrets))
+    }
+
+    async fn look_up(
+        &self,
+        call: Call,
+        scope: &Scope,
+        mut url: Url,
+    ) -> Result<Option<Received>, JobError> {
+        url.query_pairs_mut().append_pair("key", &call.key);
+        let (request, secrets) =
+            self.authorise(self.client.get(url), scope, self.supplier.timeout).await?;
+        let (found, headers) = self.fetch(request, LARGEST_LOOKUP).await?;
+        Ok(verdict::of_lookup(found, &headers)?.map(|reply| self.storable(reply, &secrets)))
+    }
+
+    /// The request with its credentials, and the words that those added.
+    async fn authorise(
+        &self,
+        request: RequestBuilder,
+        scope: &Scope,
+        patience: Duration,
+    ) -> Result<(Request, Vec<Word>), JobError> {
+        let public = request.try_clone().and_then(|copy| copy.build().ok());
+        let public = public.as_ref().map(words).unwrap_or_default();
+        let adding = (self.supplier.credentials)(request, scope.clone());
+        let request = tokio::time::timeout(patience, adding)
+            .await
+            .map_err(|_| JobError::not_sent("the credentials function took too long"))?
+            .map_err(|_| JobError::not_sent("the credentials function failed"))?;
+        let mut request = request
+            .build()
+            .map_err(|_| JobError::not_sent("the credentials cannot be put in a request"))?;
+        *request.timeout_mut() = Some(self.supplier.timeout);
+        let mut secrets = words(&request);
+        secrets.retain(|word| word.text.len() >= SHORTEST_SECRET && !public.contains(word));
+        Ok((request, secrets))
+    }
+
+    /// Stops reading once the body is past `limit`. reqwest's errors lose their URL, whose query
+    /// may hold a credential.
+    async fn fetch(
+        &self,
+        request: Request,
+        limit: usize,
+    ) -> Result<(Received, HeaderMap), JobError> {
+        let mut response = self.client.execute(request).await.map_err(|error| {
+            let error = error.without_url();
+            if error.is_connect() || error.is_builder() {
+                JobError::not_sent(error)
+            } else {
+                error.into()
+            }
+        })?;
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let cut = |_| format!("the supplier answered {status}, but the reply did not arrive whole");
+        let mut bytes = Vec::new();
+        while bytes.len() <= limit
+            && let Some(chunk) = response.chunk().await.map_err(cut)?
+        {
+            bytes.extend_from_slice(&chunk);
+        }
+        let location = headers.get(LOCATION).map(|url| String::from_utf8_lossy(url.as_bytes()));
+        let body = String::from_utf8_lossy(&bytes);
+        let incomplete = bytes.len() > limit
+            || location.iter().chain([&body]).any(|text| matches!(text, Cow::Owned(_)));
+        let location = location.map(Cow::into_owned);
+        Ok((Received { status, location, body: body.into_owned(), incomplete }, headers))
+    }
+
+    fn storable(&self, mut reply: Received, secrets: &[Word]) -> Received {
+        // A reply may quote a credential. A confirmation may also rightly quote an account's number
+        // or an API version, so it loses only what is known to be secret.
+        let refusal = !reply.is_success();
+        for secret in secrets.iter().filter(|word| word.sensitive || refusal) {
+            for text in reply.location.iter_mut().chain([&mut reply.body]) {
+                *text = text.replace(&secret.text, "[hidden]");
+            }
+        }
+        reply.cut_to(self.room);
+        reply
+    }
+}
+
+/// A word of a request's headers or query.
+#[derive(PartialEq)]
+struct Word {
+    text: String,
+    /// Its header is marked so, as by `bearer_auth`.
+    sensitive: bool,
+}
+
+fn words(request: &Request) -> Vec<Word> {
+    let headers = request.headers().values();
+    let headers = headers.map(|it| (String::from_utf8_lossy(it.as_bytes()), it.is_sensitive()));
+    let query = request.url().query_pairs().map(|(_, value)| (value, false));
+    let mut words = Vec::new();
+    for (value, sensitive) in headers.chain(query) {
+        words.extend(value.split(' ').map(|text| Word { text: text.into(), sensitive }));
+    }
+    words
+}

@@ -1,0 +1,161 @@
+//! The client's side: a request that is saved before it is sent, and keeps its key until it has an
+//! answer.
+//!
+//! A [`Caller`] is a [`Job`] with one remote step, so workers, listings and resolutions work on it
+//! as on any other. It gets https from your own dependency on `reqwest`, as [`Caller::new`] says.
+
+mod exchange;
+mod key;
+mod status;
+mod supplier;
+mod verdict;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use idem_core::store::RecordStore;
+use idem_core::{Error, Job, Ledger, RequestId, Scope, State, canonical_json};
+use reqwest::ClientBuilder;
+use serde::Serialize;
+
+use exchange::Exchange;
+pub use status::{Received, Status};
+pub use supplier::{SetupError, Supplier};
+
+/// With the default backoff these last a little over a day, which outlasts most outages and the
+/// commonest window. A job's own default would give up within minutes.
+const ATTEMPTS: u32 = 40;
+
+/// Sends one kind of request to one [`Supplier`], once for each business reference and revision.
+pub struct Caller<S> {
+    ledger: Ledger<S>,
+    job: Job<S, String, Received>,
+}
+
+impl<S: RecordStore> Caller<S> {
+    /// A caller whose requests are saved in `ledger` under `operation`. The supplier's URL is not
+    /// saved with them, so give each supplier an operation of its own.
+    ///
+    /// `client` is usually `reqwest::Client::builder()`, with reqwest's default features or any
+    /// other that gives it TLS. Its redirects and retries are turned off, and so is its proxy for a
+    /// supplier on loopback.
+    ///
+    /// # Errors
+    /// A URL is unfit, or the client cannot be built.
+    pub fn new(
+        ledger: &Ledger<S>,
+        operation: impl Into<String>,
+        supplier: Supplier,
+        client: ClientBuilder,
+    ) -> Result<Self, SetupError> {
+        // A lookup and then a call, each after its credentials, and time for the database.
+        let time_limit = supplier.timeout * 4 + Duration::from_secs(60);
+        let exchange = Arc::new(Exchange::new(supplier, client, ledger.size_limit())?);
+        let job = Job::new(operation, move |steps, body| exchange.clone().run(steps, body));
+        let job = job.with_attempts(ATTEMPTS).with_time_limit(time_limit);
+        Ok(Self { ledger: ledger.clone(), job })
+    }
+
+    /// How many attempts may go unanswered before a request needs reconciliation: 40 by default,
+    /// which take a little over a day.
+    #[must_use]
+    pub fn with_attempts(self, attempts: u32) -> Self {
+        Self { job: self.job.with_attempts(attempts), ..self }
+    }
+
+    /// As [`Job::with_backoff`].
+    #[must_use]
+    pub fn with_backoff(self, first: Duration) -> Self {
+        Self { job: self.job.with_backoff(first), ..self }
+    }
+
+    /// The job to give to a [`Worker`](idem_core::Worker), which makes the later attempts.
+    pub fn job(&self) -> &Job<S, String, Received> {
+        &self.job
+    }
+
+    /// Names one intent, such as revision 1 of purchase order `PO-17`. This id stays in your
+    /// ledger: the supplier sees a random key, made when the request is first sent.
+    ///
+    /// # Errors
+    /// [`Error::InvalidId`] if the reference is empty, is over 4,096 bytes, holds a control
+    /// character or has white space at an end, or as [`RequestId::new`].
+    pub fn id(&self, scope: Scope, reference: &str, revision: u32) -> Result<RequestId, Error> {
+        RequestId::new(scope, self.job.operation(), key::of(reference, revision)?)
+    }
+
+    /// Saves the request unless it is saved already, and makes one attempt if one is due. `body` is
+    /// sent as [canonical JSON](canonical_json). Calling this again is always safe.
+    ///
+    /// # Errors
+    /// [`Error::PayloadMismatch`] if the id was saved with another body, [`Error::Expired`] or
+    /// [`Error::Voided`] if your own ledger has only its tombstone, or as [`Ledger::execute`].
+    pub async fn send(
+        &self,
+        id: &RequestId,
+        body: &(impl Serialize + ?Sized),
+    ) -> Result<Status, Error> {
+        match self.ledger.run_job(&self.job, id, &canonical_json(body)?).await {
+            Ok(outcome) => Ok(Status::of(outcome.value)),
+            Err(Error::JobInterrupted { .. }) => Ok(Status::AwaitingConfirmation),
+            Err(Error::NeedsReconciliation { .. }) => Ok(Status::NeedsReconciliation),
+            Err(Error::JobFailed { .. }) => Ok(Status::Rejected(None)),
+            // A rival that has yet to commit may never save the request.
+            Err(error @ Error::InProgress { .. }) => self.status(id).await?.ok_or(error),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Deliberately makes a second request, as the revision after `earlier`, and gives its id. Two
+    /// calls with the same `earlier` are one request.
+    ///
+    /// # Errors
+    /// [`Error::InProgress`] or [`Error::NeedsReconciliation`] while `earlier` is unsettled,
+    /// [`Error::InvalidId`] if it was never sent, or as [`send`](Self::send).
+    pub async fn send_again(
+        &self,
+        earlier: &RequestId,
+        body: &(impl Serialize + ?Sized),
+    ) -> Result<(RequestId, Status), Error> {
+        let key = key::after(earlier.key())?;
+        let next = RequestId::new(earlier.scope().clone(), earlier.operation(), key)?;
+        match self.ledger.lookup(earlier).await?.state {
+            State::NotRecorded => {
+                Err(Error::InvalidId { part: "earlier request", reason: "it was never sent" })
+            }
+            State::Running => Err(Error::InProgress { id: earlier.clone() }),
+            State::Held => Err(Error::NeedsReconciliation { id: earlier.clone() }),
+            _ => self.send(&next, body).await.map(|status| (next, status)),
+        }
+    }
+
+    /// Where a request stands, or `None` if it is not saved. This sends and writes nothing.
+    /// [`Ledger::lookup`] says why one is still waiting.
+    ///
+    /// # Errors
+    /// [`Error::Expired`] or [`Error::Voided`] if your own ledger has only its tombstone, or the
+    /// database's failure.
+    pub async fn status(&self, id: &RequestId) -> Result<Option<Status>, Error> {
+        let found = self.ledger.lookup(id).await?;
+        match found.state {
+            State::NotRecorded => Ok(None),
+            State::Running => Ok(Some(Status::AwaitingConfirmation)),
+            State::Held => Ok(Some(Status::NeedsReconciliation)),
+            State::Completed => Ok(found.value()?.map(Status::of)),
+            State::Failed => Ok(Some(Status::Rejected(None))),
+            State::Voided => Err(Error::Voided { id: found.id }),
+            _ => Err(Error::Expired {
+                id: found.id,
+                reference: found.reference,
+                created_at: found.created_at,
+                expired_at: found.expires_at,
+            }),
+        }
+    }
+}
+
+impl<S> Clone for Caller<S> {
+    fn clone(&self) -> Self {
+        Self { ledger: self.ledger.clone(), job: self.job.clone() }
+    }
+}

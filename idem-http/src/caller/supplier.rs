@@ -1,0 +1,120 @@
+//! What the user declares about the service that is called.
+
+use std::time::Duration;
+
+use futures_util::{FutureExt, future::BoxFuture};
+use idem_core::Scope;
+use reqwest::{ClientBuilder, RequestBuilder, Url};
+use url::Host;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+type Credentials = dyn Fn(RequestBuilder, Scope) -> BoxFuture<'static, Result<RequestBuilder, Failure>>
+    + Send
+    + Sync;
+
+/// An endpoint that takes a `POST` of JSON with an `Idempotency-Key`.
+#[must_use]
+pub struct Supplier {
+    pub(super) url: String,
+    pub(super) keys_last: Duration,
+    pub(super) lookup: Option<String>,
+    pub(super) credentials: Box<Credentials>,
+    pub(super) timeout: Duration,
+    plain_http: bool,
+}
+
+/// Why a [`Caller`](super::Caller) cannot be made. No message repeats a URL.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// The supplier's URL, or its lookup's, is unfit.
+    #[error("the supplier's URL cannot be used: {0}")]
+    Url(&'static str),
+    /// reqwest refused the client's settings.
+    #[error("the HTTP client cannot be built")]
+    Client(#[source] reqwest::Error),
+}
+
+impl Supplier {
+    /// The endpoint at `url`, which is sure to recognise a key for `keys_last` after first seeing
+    /// it. A request in doubt is repeated only inside that window, so take it from the supplier's
+    /// documentation: zero if it ignores keys, and [`Duration::MAX`] if it never forgets one.
+    pub fn new(url: impl Into<String>, keys_last: Duration) -> Self {
+        Self {
+            url: url.into(),
+            keys_last,
+            lookup: None,
+            credentials: Box::new(|request, _| async { Ok(request) }.boxed()),
+            timeout: Duration::from_secs(30),
+            plain_http: false,
+        }
+    }
+
+    /// A route that answers `GET url?key=…` as [`Answer::lookup`](crate::Answer::lookup) does. It
+    /// settles a request that is still in doubt when the window has closed.
+    pub fn with_lookup(self, url: impl Into<String>) -> Self {
+        Self { lookup: Some(url.into()), ..self }
+    }
+
+    /// Adds the scope's credentials to each attempt and each lookup. They are never stored or
+    /// logged, and nor is this function's error, which could hold them. After an error, nothing is
+    /// sent until the next attempt.
+    pub fn with_credentials<F>(
+        self,
+        add: impl Fn(RequestBuilder, Scope) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<RequestBuilder, Failure>> + Send + 'static,
+    {
+        Self { credentials: Box::new(move |request, scope| add(request, scope).boxed()), ..self }
+    }
+
+    /// How long to wait for credentials, and then for a whole reply: 30 seconds by default, and an
+    /// hour at most.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(Duration::from_secs(60 * 60)), ..self }
+    }
+
+    /// Allows `http://` beyond loopback, for a network that you trust with the credentials.
+    pub fn with_plain_http(self) -> Self {
+        Self { plain_http: true, ..self }
+    }
+
+    pub(super) fn parse(&self, url: &str) -> Result<Url, SetupError> {
+        let url = Url::parse(url).map_err(|_| SetupError::Url("it is not an absolute URL"))?;
+        Err(SetupError::Url(match url.scheme() {
+            _ if !url.username().is_empty() || url.password().is_some() => {
+                "it holds a user or a password; give those to with_credentials"
+            }
+            "https" if !has_tls() => {
+                "reqwest was built without TLS; turn on its default features, `rustls` or `native-tls`"
+            }
+            "http" if !self.plain_http && !is_loopback(&url) => {
+                "http would send credentials in the clear; use https, or with_plain_http"
+            }
+            "http" | "https" => return Ok(url),
+            _ => "it is neither https nor http",
+        }))
+    }
+}
+
+pub(super) fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    })
+}
+
+/// Without TLS, reqwest hands an https request to a proxy in the clear. No `cfg` sees another crate's
+/// features, but its builder has `tls_info` only with TLS, and an inherent method hides a trait's.
+fn has_tls() -> bool {
+    #[allow(dead_code, reason = "it is unused when reqwest has TLS")]
+    trait WithoutTls: Sized {
+        fn tls_info(self, _: bool) -> [u8; 0] {
+            []
+        }
+    }
+    impl WithoutTls for ClientBuilder {}
+    size_of_val(&ClientBuilder::new().tls_info(false)) > 0
+}

@@ -1,0 +1,120 @@
+//! A buyer's database, whose clock moves only when told.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::time::Duration;
+
+use futures_util::{FutureExt, future::BoxFuture};
+use idem_core::store::{RecordStore, milliseconds, time};
+use idem_core::{JobStatus, Ledger, RequestId, Scope};
+use idem_http::caller::{Caller, Status, Supplier};
+use idem_postgres::PostgresStore;
+use idem_postgres::deadpool_postgres::{Manager, Pool};
+use idem_postgres::tokio_postgres::NoTls;
+use idem_sqlite::{SqliteStore, rusqlite::functions::FunctionFlags};
+
+use crate::supplier::{Act, Script};
+
+pub const ORDER: (&str, u32) = ("FILTER-5", 5);
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub struct Buyer<S> {
+    pub script: Script,
+    /// For looking on. Each caller has a store of its own.
+    pub ledger: Ledger<S>,
+    open: Box<dyn Fn() -> BoxFuture<'static, S>>,
+    now: Arc<AtomicI64>,
+    postgres: Option<idem_postgres::tokio_postgres::Client>,
+}
+
+fn clock() -> Arc<AtomicI64> {
+    Arc::new(AtomicI64::new(1_800_000_000_000))
+}
+
+pub async fn on_sqlite() -> Buyer<SqliteStore> {
+    let (folder, now) = (tempfile::tempdir().unwrap(), clock());
+    let shared = now.clone();
+    let open = Box::new(move || {
+        let now = shared.clone();
+        let opening = SqliteStore::open_with(folder.path().join("buyer.db"), move |connection| {
+            let (now, flags) = (now.clone(), FunctionFlags::SQLITE_UTF8);
+            connection.create_scalar_function("idem_now", 0, flags, move |_| Ok(now.load(SeqCst)))
+        });
+        opening.map(Result::unwrap).boxed()
+    });
+    let (script, ledger) = (Script::start().await, Ledger::new(open().await));
+    Buyer { script, ledger, open, now, postgres: None }
+}
+
+pub async fn on_postgres() -> Buyer<PostgresStore> {
+    let database = idem_lab::TestDatabase::new().await;
+    let postgres = Some(database.connect().await);
+    let open = Box::new(move || {
+        let manager = Manager::new(database.url().parse().unwrap(), NoTls);
+        std::future::ready(PostgresStore::new(Pool::builder(manager).build().unwrap())).boxed()
+    });
+    let (script, ledger) = (Script::start().await, Ledger::new(open().await));
+    ledger.store().migrate().await.unwrap();
+    let buyer = Buyer { script, ledger, open, now: clock(), postgres };
+    buyer.pass(Duration::ZERO).await;
+    buyer
+}
+
+pub fn caller<S: RecordStore>(ledger: &Ledger<S>, supplier: Supplier) -> Caller<S> {
+    Caller::new(ledger, "buy", supplier, reqwest::Client::builder().no_proxy()).unwrap()
+}
+
+impl<S: RecordStore> Buyer<S> {
+    pub fn supplier(&self) -> Supplier {
+        Supplier::new(&self.script.url, DAY)
+    }
+
+    /// A caller that shares nothing with earlier ones but the database.
+    pub async fn restart(&self, supplier: Supplier) -> Caller<S> {
+        caller(&Ledger::new((self.open)().await), supplier)
+    }
+
+    pub fn id(&self, reference: &str) -> RequestId {
+        caller(&self.ledger, self.supplier()).id(Scope::account("B1"), reference, 1).unwrap()
+    }
+
+    /// One attempt that is answered with `act`, and then time for the next to be due.
+    pub async fn attempt(&self, caller: &Caller<S>, id: &RequestId, act: Act) -> Status {
+        self.script.then(act);
+        let status = caller.send(id, &ORDER).await.unwrap();
+        self.pass(MINUTE).await;
+        status
+    }
+
+    pub async fn pass(&self, pause: Duration) {
+        let now = self.now.fetch_add(milliseconds(pause), SeqCst) + milliseconds(pause);
+        if let Some(client) = &self.postgres {
+            let replace = format!(
+                "CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
+                 AS $$ SELECT timestamptz 'epoch' + interval '{now} ms' $$"
+            );
+            client.batch_execute(&replace).await.unwrap();
+        }
+    }
+
+    pub async fn job(&self, id: &RequestId) -> JobStatus {
+        self.ledger.lookup(id).await.unwrap().job.unwrap()
+    }
+
+    pub async fn due_in(&self, id: &RequestId) -> Duration {
+        self.job(id).await.due_at.unwrap().duration_since(time(self.now.load(SeqCst))).unwrap()
+    }
+
+    /// The journal and the result, as they are in the database.
+    pub async fn stored(&self, id: &RequestId) -> String {
+        let deadline = tokio::time::Instant::now() + MINUTE;
+        let record = self.ledger.store().read(id, deadline).await.unwrap().record.unwrap();
+        let parts = [record.journal, record.result, record.payload];
+        String::from_utf8(parts.into_iter().flatten().flatten().collect()).unwrap()
+    }
+
+    pub async fn records(&self) -> usize {
+        self.ledger.list(&Scope::account("B1"), None, None, 1000).await.unwrap().len()
+    }
+}
