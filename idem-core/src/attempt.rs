@@ -21,7 +21,7 @@ pub struct Outcome<T> {
     pub replayed: bool,
 }
 
-/// What [`Ledger::begin`] found.
+/// What [`Ledger::begin`](crate::Ledger::begin) found.
 #[must_use = "dropping a first attempt rolls it back"]
 #[allow(
     clippy::large_enum_variant,
