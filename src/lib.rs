@@ -5,9 +5,11 @@
 //! |---|---|
 //! | run a request once | [`Ledger::execute`], with a [`RequestId`] |
 //! | choose a database | the `sqlite` and `postgres` modules, each behind the feature of its name |
+//! | protect an HTTP handler | the `http` module, behind the feature `axum` or `http` |
 //! | act on a failure | [`Error`] |
 //! | tell another system after the commit | [`Tx::enqueue`], [`Relay`] |
 //! | run steps and remote calls that survive a crash | [`Job`], [`Ledger::run_job`], [`Worker`] |
+//! | call a supplier, and keep the key through a restart | `http::caller`, behind the feature `reqwest` |
 //! | deal with work that is stuck | [`Ledger::follow_ups`], [`Ledger::jobs`], [`Ledger::resolve`] |
 //! | find out what became of a request | [`Ledger::lookup`], [`Ledger::search`], [`Ledger::void`] |
 //! | drop old results | [`Ledger::with_retention`], [`Ledger::sweep_every`], [`Ledger::erase`] |
@@ -29,5 +31,12 @@ pub use idem_postgres as postgres;
 #[doc(inline)]
 pub use idem_sqlite as sqlite;
 
-#[cfg(all(doctest, feature = "conformance", feature = "postgres", feature = "sqlite"))]
+#[cfg(all(
+    doctest,
+    feature = "axum",
+    feature = "conformance",
+    feature = "postgres",
+    feature = "reqwest",
+    feature = "sqlite"
+))]
 mod manual;

@@ -9,9 +9,11 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    caller: "docs/caller.md",
     contract: "docs/contract.md",
     fingerprints: "docs/fingerprints.md",
     follow_ups: "docs/follow-ups.md",
+    http: "docs/http.md",
     jobs: "docs/jobs.md",
     observability: "docs/observability.md",
     postgres: "docs/postgres.md",

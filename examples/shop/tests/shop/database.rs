@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 pub enum Database {
     Sqlite(TempDir),
-    Postgres(Client, TestDatabase),
+    Postgres(Box<Client>, TestDatabase),
 }
 
 impl Database {
@@ -19,7 +19,7 @@ impl Database {
 
     pub async fn postgres() -> Self {
         let database = TestDatabase::new().await;
-        Self::Postgres(database.connect().await, database)
+        Self::Postgres(Box::new(database.connect().await), database)
     }
 
     pub fn argument(&self) -> String {
