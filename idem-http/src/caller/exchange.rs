@@ -19,6 +19,8 @@ const LARGEST_REPLY: usize = 1 << 20;
 const LARGEST_LOOKUP: usize = 9 << 20;
 /// Shorter words of a credential, such as `Bearer`, are no secret.
 const SHORTEST_SECRET: usize = 8;
+/// A header or a parameter with one of these in its name holds a secret, marked so or not.
+const SECRET_NAMES: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "sig", "token"];
 
 pub(super) struct Exchange {
     supplier: Supplier,
@@ -37,7 +39,10 @@ impl Exchange {
     ) -> Result<Self, SetupError> {
         let url = supplier.parse(&supplier.url)?;
         let lookup = supplier.lookup.as_deref().map(|url| supplier.parse(url)).transpose()?;
-        if is_loopback(&url) && lookup.as_ref().is_none_or(is_loopback) {
+        // One client serves both, and a proxy would be handed loopback's credentials in the clear.
+        if lookup.as_ref().is_some_and(|lookup| is_loopback(lookup) != is_loopback(&url)) {
+            return Err(SetupError::Url("it and its lookup must both be on loopback, or neither"));
+        } else if is_loopback(&url) {
             client = client.no_proxy();
         }
         let client = client
@@ -162,17 +167,23 @@ impl Exchange {
 #[derive(PartialEq)]
 struct Word {
     text: String,
-    /// Its header is marked so, as by `bearer_auth`.
+    /// Its header is marked so, as by `bearer_auth`, or its name says so.
     sensitive: bool,
 }
 
 fn words(request: &Request) -> Vec<Word> {
-    let headers = request.headers().values();
-    let headers = headers.map(|it| (String::from_utf8_lossy(it.as_bytes()), it.is_sensitive()));
-    let query = request.url().query_pairs().map(|(_, value)| (value, false));
+    let named = |name: &str| SECRET_NAMES.iter().any(|it| name.to_ascii_lowercase().contains(it));
+    let headers = request.headers().iter().map(|(name, value)| {
+        (String::from_utf8_lossy(value.as_bytes()), value.is_sensitive() || named(name.as_str()))
+    });
+    let decoded = request.url().query_pairs().map(|(name, value)| (value, named(&name)));
+    // A reply that quotes the URL has its parameters as they were sent.
+    let sent = request.url().query().unwrap_or_default().split('&');
+    let sent = sent.filter_map(|pair| pair.split_once('='));
+    let sent = sent.map(|(name, value)| (value.into(), named(name)));
     let mut words = Vec::new();
-    for (value, sensitive) in headers.chain(query) {
-        words.extend(value.split(' ').map(|text| Word { text: text.into(), sensitive }));
+    for (value, sensitive) in headers.chain(decoded).chain(sent) {
+        words.extend(value.split([' ', ';']).map(|text| Word { text: text.into(), sensitive }));
     }
     words
 }

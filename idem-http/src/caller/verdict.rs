@@ -35,12 +35,13 @@ pub(super) fn of_reply(
         | (409, "needs_reconciliation")
         | (500, "unreadable_result" | "transaction_ended") => JobError::hold(coded()),
         _ if stored => return of_stored(reply),
-        (503, "store_busy" | "held_too_long" | "store_failure")
-        | (500 | 503, "commit_rejected") => JobError::not_sent(coded()),
+        (500, "commit_rejected") => JobError::not_sent(coded()),
         (425 | 429, _) => JobError::not_sent(plain),
-        // A gateway or a timeout layer says these while the request runs on behind it.
-        (408 | 500..600, _) => plain.into(),
-        (409, _) if headers.contains_key(RETRY_AFTER) => plain.into(),
+        // A gateway or a timeout layer says these while the request runs on behind it. Even
+        // `store_busy` can come from a statement that a handler ran after its commit.
+        (408 | 499 | 500..600, _) => plain.into(),
+        // The IETF draft's "in progress" is a bare 409, which a gateway's own retry can draw.
+        (409, _) if code.is_empty() || headers.contains_key(RETRY_AFTER) => plain.into(),
         (400..500, _) if in_doubt => {
             JobError::not_sent(format!("{plain}, which says nothing about an earlier attempt"))
         }
@@ -53,7 +54,7 @@ pub(super) fn of_reply(
 /// A reply that the supplier has stored, so that asking again would change nothing.
 fn of_stored(reply: Received) -> Result<Received, JobError> {
     match reply.status {
-        status @ (202 | 408 | 410 | 425 | 429 | ..200 | 300..400 | 500..) => Err(JobError::hold(
+        status @ (202 | 408 | 410 | 425 | 429 | ..200 | 300..400 | 499..) => Err(JobError::hold(
             format!("the supplier has stored the answer {status}, which settles nothing"),
         )),
         _ => Ok(reply),

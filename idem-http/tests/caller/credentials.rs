@@ -1,5 +1,7 @@
 //! Credentials reach the supplier, and nothing else.
 
+use std::error::Error;
+use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -85,7 +87,6 @@ async fn a_url_that_would_expose_credentials_is_refused_without_repeating_it() {
         ("http://user:SECRET@127.0.0.1/", "password"),
         ("https://SECRET@shop.invalid/", "password"),
         ("http://shop.invalid/?SECRET", "in the clear"),
-        ("https://shop.invalid/?SECRET", "without TLS"),
         ("ftp://shop.invalid/SECRET", "neither"),
         ("shop.invalid/SECRET", "absolute"),
     ] {
@@ -95,6 +96,50 @@ async fn a_url_that_would_expose_credentials_is_refused_without_repeating_it() {
         }
     }
     make(Supplier::new("http://shop.invalid/", DAY).with_plain_http()).unwrap();
+    let mixed = buyer.supplier().with_lookup("http://shop.invalid/").with_plain_http();
+    assert!(make(mixed).unwrap_err().to_string().contains("both be on loopback"));
+}
+
+/// Any member of the workspace can give reqwest TLS, so this finds out by trying.
+#[tokio::test]
+async fn https_is_refused_only_if_reqwest_cannot_speak_it() {
+    let buyer = on_sqlite().await;
+    let dials = async |url: &str| {
+        let client = Client::builder().no_proxy().build().unwrap();
+        let error = client.get(url).send().await.unwrap_err();
+        std::iter::successors(error.source(), |&cause| cause.source())
+            .filter_map(|cause| cause.downcast_ref::<io::Error>())
+            .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
+    };
+    assert!(dials(&buyer.script.closed_url).await);
+
+    let url = buyer.script.closed_url.replace("http:", "https:");
+    let made = Caller::new(&buyer.ledger, "buy", Supplier::new(&url, DAY), Client::builder());
+    assert_eq!(made.is_ok(), dials(&url).await);
+    assert!(made.err().is_none_or(|error| error.to_string().contains("without TLS")));
+}
+
+#[tokio::test]
+async fn a_confirmation_loses_unmarked_credentials_and_keeps_the_rest() {
+    let buyer = on_sqlite().await;
+    let supplier = buyer.supplier().with_credentials(async |request, _| {
+        let (client, request) = request
+            .header("Authorization", "Token SECRET-ONE")
+            .header("X-Api-Key", "SECRET-TWO")
+            .header("X-Account", "account-17")
+            .build_split();
+        let mut request = request?;
+        request.url_mut().query_pairs_mut().append_pair("accessToken", "SECRET/URL=");
+        Ok(reqwest::RequestBuilder::from_parts(client, request))
+    });
+    let location = "location: /1?accessToken=SECRET%2FURL%3D\r\n";
+    let (id, quoting) =
+        (buyer.id("PO-1"), reply(201, location, "SECRET-ONE SECRET-TWO account-17"));
+    let status = buyer.attempt(&caller(&buyer.ledger, supplier), &id, quoting).await;
+    let Status::Confirmed(kept) = status else { panic!("{status}") };
+    assert_eq!(kept.body, "[hidden] [hidden] account-17");
+    assert_eq!(kept.location.as_deref(), Some("/1?accessToken=[hidden]"));
+    assert!(!buyer.stored(&id).await.contains("SECRET"));
 }
 
 #[tokio::test]
