@@ -30,10 +30,20 @@ pub(crate) fn key(headers: &HeaderMap) -> Result<String, Problem> {
         })?
         .as_str()
         .to_owned()
+    } else if is_folded(value) {
+        return Err(Problem::invalid_key(
+            "it was sent more than once, or has a comma and needs quotes",
+        ));
     } else {
         value.to_owned()
     };
     // The rules for a key are the ledger's.
     RequestId::new(Scope::account("any"), "any", &key)?;
     Ok(key)
+}
+
+/// A proxy joins a repeated header with commas, which would make a retry look like a new key.
+fn is_folded(bare: &str) -> bool {
+    let repeats = |(first, rest): (&str, &str)| rest.split(',').all(|part| part == first);
+    bare.contains(", ") || bare.split_once(',').is_some_and(repeats)
 }

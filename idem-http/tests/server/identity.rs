@@ -33,8 +33,20 @@ async fn missing_malformed_or_repeated_key_is_400<S: Backend>() {
     let server = Server::<S>::start().await;
     server.send(&request("POST /orders", "", ORDER)).await.assert_problem(400, "key_missing");
     let (long, twice) = ("k".repeat(256), "K1\r\nIdempotency-Key: K1");
-    for key in ["", "\"\"", "\"a", "\"a\"b", "\"a\", \"a\"", r#""\n""#, "é", "a\tb", &long, twice]
-    {
+    for key in [
+        "",
+        "\"\"",
+        "\"a",
+        "\"a\"b",
+        "\"a\", \"a\"",
+        r#""\n""#,
+        "é",
+        "a\tb",
+        &long,
+        twice,
+        "K1, K2",
+        "K1,K1",
+    ] {
         server.send(&order(key)).await.assert_problem(400, "key_invalid");
     }
     assert_eq!(server.rows().await, (0, 0));
