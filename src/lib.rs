@@ -4,7 +4,7 @@
 //! | to | start at |
 //! |---|---|
 //! | run a request once | [`Ledger::execute`], with a [`RequestId`] |
-//! | choose a database | the `sqlite` and `postgres` modules, each behind the feature of its name |
+//! | choose a database | the `sqlite` and `postgres` modules, each behind the feature of its name; `sqlx` gives `postgres` too |
 //! | protect an HTTP handler | the `http` module, behind the feature `axum` or `http` |
 //! | act on a failure | [`Error`] |
 //! | tell another system after the commit | [`Tx::enqueue`], [`Relay`] |
@@ -24,7 +24,7 @@ pub use idem_core::*;
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use idem_http as http;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "sqlx"))]
 #[doc(inline)]
 pub use idem_postgres as postgres;
 #[cfg(feature = "sqlite")]
@@ -35,8 +35,9 @@ pub use idem_sqlite as sqlite;
     doctest,
     feature = "axum",
     feature = "conformance",
-    feature = "postgres",
+    feature = "postgres-tls",
     feature = "reqwest",
-    feature = "sqlite"
+    feature = "sqlite",
+    feature = "sqlx"
 ))]
 mod manual;

@@ -23,8 +23,10 @@ mod cluster;
 mod container;
 mod database;
 mod installed;
+mod pooler;
 mod proxy;
 mod server;
+mod tls;
 mod watchdog;
 
 use std::hash::{BuildHasher, RandomState};
@@ -34,7 +36,9 @@ use tokio::runtime::{Builder, Runtime};
 
 pub use cluster::Cluster;
 pub use database::TestDatabase;
+pub use pooler::Pooler;
 pub use proxy::{Fault, Proxy};
+pub use tls::TlsCluster;
 
 /// Runs what must go on while a test's own runtime is blocked, paused or gone.
 static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| {

@@ -1,8 +1,8 @@
 //! The PostgreSQL backend of idem.
 //!
-//! [`PostgresStore`] keeps the ledger in the application's own database, on the application's own
-//! pool, so TLS, credentials and the isolation level stay as they are. A handler's `Tx` derefs to
-//! the pooled client.
+//! The ledger stays in the application's own database, on the application's own pool, so TLS,
+//! credentials and the isolation level stay as they are. `PostgresStore` takes a deadpool pool and
+//! `SqlxStore` takes sqlx's. They share one schema, and a handler's `Tx` derefs to the pooled connection.
 
 mod driver;
 mod error;
@@ -11,15 +11,30 @@ mod outbox;
 mod records;
 mod requests;
 mod store;
+#[cfg(feature = "tls")]
+mod tls;
 mod transaction;
+#[cfg(feature = "tls")]
+mod url;
 
+#[cfg(feature = "tokio-postgres")]
 pub use deadpool_postgres;
 pub use driver::store_error;
 pub use error::ServerError;
 pub use migrate::SCHEMA;
+#[cfg(feature = "sqlx")]
+pub use sqlx;
 pub use store::Store;
+#[cfg(feature = "tokio-postgres")]
 pub use tokio_postgres;
 pub use transaction::Transaction;
+#[cfg(feature = "tls")]
+pub use url::{UrlError, pool_builder};
 
 /// The ledger on a deadpool-postgres pool.
+#[cfg(feature = "tokio-postgres")]
 pub type PostgresStore = Store<deadpool_postgres::Pool>;
+
+/// The ledger on an sqlx pool. A handler runs its queries on `&mut **tx`.
+#[cfg(feature = "sqlx")]
+pub type SqlxStore = Store<sqlx::PgPool>;

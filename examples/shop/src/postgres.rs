@@ -3,10 +3,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use idem::postgres::deadpool_postgres::{Manager, Pool, Runtime};
-use idem::postgres::tokio_postgres::{self, Config, NoTls, Row, types::Type};
-use idem::postgres::{PostgresStore, store_error};
+use idem::postgres::deadpool_postgres::{Object, Pool};
+use idem::postgres::tokio_postgres::{self, Row, types::Type};
+use idem::postgres::{PostgresStore, pool_builder, store_error};
 use idem::{Error, Tx, store::async_trait};
 
 use crate::orders::{NewOrder, Order, Orders};
@@ -22,24 +21,18 @@ CREATE TABLE IF NOT EXISTS orders (
     status   text NOT NULL DEFAULT 'placed'
 )";
 
+// For one transaction, since a pooler would drop a session's settings or hand them to others.
+const LIMITS: &str =
+    "SET LOCAL statement_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5s'";
+/// For a server that has gone silent, and so enforces nothing.
+const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+
 pub async fn open(url: &str) -> anyhow::Result<PostgresStore> {
-    let store = PostgresStore::new(pool(url)?);
+    let pool = pool_builder(url)?.max_size(16).wait_timeout(Some(Duration::from_secs(5)));
+    let store = PostgresStore::new(pool.build()?);
     store.migrate().await?;
     store.pool().get().await?.batch_execute(SCHEMA).await?;
     Ok(store)
-}
-
-fn pool(url: &str) -> anyhow::Result<Pool> {
-    // From a mistyped URL, part of the password could end up in the driver's or the server's errors.
-    const FORM: &str = "write postgres://USER:PASSWORD@HOST:PORT/NAME?OPTION=VALUE, with any @, & or % in the password as %40, %26 or %25";
-    let config: Config = url.parse().ok().context(FORM)?;
-    let names = [config.get_user(), config.get_dbname()];
-    ensure!(url.matches('@').count() < 2, FORM);
-    ensure!(!names.iter().flatten().any(|name| name.contains('=')), FORM);
-
-    let limit = Some(Duration::from_secs(5));
-    let pool = Pool::builder(Manager::new(config, NoTls)).max_size(16).runtime(Runtime::Tokio1);
-    Ok(pool.wait_timeout(limit).create_timeout(limit).build()?)
 }
 
 #[async_trait]
@@ -70,9 +63,22 @@ impl Orders for PostgresStore {
 }
 
 async fn one_order(pool: &Pool, sql: &str, account: &str, id: i64) -> Result<Option<Order>, Error> {
-    let client = pool.get().await.map_err(store_error)?;
-    let row = client.query_typed_opt(sql, &[(&account, Type::TEXT), (&id, Type::INT8)]).await;
-    row.and_then(|row| row.map(order).transpose()).map_err(store_error)
+    let mut client = pool.get().await.map_err(store_error)?;
+    let statement = async {
+        let tx = client.transaction().await?;
+        tx.batch_execute(LIMITS).await?;
+        let row = tx.query_typed_opt(sql, &[(&account, Type::TEXT), (&id, Type::INT8)]).await?;
+        tx.commit().await?;
+        row.map(order).transpose()
+    };
+    match tokio::time::timeout(ANSWER_LIMIT, statement).await {
+        Ok(order) => order.map_err(store_error),
+        Err(elapsed) => {
+            // Back in the pool, the connection would stall its next borrower too.
+            drop(Object::take(client));
+            Err(Error::Store { retryable: true, source: elapsed.into() })
+        }
+    }
 }
 
 fn order(row: Row) -> Result<Order, tokio_postgres::Error> {

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use futures_util::{FutureExt, future::BoxFuture};
-use idem::postgres::deadpool_postgres::{Manager, Pool};
-use idem::postgres::tokio_postgres::{Config, NoTls};
+use idem::postgres::pool_builder;
 use idem::store::{OutboxStore, RecordStore};
 use idem::{Tx, postgres::PostgresStore, sqlite::SqliteStore};
 
@@ -33,13 +32,14 @@ impl Database<SqliteStore> {
 }
 
 impl Database<PostgresStore> {
-    /// A PostgreSQL database, reached without TLS.
+    /// A PostgreSQL database, with the TLS that its URL asks for.
     ///
     /// # Errors
-    /// The URL does not parse.
+    /// The URL is not valid, or its root certificates cannot be read.
     pub fn postgres(url: &str) -> Result<Self> {
-        let config: Config = url.parse().context("cannot read the PostgreSQL URL")?;
-        Ok(Self(Box::new(move || open_postgres(config.clone()).boxed())))
+        drop(pool_builder(url)?);
+        let url = url.to_owned();
+        Ok(Self(Box::new(move || open_postgres(url.clone()).boxed())))
     }
 }
 
@@ -47,8 +47,8 @@ async fn open_sqlite(path: PathBuf) -> Result<SqliteStore> {
     Ok(SqliteStore::open(path).await?)
 }
 
-async fn open_postgres(config: Config) -> Result<PostgresStore> {
-    let store = PostgresStore::new(Pool::builder(Manager::new(config, NoTls)).build()?);
+async fn open_postgres(url: String) -> Result<PostgresStore> {
+    let store = PostgresStore::new(pool_builder(&url)?.build()?);
     store.migrate().await.context("cannot open the PostgreSQL database")?;
     Ok(store)
 }

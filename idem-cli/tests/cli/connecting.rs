@@ -22,7 +22,7 @@ fn no_message_holds_a_password_wherever_it_was_typed() {
         (format!("postgres://u:p@hunter2@{host}/shop"), "%40"),
         (format!("postgres://u@{host}/shop?password=p&hunter2=x"), "unknown option"),
         (format!("postgres://u@{host}/shop&password=hunter2"), "run into"),
-        (format!("postgres://u:hunter2@{host}/shop?sslmode=require"), "TLS"),
+        (format!("postgres://u:hunter2@{host}/shop?sslmode=hunter2"), "sslmode"),
         (format!("mysql://u:hunter2@{host}/shop"), "postgres://"),
         (format!("postgres:/u:hunter2@{host}/shop"), "postgres://"),
         (format!("u:hunter2@{host}"), "postgres://"),

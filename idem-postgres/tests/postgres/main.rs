@@ -1,21 +1,28 @@
 //! The conformance suite at each isolation level, and the traps that are PostgreSQL's own.
 
+mod drivers;
 mod fixture;
+#[cfg(feature = "tls")]
+mod tls;
 mod traps;
+mod variants;
 
-macro_rules! at_each_level {
-    ($($module:ident: $level:literal),*) => {$(
+macro_rules! suites {
+    ($($(#[$gate:meta])* $module:ident: $store:ident at $level:expr),*) => {$(
+        $(#[$gate])*
         mod $module {
             idem_conformance::suite!(
-                crate::fixture::Postgres::create($level),
+                crate::fixture::Postgres::<idem_postgres::$store>::create($level),
                 groups: [savepoints, sweep, erase, listing, forget, jobs, job_crashes, enqueue, outbox, relay, unsettled],
             );
         }
     )*};
 }
 
-at_each_level! {
-    read_committed: "read committed",
-    repeatable_read: "repeatable read",
-    serializable: "serializable"
+suites! {
+    read_committed: PostgresStore at "read committed",
+    repeatable_read: PostgresStore at "repeatable read",
+    serializable: PostgresStore at "serializable",
+    #[cfg(feature = "sqlx")]
+    on_sqlx: SqlxStore at std::env::var(crate::variants::SQLX_LEVEL).unwrap_or("read committed".into())
 }

@@ -39,7 +39,7 @@ async fn stalled_client_cannot_keep_the_shop_from_stopping() {
     tokio::time::timeout(std::time::Duration::from_secs(60), stop(shop, "TERM")).await.unwrap();
 }
 
-async fn refusal(arguments: &[&str]) -> String {
+pub async fn refusal(arguments: &[&str]) -> String {
     let output =
         command().args(["--listen", "127.0.0.1:0"]).args(arguments).output().await.unwrap();
     assert!(!output.status.success() && output.stdout.is_empty());
@@ -53,7 +53,7 @@ async fn table_of_another_shape_is_refused_at_the_start(database: Database) {
 }
 
 #[tokio::test]
-async fn refusals_name_their_cause_and_never_a_password() {
+pub async fn refusals_name_their_cause_and_never_a_password() {
     let (sqlite, postgres) = (Database::sqlite().await, Database::postgres().await);
     let server = url::Url::parse(&postgres.argument()).unwrap();
     let at = format!("{}:{}", server.host_str().unwrap(), server.port().unwrap_or(5432));

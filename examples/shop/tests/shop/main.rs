@@ -3,6 +3,8 @@
 mod api;
 mod command_line;
 mod database;
+mod postgres;
+mod pgbouncer;
 mod process;
 mod warehouse;
 

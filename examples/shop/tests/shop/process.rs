@@ -29,7 +29,11 @@ impl Shop {
     }
 
     pub async fn run(command: &mut Command, database: &Database) -> Self {
-        command.args(["--database", &database.argument(), "--listen", "127.0.0.1:0"]);
+        Self::run_on(command, &database.argument()).await
+    }
+
+    pub async fn run_on(command: &mut Command, database: &str) -> Self {
+        command.args(["--database", database, "--listen", "127.0.0.1:0"]);
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
         let line = lines.next_line().await.unwrap().expect("the shop did not start");

@@ -1,0 +1,114 @@
+//! A throwaway server with a certificate of its own.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+use tokio_postgres::{Client, NoTls};
+
+use crate::{Cluster, installed};
+
+const ACCESS: &str = "local all all password
+hostnossl all tls_only all reject
+hostssl all plain_only all reject
+host all all all password";
+
+/// A [`Cluster`] that offers TLS, with a certificate for `localhost` and not for `127.0.0.1`.
+///
+/// It also has a Unix socket in its data folder, and two more superusers with the same password:
+/// `tls_only` and `plain_only`.
+#[derive(Debug)]
+pub struct TlsCluster {
+    /// The server.
+    pub cluster: Cluster,
+    /// A connection to it, without TLS.
+    pub client: Client,
+    roots: TempDir,
+}
+
+impl TlsCluster {
+    /// Makes the certificates, and starts the server with `settings` as [`Cluster::start`] does.
+    ///
+    /// # Errors
+    ///
+    /// If no server is installed, or it does not take the certificate.
+    pub async fn start(settings: &[(&str, &str)]) -> Result<Self> {
+        let roots = tempfile::tempdir()?;
+        let (right, wrong) = (authority("right")?, authority("wrong")?);
+        fs::write(roots.path().join("right.crt"), right.pem())?;
+        fs::write(roots.path().join("wrong.crt"), wrong.pem())?;
+        let key = KeyPair::generate()?;
+        let certificate = CertificateParams::new(["localhost".into()])?.signed_by(&key, &right)?;
+
+        let cluster = Cluster::start(&[settings, &[("unix_socket_directories", ".")]].concat())?;
+        let owner = cluster.data_dir().metadata()?;
+        for (name, text) in [
+            ("server.crt", certificate.pem()),
+            ("server.key", key.serialize_pem()),
+            ("pg_hba.conf", ACCESS.into()),
+            ("postgresql.auto.conf", "ssl = on".into()),
+        ] {
+            let path = cluster.data_dir().join(name);
+            fs::write(&path, text)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+            chown(&path, Some(owner.uid()), Some(owner.gid()))?;
+        }
+
+        let url = url::Url::parse(cluster.url())?;
+        let password = url.password().context("the cluster has no password")?;
+        let client = connect(&cluster).await?;
+        for role in ["tls_only", "plain_only"] {
+            let sql = format!("CREATE ROLE {role} SUPERUSER LOGIN PASSWORD '{password}'");
+            client.batch_execute(&sql).await?;
+        }
+        client.batch_execute("SELECT pg_reload_conf()").await?;
+        // The server passes the signal on once it has loaded the files itself.
+        for _ in 0..3000 {
+            if client.query_one("SHOW ssl", &[]).await?.get::<_, &str>(0) == "on" {
+                return Ok(Self { cluster, client, roots });
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        bail!("PostgreSQL did not turn TLS on")
+    }
+
+    /// The superuser's URL, with `host` as the server's name and `options` after the `?`.
+    pub fn url(&self, host: &str, options: &str) -> String {
+        format!("{}?{options}", self.cluster.url().replace("127.0.0.1", host))
+    }
+
+    /// A temporary folder with `right.crt`, the authority that signed the server's certificate, and
+    /// `wrong.crt`, another one.
+    pub fn roots(&self) -> &Path {
+        self.roots.path()
+    }
+
+    /// The installed `psql`, to compare with.
+    ///
+    /// # Errors
+    ///
+    /// If PostgreSQL's programs are not found.
+    pub fn psql() -> Result<Command> {
+        let bin = installed::find()?.context("found no PostgreSQL programs")?;
+        // The folder may hold only links to the server's programs.
+        Ok(Command::new(bin.join("postgres").canonicalize()?.with_file_name("psql")))
+    }
+}
+
+fn authority(name: &str) -> Result<CertifiedIssuer<'static, KeyPair>> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
+}
+
+async fn connect(cluster: &Cluster) -> Result<Client> {
+    let (client, connection) = tokio_postgres::connect(cluster.url(), NoTls).await?;
+    tokio::spawn(connection);
+    Ok(client)
+}
