@@ -1,0 +1,63 @@
+//! What earlier versions stored still means the same. The folder `1` has format 1's fixtures.
+
+mod fill;
+mod fingerprints;
+mod postgres;
+mod replay;
+mod shop;
+mod sqlite;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+const FORMAT_1: &str = "tests/formats/1";
+
+#[tokio::test]
+async fn a_sqlite_ledger_of_format_1_replays() -> Result<()> {
+    sqlite::check(FORMAT_1.as_ref()).await
+}
+
+#[tokio::test]
+async fn a_postgres_ledger_of_format_1_replays() -> Result<()> {
+    postgres::check(FORMAT_1.as_ref()).await
+}
+
+/// Without `IDEM_DUMPS` it writes to a temporary folder, so that running every ignored test cannot
+/// replace a fixture.
+#[tokio::test]
+#[ignore = "needs sqlite3 and pg_dump"]
+async fn write_dumps() -> Result<()> {
+    let temporary = tempfile::tempdir()?;
+    let folder = std::env::var_os("IDEM_DUMPS").map_or(temporary.path().into(), PathBuf::from);
+    std::fs::create_dir_all(&folder)?;
+    sqlite::write(&folder).await?;
+    postgres::write(&folder).await?;
+    sqlite::check(&folder).await?;
+    postgres::check(&folder).await
+}
+
+/// The definition of each table, index and function, by name.
+type Definitions = BTreeMap<String, String>;
+
+fn require_the_same(dump: &Path, loaded: &Definitions, fresh: &Definitions) -> Result<()> {
+    ensure!(fresh.contains_key("idem_requests"), "the ledger's definitions were not found");
+    let names = loaded.keys().chain(fresh.keys().filter(|name| !loaded.contains_key(*name)));
+    let differing = Vec::from_iter(names.filter(|name| loaded.get(*name) != fresh.get(*name)));
+    ensure!(
+        differing.is_empty(),
+        "after migrating, {dump:?} differs from a new ledger in {differing:?}. If its format has been \
+         released, undo the edit and add a migration. If not, write it again:\n  \
+         IDEM_DUMPS={FORMAT_1} cargo test --workspace --all-features --test formats -- --ignored write_dumps"
+    );
+    Ok(())
+}
+
+fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_owned();
+    let output = command.output().with_context(|| format!("cannot run {program:?}"))?;
+    ensure!(output.status.success(), "{program:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}

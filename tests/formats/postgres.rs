@@ -1,0 +1,74 @@
+//! Writing and loading the PostgreSQL dump.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use idem::postgres::deadpool_postgres::{Manager, Pool};
+use idem::postgres::{PostgresStore, tokio_postgres::NoTls};
+use idem_lab::TestDatabase;
+
+use crate::shop::{READ_AT, WRITTEN_AT};
+use crate::{Definitions, fill, output_of, replay, require_the_same};
+
+const DEFINITIONS: &str = "
+    SELECT oid::regprocedure::text, pg_get_functiondef(oid) FROM pg_proc WHERE proname LIKE 'idem%'
+    UNION ALL
+    SELECT indexname, indexdef FROM pg_indexes WHERE tablename LIKE 'idem%'
+    UNION ALL
+    SELECT table_name, string_agg(
+        concat_ws(' ', column_name, udt_name, collation_name, is_nullable, is_identity, column_default, generation_expression),
+        ', ' ORDER BY ordinal_position)
+    FROM information_schema.columns WHERE table_name LIKE 'idem%' GROUP BY table_name";
+
+/// For psql alone, and unknown before PostgreSQL 17.
+const NOT_PORTABLE: [&str; 3] = ["\\restrict", "\\unrestrict", "SET transaction_timeout"];
+
+pub async fn write(folder: &Path) -> Result<()> {
+    let database = TestDatabase::new().await;
+    let (store, client) = (migrate(&database).await?, database.connect().await);
+    let real_clock = definitions(&database).await?["idem_now()"].clone();
+    stop_clock(&database, WRITTEN_AT).await?;
+    let owner = fill::every_state(store).await?;
+    client.batch_execute(&real_clock).await?;
+    let rename = "UPDATE idem_requests
+        SET journal = convert_to(replace(convert_from(journal, 'UTF8'), $1, 'shop-1'), 'UTF8')";
+    client.execute(rename, &[&owner]).await?;
+
+    let options = ["--column-inserts", "--no-owner", "--no-privileges", database.url()];
+    let dump = output_of(Command::new("pg_dump").args(options))?;
+    let portable = |line: &&str| !NOT_PORTABLE.iter().any(|start| line.starts_with(start));
+    let dump = String::from_iter(dump.split_inclusive('\n').filter(portable));
+    Ok(fs::write(folder.join("postgres.sql"), dump)?)
+}
+
+pub async fn check(folder: &Path) -> Result<()> {
+    let dump = folder.join("postgres.sql");
+    let (loaded, fresh) = (TestDatabase::new().await, TestDatabase::new().await);
+    loaded.connect().await.batch_execute(&fs::read_to_string(&dump)?).await?;
+    let store = migrate(&loaded).await?;
+    migrate(&fresh).await?;
+    require_the_same(&dump, &definitions(&loaded).await?, &definitions(&fresh).await?)?;
+    stop_clock(&loaded, READ_AT).await?;
+    replay::every_state(store).await
+}
+
+async fn migrate(database: &TestDatabase) -> Result<PostgresStore> {
+    let manager = Manager::new(database.url().parse()?, NoTls);
+    let store = PostgresStore::new(Pool::builder(manager).build()?);
+    store.migrate().await?;
+    Ok(store)
+}
+
+async fn stop_clock(database: &TestDatabase, now: i64) -> Result<()> {
+    let replace = format!(
+        "CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql AS 'SELECT idem_time({now})'"
+    );
+    Ok(database.connect().await.batch_execute(&replace).await?)
+}
+
+async fn definitions(database: &TestDatabase) -> Result<Definitions> {
+    let rows = database.connect().await.query(DEFINITIONS, &[]).await?;
+    Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+}
