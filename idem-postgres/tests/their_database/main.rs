@@ -1,0 +1,101 @@
+//! A database whose owner applies the SQL, and lets the service in with the manual's grants alone.
+
+mod workload;
+
+use std::process::Command;
+
+use idem_conformance::Result;
+use idem_lab::TestDatabase;
+use idem_postgres::deadpool_postgres::{Manager, Pool};
+use idem_postgres::tokio_postgres::{Config, NoTls};
+use idem_postgres::{PostgresStore, SCHEMA};
+
+const LEVELS: [&str; 3] = ["read committed", "repeatable read", "serializable"];
+
+/// The block of SQL in the manual that starts with these words.
+fn documented(start: &str) -> &'static str {
+    let blocks = include_str!("../../../docs/postgres.md").split("```sql\n");
+    let mut blocks = blocks.filter_map(|rest| rest.split("```").next());
+    blocks.find(|block| block.starts_with(start)).expect("docs/postgres.md lacks the block")
+}
+
+/// A database that gives nothing away by default, and a folder with the ledger's migration.
+async fn prepare() -> Result<(TestDatabase, tempfile::TempDir)> {
+    let (database, folder) = (TestDatabase::new().await, tempfile::tempdir()?);
+    let harden = "REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+        ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
+        CREATE TABLE orders (key text)";
+    database.connect().await.batch_execute(harden).await?;
+    std::fs::write(
+        folder.path().join("7_idem.sql"),
+        [documented("CREATE SCHEMA"), SCHEMA].concat(),
+    )?;
+    Ok((database, folder))
+}
+
+async fn serve_as_a_restricted_role(database: &TestDatabase) -> Result {
+    let owner = database.connect().await;
+    // Roles belong to the whole server. The database's name is random, and serves as the password too.
+    let mut config: Config = database.url().parse()?;
+    let role = config.get_dbname().ok_or("no database")?.to_owned();
+    config.user(&role).password(&role);
+    let open = || {
+        Result::Ok(PostgresStore::new(Pool::builder(Manager::new(config.clone(), NoTls)).build()?))
+    };
+    let create = format!(
+        "CREATE ROLE {role} LOGIN PASSWORD '{role}' ROLE CURRENT_USER; GRANT INSERT ON orders TO {role}"
+    );
+    owner.batch_execute(&create).await?;
+    owner.batch_execute(&documented("GRANT").replace("shop", &role)).await?;
+
+    for level in LEVELS {
+        let set = format!("ALTER ROLE {role} SET default_transaction_isolation = '{level}'");
+        owner.batch_execute(&set).await?;
+        workload::run(open()?, level).await?;
+    }
+    let store = open()?;
+    store.migrate().await?;
+    let refused = store.pool().get().await?.batch_execute("CREATE TABLE mine ()").await;
+    assert_eq!(refused.unwrap_err().code().map(|code| code.code()), Some("42501"));
+
+    let left = "SELECT (SELECT count(*) FROM orders), (SELECT count(*) FROM ledger.idem_horizons),
+        (SELECT count(*) FROM ledger.idem_requests),
+        (SELECT count(*) FROM ledger.idem_references) + (SELECT count(*) FROM ledger.idem_follow_ups),
+        (SELECT count(*) FROM pg_tables WHERE tablename LIKE 'idem%' AND schemaname <> 'ledger')";
+    let left = owner.query_one(left, &[]).await?;
+    assert_eq!([0, 1, 2, 3, 4].map(|column| left.get::<_, i64>(column)), [6, 4, 3, 0, 0]);
+    Ok(owner.batch_execute(&format!("DROP OWNED BY {role}; DROP ROLE {role}")).await?)
+}
+
+#[tokio::test]
+#[ignore = "needs psql"]
+async fn the_schema_applied_by_psql_serves_a_restricted_role() -> Result {
+    let (database, folder) = prepare().await?;
+    let psql = Command::new("psql")
+        .args([
+            "--no-psqlrc",
+            "--single-transaction",
+            "--set",
+            "ON_ERROR_STOP=1",
+            "--file",
+            "7_idem.sql",
+        ])
+        .arg(database.url())
+        .current_dir(&folder)
+        .output()?;
+    assert_eq!(String::from_utf8_lossy(&psql.stderr), "");
+    assert!(psql.status.success());
+    serve_as_a_restricted_role(&database).await
+}
+
+#[cfg(feature = "sqlx")]
+#[tokio::test]
+async fn the_schema_applied_by_sqlx_serves_a_restricted_role() -> Result {
+    let (database, folder) = prepare().await?;
+    let pool = sqlx::PgPool::connect(database.url()).await?;
+    // As at every start of a service.
+    for _ in 0..2 {
+        sqlx::migrate::Migrator::new(folder.path()).await?.run(&pool).await?;
+    }
+    serve_as_a_restricted_role(&database).await
+}
