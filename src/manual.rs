@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    adopting: "docs/adopting.md",
     caller: "docs/caller.md",
     contract: "docs/contract.md",
     fingerprints: "docs/fingerprints.md",
@@ -19,6 +20,7 @@ pages! {
     postgres: "docs/postgres.md",
     retention: "docs/retention.md",
     sqlite: "docs/sqlite.md",
+    sqlx: "docs/sqlx.md",
     support: "docs/support.md",
     writing_a_backend: "docs/writing-a-backend.md",
 }
