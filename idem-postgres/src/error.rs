@@ -34,6 +34,10 @@ pub enum Failure {
     PoolBusy,
     /// The pool is closed, or wrongly set up.
     PoolUnusable(Box<dyn std::error::Error + Send + Sync>),
+    /// The handler left one of the driver's nested transactions open.
+    NestedTransaction,
+    /// The last statement failed, and `COMMIT` was never sent.
+    BeforeCommit(Box<Failure>),
 }
 
 impl Failure {
@@ -82,6 +86,10 @@ impl Failure {
             },
             Self::Server(error) => Error::CommitRejected { retryable: error.passes(), source: error.into() },
             Self::Connection(source) => Error::CommitUnknown { source },
+            Self::BeforeCommit(failure) => match failure.at_commit() {
+                Error::CommitUnknown { source } => Error::CommitRejected { retryable: true, source },
+                certain => certain,
+            },
             unsent => unsent.into(),
         }
     }
@@ -132,6 +140,11 @@ impl From<Failure> for Error {
             Failure::Connection(source) => Self::Store { retryable: true, source },
             Failure::PoolBusy => Self::StoreBusy,
             Failure::PoolUnusable(source) => Self::Store { retryable: false, source },
+            Failure::NestedTransaction => Self::CommitRejected {
+                retryable: false,
+                source: "the handler left a nested transaction open; commit it or drop it".into(),
+            },
+            Failure::BeforeCommit(failure) => (*failure).into(),
         }
     }
 }

@@ -15,8 +15,7 @@ use crate::migrate::{self, BEGIN_READ_COMMITTED};
 const PREPARE_BATCH: &str = "SELECT idem_ms(idem_now()), set_config('lock_timeout', $1::text, true),
     set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)";
 
-/// The ledger in PostgreSQL, on a pool of type `P`. Name it through
-/// [`PostgresStore`](crate::PostgresStore).
+/// The ledger in PostgreSQL, on a pool of type `P`. Name it through `PostgresStore` or `SqlxStore`.
 #[derive(Clone)]
 pub struct Store<P> {
     pool: P,

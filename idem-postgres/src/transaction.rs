@@ -1,6 +1,6 @@
 //! The transaction that holds a claim.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 use idem_core::Error;
 use idem_core::store::{Savepoints, async_trait};
@@ -21,6 +21,12 @@ impl<P: Driver> Deref for Transaction<P> {
 
     fn deref(&self) -> &Self::Target {
         &self.session
+    }
+}
+
+impl<P: Driver<Session: DerefMut>> DerefMut for Transaction<P> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.session
     }
 }
 

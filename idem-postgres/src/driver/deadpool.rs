@@ -6,7 +6,6 @@
 use std::error::Error as _;
 use std::io;
 use std::ops::Deref;
-use std::time::Duration;
 
 use deadpool_postgres::{ClientWrapper, Object, Pool, PoolError, TimeoutType};
 use futures_util::FutureExt;
@@ -16,11 +15,8 @@ use idem_core::store::async_trait;
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type, WrongType};
 
-use super::{Driver, Param, Row, Rows, Session, Value};
+use super::{CLEAN_UP, Driver, HandlerError, Param, Row, Rows, Session, Value};
 use crate::error::{Failure, ServerError};
-
-/// How long an abandoned connection has to answer its `ROLLBACK` before it is closed instead.
-const CLEAN_UP: Duration = Duration::from_secs(1);
 
 #[async_trait]
 impl Driver for Pool {
@@ -200,18 +196,24 @@ impl From<PoolError> for Failure {
     }
 }
 
-/// The failure of one of your own statements, or of your pool, as the ledger would report it:
-/// retryable if its cause may pass, as a serialisation failure or a lost connection does, and with
-/// a [`ServerError`] in place of a message that could quote your rows.
-pub fn store_error(error: impl Into<PoolError>) -> Error {
-    match error.into() {
-        PoolError::Backend(error) if error.as_db_error().is_none() && !is_lost(&error) => {
-            // Any other cause comes from a type's own conversion, and may quote the value.
-            let cause = error.source().filter(|cause| cause.is::<WrongType>());
-            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
-            Error::Store { retryable: false, source: format!("{error}{cause}").into() }
+impl HandlerError for tokio_postgres::Error {
+    fn scrubbed(self) -> Error {
+        if self.as_db_error().is_some() || is_lost(&self) {
+            return Failure::from(self).in_handler();
         }
-        error => Failure::from(error).in_handler(),
+        // Any other cause comes from a type's own conversion, and may quote the value.
+        let cause = self.source().filter(|cause| cause.is::<WrongType>());
+        let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+        Error::Store { retryable: false, source: format!("{self}{cause}").into() }
+    }
+}
+
+impl HandlerError for PoolError {
+    fn scrubbed(self) -> Error {
+        match self {
+            Self::Backend(error) => error.scrubbed(),
+            error => Failure::from(error).in_handler(),
+        }
     }
 }
 

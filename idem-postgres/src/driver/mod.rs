@@ -1,16 +1,22 @@
 //! The little that the store needs from a driver. All SQL and all logic stay outside.
 
+#[cfg(feature = "tokio-postgres")]
 mod deadpool;
 mod row;
+#[cfg(feature = "sqlx")]
+mod sqlx;
 
 use std::ops::Deref;
 use std::time::Duration;
 
+use idem_core::Error;
 use idem_core::store::{async_trait, milliseconds};
 
 use crate::error::Failure;
-pub use deadpool::store_error;
 pub(crate) use row::{Row, Value, unexpected};
+
+/// How long an abandoned connection has to answer its `ROLLBACK` before it is closed instead.
+const CLEAN_UP: Duration = Duration::from_secs(1);
 
 /// Parameters and columns are all built-in types, which a driver never has to look up.
 #[derive(Clone, Copy)]
@@ -73,8 +79,24 @@ pub trait Session: Deref + Send + Sized + 'static {
     async fn rollback(self, sql: &'static str) -> Rows;
 
     /// Whether the connection is known to be lost.
-    fn is_closed(&self) -> bool;
+    fn is_closed(&self) -> bool {
+        false
+    }
 
     /// Lends the connection to a handler, whose statements the session cannot keep track of.
-    fn lend(&mut self);
+    fn lend(&mut self) {}
+}
+
+/// An error of a driver or its pool.
+pub trait HandlerError {
+    fn scrubbed(self) -> Error;
+}
+
+/// The failure of one of your own statements, or of your pool, as the ledger would report it:
+/// retryable if its cause may pass, as a serialisation failure or a lost connection does, and with
+/// a [`ServerError`](crate::ServerError) in place of a message that could quote your rows.
+///
+/// It takes a `tokio_postgres::Error`, a `deadpool_postgres::PoolError` or an `sqlx::Error`.
+pub fn store_error(error: impl HandlerError) -> Error {
+    error.scrubbed()
 }

@@ -1,14 +1,18 @@
 //! A database on a real PostgreSQL server for the conformance suite.
 
+use std::marker::PhantomData;
 use std::time::SystemTime;
 
 use idem_conformance::{Fault, Fixture, Result, async_trait};
 use idem_core::Tx;
-use idem_lab::TestDatabase;
+use idem_lab::{Pooler, TestDatabase};
 use idem_postgres::PostgresStore;
-use idem_postgres::deadpool_postgres::{Manager, Pool};
-use idem_postgres::tokio_postgres::types::Type;
-use idem_postgres::tokio_postgres::{Client, Config, NoTls};
+use idem_postgres::tokio_postgres::Client;
+
+use crate::drivers::{Driver, pool};
+
+/// When this variable is set, every store connects through PgBouncer.
+pub const POOLED: &str = "IDEM_TEST_POOLED";
 
 // The receipt's fault is a local setting, since reading a table would take predicate locks.
 const SCHEMA: &str = "
@@ -19,49 +23,55 @@ const SCHEMA: &str = "
     WHEN (current_setting('fixture.fail_receipt', true) = 'on') EXECUTE FUNCTION fail();
 ";
 
-pub struct Postgres {
+pub struct Postgres<S> {
     /// Bypasses the stores, at the server's own isolation level.
     raw: Client,
-    config: Config,
-    level: &'static str,
-    _database: TestDatabase,
+    level: String,
+    pooler: Option<Pooler>,
+    database: TestDatabase,
+    store: PhantomData<S>,
 }
 
-impl Postgres {
+impl<S> Postgres<S> {
     /// `level` is the default isolation level of every store's connections.
-    pub async fn create(level: &'static str) -> Result<Self> {
-        let database = TestDatabase::new().await;
-        let mut config: Config = database.url().parse()?;
-        config.options(format!("-c default_transaction_isolation={}", level.replace(' ', "\\ ")));
-        let fixture = Self { raw: database.connect().await, config, level, _database: database };
-        fixture.open().await?.migrate().await?;
-        fixture.raw.batch_execute(SCHEMA).await?;
-        Ok(fixture)
+    pub async fn create(level: impl Into<String>) -> Result<Self> {
+        let (database, level) = (TestDatabase::new().await, level.into());
+        let raw = database.connect().await;
+        raw.batch_execute(&format!(
+            "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = %L',
+                current_database(), '{level}'); END $$"
+        ))
+        .await?;
+        PostgresStore::new(pool(database.url())?).migrate().await?;
+        raw.batch_execute(SCHEMA).await?;
+        let pooler = std::env::var_os(POOLED).map(|_| Pooler::start(database.url()));
+        Ok(Self { raw, level, pooler, database, store: PhantomData })
     }
 }
 
 #[async_trait]
-impl Fixture for Postgres {
-    type Store = PostgresStore;
+impl<S: Driver> Fixture for Postgres<S> {
+    type Store = S;
 
     const LATE_WRITES_ESCAPE: bool = true;
 
-    async fn open(&self) -> Result<PostgresStore> {
-        let pool = Pool::builder(Manager::new(self.config.clone(), NoTls)).max_size(4).build()?;
-        Ok(PostgresStore::new(pool))
+    async fn open(&self) -> Result<S> {
+        match &self.pooler {
+            Some(pooler) => S::through_pooler(pooler.url()),
+            None => S::direct(self.database.url()),
+        }
     }
 
-    async fn insert_order(&self, tx: &mut Tx<PostgresStore>, number: i64) -> Result {
+    async fn insert_order(&self, tx: &mut Tx<S>, number: i64) -> Result {
         let sql =
             "INSERT INTO orders VALUES ($1) RETURNING current_setting('transaction_isolation')";
-        let row = tx.query_typed_one(sql, &[(&number, Type::INT8)]).await?;
-        assert_eq!(row.get::<_, &str>(0), self.level, "the handler ran at another level");
+        let level = S::texts(tx, sql, number).await?;
+        assert_eq!(level, [self.level.as_str()], "the handler ran at another level");
         Ok(())
     }
 
-    async fn delete_order(&self, tx: &mut Tx<PostgresStore>, number: i64) -> Result {
-        tx.query_typed("DELETE FROM orders WHERE number = $1", &[(&number, Type::INT8)]).await?;
-        Ok(())
+    async fn delete_order(&self, tx: &mut Tx<S>, number: i64) -> Result {
+        S::texts(tx, "DELETE FROM orders WHERE number = $1", number).await.map(drop)
     }
 
     async fn orders(&self) -> Result<Vec<i64>> {
@@ -85,16 +95,16 @@ impl Fixture for Postgres {
         Ok(self.raw.batch_execute(&set).await?)
     }
 
-    async fn inject(&self, tx: &mut Tx<PostgresStore>, fault: Fault) -> Result {
+    async fn inject(&self, tx: &mut Tx<S>, fault: Fault) -> Result {
         match fault {
-            Fault::FailReceipt => tx.batch_execute("SET LOCAL fixture.fail_receipt = 'on'").await?,
-            Fault::RejectCommit => tx.batch_execute("INSERT INTO commit_faults VALUES (0)").await?,
+            Fault::FailReceipt => S::batch(tx, "SET LOCAL fixture.fail_receipt = 'on'").await?,
+            Fault::RejectCommit => S::batch(tx, "INSERT INTO commit_faults VALUES (0)").await?,
             Fault::FailStatement => {
-                tx.batch_execute("INSERT INTO orders VALUES (0)").await.unwrap_err();
+                S::batch(tx, "INSERT INTO orders VALUES (0)").await.unwrap_err();
             }
-            Fault::Commit => drop(tx.batch_execute("COMMIT").await),
-            Fault::Rollback => tx.batch_execute("ROLLBACK").await?,
-            Fault::Restart => tx.batch_execute("ROLLBACK; BEGIN").await?,
+            Fault::Commit => drop(S::batch(tx, "COMMIT").await),
+            Fault::Rollback => S::batch(tx, "ROLLBACK").await?,
+            Fault::Restart => S::batch(tx, "ROLLBACK; BEGIN").await?,
         }
         Ok(())
     }

@@ -3,8 +3,8 @@
 mod api;
 mod command_line;
 mod database;
-mod postgres;
 mod pgbouncer;
+mod postgres;
 mod process;
 mod warehouse;
 

@@ -6,6 +6,10 @@ mod follow_ups;
 mod pooling;
 mod retention;
 mod schema;
+#[cfg(feature = "sqlx")]
+mod sqlx_driver;
+#[cfg(feature = "sqlx")]
+mod sqlx_nesting;
 
 use std::time::Duration;
 

@@ -1,0 +1,214 @@
+use std::error::Error as _;
+use std::task::Poll;
+
+use futures_util::FutureExt;
+use idem_core::Tx;
+use idem_lab::{Fault, Pooler, Proxy};
+use idem_postgres::{ServerError, SqlxStore, store_error};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{Connection, Executor, PgConnection};
+
+use super::{Attempt, Begin, Duration, Error, INSERT_ORDER, Ledger, Outcome, Shop, id};
+use crate::drivers::Driver;
+
+/// On one connection, so that whatever is left on it meets the next borrower.
+pub fn ledger(url: &str) -> Ledger<SqlxStore> {
+    let pool = PgPoolOptions::new().max_connections(1).connect_lazy(url).unwrap();
+    Ledger::new(SqlxStore::new(pool)).with_wait(Duration::from_secs(30))
+}
+
+pub async fn insert(connection: &mut PgConnection) -> i64 {
+    sqlx::query_scalar(INSERT_ORDER).fetch_one(connection).await.unwrap()
+}
+
+pub async fn order(ledger: &Ledger<SqlxStore>, key: &str) -> Result<Outcome<i64>, Error> {
+    ledger.execute(&id(key), &5, async |tx: &mut Tx<_>| Ok(insert(tx).await)).await
+}
+
+pub async fn hold(ledger: &Ledger<SqlxStore>, key: &str) -> (Attempt<SqlxStore, i64>, i64) {
+    let Begin::First(mut attempt) = ledger.begin(&id(key), &5).await.unwrap() else {
+        panic!("{key} replayed")
+    };
+    let order = insert(&mut attempt).await;
+    (attempt, order)
+}
+
+/// Adds one order without a transaction, and one in a transaction of sqlx's own.
+pub async fn borrow_and_insert_two(ledger: &Ledger<SqlxStore>, shop: &Shop) {
+    let (orders, records) = shop.rows().await;
+    let mut connection = ledger.store().pool().acquire().await.unwrap();
+    assert!(!connection.is_in_transaction());
+    insert(&mut connection).await;
+    assert_eq!(shop.rows().await, (orders + 1, records));
+    let mut transaction = connection.begin().await.unwrap();
+    insert(&mut transaction).await;
+    transaction.commit().await.unwrap();
+    assert_eq!(shop.rows().await, (orders + 2, records));
+}
+
+#[tokio::test]
+async fn a_key_made_through_one_driver_replays_through_the_other() {
+    let database = super::TestDatabase::new().await;
+    let shop = Shop { raw: database.connect().await, database };
+    let (ours, theirs) = (ledger(shop.database.url()), shop.ledger());
+    assert!(matches!(order(&ours, "K1").await, Err(Error::Schema { .. })));
+    ours.store().migrate().await.unwrap();
+    shop.sql("CREATE TABLE orders (id bigserial)").await;
+
+    let firsts = [order(&ours, "K1").await.unwrap(), super::order(&theirs, "K2").await.unwrap()];
+    let retries = [super::order(&theirs, "K1").await.unwrap(), order(&ours, "K2").await.unwrap()];
+    assert_eq!(firsts.map(|it| (it.value, it.replayed)), [(1, false), (2, false)]);
+    assert_eq!(retries.map(|it| (it.value, it.replayed)), [(1, true), (2, true)]);
+    assert_eq!(shop.rows().await, (2, 2));
+}
+
+#[tokio::test]
+async fn a_lost_verdict_is_unknown_and_a_lost_receipt_is_rejected() {
+    for (needle, fault, code, committed) in [
+        ("COMMIT\0", Fault::CutBefore, "commit_unknown", false),
+        ("COMMIT\0", Fault::CutAfter, "commit_unknown", true),
+        ("COMMIT\0", Fault::StallAfter, "commit_unknown", true),
+        ("idem_receipt", Fault::CutAfter, "commit_rejected", false),
+    ] {
+        let shop = Shop::new().await;
+        let proxy = Proxy::start(shop.database.url()).await;
+        let ledger = ledger(proxy.url()).with_hold_limit(Duration::from_secs(2));
+        proxy.arm(needle.as_bytes(), fault);
+
+        let error = order(&ledger, "K1").await.unwrap_err();
+        assert!(error.code() == code && error.is_retryable(), "{fault:?}: {error}");
+        assert_eq!(order(&ledger, "K1").await.unwrap().replayed, committed, "{fault:?}");
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_begin_dropped_at_any_await_leaves_no_transaction_in_the_pool() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url());
+    let id = id("K1");
+    for polls in 1.. {
+        let mut begin = Box::pin(ledger.begin::<_, i64>(&id, &5));
+        let mut left = polls;
+        let finished = std::future::poll_fn(|context| {
+            left -= 1;
+            let finished = begin.poll_unpin(context).map(Result::unwrap).is_ready();
+            if finished || left == 0 { Poll::Ready(finished) } else { Poll::Pending }
+        })
+        .await;
+        drop(begin);
+        borrow_and_insert_two(&ledger, &shop).await;
+        if finished {
+            assert!(polls > 2, "no drop came between BEGIN and the claim");
+            break;
+        }
+    }
+    assert_eq!(shop.rows().await.1, 0);
+}
+
+#[tokio::test]
+async fn a_connection_that_stalls_on_its_way_back_gives_up_its_place() {
+    let shop = Shop::new().await;
+    let proxy = Proxy::start(shop.database.url()).await;
+    let ledger = ledger(proxy.url());
+    order(&ledger, "K1").await.unwrap();
+    proxy.arm(b"ROLLBACK", Fault::StallAfter);
+    assert!(order(&ledger, "K1").await.unwrap().replayed);
+
+    borrow_and_insert_two(&ledger, &shop).await;
+    assert_eq!(proxy.fired(), 1);
+}
+
+#[tokio::test]
+async fn an_attempt_dropped_inside_a_long_statement_frees_its_key_and_its_connection() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url());
+    let (mut attempt, _) = hold(&ledger, "K1").await;
+    tokio::select! {
+        _ = attempt.execute("SELECT pg_sleep(600)") => panic!("woke"),
+        () = shop.until_sessions(1, "wait_event = 'PgSleep'") => {}
+    }
+    drop(attempt);
+
+    assert!(!order(&ledger, "K1").await.unwrap().replayed);
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+async fn errors_name_their_cause_and_no_value() {
+    let shop = Shop::new().await;
+    shop.sql("CREATE TABLE cards (number text UNIQUE DEFERRABLE INITIALLY DEFERRED)").await;
+    let ledger = ledger(shop.database.url());
+    let (mut attempt, first) = hold(&ledger, "K1").await;
+    attempt.execute("INSERT INTO cards VALUES ('4242'), ('4242')").await.unwrap();
+    let rejected = attempt.commit(&first).await.unwrap_err();
+    let said = rejected.source().unwrap().downcast_ref::<ServerError>().unwrap();
+    assert_eq!(said.constraint.as_deref(), Some("cards_number_key"));
+    assert!(!format!("{rejected} {rejected:?}").contains("4242"));
+    assert_eq!(shop.rows().await, (0, 0));
+
+    for (sql, cause, retryable) in [
+        ("SELECT 'x4242'::text::bigint", "22P02", false),
+        ("SELECT 'x4242'", "column 0", false),
+        ("SELECT 1::bigint WHERE false", "no rows", false),
+        ("DO $$ BEGIN RAISE serialization_failure; END $$", "40001", true),
+    ] {
+        let query = sqlx::query_scalar::<_, i64>(sql).fetch_one(ledger.store().pool());
+        let error = store_error(query.await.unwrap_err());
+        let said = format!("{error} {error:?}");
+        assert!(said.contains(cause) && !said.contains("4242"), "{said}");
+        assert_eq!(error.is_retryable(), retryable, "{said}");
+    }
+}
+
+#[tokio::test]
+async fn the_ledger_adds_two_round_trips_and_a_replay_waits_for_two() {
+    let shop = Shop::new().await;
+    let proxy = Proxy::start(shop.database.url()).await;
+    let ledger = ledger(proxy.url());
+    let count = async || {
+        let _settled = ledger.store().pool().acquire().await.unwrap();
+        proxy.round_trips()
+    };
+    order(&ledger, "K0").await.unwrap();
+    // The pool pings at each loan and each return: the ledger's, and that of the count.
+    let pings = 4;
+    for (trips, sent) in
+        [(5, "BEGIN, claim, insert, receipt, COMMIT"), (3, "BEGIN, claim, ROLLBACK")]
+    {
+        let before = count().await;
+        order(&ledger, "K1").await.unwrap();
+        assert_eq!(count().await - before, trips + pings, "{sent}");
+    }
+}
+
+#[tokio::test]
+async fn a_full_pool_is_store_busy() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url());
+    let (attempt, first) = hold(&ledger, "K1").await;
+    assert!(matches!(order(&ledger.with_wait(Duration::ZERO), "K2").await, Err(Error::StoreBusy)));
+    attempt.commit(&first).await.unwrap();
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn migrations_and_lookups_keep_their_statements_through_pgbouncer() {
+    let database = super::TestDatabase::new().await;
+    let shop = Shop { raw: database.connect().await, database };
+    let pooler = Pooler::start(shop.database.url());
+    let ledger = Ledger::new(SqlxStore::through_pooler(pooler.url()).unwrap());
+    let ledger = ledger.with_wait(Duration::from_secs(30));
+    ledger.store().migrate().await.unwrap();
+    shop.sql("CREATE TABLE orders (id bigserial)").await;
+
+    let callers = ["K1", "K2", "K3", "K4"].map(async |key| {
+        for retry in 0..25 {
+            assert_eq!(order(&ledger, key).await.unwrap().replayed, retry > 0);
+            assert_eq!(ledger.lookup(&id(key)).await.unwrap().state.as_str(), "completed");
+        }
+    });
+    futures_util::future::join_all(callers).await;
+    assert_eq!(shop.rows().await, (4, 4));
+}
