@@ -1,5 +1,6 @@
 //! Measurements of idem, on databases that they start and remove by themselves.
 
+mod bench;
 mod scale;
 
 use clap::Parser;
@@ -7,6 +8,8 @@ use clap::Parser;
 /// Measurements of idem, on throwaway databases
 #[derive(Parser)]
 enum Command {
+    /// Time an order unprotected, under a hand-written ledger and under idem
+    Bench(bench::Options),
     /// Compare lookups, lists and retention at two sizes of ledger
     Scale(scale::Options),
 }
@@ -14,6 +17,7 @@ enum Command {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     match Command::parse() {
+        Command::Bench(options) => bench::run(options).await,
         Command::Scale(options) => scale::run(options).await,
     }
 }

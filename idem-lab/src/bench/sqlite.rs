@@ -1,0 +1,102 @@
+//! The three ways on SQLite, each with a file of its own in WAL mode, synced at every commit.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use idem_core::{Error, Ledger};
+use idem_sqlite::SqliteStore;
+use idem_sqlite::rusqlite::{self, Connection, ErrorCode, TransactionBehavior};
+
+use super::order::{self, ACCOUNT, OPERATION, ORDER, Ways};
+use super::rounds::{Answer, Way};
+
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, sku TEXT NOT NULL, quantity INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS receipts (
+        account TEXT, operation TEXT, key TEXT, created_at INTEGER NOT NULL DEFAULT (unixepoch()),
+        fingerprint BLOB NOT NULL, result BLOB, PRIMARY KEY (account, operation, key))";
+
+const CLAIM: &str = "INSERT INTO receipts (account, operation, key, fingerprint) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+const SELECT: &str =
+    "SELECT fingerprint, result FROM receipts WHERE (account, operation, key) = (?1, ?2, ?3)";
+const RECEIPT: &str =
+    "UPDATE receipts SET result = ?4 WHERE (account, operation, key) = (?1, ?2, ?3)";
+
+pub async fn ways(folder: &Path, clients: usize) -> Result<Ways> {
+    let ledger = ledger(&folder.join("idem.db")).await?;
+    Ok(Ways {
+        idem: Way::new(move |_, key| idem(ledger.clone(), key)),
+        hand_written: on_own_connections(&folder.join("hand-written.db"), clients, hand_written)?,
+        unprotected: on_own_connections(&folder.join("unprotected.db"), clients, |tx, _| {
+            insert(tx).map(|_| Answer::First)
+        })?,
+    })
+}
+
+pub async fn ledger(path: &Path) -> Result<Ledger<SqliteStore>> {
+    let store = SqliteStore::open(path).await?;
+    let transaction = store.transaction().await?;
+    transaction.execute_batch(SCHEMA)?;
+    transaction.commit().await?;
+    Ok(Ledger::new(store))
+}
+
+pub async fn idem(ledger: Ledger<SqliteStore>, key: String) -> Result<Answer> {
+    match ledger.execute(&order::id(key)?, &ORDER, async |tx| insert(tx)).await {
+        Err(error) if matches!(error.downcast_ref(), Some(Error::StoreBusy)) => Ok(Answer::Busy),
+        outcome => Ok(Answer::replayed(outcome?.replayed)),
+    }
+}
+
+/// A connection for each client, with the stock 5 s busy timeout. Each transaction runs whole on a
+/// blocking thread, as it must in an async service.
+fn on_own_connections(
+    path: &Path,
+    clients: usize,
+    work: fn(&Connection, &str) -> Result<Answer>,
+) -> Result<Way> {
+    let connect = |_| {
+        let connection = Connection::open(path)?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
+        )?;
+        connection.execute_batch(SCHEMA)?;
+        Ok(Mutex::new(connection))
+    };
+    let connections: Arc<[_]> = (0..clients).map(connect).collect::<rusqlite::Result<_>>()?;
+    Ok(Way::new(move |client, key| {
+        let connections = connections.clone();
+        let placing = tokio::task::spawn_blocking(move || {
+            let mut connection = connections[client].lock().unwrap_or_else(PoisonError::into_inner);
+            let tx = match connection.transaction_with_behavior(TransactionBehavior::Immediate) {
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                    return Ok(Answer::Busy);
+                }
+                tx => tx?,
+            };
+            let answer = work(&tx, &key)?;
+            tx.commit()?;
+            Ok(answer)
+        });
+        async { placing.await? }
+    }))
+}
+
+fn hand_written(tx: &Connection, key: &str) -> Result<Answer> {
+    let hash = order::hash()?;
+    if tx.prepare_cached(CLAIM)?.execute((ACCOUNT, OPERATION, key, &hash))? == 0 {
+        let (stored, result): (Vec<u8>, Vec<u8>) = tx
+            .prepare_cached(SELECT)?
+            .query_row((ACCOUNT, OPERATION, key), |row| row.try_into())?;
+        return order::replay(&hash, &stored, &result);
+    }
+    let result = serde_json::to_vec(&insert(tx)?)?;
+    tx.prepare_cached(RECEIPT)?.execute((ACCOUNT, OPERATION, key, result))?;
+    Ok(Answer::First)
+}
+
+fn insert(tx: &Connection) -> Result<i64> {
+    let mut insert = tx.prepare_cached("INSERT INTO orders (sku, quantity) VALUES (?1, ?2)")?;
+    Ok(insert.insert((ORDER.sku, ORDER.quantity))?)
+}
