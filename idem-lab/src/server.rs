@@ -63,7 +63,7 @@ impl Server {
                 "these tests need PostgreSQL, and found none. Do one of these:\n\
                  - {INSTALL_HINT}\n\
                  - install and start Docker, so that it can run {DEFAULT_IMAGE}\n\
-                 - set IDEM_TEST_POSTGRES_URL to a server where the tests may create databases\n\
+                 - set IDEM_TEST_POSTGRES_URL to a server where the tests may create databases and roles\n\
                  Docker was tried: {error:#}"
             )
         })

@@ -19,9 +19,12 @@ pub(crate) const BEGIN_READ_COMMITTED: &str = "BEGIN ISOLATION LEVEL READ COMMIT
 /// The number spells "idem" in ASCII.
 const LOCK: &str = "SELECT 1::bigint FROM pg_advisory_xact_lock(1768187245, 0)";
 
-/// The whole search path counts: a second ledger in front of the first would forget its keys.
-const FIND: &str = "SELECT 1::bigint FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
-    WHERE p.proname = 'idem_schema_version' AND n.nspname = ANY (current_schemas(false))";
+/// The whole search path counts, even a schema on it that the role may not use and so does not see:
+/// a second ledger in front of the first would forget its keys.
+const FIND: &str = r#"SELECT 1::bigint FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+    WHERE p.proname = 'idem_schema_version' AND (n.nspname = ANY (current_schemas(false))
+        OR NOT has_schema_privilege(n.oid, 'USAGE') AND lower(n.nspname) = ANY (regexp_split_to_array(
+            lower(replace(replace(current_setting('search_path'), '"', ''), '$user', current_user)), '\s*,\s*')))"#;
 
 pub(crate) async fn run(pool: &impl Driver) -> Result<(), Error> {
     let migrating = async {
@@ -55,6 +58,6 @@ fn compare(rows: Vec<Row>) -> Result<(), Error> {
 }
 
 pub(crate) fn missing() -> Error {
-    let problem = "the ledger's tables are not on this connection's search path; call migrate() on the store, run `idem migrate`, or apply idem::postgres::SCHEMA";
+    let problem = "the ledger's tables are not on this connection's search path, or its role lacks USAGE on their schema; if they do not exist yet, call migrate() on the store, run `idem migrate`, or apply idem::postgres::SCHEMA";
     Error::Schema { problem: problem.into() }
 }

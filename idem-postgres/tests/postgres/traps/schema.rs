@@ -66,3 +66,22 @@ async fn a_new_schema_at_the_front_of_the_search_path_gets_no_second_ledger() {
     assert!(order(&ledger, "K1").await.unwrap().replayed);
     assert_eq!(shop.rows().await, (1, 1));
 }
+
+#[tokio::test]
+async fn a_ledger_that_the_role_may_not_use_is_not_made_again() {
+    let database = TestDatabase::new().await;
+    let shop = Shop { raw: database.connect().await, database };
+    shop.sql("CREATE SCHEMA ledger; GRANT ALL ON SCHEMA public TO PUBLIC").await;
+    shop.set("search_path", "ledger").await;
+    shop.ledger().store().migrate().await.unwrap();
+
+    let stranger = ledger(shop.database.url(), 1);
+    let become_stranger = "SET search_path = ledger, public; SET ROLE pg_read_all_settings";
+    stranger.store().pool().get().await.unwrap().batch_execute(become_stranger).await.unwrap();
+    let error = stranger.store().migrate().await.unwrap_err();
+    assert!(error.to_string().contains("USAGE"), "{error}");
+    assert_eq!(
+        shop.number("SELECT count(*) FROM pg_class WHERE relname = 'idem_requests'").await,
+        1
+    );
+}
