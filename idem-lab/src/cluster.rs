@@ -1,16 +1,14 @@
 //! A throwaway server made from installed programs.
 
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::{DirBuilderExt, chown};
-use std::os::unix::process::CommandExt;
-use std::path::{self, Path, PathBuf};
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::watchdog::Watchdog;
+use crate::folder::Folder;
 use crate::{installed, random_token};
 
 /// Durability is traded for speed, since the data never outlives the process.
@@ -21,15 +19,8 @@ pub(crate) const INSTALL_HINT: &str = "install the PostgreSQL server (`apt insta
     `dnf install postgresql-server` or `brew install postgresql@18`), and set \
     IDEM_TEST_POSTGRES_BIN to its bin folder if that is in an unusual place";
 
-const PORT_ATTEMPTS: usize = 10;
-
-// QUIT is an immediate shutdown. The server removes its pid file last, once its children are gone.
-const STOP_AND_REMOVE: &str = r#"
-    if read -r pid < "$1/data/postmaster.pid" && kill -QUIT "$pid"; then
-        tries=0
-        while [ -e "$1/data/postmaster.pid" ] && [ $((tries += 1)) -le 600 ]; do sleep 0.05; done
-    fi
-    rm -rf "$1""#;
+/// Longer than a closed connection can keep its port.
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// A private PostgreSQL server in a temporary folder, listening on 127.0.0.1.
 ///
@@ -39,7 +30,17 @@ const STOP_AND_REMOVE: &str = r#"
 pub struct Cluster {
     url: String,
     data_dir: PathBuf,
-    _folder: Folder,
+    port: u16,
+    folder: Folder,
+}
+
+/// Whether a primary's commits wait for its standby.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Replication {
+    /// They wait, for as long as the standby is down.
+    Synchronous,
+    /// They do not, so a failover can lose the latest.
+    Asynchronous,
 }
 
 impl Cluster {
@@ -67,130 +68,132 @@ impl Cluster {
         &self.data_dir
     }
 
+    /// Stops the server at once, as a crash would, and keeps its data. Blocks until it is down.
+    ///
+    /// # Errors
+    ///
+    /// If it is not running.
+    pub fn crash(&self) -> Result<()> {
+        self.folder.run("pg_ctl", "stop --pgdata=data --mode=immediate --wait --silent")
+    }
+
+    /// Starts a crashed server on the same port, and blocks until it accepts connections. A standby
+    /// then catches up with its primary.
+    ///
+    /// # Errors
+    ///
+    /// If it is running, or does not start.
+    pub fn resume(&self) -> Result<()> {
+        // While the server was down, an outgoing connection may have been given its port.
+        until("the server's port is free again", || self.folder.start())
+    }
+
+    /// [`crash`](Self::crash), then [`resume`](Self::resume).
+    ///
+    /// # Errors
+    ///
+    /// As those.
+    pub fn restart(&self) -> Result<()> {
+        self.crash()?;
+        self.resume()
+    }
+
+    /// Copies this server to a read-only standby with the same settings and password, and blocks
+    /// until that is streaming. A synchronous one takes the place of any earlier synchronous one.
+    /// This server keeps the WAL that a standby has yet to fetch, even if that has been dropped.
+    ///
+    /// # Errors
+    ///
+    /// If this server is down, or the standby does not start.
+    pub fn standby(&self, replication: Replication) -> Result<Self> {
+        let name = format!("standby_{}", random_token());
+        let folder = Folder::create(self.folder.bin.clone(), self.folder.password.clone())?;
+        let copy = format!(
+            "--dbname={} --pgdata=data --checkpoint=fast --no-sync --no-manifest \
+             --write-recovery-conf --create-slot --slot={name}",
+            self.address()
+        );
+        folder.run("pg_basebackup", &copy)?;
+        // Once promoted, it must not wait for a standby of the old primary.
+        folder.configure(&[("cluster_name", &name), ("synchronous_standby_names", "")])?;
+        let standby = Self::listening(folder, free_port)?;
+        let mut wanted = "async";
+        if replication == Replication::Synchronous {
+            self.folder.configure(&[("synchronous_standby_names", &name)])?;
+            self.folder.run("pg_ctl", "reload --pgdata=data --silent")?;
+            wanted = "sync";
+        }
+        let state = format!(
+            "SELECT sync_state FROM pg_stat_replication \
+             WHERE application_name = '{name}' AND state = 'streaming'"
+        );
+        until("the standby is streaming", || Ok(self.ask(&state)? == wanted))?;
+        // Commits start to wait only when the checkpointer has read the setting.
+        self.ask("CHECKPOINT")?;
+        Ok(standby)
+    }
+
+    /// Makes a running standby a primary with no standby, on its own port, and blocks until it
+    /// accepts writes. It keeps what it had received. Crash the old primary first.
+    ///
+    /// # Errors
+    ///
+    /// If it is down, or is no standby.
+    pub fn promote(&self) -> Result<()> {
+        self.folder.run("pg_ctl", "promote --pgdata=data --wait --silent")?;
+        // pg_ctl watches the control file, which changes a moment before writes are allowed.
+        until("the standby is promoted", || Ok(self.ask("SELECT pg_is_in_recovery()")? == "f"))
+    }
+
+    /// The URL without its password, which other users could read from a command line.
+    fn address(&self) -> String {
+        format!("postgres://postgres@127.0.0.1:{}/postgres?sslmode=disable", self.port)
+    }
+
+    fn ask(&self, sql: &str) -> Result<String> {
+        let arguments = ["--no-psqlrc", "--tuples-only", "--no-align", "--command", sql];
+        Ok(self
+            .folder
+            .output("psql", arguments.into_iter().chain([&*self.address()]))?
+            .trim()
+            .into())
+    }
+
     fn start_from(
         bin: PathBuf,
         settings: &[(&str, &str)],
         next_port: impl FnMut() -> io::Result<u16>,
     ) -> Result<Self> {
-        let folder = Folder::create(bin)?;
-        let password = random_token();
-        folder.initialise(&password)?;
+        let folder = Folder::create(bin, random_token())?;
+        folder.initialise()?;
         folder.configure(&[("listen_addresses", "127.0.0.1"), ("unix_socket_directories", "")])?;
         folder.configure(&FAST_SETTINGS)?;
         folder.configure(settings)?;
+        Self::listening(folder, next_port)
+    }
+
+    fn listening(folder: Folder, next_port: impl FnMut() -> io::Result<u16>) -> Result<Self> {
         let port = folder.listen(next_port)?;
         Ok(Self {
-            url: format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres"),
+            url: format!("postgres://postgres:{}@127.0.0.1:{port}/postgres", folder.password),
             data_dir: folder.path.join("data"),
-            _folder: folder,
+            port,
+            folder,
         })
     }
 }
 
-/// The folder of one cluster, and the means to run PostgreSQL's programs in it.
-#[derive(Debug)]
-struct Folder {
-    path: PathBuf,
-    bin: PathBuf,
-    /// The user and group to run as, if not our own.
-    owner: Option<(u32, u32)>,
-    watchdog: Watchdog,
-}
-
-impl Folder {
-    fn create(bin: PathBuf) -> Result<Self> {
-        let owner = match id(&["-u"])? {
-            0 => Some((id(&["-u", "nobody"])?, id(&["-g", "nobody"])?)),
-            _ => None,
-        };
-        let path =
-            path::absolute(std::env::temp_dir())?.join(format!("idem-pg-{}", random_token()));
-        // First, so that the folder never exists unwatched.
-        let watchdog = Watchdog::spawn(STOP_AND_REMOVE, &path).context("cannot run /bin/sh")?;
-        DirBuilder::new()
-            .mode(0o700)
-            .create(&path)
-            .with_context(|| format!("cannot create {path:?}"))?;
-        let folder = Self { path, bin, owner, watchdog };
-        folder.hand_over(&folder.path)?;
-        Ok(folder)
+fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds()? {
+        ensure!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(20));
     }
-
-    fn hand_over(&self, path: &Path) -> io::Result<()> {
-        self.owner.map_or(Ok(()), |(user, group)| chown(path, Some(user), Some(group)))
-    }
-
-    fn initialise(&self, password: &str) -> Result<()> {
-        let file = self.path.join("password");
-        fs::write(&file, password)?;
-        self.hand_over(&file)?;
-        // `trust` would give every local user a superuser; SCRAM is slow in a debug build.
-        self.run(
-            "initdb",
-            "--pgdata=data --username=postgres --auth=password --pwfile=password \
-             --encoding=UTF8 --locale=C --no-sync",
-        )
-    }
-
-    /// Appends to the configuration, where the last mention of a setting wins.
-    fn configure(&self, settings: &[(&str, &str)]) -> io::Result<()> {
-        let mut file =
-            OpenOptions::new().append(true).open(self.path.join("data/postgresql.conf"))?;
-        settings.iter().try_for_each(|(name, value)| {
-            let value = value.replace('\\', r"\\").replace('\'', "''");
-            writeln!(file, "{name} = '{value}'")
-        })
-    }
-
-    /// Starts the server. A port that was free a moment ago may be taken by the time it binds.
-    fn listen(&self, mut next_port: impl FnMut() -> io::Result<u16>) -> Result<u16> {
-        let log_path = self.path.join("log");
-        for _ in 0..PORT_ATTEMPTS {
-            let port = next_port()?;
-            self.configure(&[("port", &port.to_string())])?;
-            // Silent, because printing to a test that was killed would end pg_ctl too early.
-            let Err(error) = self.run("pg_ctl", "start --pgdata=data --log=log --wait --silent")
-            else {
-                return Ok(port);
-            };
-            let log = fs::read_to_string(&log_path).unwrap_or_default();
-            ensure!(log.contains("could not bind"), "{error:#}\n{log}");
-            fs::remove_file(&log_path)?;
-        }
-        bail!("PostgreSQL could not bind any of {PORT_ATTEMPTS} ports on 127.0.0.1")
-    }
-
-    fn run(&self, program: &str, arguments: &str) -> Result<()> {
-        let mut command = Command::new(self.bin.join(program));
-        command.args(arguments.split_whitespace()).current_dir(&self.path).env("LC_ALL", "C");
-        if let Some((user, group)) = self.owner {
-            command.uid(user).gid(group);
-        }
-        self.watchdog.wait_for(&mut command)?;
-        stdout_of(&mut command).map(drop).map_err(|error| match self.owner {
-            Some(_) => error.context(format!(
-                "running as `nobody`, who must be able to reach {:?} and {:?}",
-                self.bin, self.path
-            )),
-            None => error,
-        })
-    }
+    Ok(())
 }
 
 fn free_port() -> io::Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
-}
-
-fn id(arguments: &[&str]) -> Result<u32> {
-    Ok(stdout_of(Command::new("id").args(arguments))?.trim().parse()?)
-}
-
-fn stdout_of(command: &mut Command) -> Result<String> {
-    let program = command.get_program().to_owned();
-    let output = command.output().with_context(|| format!("cannot run {program:?}"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{program:?} failed: {}", complaint.trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 #[cfg(test)]

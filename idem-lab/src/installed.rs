@@ -30,7 +30,14 @@ pub(crate) fn find() -> Result<Option<PathBuf>> {
     Ok(env::split_paths(&path)
         .chain(from_pg_config())
         .chain(PACKAGED.into_iter().flat_map(newest_first))
-        .find(|bin| bin.is_absolute() && has_server(bin)))
+        .find(|bin| bin.is_absolute() && has_server(bin))
+        .map(behind_links))
+}
+
+/// A folder on the path may link to only a few of an installation's programs.
+fn behind_links(bin: PathBuf) -> PathBuf {
+    let server = fs::canonicalize(bin.join("postgres")).unwrap_or_default();
+    server.parent().filter(|home| has_server(home)).map_or(bin, Path::to_owned)
 }
 
 // Client packages ship pg_config, and sometimes initdb, without the server.

@@ -9,7 +9,7 @@
 //!
 //! | when | server |
 //! |---|---|
-//! | `IDEM_TEST_POSTGRES_URL` is set | that one: a `postgres://` URL without TLS, whose user may create databases |
+//! | `IDEM_TEST_POSTGRES_URL` is set | that one: a `postgres://` URL without TLS, whose user may create databases and roles |
 //! | `IDEM_TEST_POSTGRES_IMAGE` is set | a container of that image |
 //! | `IDEM_TEST_POSTGRES_BIN` is set | a [`Cluster`] from the programs in that folder |
 //! | PostgreSQL is installed | a [`Cluster`] from the installed programs |
@@ -22,6 +22,7 @@
 mod cluster;
 mod container;
 mod database;
+mod folder;
 mod installed;
 mod pooler;
 mod proxy;
@@ -34,7 +35,7 @@ use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Runtime};
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Replication};
 pub use database::TestDatabase;
 pub use pooler::Pooler;
 pub use proxy::{Fault, Proxy};

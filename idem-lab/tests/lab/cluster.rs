@@ -1,6 +1,6 @@
 //! Private servers from installed programs.
 
-use idem_lab::Cluster;
+use idem_lab::{Cluster, Replication};
 
 use crate::child::TestProcess;
 use crate::{connect, eventually, value};
@@ -39,4 +39,55 @@ async fn nothing_is_left_after_a_kill_during_start_up() {
     process.signal("KILL");
 
     eventually("the folder is gone", async || !process.has_files()).await;
+}
+
+async fn notes(cluster: &Cluster) -> i64 {
+    value(&connect(cluster.url()).await.unwrap(), "SELECT count(*) FROM notes").await
+}
+
+#[tokio::test]
+#[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
+async fn a_synchronous_standby_holds_commits_up_and_has_them_when_promoted() {
+    let primary = Cluster::start(&[]).unwrap();
+    let standby = primary.standby(Replication::Synchronous).unwrap();
+    let writer = connect(primary.url()).await.unwrap();
+    let watcher = connect(primary.url()).await.unwrap();
+
+    standby.crash().unwrap();
+    let writing =
+        tokio::spawn(async move { writer.batch_execute("CREATE TABLE notes AS SELECT 1").await });
+    let waiting = "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    eventually("the commit waits", async || value(&watcher, waiting).await).await;
+    standby.resume().unwrap();
+    writing.await.unwrap().unwrap();
+    primary.crash().unwrap();
+    standby.promote().unwrap();
+
+    assert!(connect(primary.url()).await.is_err());
+    let client = connect(standby.url()).await.unwrap();
+    client.batch_execute("INSERT INTO notes VALUES (2)").await.unwrap();
+    assert_eq!(notes(&standby).await, 2);
+    let folders = [&primary, &standby].map(|it| it.data_dir().parent().unwrap().to_owned());
+    drop((primary, standby));
+    assert!(!folders.iter().any(|folder| folder.exists()));
+}
+
+#[tokio::test]
+#[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
+async fn a_restart_keeps_the_commits_that_an_asynchronous_standby_misses() {
+    let primary = Cluster::start(&[]).unwrap();
+    let client = connect(primary.url()).await.unwrap();
+    client.batch_execute("CREATE TABLE notes AS SELECT 1").await.unwrap();
+    let standby = primary.standby(Replication::Asynchronous).unwrap();
+
+    standby.crash().unwrap();
+    client.batch_execute("INSERT INTO notes VALUES (2)").await.unwrap();
+    primary.restart().unwrap();
+
+    assert!(client.batch_execute("SELECT 1").await.is_err());
+    assert_eq!(notes(&primary).await, 2);
+    primary.crash().unwrap();
+    standby.resume().unwrap();
+    standby.promote().unwrap();
+    assert_eq!(notes(&standby).await, 1);
 }
