@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::Duration;
 
-use idem_core::store::{IdempotencyStore, Reading};
+use idem_core::store::{IdempotencyStore, Purpose, Reading};
 use idem_core::{Attempt, Begin, Error, Ledger, RequestId, Scope, Tx};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Barrier;
@@ -107,7 +107,7 @@ impl<F: Fixture> Shop<F> {
     }
 
     pub async fn read(&self, id: &RequestId) -> Reading {
-        self.ledger.store().read(id, patience()).await.expect("a reading")
+        self.ledger.store().read(id, Purpose::Answer, patience()).await.expect("a reading")
     }
 
     /// Places the usual order.

@@ -1,6 +1,6 @@
 //! Dropping results on request, before their time.
 
-use crate::store::{Change, Entry, Reading, RecordStore};
+use crate::store::{Change, Entry, Purpose, Reading, RecordStore};
 use crate::walk::Walk;
 use crate::{Error, Ledger, RequestId, Scope};
 
@@ -25,7 +25,8 @@ impl<S: RecordStore> Ledger<S> {
     /// The database's failure. Calling it again is safe.
     pub async fn erase(&self, id: &RequestId) -> Result<Erased, Error> {
         let mut erased = Erased::default();
-        let Reading { record, follow_ups, .. } = self.read(id, self.settings.patience()).await?;
+        let Reading { record, follow_ups, .. } =
+            self.read(id, Purpose::Lookup, self.settings.patience()).await?;
         let unsettled =
             follow_ups.iter().filter(|follow_up| !follow_up.state.is_settled()).count() as u64;
         let entry = record.map(|record| Entry {

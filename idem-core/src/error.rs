@@ -114,7 +114,8 @@ pub enum Error {
         source: Source,
     },
 
-    /// The commit was sent and no verdict came back. The request may or may not have happened.
+    /// The commit was sent and no verdict came back, or a synchronous standby has not confirmed it.
+    /// The request may or may not have happened.
     #[error(
         "the commit may or may not have happened: {source}; send the same key again to find out"
     )]

@@ -12,7 +12,7 @@ use crate::duplicates::{Duplicates, Waited};
 use crate::fingerprint::canonical_payload;
 use crate::hold::Hold;
 use crate::settings::{LONGEST, Settings, bounded};
-use crate::store::{Claim, Claimed, IdempotencyStore, Reading};
+use crate::store::{Claim, Claimed, IdempotencyStore, Purpose, Reading};
 use crate::telemetry::Observer;
 use crate::{
     Attempt, Begin, Error, Fingerprint, Outcome, RequestId, Tx, decision, nesting, result,
@@ -198,9 +198,10 @@ impl<S: IdempotencyStore> Ledger<S> {
         let deadlines = self.settings.deadlines(deadline);
         match bounded(deadlines.store, self.store().claim(&Claim { id, keep, deadlines })).await? {
             Claimed::Won { transaction, horizon } if decision::is_forgotten(id, horizon) => {
-                Err(Hold::new(self, id, transaction, None)
-                    .give_up(decision::expired(id, None))
-                    .await)
+                let hold = Hold::new(self, id, transaction, None);
+                let expired = hold.give_up(decision::expired(id, None)).await;
+                // The refusal is final, and a won claim does not vouch that its horizon is safe.
+                self.read_or(id, deadline, expired).await
             }
             Claimed::Won { transaction, .. } => {
                 Ok(Acquired::Won(Hold::new(self, id, transaction, Some(place))))
@@ -221,7 +222,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         deadline: Instant,
         otherwise: Error,
     ) -> Result<Acquired<S>, Error> {
-        let reading = self.read(id, self.settings.deadlines(deadline).store).await?;
+        let reading =
+            self.read(id, Purpose::Answer, self.settings.deadlines(deadline).store).await?;
         match reading.record {
             Some(_) => Ok(Acquired::Lost(Arc::new(reading))),
             None if decision::is_forgotten(id, reading.horizon) => Err(decision::expired(id, None)),
@@ -229,8 +231,13 @@ impl<S: IdempotencyStore> Ledger<S> {
         }
     }
 
-    pub(crate) async fn read(&self, id: &RequestId, deadline: Instant) -> Result<Reading, Error> {
-        bounded(deadline, self.store().read(id, deadline)).await
+    pub(crate) async fn read(
+        &self,
+        id: &RequestId,
+        purpose: Purpose,
+        deadline: Instant,
+    ) -> Result<Reading, Error> {
+        bounded(deadline, self.store().read(id, purpose, deadline)).await
     }
 
     pub(crate) fn signals(&self) -> &Signals {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::de::DeserializeOwned;
 
 use crate::ledger::Acquired;
-use crate::store::{IdempotencyStore, Reading, Receipt};
+use crate::store::{IdempotencyStore, Purpose, Reading, Receipt};
 use crate::{Error, FollowUp, JobStatus, Ledger, RequestId, State, decision, result};
 
 /// What the ledger knows of one request. Its `Debug` form leaves out the result and the payload.
@@ -78,12 +78,13 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// What became of a request. It needs no payload, writes nothing and waits on no writer.
     ///
     /// [`State::NotRecorded`] does not mean that the request will not happen: an attempt may be on
-    /// its way. To be sure of that, [`void`](Self::void) it.
+    /// its way. To be sure of that, [`void`](Self::void) it. Unlike that and a replay, a lookup may
+    /// show a commit that a synchronous standby has yet to receive.
     ///
     /// # Errors
     /// The database's failure.
     pub async fn lookup(&self, id: &RequestId) -> Result<Lookup, Error> {
-        Lookup::new(id, self.read(id, self.settings.patience()).await?)
+        Lookup::new(id, self.read(id, Purpose::Lookup, self.settings.patience()).await?)
     }
 
     /// Makes sure that a request never happens, unless it already has, and says which it was.
@@ -98,6 +99,6 @@ impl<S: IdempotencyStore> Ledger<S> {
             Ok(Acquired::Lost(_)) | Err(Error::Expired { .. }) => {}
             Err(error) => return Err(error),
         }
-        self.lookup(id).await
+        Lookup::new(id, self.read(id, Purpose::Answer, self.settings.patience()).await?)
     }
 }

@@ -83,6 +83,28 @@ CREATE TABLE idem_references (
 CREATE TABLE idem_horizons (operation text COLLATE "C" PRIMARY KEY, horizon timestamptz NOT NULL);
 INSERT INTO idem_horizons VALUES ('', 'epoch');
 
+-- Rows for idem_barrier to lock. They mean nothing, and never change.
+CREATE TABLE idem_barriers (slot integer PRIMARY KEY);
+
+-- 1 if this session's commits wait for a synchronous standby.
+CREATE FUNCTION idem_has_standby() RETURNS bigint LANGUAGE sql AS $$
+    SELECT (current_setting('synchronous_standby_names') <> ''
+        AND current_setting('synchronous_commit') NOT IN ('off', 'local') AND NOT pg_is_in_recovery())::int::bigint
+$$;
+
+-- Makes this transaction's commit wait until the standby has everything that was visible before it.
+CREATE FUNCTION idem_barrier() RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    -- A wait that is never begun cannot be cancelled.
+    IF NOT EXISTS (SELECT FROM pg_stat_get_wal_senders()) THEN
+        RAISE 'no standby is connected' USING ERRCODE = 'connection_does_not_exist';
+    END IF;
+    -- Only a commit that wrote WAL waits. A row lock writes some, yet leaves no dead row and no change
+    -- for logical decoding. A waiting commit outlives its client, so the slots also keep those few.
+    INSERT INTO idem_barriers VALUES (floor(random() * 32)) ON CONFLICT (slot) DO UPDATE SET slot = 0 WHERE false;
+    RETURN 1;
+END $$;
+
 -- Sets a timeout until the transaction ends, unless a stricter one is in force or the server lacks it.
 CREATE FUNCTION idem_tighten(p_setting text, p_ms bigint) RETURNS text LANGUAGE sql
 AS $$
@@ -136,7 +158,7 @@ END $$;
 -- What is committed for a request. Always one row; o_state is null if there is no record.
 CREATE FUNCTION idem_read(
     p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint,
-    OUT o_now bigint, OUT o_horizon bigint,
+    OUT o_standby bigint, OUT o_now bigint, OUT o_horizon bigint,
     OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
     OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
 ) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
@@ -148,6 +170,7 @@ BEGIN
     FROM idem_requests r
     WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
     SELECT idem_ms(horizon) INTO o_horizon FROM idem_horizons WHERE operation = p_operation;
+    o_standby := idem_has_standby();
     o_now := idem_ms(idem_now());
 END $$;
 
@@ -158,7 +181,7 @@ CREATE FUNCTION idem_claim(
     p_account text, p_user text, p_operation text, p_key text, p_keep_ms bigint,
     p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint,
     OUT o_xid text, OUT o_row text,
-    OUT o_now bigint, OUT o_horizon bigint,
+    OUT o_standby bigint, OUT o_now bigint, OUT o_horizon bigint,
     OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
     OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
 ) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
@@ -214,6 +237,9 @@ BEGIN
             END IF;
         END IF;
     END LOOP;
+    IF o_state IS NOT NULL THEN
+        o_standby := idem_has_standby();
+    END IF;
     o_now := idem_ms(idem_now());
 END $$;
 
@@ -222,7 +248,7 @@ END $$;
 CREATE FUNCTION idem_lock(
     p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint,
     OUT o_xid text, OUT o_row text,
-    OUT o_now bigint, OUT o_horizon bigint,
+    OUT o_standby bigint, OUT o_now bigint, OUT o_horizon bigint,
     OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
     OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
 ) LANGUAGE plpgsql SET lock_timeout = 0 AS $$
@@ -238,7 +264,7 @@ BEGIN
     o_now := idem_ms(idem_now());
 END $$;
 
--- COMMIT is already queued behind this call, so every failure has to raise.
+-- COMMIT is already queued behind this call, so every failure has to raise. Returns idem_has_standby().
 CREATE FUNCTION idem_receipt(
     p_account text, p_user text, p_operation text, p_key text, p_xid text, p_row text,
     p_state text, p_reference text, p_keep_ms bigint, p_due_ms bigint,
@@ -293,7 +319,7 @@ BEGIN
                 CASE WHEN i = 1 AND must_wait IS NOT TRUE THEN now END);
     END LOOP;
     CLOSE guard;
-    RETURN 1;
+    RETURN idem_has_standby();
 END $$;
 
 -- Changes each of these requests that meets the change's condition, in order, and counts them.

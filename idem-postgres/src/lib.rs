@@ -10,6 +10,7 @@ mod migrate;
 mod outbox;
 mod records;
 mod requests;
+mod standby;
 mod store;
 #[cfg(feature = "tls")]
 mod tls;

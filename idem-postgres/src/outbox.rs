@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::Store;
 use crate::driver::{Driver, Param, Row, Session, unexpected};
 use crate::requests::parts;
+use crate::standby::has_standby;
 
 macro_rules! with_columns {
     ($before:literal, $after:literal) => {
@@ -28,7 +29,7 @@ const LEASE: &str = with_columns!(
          SELECT ctid FROM idem_follow_ups WHERE topic = $1 AND due_at <= (SELECT idem_now())
          ORDER BY due_at LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED))
      RETURNING",
-    ", fence, body"
+    ", fence, body, idem_has_standby()"
 );
 
 const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5)";
@@ -64,14 +65,20 @@ impl<P: Driver> OutboxStore for Store<P> {
         deadline: Instant,
     ) -> Result<Vec<Leased>, Error> {
         let params = [topic.into(), i64::from(limit).into(), lease.into()];
-        let leased = |mut row: Row| {
+        let leased = |row: &mut Row| {
             Ok(Leased {
-                follow_up: follow_up(&mut row)?,
+                follow_up: follow_up(row)?,
                 fence: row.some(Row::int)?,
                 body: row.some(Row::bytes)?,
             })
         };
-        self.batch(LEASE, &params, deadline).await?.0.into_iter().map(leased).collect()
+        let (mut rows, _) = self.batch(LEASE, &params, deadline).await?;
+        let leased = rows.iter_mut().map(leased).collect::<Result<_, Error>>()?;
+        // A delivery cannot be called back if a failover loses its request.
+        if rows.first_mut().map_or(Ok(false), has_standby)? {
+            self.barrier(deadline).await?;
+        }
+        Ok(leased)
     }
 
     async fn settle(&self, settlements: &[Settlement], deadline: Instant) -> Result<u64, Error> {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use idem_core::store::{
-    Claim, Claimed, Deadlines, IdempotencyStore, Reading, Receipt, Record, async_trait,
+    Claim, Claimed, Deadlines, IdempotencyStore, Purpose, Reading, Receipt, Record, async_trait,
     milliseconds,
 };
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
 use crate::driver::{Driver, Param, Row, Session, unexpected};
+use crate::standby::has_standby;
 use crate::store::lock_wait;
 use crate::{Store, Transaction, outbox};
 
@@ -35,7 +36,7 @@ impl<P: Driver> IdempotencyStore for Store<P> {
             let wait = (deadlines.duplicate - Instant::now()).into();
             [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold(deadlines)]
         };
-        Ok(match self.open(CLAIM, params, deadlines.store).await? {
+        Ok(match self.open(CLAIM, params, deadlines).await? {
             (Some(transaction), reading) => Claimed::Won { transaction, horizon: reading.horizon },
             (None, Reading { record: None, .. }) => Claimed::InProgress,
             (None, reading) => Claimed::Found(reading),
@@ -47,7 +48,7 @@ impl<P: Driver> IdempotencyStore for Store<P> {
         transaction: Transaction<P>,
         receipt: &Receipt<'_>,
     ) -> Result<(), Error> {
-        let Transaction { session, xid, row } = transaction;
+        let Transaction { session, xid, row, hold } = transaction;
         if session.is_closed() {
             let source = "the connection was lost before the commit was sent".into();
             return Err(Error::CommitRejected { retryable: true, source });
@@ -76,7 +77,11 @@ impl<P: Driver> IdempotencyStore for Store<P> {
             Param::Texts(&topics),
             Param::Blobs(&bodies),
         ];
-        session.commit(RECEIPT, &params).await.map(drop).map_err(|failure| failure.at_commit())
+        let rows = session.commit(RECEIPT, &params).await.map_err(|failure| failure.at_commit())?;
+        if has_standby(&mut Row::only(rows)?)? {
+            self.barrier(Instant::now() + hold).await?;
+        }
+        Ok(())
     }
 
     async fn rollback(&self, transaction: Transaction<P>) -> Result<(), Error> {
@@ -89,14 +94,25 @@ impl<P: Driver> IdempotencyStore for Store<P> {
         }
     }
 
-    async fn read(&self, id: &RequestId, deadline: Instant) -> Result<Reading, Error> {
+    async fn read(
+        &self,
+        id: &RequestId,
+        purpose: Purpose,
+        deadline: Instant,
+    ) -> Result<Reading, Error> {
         let [account, user, operation, key] = parts(id);
         let mut session = self.session(deadline).await?;
         let rows =
             session.query(READ, &[account, user, operation, key, lock_wait(deadline)]).await?;
-        let mut reading = reading(&mut Row::only(rows)?)?;
+        let mut row = Row::only(rows)?;
+        let (standby, mut reading) = (has_standby(&mut row)?, reading(&mut row)?);
         if reading.record.is_some() {
             reading.follow_ups = outbox::of_request(&mut session, id).await?;
+        }
+        drop(session);
+        let found = reading.record.is_some() || reading.horizon.is_some();
+        if standby && found && purpose == Purpose::Answer {
+            self.barrier(deadline).await?;
         }
         Ok(reading)
     }
@@ -111,7 +127,7 @@ impl<P: Driver> Store<P> {
         let [account, user, operation, key] = parts(id);
         let params =
             || [account, user, operation, key, lock_wait(deadlines.store), hold(deadlines)];
-        let (transaction, reading) = self.open(LOCK, params, deadlines.store).await?;
+        let (transaction, reading) = self.open(LOCK, params, deadlines).await?;
         Ok((transaction.ok_or_else(unexpected)?, reading))
     }
 
@@ -120,7 +136,7 @@ impl<P: Driver> Store<P> {
         &self,
         sql: &'static str,
         params: impl Fn() -> [Param<'a>; N],
-        deadline: Instant,
+        Deadlines { store: deadline, hold, .. }: Deadlines,
     ) -> Result<(Option<Transaction<P>>, Reading), Error> {
         let mut first_try = true;
         let (mut session, mut row) = loop {
@@ -137,8 +153,12 @@ impl<P: Driver> Store<P> {
         };
         let transaction = row.text()?.zip(row.text()?).map(|(xid, row)| {
             session.lend();
-            Transaction { session, xid, row }
+            Transaction { session, xid, row, hold }
         });
+        // Only a claim that found a record reports this, and its connection has just been given back.
+        if has_standby(&mut row)? {
+            self.barrier(deadline).await?;
+        }
         Ok((transaction, reading(&mut row)?))
     }
 }

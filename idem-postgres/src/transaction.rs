@@ -1,6 +1,7 @@
 //! The transaction that holds a claim.
 
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use idem_core::Error;
 use idem_core::store::{Savepoints, async_trait};
@@ -14,6 +15,8 @@ pub struct Transaction<P: Driver> {
     pub(crate) xid: String,
     /// The address of the claimed row.
     pub(crate) row: String,
+    /// The hold limit, which also bounds the wait for a standby.
+    pub(crate) hold: Duration,
 }
 
 impl<P: Driver> Deref for Transaction<P> {

@@ -1,7 +1,7 @@
 //! Claims and receipts. The write lock is the claim, so the row is written once, with its result.
 
 use idem_core::store::{
-    Claim, Claimed, IdempotencyStore, Reading, Receipt, Record, async_trait, milliseconds,
+    Claim, Claimed, IdempotencyStore, Purpose, Reading, Receipt, Record, async_trait, milliseconds,
 };
 use idem_core::{Error, RequestId};
 use rusqlite::{Connection, params};
@@ -52,7 +52,7 @@ impl IdempotencyStore for SqliteStore {
         if transaction.tried_to_commit() { Err(Error::TransactionEnded) } else { Ok(()) }
     }
 
-    async fn read(&self, id: &RequestId, _deadline: Instant) -> Result<Reading, Error> {
+    async fn read(&self, id: &RequestId, _: Purpose, _: Instant) -> Result<Reading, Error> {
         self.read_inline(|connection| {
             let reading = select(connection, id)?;
             Ok(Reading { follow_ups: outbox::of_request(connection, id)?, ..reading })

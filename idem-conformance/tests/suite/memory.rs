@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use idem_core::store::{
-    Claim, Claimed, Header, IdempotencyStore, Reading, Receipt, Record, Savepoints, async_trait,
+    Claim, Claimed, Header, IdempotencyStore, Purpose, Reading, Receipt, Record, Savepoints,
+    async_trait,
 };
 use idem_core::{Error, RequestId, State};
 use tokio::sync::Notify;
@@ -249,7 +250,7 @@ impl IdempotencyStore for Store {
         Ok(())
     }
 
-    async fn read(&self, id: &RequestId, _: Instant) -> Result<Reading, Error> {
+    async fn read(&self, id: &RequestId, _: Purpose, _: Instant) -> Result<Reading, Error> {
         let (tables, row) = (self.0.tables(), self.0.row(id));
         if self.0.has(Flaw::ReadNeedsTheLock) && tables.claimed.contains(&row) {
             return Err(Error::StoreBusy);

@@ -14,7 +14,7 @@ use super::run::Run;
 use super::steps::{Begun, encode};
 use super::{JobError, Steps};
 use crate::background::note;
-use crate::store::{RecordStore, milliseconds, timestamp};
+use crate::store::{Purpose, RecordStore, milliseconds, timestamp};
 use crate::{lock, new_key};
 
 /// What a remote step's function, or its probe, is given.
@@ -118,8 +118,12 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
         let can_settle = window.is_some() || probe.is_some();
 
         if let Some(doubt) = step.doubt {
-            let now =
-                timestamp(run.ledger.read(&run.id, run.ledger.settings.patience()).await?.now);
+            let now = timestamp(
+                run.ledger
+                    .read(&run.id, Purpose::Lookup, run.ledger.settings.patience())
+                    .await?
+                    .now,
+            );
             if !repeatable(doubt, now) {
                 let probe = probe.ok_or_else(|| in_doubt(&step, "it cannot be repeated safely"))?;
                 match probe(Call { key: key.clone(), in_doubt: true }).await {

@@ -9,7 +9,7 @@ use super::journal::{Draft, Journal, Next};
 use super::run::Run;
 use super::{Job, Plan};
 use crate::ledger::Acquired;
-use crate::store::{Reading, RecordStore};
+use crate::store::{Purpose, Reading, RecordStore};
 use crate::telemetry::Observer;
 use crate::{Content, Error, Fingerprint, Ledger, Outcome, RequestId, State, decision, result};
 
@@ -52,7 +52,8 @@ impl<S: RecordStore> Ledger<S> {
             {
                 return Ok(Outcome { value: result::decode(id, &bytes)?, replayed: false });
             }
-            replay(id, &fingerprint, &self.read(id, self.settings.patience()).await?)
+            let reading = self.read(id, Purpose::Answer, self.settings.patience()).await?;
+            replay(id, &fingerprint, &reading)
         };
         let outcome = running.instrument(observer.span.clone()).await;
         let replayed = outcome.as_ref().is_ok_and(|outcome| outcome.replayed);

@@ -27,7 +27,8 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     const SINGLE_WRITER: bool;
 
     /// Reports the record for the id or, if there is none, opens a transaction that keeps every
-    /// other attempt from claiming the id until it ends. Reporting a record should wait on no writer.
+    /// other attempt from claiming the id until it ends. Reporting a record should wait on no writer,
+    /// and is for [`Purpose::Answer`].
     ///
     /// # Errors
     /// [`Error::StoreBusy`] when [`Deadlines::store`] passes; otherwise the database's failure.
@@ -53,11 +54,27 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     /// transaction. The ledger ignores other errors, in favour of the handler's own.
     async fn rollback(&self, transaction: Self::Transaction) -> Result<(), Error>;
 
-    /// Reports what is committed for the id. It writes nothing and waits on no writer.
+    /// Reports what is committed for the id. It changes nothing and waits on no writer.
     ///
     /// # Errors
     /// [`Error::StoreBusy`] when `deadline` passes; otherwise the database's failure.
-    async fn read(&self, id: &RequestId, deadline: Instant) -> Result<Reading, Error>;
+    async fn read(
+        &self,
+        id: &RequestId,
+        purpose: Purpose,
+        deadline: Instant,
+    ) -> Result<Reading, Error>;
+}
+
+/// What a reading is for. It matters only where a commit can be seen before it is safe, as on a
+/// primary whose synchronous standby has yet to receive it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A caller will rely on it. Return only once the record and the horizon are as safe as a
+    /// commit makes them, or fail with [`Error::CommitUnknown`].
+    Answer,
+    /// It is only shown. Write nothing, and wait for nothing.
+    Lookup,
 }
 
 /// What the ledger asks to claim.

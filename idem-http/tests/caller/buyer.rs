@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::{FutureExt, future::BoxFuture};
-use idem_core::store::{RecordStore, milliseconds, time};
+use idem_core::store::{Purpose, RecordStore, milliseconds, time};
 use idem_core::{JobStatus, Ledger, RequestId, Scope};
 use idem_http::caller::{Caller, Status, Supplier};
 use idem_postgres::PostgresStore;
@@ -109,7 +109,8 @@ impl<S: RecordStore> Buyer<S> {
     /// The journal and the result, as they are in the database.
     pub async fn stored(&self, id: &RequestId) -> String {
         let deadline = tokio::time::Instant::now() + MINUTE;
-        let record = self.ledger.store().read(id, deadline).await.unwrap().record.unwrap();
+        let record =
+            self.ledger.store().read(id, Purpose::Lookup, deadline).await.unwrap().record.unwrap();
         let parts = [record.journal, record.result, record.payload];
         String::from_utf8(parts.into_iter().flatten().flatten().collect()).unwrap()
     }

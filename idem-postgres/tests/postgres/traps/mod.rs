@@ -10,6 +10,7 @@ mod schema;
 mod sqlx_driver;
 #[cfg(feature = "sqlx")]
 mod sqlx_nesting;
+mod standby;
 
 use std::time::Duration;
 
