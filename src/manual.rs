@@ -12,6 +12,7 @@ pages! {
     adopting: "docs/adopting.md",
     caller: "docs/caller.md",
     contract: "docs/contract.md",
+    failover: "docs/failover.md",
     fingerprints: "docs/fingerprints.md",
     follow_ups: "docs/follow-ups.md",
     http: "docs/http.md",
