@@ -6,7 +6,7 @@ CREATE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
 AS $$ SELECT date_trunc('milliseconds', clock_timestamp()) $$;
 
 CREATE FUNCTION idem_ms(timestamptz) RETURNS bigint LANGUAGE sql STABLE
-AS $$ SELECT (extract(epoch FROM $1) * 1000)::bigint $$;
+AS $$ SELECT (date_part('epoch', $1) * 1000)::bigint $$;
 
 CREATE FUNCTION idem_span(p_ms bigint) RETURNS interval LANGUAGE sql IMMUTABLE
 AS $$ SELECT p_ms * interval '1 ms' $$;
@@ -155,113 +155,138 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
--- What is committed for a request. Always one row; o_state is null if there is no record.
-CREATE FUNCTION idem_read(
-    p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint,
-    OUT o_standby bigint, OUT o_now bigint, OUT o_horizon bigint,
-    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
-    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
-) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
+-- The next three functions report in one array, since a dozen columns would cost more to parse, plan
+-- and describe than the claim takes: the transaction's id and the row's address if it is now held,
+-- idem_has_standby() if that matters, the time, the horizon, and this. Its state is null if there
+-- is no record.
+CREATE FUNCTION idem_record(r idem_requests) RETURNS bytea[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY[
+        textsend(r.state), textsend(r.reference),
+        int8send(idem_ms(r.created_at)), int8send(idem_ms(r.expires_at)), int8send(idem_ms(r.due_at)),
+        r.fingerprint, r.result, r.payload, r.journal]
+$$;
+
+-- What is committed for a request.
+CREATE FUNCTION idem_read(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint)
+RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
+DECLARE
+    stored record; -- naming the table's type would lock the table before the timeout is set
+    forgotten timestamptz;
 BEGIN
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
-    SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), idem_ms(r.due_at),
-           r.fingerprint, r.result, r.payload, r.journal
-    INTO o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal
-    FROM idem_requests r
-    WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
-    SELECT idem_ms(horizon) INTO o_horizon FROM idem_horizons WHERE operation = p_operation;
-    o_standby := idem_has_standby();
-    o_now := idem_ms(idem_now());
+    SELECT r INTO stored FROM idem_requests r
+    WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+    SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
+    RETURN ARRAY[NULL, NULL, int8send(idem_has_standby()), int8send(idem_ms(idem_now())), int8send(idem_ms(forgotten))]
+        || idem_record(stored.r);
 END $$;
 
--- Claims a request. o_xid, o_row and o_horizon are set if it was won. If not, the rest is as
--- idem_read, where no record means that another attempt still holds the request.
+-- Claims a request. If it is neither won nor has a record, another attempt still holds it.
 -- The SET clause keeps lock_timeout from leaking into the handler.
 CREATE FUNCTION idem_claim(
     p_account text, p_user text, p_operation text, p_key text, p_keep_ms bigint,
-    p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint,
-    OUT o_xid text, OUT o_row text,
-    OUT o_standby bigint, OUT o_now bigint, OUT o_horizon bigint,
-    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
-    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
-) LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
+    p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint
+) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off AS $$
 DECLARE
-    started constant timestamptz := clock_timestamp();
-    lock_id constant bigint := hashtextextended(
-        concat_ws(chr(31), p_account, p_user, p_operation, p_key), 'idem_requests'::regclass::oid::bigint);
+    level constant text := current_setting('transaction_isolation');
+    ignored text := set_config('lock_timeout', p_busy_ms::text, true);
+    lock_id bigint;
+    spent_ms bigint;
+    stored record;
+    claimed_at timestamptz;
+    address tid;
+    forgotten timestamptz;
     -- Reading first keeps a replay from waiting on any lock. Under SERIALIZABLE it would also lock
     -- the index page, and abort other requests whose keys are near.
-    must_read boolean := current_setting('transaction_isolation') <> 'serializable';
-    stage text := 'try';
-    spent_ms bigint;
-    claimed_at timestamptz;
-    ignored text;
+    must_read boolean := level <> 'serializable';
+    gave_up boolean;
 BEGIN
     LOOP
-        spent_ms := (extract(epoch FROM clock_timestamp() - started) * 1000)::bigint;
-        ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
         IF must_read THEN
-            SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), idem_ms(r.due_at),
-                   r.fingerprint, r.result, r.payload, r.journal
-            INTO o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal
-            FROM idem_requests r
-            WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
-            EXIT WHEN FOUND OR stage = 'gave up';
-        END IF;
-        must_read := true;
-
-        IF stage = 'try' THEN
-            stage := CASE WHEN pg_try_advisory_xact_lock(lock_id) THEN 'insert' ELSE 'wait' END;
-        ELSIF stage = 'wait' THEN
-            stage := CASE WHEN idem_await_turn(lock_id, p_wait_ms - spent_ms) THEN 'insert' ELSE 'gave up' END;
-            must_read := stage = 'gave up';
-            CONTINUE;
-        END IF;
-
-        -- After a conflict the loop reads the winner, or tries again if that has been deleted.
-        IF stage = 'insert' THEN
-            claimed_at := idem_now();
-            INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, expires_at)
-            VALUES (p_account, p_user, p_operation, p_key, 'completed', claimed_at, claimed_at + idem_span(p_keep_ms))
-            ON CONFLICT DO NOTHING
-            RETURNING ctid::text INTO o_row;
-            IF FOUND THEN
-                -- This inserts nothing and locks nothing, but fails with 40001 if a horizon has been
-                -- raised since the snapshot. READ COMMITTED takes a new snapshot for the SELECT.
-                IF current_setting('transaction_isolation') <> 'read committed' THEN
-                    INSERT INTO idem_horizons VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
-                END IF;
-                SELECT idem_ms(horizon) INTO o_horizon FROM idem_horizons WHERE operation = p_operation;
-                o_xid := idem_hold(p_hold_ms);
-                EXIT;
+            SELECT r INTO stored FROM idem_requests r
+            WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+            IF FOUND OR gave_up THEN
+                RETURN ARRAY[NULL, NULL, CASE WHEN FOUND THEN int8send(idem_has_standby()) END,
+                             int8send(idem_ms(idem_now())), NULL] || idem_record(stored.r);
             END IF;
         END IF;
+
+        lock_id := hashtextextended(
+            concat_ws(chr(31), p_account, p_user, p_operation, p_key), 'idem_requests'::regclass::oid::bigint);
+        IF NOT pg_try_advisory_xact_lock(lock_id) THEN
+            -- Under SERIALIZABLE the lock's holder may only be replaying, so look before waiting.
+            IF NOT must_read THEN
+                must_read := true;
+                CONTINUE;
+            END IF;
+            spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
+            gave_up := NOT idem_await_turn(lock_id, p_wait_ms - spent_ms);
+            spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
+            ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
+            CONTINUE WHEN gave_up;
+        END IF;
+
+        claimed_at := idem_now();
+        INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, expires_at)
+        VALUES (p_account, p_user, p_operation, p_key, 'completed', claimed_at, claimed_at + idem_span(p_keep_ms))
+        ON CONFLICT DO NOTHING
+        RETURNING ctid INTO address;
+        -- After a conflict the loop reads the winner, or tries again if that has been deleted.
+        EXIT WHEN FOUND;
+        must_read := true;
     END LOOP;
-    IF o_state IS NOT NULL THEN
-        o_standby := idem_has_standby();
+
+    -- This inserts nothing and locks nothing, but fails with 40001 if a horizon has been raised
+    -- since the snapshot. READ COMMITTED takes a new snapshot for the SELECT.
+    IF level <> 'read committed' THEN
+        INSERT INTO idem_horizons VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
     END IF;
-    o_now := idem_ms(idem_now());
+    SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
+    RETURN ARRAY[textsend(idem_hold(p_hold_ms)), textsend(address::text), NULL,
+                 int8send(idem_ms(claimed_at)), int8send(idem_ms(forgotten)), NULL];
 END $$;
 
--- Locks a record, with the results of idem_claim. An upsert finds the row without a predicate lock,
--- and gives it this transaction's xmin for the receipt. What it inserts can never commit.
-CREATE FUNCTION idem_lock(
-    p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint,
-    OUT o_xid text, OUT o_row text,
-    OUT o_standby bigint, OUT o_now bigint, OUT o_horizon bigint,
-    OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint,
-    OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea
-) LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+-- Locks a record. An upsert finds the row without a predicate lock, and gives it this transaction's
+-- xmin for the receipt. What it inserts can never commit.
+CREATE FUNCTION idem_lock(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint)
+RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+DECLARE
+    address tid;
+    stored bytea[];
 BEGIN
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
     INSERT INTO idem_requests AS r (account, user_id, operation, key, state, created_at)
     VALUES (p_account, p_user, p_operation, p_key, 'not_recorded', idem_now())
     ON CONFLICT (account, user_id, operation, key) DO UPDATE SET state = r.state
-    RETURNING ctid::text, nullif(r.state, 'not_recorded'), r.reference, idem_ms(r.created_at),
-              idem_ms(r.expires_at), idem_ms(r.due_at), r.fingerprint, r.result, r.payload, r.journal
-    INTO o_row, o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal;
-    o_xid := idem_hold(p_hold_ms);
-    o_now := idem_ms(idem_now());
+    RETURNING ctid, CASE WHEN r.state = 'not_recorded' THEN ARRAY[NULL::bytea] ELSE idem_record(r) END
+    INTO address, stored;
+    RETURN ARRAY[textsend(idem_hold(p_hold_ms)), textsend(address::text), NULL, int8send(idem_ms(idem_now())), NULL]
+        || stored;
+END $$;
+
+-- Says why a receipt did not find its row.
+CREATE FUNCTION idem_refuse_receipt(p_xid text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
+        RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
+    END IF;
+    RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
+END $$;
+
+-- idem_receipt for a request that adds only its result to what the claim wrote, which is cheaper.
+CREATE FUNCTION idem_receipt_plain(p_xid text, p_row text, p_fingerprint bytea, p_result bytea)
+RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    guard refcursor := 'idem_guard';
+    address constant tid := p_row;
+    ours constant xid := CASE WHEN pg_current_xact_id_if_assigned()::text = p_xid THEN p_xid::xid8::xid END;
+BEGIN
+    UPDATE idem_requests SET fingerprint = p_fingerprint, result = p_result WHERE ctid = address AND xmin = ours;
+    IF NOT FOUND THEN
+        PERFORM idem_refuse_receipt(p_xid);
+    END IF;
+    CLOSE guard;
+    RETURN idem_has_standby();
 END $$;
 
 -- COMMIT is already queued behind this call, so every failure has to raise. Returns idem_has_standby().
@@ -273,15 +298,14 @@ CREATE FUNCTION idem_receipt(
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     guard refcursor := 'idem_guard';
+    address constant tid := p_row;
+    ours constant xid := CASE WHEN pg_current_xact_id_if_assigned()::text = p_xid THEN p_xid::xid8::xid END;
     now constant timestamptz := idem_now();
     must_wait boolean;
     earlier_reference text;
 BEGIN
-    IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
-        RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
-    END IF;
     IF p_journal IS NOT NULL THEN
-        SELECT reference INTO earlier_reference FROM idem_requests WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
+        SELECT reference INTO earlier_reference FROM idem_requests WHERE ctid = address AND xmin = ours;
         IF earlier_reference <> p_reference THEN
             DELETE FROM idem_references
             WHERE (account, reference, user_id, operation, key) = (p_account, earlier_reference, p_user, p_operation, p_key);
@@ -293,9 +317,9 @@ BEGIN
     SET state = p_state, reference = p_reference, fingerprint = p_fingerprint, result = p_result,
         payload = p_payload, journal = p_journal, due_at = now + idem_span(p_due_ms),
         expires_at = coalesce(expires_at, now + idem_span(p_keep_ms))
-    WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
+    WHERE ctid = address AND xmin = ours;
     IF NOT FOUND THEN
-        RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
+        PERFORM idem_refuse_receipt(p_xid);
     END IF;
     IF p_reference IS NOT NULL THEN
         INSERT INTO idem_references VALUES (p_account, p_reference, p_user, p_operation, p_key)

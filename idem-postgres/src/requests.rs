@@ -6,7 +6,7 @@ use idem_core::store::{
     Claim, Claimed, Deadlines, IdempotencyStore, Purpose, Reading, Receipt, Record, async_trait,
     milliseconds,
 };
-use idem_core::{Error, RequestId};
+use idem_core::{Error, RequestId, State};
 use tokio::time::Instant;
 
 use crate::driver::{Driver, Param, Row, Session, unexpected};
@@ -14,10 +14,11 @@ use crate::standby::has_standby;
 use crate::store::lock_wait;
 use crate::{Store, Transaction, outbox};
 
-const CLAIM: &str = "SELECT * FROM idem_claim($1, $2, $3, $4, $5, $6, $7, $8)";
-const LOCK: &str = "SELECT * FROM idem_lock($1, $2, $3, $4, $5, $6)";
+const CLAIM: &str = "SELECT idem_claim($1, $2, $3, $4, $5, $6, $7, $8)";
+const LOCK: &str = "SELECT idem_lock($1, $2, $3, $4, $5, $6)";
 const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
-const READ: &str = "SELECT * FROM idem_read($1, $2, $3, $4, $5)";
+const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4)";
+const READ: &str = "SELECT idem_read($1, $2, $3, $4, $5)";
 
 /// The server's timeouts trail the ledger's, which gives the clearer error.
 const HOLD_MARGIN: Duration = Duration::from_millis(500);
@@ -54,6 +55,9 @@ impl<P: Driver> IdempotencyStore for Store<P> {
             return Err(Error::CommitRejected { retryable: true, source });
         }
         let [account, user, operation, key] = parts(receipt.id);
+        let (xid, row) = (Param::from(&*xid), Param::from(&*row));
+        let (fingerprint, result) =
+            (Param::Bytes(receipt.fingerprint), Param::Bytes(receipt.result));
         let new = receipt.follow_ups;
         let (ids, topics): (Vec<_>, Vec<_>) =
             new.iter().map(|new| (Some(&*new.id), Some(&*new.topic))).unzip();
@@ -63,21 +67,27 @@ impl<P: Driver> IdempotencyStore for Store<P> {
             user,
             operation,
             key,
-            xid.as_str().into(),
-            row.as_str().into(),
+            xid,
+            row,
             receipt.state.as_str().into(),
             Param::Text(receipt.reference),
             Param::Int(receipt.keep.map(milliseconds)),
             Param::Int(receipt.due_in.map(milliseconds)),
-            Param::Bytes(receipt.fingerprint),
-            Param::Bytes(receipt.result),
+            fingerprint,
+            result,
             Param::Bytes(receipt.payload),
             Param::Bytes(receipt.journal),
             Param::Texts(&ids),
             Param::Texts(&topics),
             Param::Blobs(&bodies),
         ];
-        let rows = session.commit(RECEIPT, &params).await.map_err(|failure| failure.at_commit())?;
+
+        let rows = if is_plain(receipt) {
+            session.commit(PLAIN_RECEIPT, &[xid, row, fingerprint, result]).await
+        } else {
+            session.commit(RECEIPT, &params).await
+        };
+        let rows = rows.map_err(|failure| failure.at_commit())?;
         if has_standby(&mut Row::only(rows)?)? {
             self.barrier(Instant::now() + hold).await?;
         }
@@ -104,7 +114,8 @@ impl<P: Driver> IdempotencyStore for Store<P> {
         let mut session = self.session(deadline).await?;
         let rows =
             session.query(READ, &[account, user, operation, key, lock_wait(deadline)]).await?;
-        let mut row = Row::only(rows)?;
+        let mut row = Row::unpacked(rows)?;
+        let _not_held = (row.text()?, row.text()?);
         let (standby, mut reading) = (has_standby(&mut row)?, reading(&mut row)?);
         if reading.record.is_some() {
             reading.follow_ups = outbox::of_request(&mut session, id).await?;
@@ -148,7 +159,7 @@ impl<P: Driver> Store<P> {
                 {
                     first_try = false
                 }
-                rows => break (session, Row::only(rows?)?),
+                rows => break (session, Row::unpacked(rows?)?),
             }
         };
         let transaction = row.text()?.zip(row.text()?).map(|(xid, row)| {
@@ -161,6 +172,16 @@ impl<P: Driver> Store<P> {
         }
         Ok((transaction, reading(&mut row)?))
     }
+}
+
+/// Whether the claim has already written all but the fingerprint and the result.
+fn is_plain(receipt: &Receipt<'_>) -> bool {
+    let Receipt { state, reference, payload, journal, follow_ups, .. } = receipt;
+    *state == State::Completed
+        && reference.is_none()
+        && payload.is_none()
+        && journal.is_none()
+        && follow_ups.is_empty()
 }
 
 fn hold(deadlines: Deadlines) -> Param<'static> {

@@ -166,6 +166,7 @@ fn decode(row: &tokio_postgres::Row) -> Result<Row, tokio_postgres::Error> {
     let values = row.columns().iter().enumerate().map(|(index, column)| match *column.type_() {
         Type::INT8 => row.try_get(index).map(Value::Int),
         Type::BYTEA => row.try_get(index).map(Value::Bytes),
+        Type::BYTEA_ARRAY => row.try_get(index).map(Value::Array),
         _ => row.try_get(index).map(Value::Text),
     });
     values.collect::<Result<_, _>>().map(Row::new)

@@ -9,6 +9,7 @@ pub enum Value {
     Int(Option<i64>),
     Text(Option<String>),
     Bytes(Option<Vec<u8>>),
+    Array(Vec<Option<Vec<u8>>>),
 }
 
 /// Columns are taken in order, once each.
@@ -23,9 +24,23 @@ impl Row {
         rows.into_iter().next().ok_or_else(unexpected)
     }
 
+    /// The elements of the only column, a `bytea[]` of values in their binary forms, as columns.
+    pub(crate) fn unpacked(rows: Vec<Self>) -> Result<Self, Error> {
+        match Self::only(rows)?.0.next() {
+            Some(Value::Array(values)) => {
+                Ok(Self::new(values.into_iter().map(Value::Bytes).collect()))
+            }
+            _ => Err(unexpected()),
+        }
+    }
+
     pub(crate) fn int(&mut self) -> Result<Option<i64>, Error> {
         match self.0.next() {
             Some(Value::Int(value)) => Ok(value),
+            Some(Value::Bytes(value)) => value
+                .map(|bytes| bytes.try_into().map(i64::from_be_bytes))
+                .transpose()
+                .map_err(|_| unexpected()),
             _ => Err(unexpected()),
         }
     }
@@ -33,6 +48,9 @@ impl Row {
     pub(crate) fn text(&mut self) -> Result<Option<String>, Error> {
         match self.0.next() {
             Some(Value::Text(value)) => Ok(value),
+            Some(Value::Bytes(value)) => {
+                value.map(String::from_utf8).transpose().map_err(|_| unexpected())
+            }
             _ => Err(unexpected()),
         }
     }

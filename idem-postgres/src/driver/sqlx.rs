@@ -174,6 +174,9 @@ fn decode(row: &PgRow) -> sqlx::Result<Row> {
         (index, kind) if <[u8] as Type<Postgres>>::compatible(kind) => {
             row.try_get(index).map(Value::Bytes)
         }
+        (index, kind) if <Vec<Vec<u8>> as Type<Postgres>>::compatible(kind) => {
+            row.try_get(index).map(Value::Array)
+        }
         (index, _) => row.try_get(index).map(Value::Text),
     });
     values.collect::<Result<_, _>>().map(Row::new)
