@@ -19,7 +19,9 @@ impl IdempotencyStore for SqliteStore {
 
     async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Transaction>, Error> {
         let read = || self.read_inline(|connection| select(connection, claim.id));
-        let reading = read()?;
+        let reading = self
+            .read_on_idle_writer(|connection| select(connection, claim.id))
+            .map_or_else(read, Ok)?;
         if reading.record.is_some() {
             return Ok(Claimed::Found(reading));
         }

@@ -88,6 +88,16 @@ impl SqliteStore {
         Transaction::begin(writer, &self.opener, deadline - Instant::now()).await
     }
 
+    /// Every commit empties the readers' caches, but not the writer's. This takes no write
+    /// lock, and gives `None` if the writer is busy or fails.
+    pub(crate) fn read_on_idle_writer<T>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Option<T> {
+        let writer = self.writer.try_lock().ok().filter(|writer| !writer.spoiled)?;
+        read(&writer.connection).ok()
+    }
+
     /// For reads of a row or two, which cost less than a trip to another thread.
     pub(crate) fn read_inline<T>(
         &self,
