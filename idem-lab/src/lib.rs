@@ -40,6 +40,7 @@ pub use database::TestDatabase;
 pub use pooler::Pooler;
 pub use proxy::{Fault, Proxy};
 pub use tls::TlsCluster;
+pub use watchdog::Watchdog;
 
 /// Runs what must go on while a test's own runtime is blocked, paused or gone.
 static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| {
