@@ -1,6 +1,7 @@
 //! Measurements of idem, on databases that they start and remove by themselves.
 
 mod bench;
+mod drill;
 mod scale;
 
 use clap::Parser;
@@ -10,6 +11,10 @@ use clap::Parser;
 enum Command {
     /// Time an order unprotected, under a hand-written ledger and under idem
     Bench(bench::Options),
+    /// Run workers through crashes, lost replies and failovers, and audit what is left
+    Drill(drill::Options),
+    #[command(hide = true)]
+    DrillWorker,
     /// Compare lookups, lists and retention at two sizes of ledger
     Scale(scale::Options),
 }
@@ -18,6 +23,8 @@ enum Command {
 async fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Bench(options) => bench::run(options).await,
+        Command::Drill(options) => drill::run(options).await,
+        Command::DrillWorker => drill::work().await,
         Command::Scale(options) => scale::run(options).await,
     }
 }

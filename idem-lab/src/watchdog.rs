@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 /// A shell that runs a script once the last write end of its input is closed.
 #[derive(Debug)]
-pub(crate) struct Watchdog {
+pub struct Watchdog {
     // Fields drop in order: the pipe has to close before the shell is waited for.
     pipe: PipeWriter,
     _shell: Awaited,
@@ -15,7 +15,11 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     /// Runs `script`, with `target` as `$1`, when the value drops or the process ends.
-    pub(crate) fn spawn(script: &str, target: impl AsRef<OsStr>) -> io::Result<Self> {
+    ///
+    /// # Errors
+    ///
+    /// If `/bin/sh` cannot be run.
+    pub fn spawn(script: &str, target: impl AsRef<OsStr>) -> io::Result<Self> {
         let (input, pipe) = io::pipe()?;
         let shell = Command::new("/bin/sh")
             .arg("-c")
@@ -33,7 +37,11 @@ impl Watchdog {
     }
 
     /// Makes the script wait for `command` too, so that it cannot recreate what was cleaned up.
-    pub(crate) fn wait_for(&self, command: &mut Command) -> io::Result<()> {
+    ///
+    /// # Errors
+    ///
+    /// If the process is out of file descriptors.
+    pub fn wait_for(&self, command: &mut Command) -> io::Result<()> {
         command.stdin(self.pipe.try_clone()?).process_group(0);
         Ok(())
     }

@@ -1,0 +1,119 @@
+//! What a database holds, read with plain SQL on a connection of its own.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use idem_sqlite::rusqlite::Connection;
+use tokio::task::spawn_blocking;
+use tokio_postgres::{NoTls, SimpleQueryMessage};
+
+use super::messages::{ACCOUNTS, Backend};
+
+/// The shop's table. It has no unique index, so only the ledger stands between it and a duplicate.
+pub const SCHEMA: &str = "CREATE TABLE entries (
+    request bigint, step text, mark bigint, quantity bigint, follow_ups bigint, note text)";
+
+/// One effect: an order is `placed`, and a job's is `reserved` and then `confirmed`.
+pub struct Entry {
+    pub request: i64,
+    pub step: String,
+    /// Different each time a handler or a step runs.
+    pub mark: i64,
+    pub quantity: i64,
+    pub follow_ups: i64,
+    /// The provider's key, once confirmed.
+    pub charge: String,
+}
+
+pub struct Receipt {
+    pub state: String,
+    /// An unfinished job's journal, as text.
+    pub journal: String,
+}
+
+pub struct Books {
+    pub entries: Vec<Entry>,
+    pub receipts: HashMap<i64, Receipt>,
+    /// Follow-ups that are not delivered, jobs that have not completed, and results left unswept.
+    pub unfinished: i64,
+}
+
+#[derive(Clone)]
+pub struct Database {
+    pub backend: Backend,
+    /// A path or a URL.
+    pub address: String,
+}
+
+impl Database {
+    /// Nothing may be writing.
+    pub async fn books(&self) -> Result<Books> {
+        let sql =
+            "SELECT request, step, mark, quantity, follow_ups, substr(note, 1, 36) FROM entries";
+        let mut entries = Vec::new();
+        for [request, step, mark, quantity, follow_ups, charge] in self.rows(sql).await? {
+            let (request, mark) = (request.parse()?, mark.parse()?);
+            let (quantity, follow_ups) = (quantity.parse()?, follow_ups.parse()?);
+            entries.push(Entry { request, step, mark, quantity, follow_ups, charge });
+        }
+        let journal = match self.backend {
+            Backend::Sqlite => "CAST(journal AS text)",
+            _ => "convert_from(journal, 'UTF8')",
+        };
+        let sql = format!(
+            "SELECT CAST(key AS bigint) * {ACCOUNTS} + CAST(account AS bigint), state,
+                    CASE state WHEN 'running' THEN {journal} ELSE '' END
+             FROM idem_requests"
+        );
+        let mut receipts = HashMap::new();
+        for [request, state, journal] in self.rows(&sql).await? {
+            receipts.insert(request.parse()?, Receipt { state, journal });
+        }
+        Ok(Books { entries, receipts, unfinished: self.unfinished().await? })
+    }
+
+    pub async fn unfinished(&self) -> Result<i64> {
+        self.count(
+            "SELECT (SELECT count(*) FROM idem_follow_ups WHERE state <> 'delivered') + count(*)
+             FROM idem_requests
+             WHERE state <> CASE operation WHEN 'brief' THEN 'expired' ELSE 'completed' END",
+        )
+        .await
+    }
+
+    pub async fn count(&self, sql: &str) -> Result<i64> {
+        Ok(self.rows::<1>(sql).await?.concat().concat().parse()?)
+    }
+
+    pub async fn execute(&self, sql: &str) -> Result<()> {
+        self.rows::<0>(sql).await.map(drop)
+    }
+
+    async fn rows<const N: usize>(&self, sql: &str) -> Result<Vec<[String; N]>> {
+        if self.backend == Backend::Sqlite {
+            let (path, sql) = (self.address.clone(), sql.to_owned());
+            return spawn_blocking(move || sqlite_rows(&path, &sql)).await?;
+        }
+        let (client, connection) = tokio_postgres::connect(&self.address, NoTls).await?;
+        tokio::spawn(connection);
+        let rows = client.simple_query(sql).await?.into_iter().filter_map(|message| {
+            let SimpleQueryMessage::Row(row) = message else { return None };
+            Some(std::array::from_fn(|column| row.get(column).unwrap_or_default().to_owned()))
+        });
+        Ok(rows.collect())
+    }
+}
+
+fn sqlite_rows<const N: usize>(path: &str, sql: &str) -> Result<Vec<[String; N]>> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(60))?;
+    let mut statement = connection.prepare(sql)?;
+    let rows = statement.query_map([], |row| {
+        Ok(std::array::from_fn(|column| {
+            let number = |_| row.get(column).map(|number: i64| number.to_string());
+            row.get(column).or_else(number).unwrap_or_default()
+        }))
+    })?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}

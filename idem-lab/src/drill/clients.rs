@@ -1,0 +1,137 @@
+//! The traffic that faults strike: impatient clients, and a tour of the ledger's plain answers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use futures_util::future::join_all;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::messages::{Backend, Kind, Order, Point, Reply, Twist};
+use super::stage::{Stage, is_final, until};
+use super::tally::TALLY;
+
+const CLIENTS: usize = 12;
+
+/// Between one client's orders, once the run has had the requests that it asked for.
+const STROLL: Duration = Duration::from_millis(250);
+
+pub struct Clients {
+    tasks: JoinSet<Result<()>>,
+    leaving: Arc<AtomicBool>,
+}
+
+impl Clients {
+    /// They go at full speed until the run has made `requests`.
+    pub fn start(stage: &Arc<Stage>, requests: u64) -> Self {
+        let (mut tasks, leaving) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
+        for _ in 0..CLIENTS {
+            let (stage, leaving, mut random) = (stage.clone(), leaving.clone(), stage.random());
+            tasks.spawn(async move {
+                let mut history = Vec::new();
+                while !leaving.load(SeqCst) && stage.open.load(SeqCst) {
+                    visit(&stage, &mut random, &mut history).await?;
+                    if TALLY.requests() >= requests {
+                        sleep(STROLL.mul_f64(2.0 * random.f64())).await;
+                    }
+                }
+                Ok(())
+            });
+        }
+        Self { tasks, leaving }
+    }
+
+    pub async fn stop(self) -> Result<()> {
+        self.leaving.store(true, SeqCst);
+        self.tasks.join_all().await.into_iter().collect()
+    }
+}
+
+/// One new order, clicked up to three times at once, and then a retry of an old one.
+async fn visit(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>) -> Result<()> {
+    let kind = match random.u8(..100) {
+        0 => Kind::RepeatingJob,
+        1 => Kind::ProbingJob,
+        2..12 => Kind::Brief,
+        _ => Kind::Order,
+    };
+    let follow_ups = if random.u8(..10) == 0 { random.i64(1..=2) } else { 0 };
+    let order = Order { follow_ups, ..stage.order(kind) };
+    history.push(order);
+
+    let clicks = Vec::from_iter((0..random.u8(1..=3)).map(|_| vary(order, random)));
+    let clicks = clicks
+        .into_iter()
+        .map(|(order, twist)| async move { stage.send(&stage.any_worker(), order, twist).await });
+    // One client in ten never comes back, and leaves its job to the workers.
+    let comes_back = random.u8(..10) > 0;
+    if !join_all(clicks).await.iter().all(is_final) && comes_back {
+        stage.settle(order).await?;
+    }
+
+    let (old, twist) = vary(history[random.usize(..history.len())], random);
+    stage.send(&stage.any_worker(), old, twist).await;
+    Ok(())
+}
+
+fn vary(order: Order, random: &mut Rng) -> (Order, Twist) {
+    match random.u8(..20) {
+        0 | 1 => (changed(order), Twist::None),
+        2 => (order, Twist::Refuse),
+        3..8 => (order, Twist::Accept),
+        _ => (order, Twist::None),
+    }
+}
+
+fn changed(order: Order) -> Order {
+    Order { quantity: order.quantity + 1, ..order }
+}
+
+/// Sends each kind of order twice and then changed. In seven in a row, the provider is sure to lose
+/// a reply and the warehouse to refuse a message.
+pub async fn tour(stage: &Stage) -> Result<()> {
+    for kind in [Kind::Order, Kind::RepeatingJob] {
+        let orders = [(); 7].map(|()| stage.order(kind));
+        let visits = orders.map(|order| async move {
+            for order in [order, order, changed(order)] {
+                stage.settle(order).await?;
+            }
+            anyhow::Ok(())
+        });
+        join_all(visits).await.into_iter().collect::<Result<()>>()?;
+    }
+    stage.settle_with(stage.order(Kind::ProbingJob), Twist::Accept).await.map(drop)
+}
+
+/// Reaches the answers that depend on timing.
+pub async fn detour(stage: &Stage) -> Result<()> {
+    let brief = stage.order(Kind::Brief);
+    until("a key expires", || async { Ok(stage.settle(brief).await? == Reply::Expired) }).await?;
+    until("a handler refuses", || async {
+        let reply = stage.send(&stage.any_worker(), stage.order(Kind::Order), Twist::Refuse).await;
+        Ok(has_code(&reply, "refused"))
+    })
+    .await?;
+    until("a handler outstays its duplicates and its limit", || outstay(stage)).await
+}
+
+async fn outstay(stage: &Stage) -> Result<bool> {
+    let (order, workers) = (stage.order(Kind::Order), stage.workers());
+    let mut sprung = stage.outside.trap(order.request, Point::Handler);
+    let mut first = std::pin::pin!(stage.send(&workers[0], order, Twist::Report));
+    let _caught =
+        tokio::select! { caught = &mut sprung => caught?, _ = &mut first => return Ok(false) };
+    let duplicate = |slot: usize| stage.send(&workers[slot], order, Twist::None);
+    let (first, near, far) = tokio::join!(first, duplicate(0), duplicate(1));
+    let elsewhere = if stage.backend == Backend::Sqlite { "store_busy" } else { "in_progress" };
+    Ok(has_code(&first, "held_too_long")
+        && has_code(&near, "in_progress")
+        && has_code(&far, elsewhere))
+}
+
+fn has_code(reply: &Reply, wanted: &str) -> bool {
+    matches!(reply, Reply::NotDone { code, .. } if code == wanted)
+}

@@ -1,0 +1,138 @@
+//! Losing the primary, and going on with its standby.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use idem_lab::{Cluster, Replication};
+use tokio::task::spawn_blocking;
+
+use super::{Fault, TRIES};
+use crate::drill::audit::{self, Evidence, Violation};
+use crate::drill::books::Database;
+use crate::drill::clients::Clients;
+use crate::drill::messages::{Backend, Kind, Order, Reply, Twist};
+use crate::drill::stage::{PATIENCE, Stage, until};
+use crate::drill::tally::{Branch, TALLY};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standby {
+    Synchronous,
+    /// It goes down, and then the primary restarts and shows commits that were waiting for it.
+    SynchronousAndBehind,
+    /// It goes down, and the primary carries on.
+    Asynchronous,
+}
+
+pub const STANDBYS: [Standby; 3] =
+    [Standby::Synchronous, Standby::SynchronousAndBehind, Standby::Asynchronous];
+
+impl Standby {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Synchronous => "synchronous",
+            Self::SynchronousAndBehind => "synchronous, after a restart without the standby",
+            Self::Asynchronous => "asynchronous",
+        }
+    }
+}
+
+/// Audits three times: the old primary, the standby as it is promoted, and the standby at the end.
+pub async fn fail_over(backend: Backend, how: Standby, seed: u64) -> Result<Vec<Violation>> {
+    let stage = Stage::set(backend, seed, None).await?;
+    let primary = stage.cluster()?;
+    let lossy = how == Standby::Asynchronous;
+    let replication = if lossy { Replication::Asynchronous } else { Replication::Synchronous };
+    let standby = Arc::new(on(&primary, move |it| it.standby(replication)).await?);
+    let promoted = Database { backend, address: standby.url().into() };
+
+    let clients = Clients::start(&stage, u64::MAX);
+    let replicated = || async { Ok(promoted.count("SELECT count(*) FROM entries").await? >= 200) };
+    until("the standby has orders", replicated).await?;
+    if how != Standby::Synchronous {
+        on(&standby, Cluster::crash).await?;
+    }
+    match how {
+        Standby::Synchronous => {}
+        Standby::SynchronousAndBehind => tempt_a_replay(&stage, &primary).await?,
+        Standby::Asynchronous => {
+            stage.settle(stage.order(Kind::Order)).await?;
+            stage.settle(stage.order(Kind::RepeatingJob)).await?;
+        }
+    }
+    on(&primary, Cluster::crash).await?;
+    stage.close().await?;
+    clients.stop().await?;
+
+    if how != Standby::Synchronous {
+        on(&standby, Cluster::resume).await?;
+    }
+    on(&standby, Cluster::promote).await?;
+    TALLY.count_fault(backend, Fault::Failover(how));
+    // Only the auditor sees the old primary again.
+    on(&primary, Cluster::resume).await?;
+    let (old, kept) = (stage.database().books().await?, promoted.books().await?);
+
+    let (before, mut standing) = (stage.evidence(), stage.evidence());
+    let mut violations = audit::at_any_time(&before, &old);
+    if lossy {
+        audit::excuse_losses(&mut standing, &old, &kept);
+        let lost = first_answers(&before) - first_answers(&standing);
+        TALLY.reach_many(backend, Branch::AnswerLost, lost);
+        let forgotten = before.charges.len() - standing.charges.len();
+        TALLY.reach_many(backend, Branch::ChargeForgotten, forgotten);
+    }
+    violations.extend(audit::at_any_time(&standing, &kept));
+
+    stage.open_on(promoted).await?;
+    let orders = before.told.iter().map(|(attempt, _)| (attempt.order.request, attempt.order));
+    let retries = stream::iter(HashMap::<_, _>::from_iter(orders).into_values()).map(Ok);
+    retries.try_for_each_concurrent(16, async |order| stage.settle(order).await.map(drop)).await?;
+    let books = stage.finish(PATIENCE).await?;
+    add_what_followed(&mut standing, &before, stage.evidence());
+    violations.extend(audit::at_the_end(&standing, &books));
+    Ok(violations)
+}
+
+/// Has a commit wait for the dead standby, restarts the primary so that it shows, and retries it.
+/// An answer to the retry would be one that the failover is about to take back.
+async fn tempt_a_replay(stage: &Stage, primary: &Arc<Cluster>) -> Result<()> {
+    for _ in 0..TRIES {
+        let order = stage.order(Kind::Order);
+        let first = send_alone(stage, order).await?;
+        on(primary, Cluster::restart).await?;
+        let shown = format!("SELECT count(*) FROM entries WHERE request = {}", order.request);
+        if first == Reply::CommitUnknown && stage.database().count(&shown).await? > 0 {
+            return send_alone(stage, order).await.map(drop);
+        }
+    }
+    bail!("no commit waited for the standby in {TRIES} tries")
+}
+
+/// Through a new worker, since the others' pools are full of commits that wait.
+async fn send_alone(stage: &Stage, order: Order) -> Result<Reply> {
+    let worker = stage.spawn(stage.database().address, false)?;
+    let reply = stage.send(&worker, order, Twist::None).await;
+    worker.kill().await.map(|()| reply)
+}
+
+fn add_what_followed(standing: &mut Evidence, before: &Evidence, mut all: Evidence) {
+    let earlier: HashSet<_> = before.charges.iter().map(|charge| &charge.key).collect();
+    standing.told.extend(all.told.drain(before.told.len()..));
+    standing.deliveries.extend(all.deliveries.drain(before.deliveries.len()..));
+    standing.charges.extend(all.charges.into_iter().filter(|it| !earlier.contains(&it.key)));
+}
+
+fn first_answers(evidence: &Evidence) -> usize {
+    let is_first = |reply: &Reply| matches!(reply, Reply::Answer { replayed: false, .. });
+    evidence.told.iter().filter(|(_, reply)| is_first(reply)).count()
+}
+
+async fn on<T: Send + 'static>(
+    cluster: &Arc<Cluster>,
+    act: impl FnOnce(&Cluster) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let cluster = cluster.clone();
+    spawn_blocking(move || act(&cluster)).await?
+}

@@ -1,0 +1,95 @@
+//! Cutting and stalling connections to PostgreSQL.
+
+use anyhow::Result;
+use idem_lab::{Fault as Loss, Proxy};
+
+use crate::drill::lock;
+use crate::drill::messages::{Kind, Order, Reply, Twist};
+use crate::drill::stage::{Stage, until};
+use crate::drill::tally::{Branch, TALLY};
+use crate::drill::worker::key;
+
+/// With its terminator, which `READ COMMITTED` lacks.
+const COMMIT: &[u8] = b"COMMIT\0";
+
+/// What the worker is sending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    Login,
+    Begin,
+    Claim,
+    Write,
+    Receipt,
+    Commit,
+    Rollback,
+}
+
+pub const MOMENTS: [Moment; 7] = {
+    use Moment::*;
+    [Login, Begin, Claim, Write, Receipt, Commit, Rollback]
+};
+
+impl Moment {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Login => "the login",
+            Self::Begin => "BEGIN",
+            Self::Claim => "the claim",
+            Self::Write => "the handler's write",
+            Self::Receipt => "the receipt",
+            Self::Commit => "COMMIT",
+            Self::Rollback => "ROLLBACK",
+        }
+    }
+
+    /// Values where there are any, since a cached statement's text is not sent.
+    fn needle(self, order: Order) -> Vec<u8> {
+        match self {
+            Self::Login => b"database\0".into(),
+            Self::Begin => b"BEGIN\0".into(),
+            Self::Claim => key(order.request).into(),
+            Self::Write => b"placed".into(),
+            Self::Receipt => br#""padding""#.into(),
+            Self::Commit => COMMIT.into(),
+            Self::Rollback => b"ROLLBACK\0".into(),
+        }
+    }
+}
+
+/// Says whether the loss happened, and at `COMMIT` whether the retry settled it the expected way.
+pub async fn lose(stage: &Stage, loss: Loss, moment: Moment) -> Result<bool> {
+    let proxy = Proxy::start(&stage.database().address).await;
+    let worker = stage.spawn(proxy.url().into(), false)?;
+    if moment != Moment::Login {
+        stage.send(&worker, stage.order(Kind::Order), Twist::None).await;
+    }
+    let order = stage.order(Kind::Order);
+    proxy.arm(&moment.needle(order), loss);
+    let twist = if moment == Moment::Rollback { Twist::Refuse } else { Twist::None };
+    let reply = stage.send(&worker, order, twist).await;
+    // The connection is still stalled, so it is up to the server to free the key.
+    let retry = stage.settle(order).await?;
+    // The worker must get over its bad connection too.
+    let answered = || async {
+        let reply = stage.send(&worker, order, Twist::None).await;
+        Ok(matches!(reply, Reply::Answer { .. }))
+    };
+    let fired = proxy.fired() > 0;
+    until("the worker answers again", answered).await?;
+    worker.kill().await?;
+
+    let replayed = matches!(retry, Reply::Answer { replayed: true, .. });
+    if reply == Reply::CommitUnknown {
+        let branch = if replayed { Branch::UnknownThenReplayed } else { Branch::UnknownThenRan };
+        TALLY.reach(stage.backend, branch);
+    }
+    let arrived = matches!(loss, Loss::CutAfter | Loss::StallAfter);
+    Ok(fired && (moment != Moment::Commit || reply == Reply::CommitUnknown && replayed == arrived))
+}
+
+pub async fn lose_busy(stage: &Stage, loss: Loss) -> Result<bool> {
+    let fired = || lock(&stage.proxy).as_ref().map(Proxy::fired);
+    let before = fired();
+    lock(&stage.proxy).iter().for_each(|proxy| proxy.arm(COMMIT, loss));
+    until("the worker commits", || async { Ok(fired() > before) }).await.map(|()| true)
+}
