@@ -1,109 +1,147 @@
-//! One order insert, timed unprotected, under a hand-written ledger and under idem.
+//! What idem costs, beside a hand-written ledger and no ledger at all.
 
+mod bystander;
+mod chart;
+mod fingerprint;
+mod growth;
+mod memory;
 mod order;
 mod postgres;
+mod processes;
+mod relay;
+mod report;
 mod rounds;
 mod sqlite;
+mod sqlx;
+mod versus;
 
-use std::time::Duration;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Instant;
 
-use anyhow::{Result, bail};
-use idem_lab::Proxy;
-use serde_json::{Value, json};
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 
-use order::Ways;
-use rounds::{Effort, Figures, Load};
+use crate::scale::ledgers::{Postgres, Sqlite};
+use report::{Measured, Row};
+use rounds::Effort;
 
-const CASES: [&str; 6] = [
-    "pg-network-first",
-    "pg-network-replay",
-    "pg-loopback-first",
-    "sqlite-first",
-    "sqlite-contended",
-    "sqlite-replay-under-load",
-];
+#[derive(ValueEnum, Clone, Copy, PartialEq, PartialOrd)]
+enum Case {
+    PgNetworkFirst,
+    PgNetworkReplay,
+    PgLoopbackFirst,
+    SqliteFirst,
+    SqliteContended,
+    SqliteReplayUnderLoad,
+    SqlxLoopbackFirst,
+    PgBystander,
+    SqliteProcesses,
+    PgGrowth,
+    SqliteGrowth,
+    PgRelay,
+    SqliteRelay,
+    FingerprintSmall,
+    FingerprintLarge,
+    Memory,
+}
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Print one JSON array instead of a table
+    /// Run only these cases
+    cases: Vec<Case>,
+    /// Print one JSON array instead of Markdown tables
     #[arg(long)]
     json: bool,
-    /// Run only these cases
-    #[arg(value_parser = CASES)]
-    cases: Vec<String>,
+    /// Also draw the first six cases, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     #[command(flatten)]
     effort: Effort,
+    /// Stored rows in the smaller ledger, and follow-ups in the larger backlog
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1000..=1_000_000))]
+    rows: u64,
+    /// Be one of the processes that share this SQLite file
+    #[arg(long, hide = true)]
+    child_on: Option<PathBuf>,
+    /// Be the process whose memory is measured
+    #[arg(long, hide = true)]
+    child_for_memory: bool,
 }
 
-pub async fn run(Options { json, cases, effort }: Options) -> Result<()> {
-    let mut rows = Vec::new();
-    for case in
-        CASES.into_iter().filter(|case| cases.is_empty() || cases.iter().any(|it| it == case))
-    {
-        eprintln!("{case}");
-        let (idem, hand_written, unprotected) = measure(case, effort).await?;
-        if !json {
-            let bare = unprotected.as_ref().map_or(f64::NAN, |it| it.median);
-            println!(
-                "{case}: {:.0} {:.0} {bare:.0} ratio {:.2} {:.2}",
-                idem.median,
-                hand_written.median,
-                idem.median / hand_written.median,
-                idem.median / bare
-            );
-        }
-        rows.push(json!({
-            "case": case,
-            "idem": idem.median,
-            "hand_written": hand_written.median,
-            "unprotected": unprotected.as_ref().map(|figures| figures.median),
-            "detail": { "idem": idem, "hand_written": hand_written, "unprotected": unprotected },
-        }));
+pub async fn run(options: Options) -> Result<()> {
+    let Options { mut cases, json, chart, effort, rows, child_on, child_for_memory } = options;
+    if let Some(path) = child_on {
+        return processes::child(&path, effort).await;
     }
-    if json {
-        println!("{:#}", Value::Array(rows));
+    if child_for_memory {
+        return memory::child(effort).await;
+    }
+    if cases.is_empty() {
+        cases = Case::value_variants().into();
+    }
+    ensure!(
+        chart.is_none() || cases.iter().any(|case| case.is_charted()),
+        "--chart draws the first six cases, so name one of those too"
+    );
+
+    let (started, mut report) = (Instant::now(), Vec::new());
+    for (number, case) in (1..).zip(&cases) {
+        let name = case.to_possible_value().context("a case has no name")?.get_name().to_owned();
+        eprintln!("[{:>3} s] {number}/{} {name}", started.elapsed().as_secs(), cases.len());
+        let measured = case.measure(effort, rows).await.with_context(|| name.clone())?;
+        report.push(Row { case: name, measured });
+    }
+    eprintln!("[{:>3} s] done", started.elapsed().as_secs());
+
+    let text = match json {
+        true => serde_json::to_string_pretty(&report)?,
+        false => report::markdown(&report, effort),
+    };
+    writeln!(stdout(), "{text}")?;
+    if let Some(path) = chart {
+        let charted = report.iter().zip(cases).filter(|(_, case)| case.is_charted());
+        svg::save(&path, &chart::draw(charted.map(|(row, _)| row), effort))
+            .with_context(|| format!("cannot write the chart to {path:?}"))?;
     }
     Ok(())
 }
 
-type Measured = (Figures, Figures, Option<Figures>);
-
-async fn measure(case: &str, effort: Effort) -> Result<Measured> {
-    if case.starts_with("pg-") {
-        let server = postgres::server().await?;
-        let proxy = Proxy::start(server.url()).await;
-        proxy.set_latency(Duration::from_micros(500));
-        return match case {
-            "pg-network-first" => first(postgres::ways(proxy.url())?, 1, effort).await,
-            "pg-network-replay" => replay(postgres::ways(proxy.url())?, 0, 1, effort).await,
-            _ => first(postgres::ways(server.url())?, 8, effort).await,
-        };
+impl Case {
+    fn is_charted(self) -> bool {
+        self <= Self::SqliteReplayUnderLoad
     }
-    let folder = tempfile::tempdir()?;
-    match case {
-        "sqlite-first" => first(sqlite::ways(folder.path(), 1).await?, 1, effort).await,
-        "sqlite-contended" => first(sqlite::ways(folder.path(), 64).await?, 64, effort).await,
-        "sqlite-replay-under-load" => {
-            replay(sqlite::ways(folder.path(), 20).await?, 16, 4, effort).await
+
+    async fn measure(self, effort: Effort, rows: u64) -> Result<Measured> {
+        match self {
+            Self::PgNetworkFirst => versus::pg_network_first(effort).await,
+            Self::PgNetworkReplay => versus::pg_network_replay(effort).await,
+            Self::PgLoopbackFirst => versus::pg_loopback_first(effort).await,
+            Self::SqliteFirst => versus::sqlite_first(effort).await,
+            Self::SqliteContended => versus::sqlite_contended(effort).await,
+            Self::SqliteReplayUnderLoad => versus::sqlite_replay_under_load(effort).await,
+            Self::SqlxLoopbackFirst => versus::sqlx_loopback_first(effort).await,
+            Self::PgBystander => bystander::measure(effort).await,
+            Self::SqliteProcesses => processes::measure(effort).await,
+            Self::PgGrowth => growth::measure::<Postgres>(rows, effort).await,
+            Self::SqliteGrowth => growth::measure::<Sqlite>(rows, effort).await,
+            Self::PgRelay => relay::measure::<Postgres>(rows / 10, effort).await,
+            Self::SqliteRelay => relay::measure::<Sqlite>(rows / 10, effort).await,
+            Self::FingerprintSmall => fingerprint::measure(1, effort).await,
+            Self::FingerprintLarge => fingerprint::measure(1000, effort).await,
+            Self::Memory => memory::measure(effort),
         }
-        _ => bail!("there is no case {case}"),
     }
 }
 
-async fn first(ways: Ways, clients: usize, effort: Effort) -> Result<Measured> {
-    let (load, ways) = (Load::first(clients), [ways.idem, ways.hand_written, ways.unprotected]);
-    let [idem, hand_written, unprotected] =
-        effort.compare(ways, async |way, time| load.round(way, time).await).await?;
-    Ok((idem, hand_written, Some(unprotected)))
-}
-
-async fn replay(ways: Ways, writers: usize, clients: usize, effort: Effort) -> Result<Measured> {
-    let ways = [&ways.idem, &ways.hand_written];
-    let (writes, replays) =
-        (Load::first(writers), Load::replays(writers..writers + clients, &ways).await?);
-    let round = async |way: &&rounds::Way, time| {
-        Ok(tokio::try_join!(writes.round(way, time), replays.round(way, time))?.1)
-    };
-    let [idem, hand_written] = effort.compare(ways, round).await?;
-    Ok((idem, hand_written, None))
+/// This command again, for a case that needs another process.
+fn child(Effort { rounds, milliseconds }: Effort) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([
+        "bench",
+        &format!("--rounds={rounds}"),
+        &format!("--milliseconds={milliseconds}"),
+    ]);
+    Ok(command)
 }

@@ -1,11 +1,13 @@
 //! The request that every way carries out.
 
 use anyhow::{Result, ensure};
-use idem_core::{RequestId, Scope};
+use futures_util::future::BoxFuture;
+use idem_core::store::OutboxStore;
+use idem_core::{Ledger, RequestId, Scope};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::rounds::Answer;
+use super::rounds::{Answer, Way};
 
 pub const ACCOUNT: &str = "A7";
 pub const OPERATION: &str = "create_order";
@@ -35,7 +37,41 @@ pub fn replay(hash: &[u8], stored_hash: &[u8], result: &[u8]) -> Result<Answer> 
 
 /// The same order, placed three ways.
 pub struct Ways {
-    pub idem: super::rounds::Way,
-    pub hand_written: super::rounds::Way,
-    pub unprotected: super::rounds::Way,
+    pub idem: Way,
+    pub hand_written: Way,
+    pub unprotected: Way,
+    /// Counts the orders of all three, once it is awaited.
+    pub orders: BoxFuture<'static, Result<u64>>,
+}
+
+impl Ways {
+    pub async fn check(self) -> Result<()> {
+        let firsts = self.idem.firsts() + self.hand_written.firsts() + self.unprotected.firsts();
+        check(self.orders.await?, firsts)
+    }
+}
+
+/// Keeps a way that skips its work from looking fast.
+pub fn check(orders: u64, firsts: u64) -> Result<()> {
+    ensure!(orders == firsts, "{orders} orders are stored, after {firsts} first answers");
+    Ok(())
+}
+
+/// A store that takes orders, for the cases that run on either database.
+pub trait Shop: OutboxStore + Clone {
+    /// The SQL type of a byte string.
+    const BYTES: &str;
+
+    /// Adds the shop's tables.
+    async fn set_up(&self) -> Result<()>;
+    async fn run(&self, sql: &str) -> Result<()>;
+    async fn orders(&self) -> Result<u64>;
+    fn place(ledger: Ledger<Self>, id: RequestId) -> impl Future<Output = Result<Answer>> + Send;
+
+    fn way(ledger: Ledger<Self>) -> Way {
+        Way::new(move |_, key| {
+            let ledger = ledger.clone();
+            async { Self::place(ledger, id(key)?).await }
+        })
+    }
 }

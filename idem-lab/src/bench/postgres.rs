@@ -1,15 +1,17 @@
 //! The three ways on tokio-postgres. All of them cache the order's statement.
 
 use anyhow::Result;
-use idem_core::Ledger;
+use futures_util::future::BoxFuture;
+use idem_core::{Ledger, RequestId, Tx};
 use idem_lab::Cluster;
 use idem_postgres::PostgresStore;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
 use tokio_postgres::NoTls;
 
-use super::order::{self, ACCOUNT, OPERATION, ORDER, Ways};
+use super::order::{self, ACCOUNT, OPERATION, ORDER, Shop, Ways};
 use super::rounds::{Answer, Way};
 
+const CONNECTIONS: usize = 10;
 const SCHEMA: &str = r#"
     CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, sku text NOT NULL, quantity bigint NOT NULL);
     CREATE TABLE receipts (
@@ -29,30 +31,55 @@ pub async fn server() -> Result<Cluster> {
     let cluster = Cluster::start(&[("fsync", "on"), ("full_page_writes", "on")])?;
     let store = PostgresStore::new(pool(cluster.url())?);
     store.migrate().await?;
-    store.pool().get().await?.batch_execute(SCHEMA).await?;
+    store.set_up().await?;
     Ok(cluster)
 }
 
 pub fn pool(url: &str) -> Result<Pool> {
-    Ok(Pool::builder(Manager::new(url.parse()?, NoTls)).max_size(10).build()?)
+    Ok(Pool::builder(Manager::new(url.parse()?, NoTls)).max_size(CONNECTIONS).build()?)
 }
 
 pub fn ways(url: &str) -> Result<Ways> {
     let (ledger, own, bare) = (Ledger::new(PostgresStore::new(pool(url)?)), pool(url)?, pool(url)?);
     Ok(Ways {
-        idem: Way::new(move |_, key| idem(ledger.clone(), key)),
+        idem: Shop::way(ledger),
         hand_written: Way::new(move |_, key| hand_written(own.clone(), key)),
         unprotected: Way::new(move |_, _| unprotected(bare.clone())),
+        orders: orders_at(url)?,
     })
 }
 
-pub async fn idem(ledger: Ledger<PostgresStore>, key: String) -> Result<Answer> {
-    let id = order::id(key)?;
-    let outcome = ledger.execute(&id, &ORDER, async |tx| {
-        let insert = tx.prepare_cached(INSERT).await?;
-        anyhow::Ok(tx.query_one(&insert, &[&ORDER.sku, &ORDER.quantity]).await?.get::<_, i64>(0))
-    });
-    Ok(Answer::replayed(outcome.await?.replayed))
+pub fn orders_at(url: &str) -> Result<BoxFuture<'static, Result<u64>>> {
+    let store = PostgresStore::new(pool(url)?);
+    Ok(Box::pin(async move { store.orders().await }))
+}
+
+impl Shop for PostgresStore {
+    const BYTES: &str = "bytea";
+
+    async fn set_up(&self) -> Result<()> {
+        self.pool().resize(CONNECTIONS);
+        self.run(SCHEMA).await
+    }
+
+    async fn run(&self, sql: &str) -> Result<()> {
+        Ok(self.pool().get().await?.batch_execute(sql).await?)
+    }
+
+    async fn orders(&self) -> Result<u64> {
+        let row = self.pool().get().await?.query_one("SELECT count(*) FROM orders", &[]).await?;
+        Ok(row.try_get::<_, i64>(0)?.try_into()?)
+    }
+
+    async fn place(ledger: Ledger<Self>, id: RequestId) -> Result<Answer> {
+        let outcome = ledger.execute(&id, &ORDER, async |tx| insert(tx).await).await?;
+        Ok(Answer::replayed(outcome.replayed))
+    }
+}
+
+pub async fn insert(tx: &Tx<PostgresStore>) -> Result<i64> {
+    let insert = tx.prepare_cached(INSERT).await?;
+    Ok(tx.query_one(&insert, &[&ORDER.sku, &ORDER.quantity]).await?.get(0))
 }
 
 async fn hand_written(pool: Pool, key: String) -> Result<Answer> {

@@ -1,15 +1,21 @@
 //! Timing several ways of doing one thing, in rounds that take turns.
 
+use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::{BoxFuture, FutureExt, try_join_all};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One way to place an order, given the client's number and the key.
 #[derive(Clone)]
-pub struct Way(Arc<dyn Fn(usize, String) -> BoxFuture<'static, Result<Answer>> + Send + Sync>);
+pub struct Way {
+    send: Arc<dyn Fn(usize, String) -> BoxFuture<'static, Result<Answer>> + Send + Sync>,
+    firsts: Arc<AtomicU64>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Answer {
@@ -29,18 +35,30 @@ impl Way {
     where
         F: Future<Output = Result<Answer>> + Send + 'static,
     {
-        Self(Arc::new(move |client, key| send(client, key).boxed()))
+        Self {
+            send: Arc::new(move |client, key| send(client, key).boxed()),
+            firsts: Arc::default(),
+        }
     }
 
     pub async fn send(&self, client: usize, key: String) -> Result<Answer> {
-        self.0(client, key).await
+        let answer = (self.send)(client, key).await?;
+        if answer == Answer::First {
+            self.firsts.fetch_add(1, Relaxed);
+        }
+        Ok(answer)
+    }
+
+    /// How many first answers it has given.
+    pub fn firsts(&self) -> u64 {
+        self.firsts.load(Relaxed)
     }
 }
 
 /// Clients that each send one request after another.
 #[derive(Clone)]
 pub struct Load {
-    pub clients: std::ops::Range<usize>,
+    pub clients: Range<usize>,
     /// Keys that are already stored. With none, every key is new.
     pub stored: Arc<[String]>,
 }
@@ -51,7 +69,7 @@ impl Load {
     }
 
     /// Stores the keys in each of `ways`.
-    pub async fn replays(clients: std::ops::Range<usize>, ways: &[&Way]) -> Result<Self> {
+    pub async fn replays(clients: Range<usize>, ways: &[&Way]) -> Result<Self> {
         let stored: Arc<[String]> = (0..100).map(|_| idem_core::new_key()).collect();
         for way in ways {
             for key in stored.iter() {
@@ -61,22 +79,33 @@ impl Load {
         Ok(Self { clients, stored })
     }
 
+    /// The rate is taken up to the first answer after `time`. Stragglers count only towards p99: they
+    /// sleep in SQLite's busy handler beside an idle file, which says nothing about throughput.
     pub async fn round(&self, way: &Way, time: Duration) -> Result<Round> {
         let started = Instant::now();
-        let client =
-            |client| tokio::spawn(self.clone().client(way.clone(), client, started + time));
-        let mut round = Round::default();
+        let end = started + time;
+        let client = |client| tokio::spawn(self.clone().client(way.clone(), client, end));
+        let (mut answers, mut busy) = (Vec::new(), 0);
         for done in try_join_all(self.clients.clone().map(client)).await? {
-            let (latencies, busy) = done?;
-            round.latencies.extend(latencies);
-            round.busy += busy;
+            let done = done?;
+            answers.extend(done.0);
+            busy += done.1;
         }
-        round.rate = round.latencies.len() as f64 / started.elapsed().as_secs_f64();
-        Ok(round)
+        let times = || answers.iter().map(|answer| answer.end);
+        let closed = times().filter(|at| *at >= end).min().unwrap_or(end);
+        let counted = times().filter(|at| *at <= closed).count();
+        let latencies = answers.iter().map(|answer| answer.end - answer.start).collect();
+        Ok(Round { rate: counted as f64 / (closed - started).as_secs_f64(), latencies, busy })
     }
 
-    async fn client(self, way: Way, client: usize, end: Instant) -> Result<(Vec<Duration>, u64)> {
-        let (mut latencies, mut busy) = (Vec::new(), 0);
+    /// When each request was sent and answered, and how many more were busy.
+    async fn client(
+        self,
+        way: Way,
+        client: usize,
+        end: Instant,
+    ) -> Result<(Vec<Range<Instant>>, u64)> {
+        let (mut answers, mut busy) = (Vec::new(), 0);
         while Instant::now() < end {
             let (key, expected) = match fastrand::choice(self.stored.iter()) {
                 Some(key) => (key.clone(), Answer::Replay),
@@ -85,30 +114,37 @@ impl Load {
             let sent = Instant::now();
             match way.send(client, key).await? {
                 Answer::Busy => busy += 1,
-                answer if answer == expected => latencies.push(sent.elapsed()),
+                answer if answer == expected => answers.push(sent..Instant::now()),
                 answer => anyhow::bail!("expected {expected:?}, got {answer:?}"),
             }
             // A SQLite replay never awaits, and would keep its thread from the other clients.
             tokio::task::coop::consume_budget().await;
         }
-        Ok((latencies, busy))
+        Ok((answers, busy))
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Round {
-    rate: f64,
-    latencies: Vec<Duration>,
-    busy: u64,
+    pub rate: f64,
+    pub latencies: Vec<Duration>,
+    pub busy: u64,
+}
+
+impl Round {
+    /// A round that ends now, with only its rate.
+    pub fn of(done: u64, started: Instant) -> Self {
+        Self { rate: done as f64 / started.elapsed().as_secs_f64(), ..Self::default() }
+    }
 }
 
 /// One way's rounds together. Rates are in requests a second.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, Clone, Copy)]
 pub struct Figures {
     pub median: f64,
     pub slowest: f64,
     pub fastest: f64,
-    pub p99_ms: f64,
+    pub p99_ms: Option<f64>,
     pub busy_errors: u64,
 }
 
@@ -123,7 +159,18 @@ pub struct Effort {
     pub milliseconds: u64,
 }
 
+impl fmt::Display for Effort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let build = if cfg!(debug_assertions) { "Unoptimised" } else { "Release" };
+        write!(f, "{build} build, rounds of {} × {} ms.", self.rounds, self.milliseconds)
+    }
+}
+
 impl Effort {
+    pub fn time(self) -> Duration {
+        Duration::from_millis(self.milliseconds)
+    }
+
     /// Each round starts with another way, so that none always follows the same one.
     pub async fn compare<W, const N: usize>(
         self,
@@ -133,7 +180,7 @@ impl Effort {
         let mut rounds = [(); N].map(|()| Vec::new());
         for number in 0..=self.rounds as usize {
             for way in (0..N).map(|turn| (number + turn) % N) {
-                let done = round(&ways[way], Duration::from_millis(self.milliseconds)).await?;
+                let done = round(&ways[way], self.time()).await?;
                 rounds[way].extend((number > 0).then_some(done));
             }
         }
@@ -150,7 +197,7 @@ fn summarise(mut rounds: Vec<Round>) -> Figures {
         median: rounds[rounds.len() / 2].rate,
         slowest: rounds[0].rate,
         fastest: rounds[rounds.len() - 1].rate,
-        p99_ms: p99.map_or(f64::NAN, |p99| p99.as_secs_f64() * 1e3),
+        p99_ms: p99.map(|p99| p99.as_secs_f64() * 1e3),
         busy_errors: rounds.iter().map(|round| round.busy).sum(),
     }
 }

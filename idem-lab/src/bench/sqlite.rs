@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use idem_core::{Error, Ledger};
+use idem_core::{Error, Ledger, RequestId};
 use idem_sqlite::SqliteStore;
 use idem_sqlite::rusqlite::{self, Connection, ErrorCode, TransactionBehavior};
 
-use super::order::{self, ACCOUNT, OPERATION, ORDER, Ways};
+use super::order::{self, ACCOUNT, OPERATION, ORDER, Shop, Ways};
 use super::rounds::{Answer, Way};
 
 const SCHEMA: &str = "
@@ -24,29 +24,55 @@ const RECEIPT: &str =
     "UPDATE receipts SET result = ?4 WHERE (account, operation, key) = (?1, ?2, ?3)";
 
 pub async fn ways(folder: &Path, clients: usize) -> Result<Ways> {
-    let ledger = ledger(&folder.join("idem.db")).await?;
+    let files = ["idem.db", "hand-written.db", "unprotected.db"].map(|name| folder.join(name));
     Ok(Ways {
-        idem: Way::new(move |_, key| idem(ledger.clone(), key)),
-        hand_written: on_own_connections(&folder.join("hand-written.db"), clients, hand_written)?,
-        unprotected: on_own_connections(&folder.join("unprotected.db"), clients, |tx, _| {
+        idem: Shop::way(ledger(&files[0]).await?),
+        hand_written: on_own_connections(&files[1], clients, hand_written)?,
+        unprotected: on_own_connections(&files[2], clients, |tx, _| {
             insert(tx).map(|_| Answer::First)
         })?,
+        orders: Box::pin(
+            async move { files.iter().map(|file| orders(&Connection::open(file)?)).sum() },
+        ),
     })
 }
 
 pub async fn ledger(path: &Path) -> Result<Ledger<SqliteStore>> {
     let store = SqliteStore::open(path).await?;
-    let transaction = store.transaction().await?;
-    transaction.execute_batch(SCHEMA)?;
-    transaction.commit().await?;
+    store.set_up().await?;
     Ok(Ledger::new(store))
 }
 
-pub async fn idem(ledger: Ledger<SqliteStore>, key: String) -> Result<Answer> {
-    match ledger.execute(&order::id(key)?, &ORDER, async |tx| insert(tx)).await {
-        Err(error) if matches!(error.downcast_ref(), Some(Error::StoreBusy)) => Ok(Answer::Busy),
-        outcome => Ok(Answer::replayed(outcome?.replayed)),
+impl Shop for SqliteStore {
+    const BYTES: &str = "BLOB";
+
+    async fn set_up(&self) -> Result<()> {
+        self.run(SCHEMA).await
     }
+
+    async fn run(&self, sql: &str) -> Result<()> {
+        let transaction = self.transaction().await?;
+        transaction.execute_batch(sql)?;
+        Ok(transaction.commit().await?)
+    }
+
+    async fn orders(&self) -> Result<u64> {
+        orders(&*self.transaction().await?)
+    }
+
+    async fn place(ledger: Ledger<Self>, id: RequestId) -> Result<Answer> {
+        match ledger.execute(&id, &ORDER, async |tx| insert(tx)).await {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::StoreBusy)) => {
+                Ok(Answer::Busy)
+            }
+            outcome => Ok(Answer::replayed(outcome?.replayed)),
+        }
+    }
+}
+
+fn orders(connection: &Connection) -> Result<u64> {
+    let count: i64 = connection.query_row("SELECT count(*) FROM orders", [], |row| row.get(0))?;
+    Ok(count.try_into()?)
 }
 
 /// A connection for each client, with the stock 5 s busy timeout. Each transaction runs whole on a

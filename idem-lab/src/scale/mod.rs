@@ -1,6 +1,6 @@
 //! Whether support's reads and retention's batches cost more in a larger ledger.
 
-mod ledgers;
+pub mod ledgers;
 
 use std::fs;
 use std::process::{Command, Stdio};

@@ -1,5 +1,6 @@
-//! Tests of the test tools. Those in `cluster` cannot run on Docker alone, so they are opt-in.
+//! Tests of the test tools. Those that start a `Cluster` cannot run on Docker alone, so are opt-in.
 
+mod bench;
 mod child;
 mod cluster;
 mod database;

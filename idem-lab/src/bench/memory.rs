@@ -1,0 +1,68 @@
+//! Whether a busy process grows.
+
+use std::fs;
+use std::io::{Write, stdout};
+use std::process::Stdio;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use idem_core::Ledger;
+
+use super::order::{self, Shop};
+use super::report::Measured;
+use super::rounds::{Answer, Effort, Load, Round, Way};
+use super::{postgres, sqlite};
+
+/// In a new process, since a leak could hide in what the allocator kept from earlier cases.
+pub fn measure(effort: Effort) -> Result<Measured> {
+    let output =
+        super::child(effort)?.arg("--child-for-memory").stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the measured process failed: {}", output.status);
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+pub async fn child(effort: Effort) -> Result<()> {
+    let (server, folder) = (postgres::server().await?, tempfile::tempdir()?);
+    let postgres = Ledger::new(idem_postgres::PostgresStore::new(postgres::pool(server.url())?));
+    let sqlite = sqlite::ledger(&folder.path().join("memory.db")).await?;
+    let ways = [with_retry(Shop::way(postgres.clone())), with_retry(Shop::way(sqlite.clone()))];
+
+    let (started, load, mut resident) = (Instant::now(), Load::first(8), [0.0; 4]);
+    for quarter in &mut resident {
+        // Short rounds, or their own lists of latencies would be what grows.
+        for _ in 0..effort.rounds {
+            let [one, other] = ways.each_ref().map(|way| load.round(way, effort.time()));
+            tokio::try_join!(one, other)?;
+        }
+        *quarter = resident_mib()?;
+    }
+    let firsts = ways.each_ref().map(Way::firsts);
+    let (requests, seconds) = (2 * (firsts[0] + firsts[1]), started.elapsed().as_secs_f64());
+    let measured = Measured::new(Round::of(requests, started).rate)
+        .finding("requests", requests as f64, None)
+        .finding("seconds", seconds, None);
+    order::check(postgres.store().orders().await?, firsts[0])?;
+    order::check(sqlite.store().orders().await?, firsts[1])?;
+
+    let measured = (1..).zip(resident).fold(measured, |measured, (quarter, mib)| {
+        measured.finding(format!("resident after {quarter}/4, MiB"), mib, None)
+    });
+    Ok(writeln!(stdout(), "{}", serde_json::to_string(&measured)?)?)
+}
+
+/// Sends each request twice at once.
+fn with_retry(way: Way) -> Way {
+    Way::new(move |client, key| {
+        let way = way.clone();
+        async move {
+            let answers = tokio::try_join!(way.send(client, key.clone()), way.send(client, key))?;
+            Ok(if answers.0 == Answer::First { answers.0 } else { answers.1 })
+        }
+    })
+}
+
+fn resident_mib() -> Result<f64> {
+    let status = fs::read_to_string("/proc/self/status").context("measuring memory needs Linux")?;
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    Ok(resident.context("the kernel reports no VmRSS")?.trim().parse::<f64>()? / 1024.0)
+}

@@ -1,0 +1,97 @@
+//! The cases that time one order three ways, with their targets.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use idem_lab::{Cluster, Proxy};
+
+use super::order::Ways;
+use super::report::Measured;
+use super::report::Target::{AtLeast, AtMost};
+use super::rounds::{Effort, Figures, Load, Way};
+use super::{postgres, sqlite, sqlx};
+
+pub async fn pg_network_first(effort: Effort) -> Result<Measured> {
+    let (_server, proxy, round_trip) = distant_server().await?;
+    let [idem, own, bare] = first(postgres::ways(proxy.url())?, 1, effort).await?;
+    let measured =
+        Measured::versus(idem, (own, Some(AtLeast(1.3))), Some((bare, Some(AtLeast(0.85)))));
+    Ok(measured.finding("round trip, ms", round_trip, Some(AtLeast(1.0))))
+}
+
+pub async fn pg_network_replay(effort: Effort) -> Result<Measured> {
+    let (_server, proxy, round_trip) = distant_server().await?;
+    let [idem, own] = replay(postgres::ways(proxy.url())?, 0, 1, effort).await?;
+    let measured = Measured::versus(idem, (own, Some(AtLeast(3.0))), None);
+    Ok(measured.finding("round trip, ms", round_trip, Some(AtLeast(1.0))))
+}
+
+pub async fn pg_loopback_first(effort: Effort) -> Result<Measured> {
+    let server = postgres::server().await?;
+    let [idem, own, bare] = first(postgres::ways(server.url())?, 8, effort).await?;
+    Ok(Measured::versus(idem, (own, Some(AtLeast(0.8))), Some((bare, None))))
+}
+
+pub async fn sqlx_loopback_first(effort: Effort) -> Result<Measured> {
+    let server = postgres::server().await?;
+    let [idem, own, bare] = first(sqlx::ways(server.url())?, 8, effort).await?;
+    Ok(Measured::versus(idem, (own, None), Some((bare, None))))
+}
+
+pub async fn sqlite_first(effort: Effort) -> Result<Measured> {
+    let folder = tempfile::tempdir()?;
+    let [idem, own, bare] = first(sqlite::ways(folder.path(), 1).await?, 1, effort).await?;
+    Ok(Measured::versus(idem, (own, Some(AtLeast(0.85))), Some((bare, None))))
+}
+
+pub async fn sqlite_contended(effort: Effort) -> Result<Measured> {
+    let folder = tempfile::tempdir()?;
+    let [idem, own, bare] = first(sqlite::ways(folder.path(), 64).await?, 64, effort).await?;
+    let measured = Measured::versus(idem, (own, Some(AtLeast(2.0))), Some((bare, None)));
+    Ok(measured.finding("idem's busy errors", idem.busy_errors as f64, Some(AtMost(0.0))))
+}
+
+pub async fn sqlite_replay_under_load(effort: Effort) -> Result<Measured> {
+    let folder = tempfile::tempdir()?;
+    let [idem, own] = replay(sqlite::ways(folder.path(), 20).await?, 16, 4, effort).await?;
+    Ok(Measured::versus(idem, (own, Some(AtLeast(20.0))), None))
+}
+
+/// With the median round trip in milliseconds, which timers make longer than what is asked for.
+async fn distant_server() -> Result<(Cluster, Proxy, f64)> {
+    let server = postgres::server().await?;
+    let proxy = Proxy::start(server.url()).await;
+    proxy.set_latency(Duration::from_micros(500));
+    let (client, mut trips) = (postgres::pool(proxy.url())?.get().await?, [Duration::ZERO; 51]);
+    for trip in &mut trips {
+        let sent = Instant::now();
+        client.batch_execute("").await?;
+        *trip = sent.elapsed();
+    }
+    trips.sort();
+    Ok((server, proxy, trips[trips.len() / 2].as_secs_f64() * 1e3))
+}
+
+async fn first(ways: Ways, clients: usize, effort: Effort) -> Result<[Figures; 3]> {
+    let (load, all) = (Load::first(clients), [&ways.idem, &ways.hand_written, &ways.unprotected]);
+    let figures = effort.compare(all, async |way, time| load.round(way, time).await).await?;
+    ways.check().await?;
+    Ok(figures)
+}
+
+async fn replay(
+    ways: Ways,
+    writers: usize,
+    clients: usize,
+    effort: Effort,
+) -> Result<[Figures; 2]> {
+    let ledgers = [&ways.idem, &ways.hand_written];
+    let (writes, replays) =
+        (Load::first(writers), Load::replays(writers..writers + clients, &ledgers).await?);
+    let round = async |way: &&Way, time| {
+        Ok(tokio::try_join!(writes.round(way, time), replays.round(way, time))?.1)
+    };
+    let figures = effort.compare(ledgers, round).await?;
+    ways.check().await?;
+    Ok(figures)
+}
