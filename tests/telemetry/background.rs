@@ -123,6 +123,16 @@ pub async fn worker_on(store: impl RecordStore) -> Result<()> {
         assert_eq!(counters_and_log(), (vec![runs], log));
     }
 
+    // The time that an inline job takes is held, not waited.
+    let slow = Job::new("create_order", async |_, ()| {
+        tokio::time::sleep(WAIT).await;
+        Ok(())
+    });
+    ledger.run_job(&slow, &id("slow job"), &()).await?;
+    let (samples, _) = capture::take();
+    let held = samples.iter().find(|(name, _)| name.starts_with("idem_hold_seconds"));
+    assert!(held.is_some_and(|(_, seconds)| *seconds >= WAIT.as_secs_f64()), "{samples:?}");
+
     tokio::time::sleep(WAIT).await;
     Worker::new(&ledger).job(&job).run(capture::until("idem_job", 4)).await;
     gauges(

@@ -31,7 +31,8 @@ impl<S: RecordStore> Ledger<S> {
         P: Serialize + DeserializeOwned,
         T: DeserializeOwned,
     {
-        let observer = Observer::start(id);
+        let mut observer = Observer::start(id);
+        let span = observer.span.clone();
         let running = async {
             let (fingerprint, draft) = self.draft(&job.plan, id, payload)?;
             let run = match self.acquire(id, None).await? {
@@ -47,15 +48,16 @@ impl<S: RecordStore> Ledger<S> {
                     _ => return replay(id, &fingerprint, &reading),
                 },
             };
-            if let Some(run) = run
-                && let Some(bytes) = run.finish(&job.plan, None).await?
-            {
-                return Ok(Outcome { value: result::decode(id, &bytes)?, replayed: false });
+            if let Some(run) = run {
+                observer.claimed();
+                if let Some(bytes) = run.finish(&job.plan, None).await? {
+                    return Ok(Outcome { value: result::decode(id, &bytes)?, replayed: false });
+                }
             }
             let reading = self.read(id, Purpose::Answer, self.settings.patience()).await?;
             replay(id, &fingerprint, &reading)
         };
-        let outcome = running.instrument(observer.span.clone()).await;
+        let outcome = running.instrument(span).await;
         let replayed = outcome.as_ref().is_ok_and(|outcome| outcome.replayed);
         observer.end_with(if replayed { "replayed" } else { "created" }, outcome)
     }
