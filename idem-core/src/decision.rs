@@ -7,7 +7,7 @@ use crate::job::Journal;
 use crate::store::{Header, Reading};
 use crate::{Error, Fingerprint, RequestId, State, key};
 
-/// The state by the deadline, so that it is the same before and after a sweep.
+/// The state by the deadline, so that a sweep changes no answer.
 pub(crate) fn state(header: &Header, now: SystemTime) -> State {
     let lapsed = header.expires_at.is_some_and(|deadline| deadline <= now);
     if lapsed && header.state.replays() { State::Expired } else { header.state }

@@ -17,9 +17,9 @@ pub struct Erased {
 }
 
 impl<S: RecordStore> Ledger<S> {
-    /// Drops a request's result, payload, fingerprint and checkpoints. Its id, times and reference stay, and its
-    /// key is [`Error::Expired`] from now on. A key with no record is left free: if an attempt may
-    /// be on its way, [`void`](Self::void) it first.
+    /// Drops a request's result, payload, fingerprint and checkpoints. Its id, times and reference
+    /// stay, and its key is [`Error::Expired`] from now on. A key with no record is left free: if an
+    /// attempt may be on its way, [`void`](Self::void) it first.
     ///
     /// # Errors
     /// The database's failure. Calling it again is safe.

@@ -104,10 +104,11 @@ impl<S: IdempotencyStore> Ledger<S> {
 
     /// Runs `handler` and commits its writes with its result, or replays the stored result.
     ///
-    /// An `Err` or a panic from the handler rolls back and frees the key. A refusal that must stay
-    /// final, such as a declined card, is a result: return it in `Ok`. The future may be dropped at
-    /// any point, which leaves all of the request or none of it. It is `Send` if the handler, `T` and
-    /// `E` are, so on a server box errors as `Box<dyn Error + Send + Sync>`.
+    /// If the handler returns `Err` or panics, nothing is stored and the key can be used again. To
+    /// have a refusal replay, as a declined card should, make it part of the `Ok` value.
+    ///
+    /// Dropping the future leaves all of the request or none of it. It is `Send` if the handler, `T`
+    /// and `E` are, so on a server box errors as `Box<dyn Error + Send + Sync>`.
     ///
     /// # Errors
     /// The handler's error, or one from [`begin`](Self::begin) or [`Attempt::commit`].
@@ -128,13 +129,14 @@ impl<S: IdempotencyStore> Ledger<S> {
         }
     }
 
-    /// [`execute`](Self::execute) without a closure: a replay, or an [`Attempt`] to write through
-    /// and commit.
+    /// For where the closure of [`execute`](Self::execute) is awkward. It gives the stored answer, or
+    /// an [`Attempt`] to write through and commit.
     ///
     /// # Errors
     /// [`Error::PayloadMismatch`] if the key belongs to another payload, [`Error::InProgress`] or
     /// [`Error::StoreBusy`] if the wait ran out, [`Error::UnreadableResult`] if the stored result
-    /// is no `T`, [`Error::Expired`] or [`Error::Voided`] if the key is refused for good; or the payload was refused, or the database failed.
+    /// is no `T`, [`Error::Expired`] or [`Error::Voided`] if the key is refused for good; or the
+    /// payload was refused, or the database failed.
     pub async fn begin<P, T>(&self, id: &RequestId, payload: &P) -> Result<Begin<S, T>, Error>
     where
         P: Serialize + ?Sized,

@@ -45,7 +45,7 @@ macro_rules! states {
 states! {
     /// Where a request stands.
     State {
-        /// Nothing has committed. An attempt may still be on its way, unless you
+        /// Nothing has committed. An attempt could yet commit, unless you
         /// [`void`](crate::Ledger::void) the key.
         NotRecorded = "not_recorded",
         /// It is a job that has been accepted and has not ended.

@@ -17,8 +17,10 @@ pub struct Answer(Response<String>);
 
 impl Answer {
     pub(crate) fn reply(reply: Reply, replayed: bool) -> Self {
-        let location = reply.location().and_then(|url| HeaderValue::from_str(url).ok());
-        let mut response = json(reply.status(), reply.body);
+        let Reply { status, location, body } = reply;
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let location = location.and_then(|url| HeaderValue::from_str(&url).ok());
+        let mut response = json(status, body);
         let headers = response.headers_mut();
         headers.extend(location.map(|url| (LOCATION, url)));
         headers.extend(replayed.then_some((REPLAYED, HeaderValue::from_static("true"))));

@@ -57,21 +57,6 @@ impl Reply {
     pub fn with_location(self, url: impl AsRef<str>) -> Self {
         Self { location: Some(utf8_percent_encode(url.as_ref(), NOT_IN_URLS).to_string()), ..self }
     }
-
-    /// The status.
-    pub fn status(&self) -> StatusCode {
-        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
-    }
-
-    /// The `Location`.
-    pub fn location(&self) -> Option<&str> {
-        self.location.as_deref()
-    }
-
-    /// The body.
-    pub fn body(&self) -> &str {
-        &self.body
-    }
 }
 
 impl std::fmt::Debug for Reply {

@@ -127,12 +127,8 @@ impl<P: Driver> OutboxStore for Store<P> {
         limit: u32,
         deadline: Instant,
     ) -> Result<u64, Error> {
-        Row::only(
-            self.batch(CLEAN, &[age.into(), i64::from(limit).into(), topic.into()], deadline)
-                .await?
-                .0,
-        )?
-        .count()
+        let params = [age.into(), i64::from(limit).into(), topic.into()];
+        Row::only(self.batch(CLEAN, &params, deadline).await?.0)?.count()
     }
 }
 

@@ -66,7 +66,7 @@ fn switch_to_wal(connection: &Connection) -> Result<(), Error> {
                     "this file system does not support SQLite's write-ahead log",
                 ));
             }
-            // The switch ignores the busy timeout when several processes try it together.
+            // Processes that switch at the same moment get SQLITE_BUSY without any wait.
             Err(Error::StoreBusy) if Instant::now() < deadline => pause(),
             Err(error) => return Err(error),
         }

@@ -13,7 +13,7 @@ use crate::{SqliteStore, Transaction};
 const COLUMNS: &str =
     "id, account, user_id, operation, key, topic, state, attempts, created_at, due_at, error";
 const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = ?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at";
-const OLD: &str = "SELECT position FROM idem_follow_ups 
+const OLD: &str = "SELECT position FROM idem_follow_ups
     WHERE topic = ?1 AND settled_at <= (SELECT idem_now()) - ?2 ORDER BY settled_at";
 const ERASED: &str = "SELECT 1 FROM idem_requests
     WHERE (account, user_id, operation, key) = (?1, ?2, ?3, ?4) AND state = 'expired'";

@@ -136,12 +136,16 @@ fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite
         Change::Erase => (
             format!(
                 "{BURY}, expires_at = min(coalesce(expires_at, ?5), ?5)
-                 WHERE {THIS_ROW} AND state IN ('completed', 'failed')" ), vec![now],
+                 WHERE {THIS_ROW} AND state IN ('completed', 'failed')"
+            ),
+            vec![now],
         ),
         Change::Delete { created_by } => (
             format!(
                 "DELETE FROM idem_requests WHERE {THIS_ROW} AND (state IN ('expired', 'voided') OR expires_at <= ?5)
-                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW} AND settled_at IS NULL)" ), vec![now, timestamp(created_by)],
+                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW} AND settled_at IS NULL)"
+            ),
+            vec![now, timestamp(created_by)],
         ),
     };
     let mut statement = connection.prepare_cached(&sql)?;

@@ -97,6 +97,13 @@ impl Transaction {
         self.writer.watch.with(|watch| watch.may_commit = true);
         self.writer.run("COMMIT").map_err(failed_commit)
     }
+
+    fn step(&self, sql: &str) -> Result<(), Error> {
+        if self.writer.watch.with(|watch| watch.rolled_back) {
+            return Err(Error::TransactionEnded);
+        }
+        self.execute_batch(sql).map_err(failure)
+    }
 }
 
 impl Drop for Transaction {
@@ -113,15 +120,6 @@ impl Deref for Transaction {
 
     fn deref(&self) -> &Connection {
         &self.writer.connection
-    }
-}
-
-impl Transaction {
-    fn step(&self, sql: &str) -> Result<(), Error> {
-        if self.writer.watch.with(|watch| watch.rolled_back) {
-            return Err(Error::TransactionEnded);
-        }
-        self.execute_batch(sql).map_err(failure)
     }
 }
 

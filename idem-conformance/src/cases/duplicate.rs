@@ -1,4 +1,4 @@
-//! A retry gets the original answer, and writes nothing.
+//! A retry replays the first result, and writes nothing.
 
 use std::time::SystemTime;
 

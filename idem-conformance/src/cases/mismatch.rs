@@ -1,4 +1,4 @@
-//! A key never answers for another payload.
+//! A key belongs to one payload.
 
 use super::prelude::*;
 

@@ -73,8 +73,8 @@ impl<'a, S, T> Remote<'a, S, T> {
     }
 
     /// Asks the provider about a call in doubt that cannot be repeated: `Some` with its result if
-    /// it happened, and `None` if not. `None` is believed only a lease after the last call, which
-    /// could still be on its way before then.
+    /// it happened, and `None` if not. `None` is believed only a lease after the last call stopped,
+    /// since it could still be on its way. After a crash, that counts from the end of the lapsed lease.
     pub fn probe<F>(mut self, probe: impl FnOnce(Call) -> F + Send + 'a) -> Self
     where
         F: Future<Output = Result<Option<T>, JobError>> + Send + 'a,

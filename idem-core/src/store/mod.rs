@@ -1,8 +1,8 @@
-//! What a backend implements. A backend stores, locks and reports; the [`Ledger`](crate::Ledger)
-//! makes every decision.
+//! What a backend implements. It keeps records and locks, and the [`Ledger`](crate::Ledger) makes
+//! every decision.
 //!
-//! Any future returned by these traits may be dropped at any await, and must leave no transaction
-//! open when it is.
+//! A caller can drop these traits' futures wherever they wait, and that must leave no transaction
+//! open.
 
 mod outbox;
 mod records;
