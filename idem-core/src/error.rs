@@ -84,9 +84,7 @@ pub enum Error {
     },
 
     /// The wait ran out behind other requests, a full pool or a migration.
-    #[error(
-        "the database is busy with other work and nothing was stored; send the same key again shortly"
-    )]
+    #[error("the database is busy with other work; send the same key again shortly")]
     StoreBusy,
 
     /// The handler ran past the hold limit, and was rolled back.

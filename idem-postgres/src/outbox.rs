@@ -75,8 +75,8 @@ impl<P: Driver> OutboxStore for Store<P> {
         let (mut rows, _) = self.batch(LEASE, &params, deadline).await?;
         let leased = rows.iter_mut().map(leased).collect::<Result<_, Error>>()?;
         // A delivery cannot be called back if a failover loses its request.
-        if rows.first_mut().map_or(Ok(false), has_standby)? {
-            self.barrier(deadline).await?;
+        if let Some(server) = rows.first_mut().map_or(Ok(None), has_standby)? {
+            self.barrier(server, deadline).await?;
         }
         Ok(leased)
     }

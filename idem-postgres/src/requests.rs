@@ -88,8 +88,8 @@ impl<P: Driver> IdempotencyStore for Store<P> {
             session.commit(RECEIPT, &params).await
         };
         let rows = rows.map_err(|failure| failure.at_commit())?;
-        if has_standby(&mut Row::only(rows)?)? {
-            self.barrier(Instant::now() + hold).await?;
+        if let Some(server) = has_standby(&mut Row::only(rows)?)? {
+            self.barrier(server, Instant::now() + hold).await?;
         }
         Ok(())
     }
@@ -122,8 +122,8 @@ impl<P: Driver> IdempotencyStore for Store<P> {
         }
         drop(session);
         let found = reading.record.is_some() || reading.horizon.is_some();
-        if standby && found && purpose == Purpose::Answer {
-            self.barrier(deadline).await?;
+        if let Some(server) = standby.filter(|_| found && purpose == Purpose::Answer) {
+            self.barrier(server, deadline).await?;
         }
         Ok(reading)
     }
@@ -167,8 +167,8 @@ impl<P: Driver> Store<P> {
             Transaction { session, xid, row, hold }
         });
         // Only a claim that found a record reports this, and its connection has just been given back.
-        if has_standby(&mut row)? {
-            self.barrier(deadline).await?;
+        if let Some(server) = has_standby(&mut row)? {
+            self.barrier(server, deadline).await?;
         }
         Ok((transaction, reading(&mut row)?))
     }

@@ -14,23 +14,27 @@ use crate::driver::{Driver, Row};
 /// A claim may have spent its whole wait behind a duplicate. This fits in the ledger's grace.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
-/// Takes a column made by `idem_has_standby()`.
-pub(crate) fn has_standby(row: &mut Row) -> Result<bool, Error> {
-    Ok(row.int()? == Some(1))
+/// Takes a column made by `idem_has_standby()`, which names the server if it has one.
+pub(crate) fn has_standby(row: &mut Row) -> Result<Option<i64>, Error> {
+    row.int()
 }
 
 impl<P: Driver> Store<P> {
-    /// Returns once the standby has every commit that is visible now. Hold no connection meanwhile.
-    pub(crate) async fn barrier(&self, deadline: Instant) -> Result<(), Error> {
+    /// Returns once the standby has every commit that `server` shows now. Hold no connection meanwhile.
+    pub(crate) async fn barrier(&self, server: i64, deadline: Instant) -> Result<(), Error> {
         let deadline = deadline.max(Instant::now() + SHORTEST_WAIT);
-        let why =
-            match timeout_at(deadline, self.batch("SELECT idem_barrier()", &[], deadline)).await {
-                Ok(Ok(_)) => return Ok(()),
-                Ok(Err(Error::Store { source, .. })) => format!(": {source}"),
-                // The message of `StoreBusy` says that nothing was stored.
-                Ok(Err(Error::StoreBusy)) | Err(_) => " in time".into(),
-                Ok(Err(error)) => format!(": {error}"),
-            };
+        let why = match timeout_at(
+            deadline,
+            self.batch("SELECT idem_barrier($1)", &[server.into()], deadline),
+        )
+        .await
+        {
+            Ok(Ok(_)) => return Ok(()),
+            Ok(Err(Error::Store { source, .. })) => format!(": {source}"),
+
+            Ok(Err(Error::StoreBusy)) | Err(_) => " in time".into(),
+            Ok(Err(error)) => format!(": {error}"),
+        };
         let source = format!("the synchronous standby did not confirm it{why}").into();
         Err(Error::CommitUnknown { source })
     }

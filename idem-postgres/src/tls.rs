@@ -87,17 +87,20 @@ pub(crate) fn manager(mut config: Config, settings: &Settings) -> Result<Manager
             "a Unix socket has no TLS, so its server cannot be verified; add sslmode=disable",
         ));
     }
-    if local || mode == Mode::Disable {
-        config.ssl_mode(SslMode::Disable);
-        return Ok(Manager::new(config, NoTls));
-    }
+    let plain = local || mode == Mode::Disable;
 
     let is_set = |name: &&&str| settings.get(name).is_some_and(|value| !value.is_empty());
-    if let Some(name) = UNSUPPORTED.iter().find(is_set) {
+    // These two are older ways to ask for TLS, and in libpq overrule PGSSLMODE=disable.
+    let matters = |name: &&&str| !plain || ["requiressl", "ssl"].contains(name);
+    if let Some(name) = UNSUPPORTED.iter().filter(matters).find(is_set) {
         let variable = Settings::variable(name);
         return Err(UrlError::new(format!(
             "the TLS option {name} (or {variable}) is not supported"
         )));
+    }
+    if plain {
+        config.ssl_mode(SslMode::Disable);
+        return Ok(Manager::new(config, NoTls));
     }
     let roots = if system { Some(system_roots()?) } else { file_roots(root.map(PathBuf::from))? };
     if roots.is_none() && mode >= Mode::VerifyCa {

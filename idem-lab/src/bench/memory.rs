@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use idem_core::Ledger;
 
 use super::order::{self, Shop};
-use super::report::Measured;
+use super::report::{Measured, Target};
 use super::rounds::{Answer, Effort, Load, Round, Way};
 use super::{postgres, sqlite};
 
@@ -47,6 +47,11 @@ pub async fn child(effort: Effort) -> Result<()> {
     let measured = (1..).zip(resident).fold(measured, |measured, (quarter, mib)| {
         measured.finding(format!("resident after {quarter}/4, MiB"), mib, None)
     });
+    let measured = measured.finding(
+        "the last / the second",
+        resident[3] / resident[1],
+        Some(Target::AtMost(1.1)),
+    );
     Ok(writeln!(stdout(), "{}", serde_json::to_string(&measured)?)?)
 }
 

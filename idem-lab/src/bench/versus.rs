@@ -89,7 +89,13 @@ async fn replay(
     let (writes, replays) =
         (Load::first(writers), Load::replays(writers..writers + clients, &ledgers).await?);
     let round = async |way: &&Way, time| {
-        Ok(tokio::try_join!(writes.round(way, time), replays.round(way, time))?.1)
+        let (written, replayed) =
+            tokio::try_join!(writes.round(way, time), replays.round(way, time))?;
+        anyhow::ensure!(
+            writers == 0 || !written.latencies.is_empty(),
+            "the replays starved the writers"
+        );
+        Ok(replayed)
     };
     let figures = effort.compare(ledgers, round).await?;
     ways.check().await?;

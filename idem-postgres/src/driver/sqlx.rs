@@ -13,6 +13,8 @@ use sqlx::postgres::{PgDatabaseError, PgRow, PgSeverity, PgTransactionManager as
 use sqlx::{Column, Executor, PgConnection, PgPool, Postgres, Row as _, SqlSafeStr, Type};
 use sqlx_core::transaction::TransactionManager;
 
+use tokio::runtime::Handle;
+
 use super::{CLEAN_UP, Driver, HandlerError, Param, Row, Rows, Session, Value};
 use crate::error::{Failure, ServerError};
 use crate::migrate::BEGIN_READ_COMMITTED;
@@ -22,7 +24,10 @@ impl Driver for PgPool {
     type Session = Pooled;
 
     async fn session(&self) -> Result<Pooled, Failure> {
-        Ok(Pooled { connection: Discard(Some(self.acquire().await?)), open: false })
+        Ok(Pooled {
+            connection: Discard(Some(self.acquire().await?), Handle::current()),
+            open: false,
+        })
     }
 
     fn is_exhausted(&self) -> bool {
@@ -39,7 +44,7 @@ pub struct Pooled {
 }
 
 /// Closes the connection on drop, unless it was handed back.
-struct Discard(Option<PoolConnection<Postgres>>);
+struct Discard(Option<PoolConnection<Postgres>>, Handle);
 
 impl Discard {
     /// With a count left over, the next borrower's `COMMIT` would not be sent.
@@ -50,6 +55,8 @@ impl Discard {
 
 impl Drop for Discard {
     fn drop(&mut self) {
+        // A pool with a minimum size spawns a task here, which panics outside a runtime.
+        let _runtime = self.1.enter();
         drop(self.0.take().map(PoolConnection::detach));
     }
 }
@@ -71,11 +78,11 @@ impl DerefMut for Pooled {
 impl Drop for Pooled {
     fn drop(&mut self) {
         // Outside a runtime, the pool would panic at a returned connection.
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Ok(runtime) = Handle::try_current() else { return };
         if !self.open {
             return self.connection.hand_back();
         }
-        let mut abandoned = Discard(self.connection.0.take());
+        let mut abandoned = Discard(self.connection.0.take(), runtime.clone());
         runtime.spawn(async move {
             let Some(connection) = &mut abandoned.0 else { return };
             if let Ok(Ok(())) = tokio::time::timeout(CLEAN_UP, roll_back(connection)).await {

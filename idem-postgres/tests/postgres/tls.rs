@@ -76,6 +76,7 @@ fn refusals_name_their_cause_and_never_a_password() {
         ("postgres://u@127.0.0.1/d?sslcrl=hunter2", "sslcrl"),
         ("postgres://u@127.0.0.1/d?sslpassword=hunter2", "sslpassword"),
         ("postgres://u@127.0.0.1/d?ssl=true", "not supported"),
+        ("postgres://u@127.0.0.1/d?ssl=true&sslmode=disable", "not supported"),
         ("postgres://u@127.0.0.1/d?channel_binding=hunter2", "channel_binding"),
         // Each of these would otherwise lose its mode.
         ("postgres://u@127.0.0.1/d?SSLMODE=verify-full", "unknown option"),

@@ -212,3 +212,18 @@ async fn migrations_and_lookups_keep_their_statements_through_pgbouncer() {
     futures_util::future::join_all(callers).await;
     assert_eq!(shop.rows().await, (4, 4));
 }
+
+#[tokio::test]
+async fn an_attempt_dropped_outside_the_runtime_rolls_back() {
+    let shop = Shop::new().await;
+    let pool = sqlx::postgres::PgPoolOptions::new()
+        .min_connections(1)
+        .connect(shop.database.url())
+        .await
+        .unwrap();
+    let on_sqlx = Ledger::new(idem_postgres::SqlxStore::new(pool));
+    let attempt = on_sqlx.begin::<_, i64>(&id("K1"), &5).await.unwrap();
+    std::thread::spawn(|| drop(attempt)).join().unwrap();
+    assert!(!super::order(&shop.ledger(), "K1").await.unwrap().replayed);
+    assert_eq!(shop.rows().await, (1, 1));
+}

@@ -317,3 +317,11 @@ async fn the_barrier_needs_one_connection_and_no_special_privilege() {
     let error = order(&ledger, "K1").await.unwrap_err();
     assert!(error.to_string().contains("permission denied for table idem_barriers"), "{error}");
 }
+
+#[tokio::test]
+async fn a_barrier_refuses_to_speak_for_another_server() {
+    let shop = super::Shop::new().await;
+    let other = "SELECT idem_barrier(idem_ms(pg_postmaster_start_time()) - 1)";
+    let error = shop.raw.batch_execute(other).await.unwrap_err();
+    assert!(error.as_db_error().unwrap().message().contains("replaced"), "{error:?}");
+}
