@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use idem_core::{
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::link::{self, call};
-use super::stores::{Row, Store};
+use super::stores::{FULL, Row, Store};
 use crate::drill::flaws::Flaw;
 use crate::drill::messages::{
     ACCOUNTS, Attempt, Call, Charge, FromWorker, Kind, Order, Pick, Point, Reply, SetUp, ToWorker,
@@ -60,8 +61,14 @@ pub async fn serve<S: Store>(store: S, set_up: &SetUp) -> anyhow::Result<()> {
         tokio::spawn(ledger.clone().sweep_every(2 * POLL, pending::<()>()));
     }
     let (shop, runtime) = (Arc::new(Shop { ledger, checkout, flaw }), Handle::current());
-    let listen = move || link::listen(|message| drop(runtime.spawn(shop.clone().handle(message))));
-    tokio::task::spawn_blocking(listen).await?
+    let handle = move |message| {
+        // Here, because tasks may start out of order.
+        if let ToWorker::Full(full) = message {
+            FULL.store(full, SeqCst);
+        }
+        runtime.spawn(shop.clone().handle(message));
+    };
+    tokio::task::spawn_blocking(|| link::listen(handle)).await?
 }
 
 impl<S: Store> Shop<S> {
@@ -71,7 +78,7 @@ impl<S: Store> Shop<S> {
                 let reply = self.attempt(attempt).await.unwrap_or_else(failure);
                 link::send(&FromWorker::Reply(attempt.number, reply));
             }
-            ToWorker::Full(full) => self.ledger.store().set_full(full).await,
+            ToWorker::Full(_) => self.ledger.store().apply_limit().await,
             ToWorker::Answer(..) => {}
         }
     }

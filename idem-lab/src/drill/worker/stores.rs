@@ -14,7 +14,8 @@ use crate::drill::messages::Order;
 
 const INSERT: &str = "INSERT INTO entries VALUES ($1, $2, $3, $4, $5, $6)";
 
-static FULL: AtomicBool = AtomicBool::new(false);
+/// Whether the SQLite file may not grow.
+pub static FULL: AtomicBool = AtomicBool::new(false);
 
 pub struct Row<'a> {
     pub order: Order,
@@ -26,7 +27,8 @@ pub struct Row<'a> {
 pub trait Store: RecordStore + OutboxStore + Sized {
     fn insert(tx: &mut Tx<Self>, row: Row<'_>) -> impl Future<Output = Result<(), Error>> + Send;
 
-    fn set_full(&self, _full: bool) -> impl Future<Output = ()> + Send {
+    /// Brings a change of [`FULL`] to the open connection.
+    fn apply_limit(&self) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
@@ -54,8 +56,7 @@ impl Store for SqliteStore {
         inserted.map(drop).map_err(idem_sqlite::store_error)
     }
 
-    async fn set_full(&self, full: bool) {
-        FULL.store(full, SeqCst);
+    async fn apply_limit(&self) {
         while !self.transaction().await.is_ok_and(|writer| limit_pages(&writer).is_ok()) {}
     }
 }
