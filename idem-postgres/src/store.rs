@@ -12,8 +12,10 @@ use crate::driver::{Driver, Param, Row, Session};
 use crate::migrate::{self, BEGIN_READ_COMMITTED};
 
 /// Every statement has an index made for it, which stale statistics must not talk the planner out of.
+/// The last setting frees the locks of a client that freezes before its `COMMIT`.
 const PREPARE_BATCH: &str = "SELECT idem_ms(idem_now()), set_config('lock_timeout', $1::text, true),
-    set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)";
+    set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true),
+    idem_tighten('idle_in_transaction_session_timeout', $1::bigint + 2000)";
 
 /// The ledger in PostgreSQL, on a pool of type `P`. Name it through `PostgresStore` or `SqlxStore`.
 #[derive(Clone)]

@@ -18,6 +18,8 @@ pub(crate) struct Journal {
     pub owner: Option<String>,
     /// Rises whenever the job changes hands.
     pub fence: u64,
+    /// Random for each run, since a database that loses commits can give out one fence twice.
+    pub run: u32,
     /// Runs since a step last finished.
     pub attempts: u32,
     pub steps: Vec<Step>,

@@ -32,7 +32,8 @@ pub(super) struct Run<S> {
     /// Keeps the heartbeat from waiting for this run's own lock on the record.
     pub turn: AsyncMutex<()>,
     payload: String,
-    fence: u64,
+    /// The fence, and the run's own number.
+    ticket: (u64, u32),
 }
 
 pub(super) struct Live {
@@ -79,6 +80,7 @@ impl<S: RecordStore> Run<S> {
         let (journal, limits, now) = (&mut draft.journal, plan.limits, Instant::now());
         journal.owner = Some(OWNER.clone());
         journal.fence += 1;
+        journal.run = fastrand::u32(..);
         journal.attempts += 1;
         let live = Live {
             leased_until: now + limits.lease,
@@ -96,7 +98,7 @@ impl<S: RecordStore> Run<S> {
             live: Mutex::new(live),
             turn: AsyncMutex::new(()),
             payload: journal.payload.clone(),
-            fence: journal.fence,
+            ticket: (journal.fence, journal.run),
         };
         journal.steps.iter_mut().for_each(|step| step.resolved = false);
         draft.commit(hold, Next::Running(limits.lease)).await.map(|()| run)
@@ -220,7 +222,8 @@ impl<S: RecordStore> Run<S> {
     /// Locks the record if this run still owns it. Take the `turn` first.
     pub async fn lock(&self) -> Result<Locked<S>, JobError> {
         let locked = self.ledger.lock_job(&self.id).await.map_err(JobError::ledger)?;
-        let ours = locked.filter(|locked| locked.draft.journal.fence == self.fence);
+        let ours = locked
+            .filter(|Locked { draft, .. }| (draft.journal.fence, draft.journal.run) == self.ticket);
         ours.ok_or_else(|| JobError::new(Kind::Lost, "the job has been taken over"))
     }
 

@@ -104,7 +104,10 @@ async fn tempt_a_replay(stage: &Stage, primary: &Arc<Cluster>) -> Result<()> {
         on(primary, Cluster::restart).await?;
         let shown = format!("SELECT count(*) FROM entries WHERE request = {}", order.request);
         if first == Reply::CommitUnknown && stage.database().count(&shown).await? > 0 {
-            return send_alone(stage, order).await.map(drop);
+            // The auditor judges an answer. Any other failure means that the retry missed the record.
+            if let Reply::CommitUnknown | Reply::Answer { .. } = send_alone(stage, order).await? {
+                return Ok(());
+            }
         }
     }
     bail!("no commit waited for the standby in {TRIES} tries")

@@ -325,3 +325,31 @@ async fn a_barrier_refuses_to_speak_for_another_server() {
     let error = shop.raw.batch_execute(other).await.unwrap_err();
     assert!(error.as_db_error().unwrap().message().contains("replaced"), "{error:?}");
 }
+
+#[tokio::test]
+async fn an_owner_whose_takeover_was_lost_cannot_use_the_next_owners_fence() {
+    let shop = super::Shop::new().await;
+    let (arrive, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let job = Job::<super::PostgresStore, _, _>::new("create_order", move |mut steps, ()| {
+        let (wake, woken) = tokio::sync::oneshot::channel::<()>();
+        arrive.send(wake).unwrap();
+        async move {
+            woken.await?;
+            steps.local("order", async |tx| Ok(super::insert(tx).await)).await
+        }
+    });
+    let run = || {
+        let (ledger, job) = (shop.ledger(), job.clone());
+        tokio::spawn(async move { ledger.run_job(&job, &id("K1"), &()).await })
+    };
+    shop.ledger().accept_job(&job, &id("K1"), &()).await.unwrap();
+    shop.sql("CREATE TABLE backup AS TABLE idem_requests").await;
+    let (old, wake_old) = (run(), arrivals.recv().await.unwrap());
+    shop.sql("DELETE FROM idem_requests; INSERT INTO idem_requests TABLE backup").await;
+    let (new, wake_new) = (run(), arrivals.recv().await.unwrap());
+
+    wake_old.send(()).unwrap();
+    assert_eq!(old.await.unwrap().unwrap_err().code(), "in_progress");
+    wake_new.send(()).unwrap();
+    assert_eq!((new.await.unwrap().unwrap().value, shop.rows().await), (1, (1, 1)));
+}
