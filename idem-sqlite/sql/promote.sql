@@ -1,6 +1,6 @@
 UPDATE idem_follow_ups SET due_at = ?5
 WHERE state = 'pending' AND due_at IS NULL AND position = (
     SELECT position FROM idem_follow_ups
-    WHERE (account, user_id, operation, key) = (?1, ?2, ?3, ?4) AND settled_at IS NULL
+    WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND settled_at IS NULL
     ORDER BY position LIMIT 1
 )

@@ -3,6 +3,6 @@ UPDATE idem_follow_ups
 SET state = ?3, due_at = ?4 + ?5, error = ?6, fence = fence + 1,
     attempts = iif(?2 IS NULL AND NOT ?7, 0, attempts),
     settled_at = iif(?7, ?4, NULL), body = iif(?7, NULL, body)
-WHERE id = ?1 AND settled_at IS NULL
+WHERE id = +?1 AND settled_at IS NULL
   AND iif(?2 IS NULL, state = 'dead' OR due_at IS NOT NULL, fence = ?2 AND due_at > ?4)
 RETURNING account, user_id, operation, key

@@ -3,6 +3,9 @@
 //! [`SqliteStore`] keeps the ledger in the application's own database file, in tables named
 //! `idem_*`. A handler's `Tx` derefs to a [`rusqlite::Connection`] inside `BEGIN IMMEDIATE`.
 
+// The SQL compares with `+?1`. Where the planner could consult a bare parameter's value, SQLite
+// compiles the statement again each time that it is bound.
+
 mod columns;
 mod connection;
 mod error;

@@ -12,11 +12,11 @@ use crate::{SqliteStore, Transaction};
 
 const COLUMNS: &str =
     "id, account, user_id, operation, key, topic, state, attempts, created_at, due_at, error";
-const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = ?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at";
+const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at";
 const OLD: &str = "SELECT position FROM idem_follow_ups
-    WHERE topic = ?1 AND settled_at <= (SELECT idem_now()) - ?2 ORDER BY settled_at";
+    WHERE topic = +?1 AND settled_at <= (SELECT idem_now()) - ?2 ORDER BY settled_at";
 const ERASED: &str = "SELECT 1 FROM idem_requests
-    WHERE (account, user_id, operation, key) = (?1, ?2, ?3, ?4) AND state = 'expired'";
+    WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND state = 'expired'";
 const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead'), max(idem_now() - min(created_at), 0)
     FROM idem_follow_ups INDEXED BY idem_follow_ups_unsettled WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
 
@@ -37,7 +37,7 @@ impl OutboxStore for SqliteStore {
         self.write_batch(deadline, move |transaction| {
             let mut update = transaction.prepare_cached(&format!(
                 "UPDATE idem_follow_ups SET due_at = idem_now() + ?3, attempts = attempts + 1, fence = fence + 1
-                 WHERE position IN ({DUE} LIMIT ?2) RETURNING {COLUMNS}, fence, body"
+                 WHERE position IN ({DUE} LIMIT +?2) RETURNING {COLUMNS}, fence, body"
             ))?;
             let leased = update.query_map(values, |row| {
                 let mut row = Columns::of(row);
@@ -68,7 +68,7 @@ impl OutboxStore for SqliteStore {
     ) -> Result<Vec<FollowUp>, Error> {
         let values = (after.to_owned(), limit);
         self.read_batch(|connection| {
-            select(connection, "id > ?1 AND settled_at IS NULL ORDER BY id LIMIT ?2", values)
+            select(connection, "id > ?1 AND settled_at IS NULL ORDER BY id LIMIT +?2", values)
         })
         .await
     }
@@ -101,10 +101,10 @@ impl OutboxStore for SqliteStore {
         if !self.read_inline(|connection| connection.prepare_cached(OLD)?.exists((topic, age)))? {
             return Ok(0);
         }
-        let delete = format!("DELETE FROM idem_follow_ups WHERE position IN ({OLD} LIMIT ?3)");
+        let delete = format!("DELETE FROM idem_follow_ups WHERE position IN ({OLD} LIMIT +?3)");
         let values = (topic.to_owned(), age, limit);
         self.write_batch(deadline, move |transaction| {
-            Ok(transaction.execute(&delete, values)? as u64)
+            Ok(transaction.prepare_cached(&delete)?.execute(values)? as u64)
         })
         .await
     }
@@ -129,7 +129,7 @@ pub(crate) fn of_request(
 ) -> rusqlite::Result<Vec<FollowUp>> {
     select(
         connection,
-        "(account, user_id, operation, key) = (?1, ?2, ?3, ?4) ORDER BY position",
+        "(account, user_id, operation, key) = (+?1, +?2, +?3, +?4) ORDER BY position",
         id.parts(),
     )
 }

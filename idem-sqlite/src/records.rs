@@ -24,7 +24,7 @@ const ENTRIES: &str =
     FROM idem_requests r";
 const AFTER: &str = "(account, user_id, operation, key) > (?1, ?2, ?3, ?4)";
 const BY_ID: &str = "ORDER BY account, user_id, operation, key";
-const THIS_ROW: &str = "(account, user_id, operation, key) = (?1, ?2, ?3, ?4)";
+const THIS_ROW: &str = "(account, user_id, operation, key) = (+?1, +?2, +?3, +?4)";
 const BURY: &str = "UPDATE idem_requests
     SET state = 'expired', fingerprint = NULL, result = NULL, payload = NULL, journal = NULL";
 
@@ -65,7 +65,7 @@ impl RecordStore for SqliteStore {
                 text(&after.parts()),
             ),
             Selection::Due { operation } => (
-                "WHERE operation = ?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at".into(),
+                "WHERE operation = +?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at".into(),
                 text(&[operation]),
             ),
             Selection::Lapsed { from } => (

@@ -1,5 +1,6 @@
 //! The ways in which SQLite can break a ledger, one test each.
 
+mod compiling;
 mod ending;
 mod erasing;
 mod follow_ups;

@@ -1,0 +1,36 @@
+use idem_sqlite::rusqlite::StatementStatus;
+
+use super::*;
+
+const STATEMENTS: [&str; 5] = [
+    include_str!("../../../sql/read.sql"),
+    include_str!("../../../sql/receipt.sql"),
+    include_str!("../../../sql/enqueue.sql"),
+    include_str!("../../../sql/settle.sql"),
+    include_str!("../../../sql/promote.sql"),
+];
+
+/// Places an order and settles its follow-up. Gives each statement's runs and recompilations so far.
+async fn counts_after(shop: &Shop, key: &str) -> [[i32; 2]; 5] {
+    let attempt = hold(&shop.ledger, key).await;
+    attempt.enqueue("pick", &()).unwrap();
+    attempt.commit(&()).await.unwrap();
+    let pick = shop.ledger.follow_ups(None, None, 1).await.unwrap().remove(0);
+    assert!(shop.ledger.skip_follow_up(&pick.id).await.unwrap());
+
+    let writer = shop.ledger.store().transaction().await.unwrap();
+    STATEMENTS.map(|sql| {
+        let cached = writer.prepare_cached(sql).unwrap();
+        [StatementStatus::Run, StatementStatus::RePrepare].map(|status| cached.get_status(status))
+    })
+}
+
+#[tokio::test]
+async fn a_requests_statements_are_not_compiled_again_for_the_next() {
+    let shop = Shop::new().await;
+    let (first, second) = (counts_after(&shop, "K1").await, counts_after(&shop, "K2").await);
+    for ((sql, first), second) in STATEMENTS.iter().zip(first).zip(second) {
+        assert!(second[0] > first[0], "{sql}");
+        assert_eq!(second[1], first[1], "{sql}");
+    }
+}
