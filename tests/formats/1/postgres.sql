@@ -39,6 +39,29 @@ END $$;
 
 
 --
+-- Name: idem_barrier(bigint); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.idem_barrier(p_server bigint) RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    -- After a failover, this server and its standby may both lack what was seen on the last one.
+    IF p_server <> idem_ms(pg_postmaster_start_time()) THEN
+        RAISE 'the server has restarted or been replaced' USING ERRCODE = 'connection_does_not_exist';
+    END IF;
+    -- A wait that is never begun cannot be cancelled.
+    IF NOT EXISTS (SELECT FROM pg_stat_get_wal_senders()) THEN
+        RAISE 'no standby is connected' USING ERRCODE = 'connection_does_not_exist';
+    END IF;
+    -- Only a commit that wrote WAL waits. A row lock writes some, yet leaves no dead row and no change
+    -- for logical decoding. A waiting commit outlives its client, so the slots also keep those few.
+    INSERT INTO idem_barriers VALUES (floor(random() * 32)) ON CONFLICT (slot) DO UPDATE SET slot = 0 WHERE false;
+    RETURN 1;
+END $$;
+
+
+--
 -- Name: idem_change(text[], text[], text[], text[], text, bigint); Type: FUNCTION; Schema: public; Owner: -
 --
 
@@ -91,65 +114,82 @@ END $$;
 -- Name: idem_claim(text, text, text, text, bigint, bigint, bigint, bigint); Type: FUNCTION; Schema: public; Owner: -
 --
 
-CREATE FUNCTION public.idem_claim(p_account text, p_user text, p_operation text, p_key text, p_keep_ms bigint, p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint, OUT o_xid text, OUT o_row text, OUT o_now bigint, OUT o_horizon bigint, OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint, OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea) RETURNS record
+CREATE FUNCTION public.idem_claim(p_account text, p_user text, p_operation text, p_key text, p_keep_ms bigint, p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint) RETURNS bytea[]
     LANGUAGE plpgsql
     SET lock_timeout TO '0'
     SET enable_seqscan TO 'off'
     AS $$
 DECLARE
-    started constant timestamptz := clock_timestamp();
-    lock_id constant bigint := hashtextextended(
-        concat_ws(chr(31), p_account, p_user, p_operation, p_key), 'idem_requests'::regclass::oid::bigint);
+    level constant text := current_setting('transaction_isolation');
+    ignored text := set_config('lock_timeout', p_busy_ms::text, true);
+    lock_id bigint;
+    spent_ms bigint;
+    stored record;
+    claimed_at timestamptz;
+    address tid;
+    forgotten timestamptz;
     -- Reading first keeps a replay from waiting on any lock. Under SERIALIZABLE it would also lock
     -- the index page, and abort other requests whose keys are near.
-    must_read boolean := current_setting('transaction_isolation') <> 'serializable';
-    stage text := 'try';
-    spent_ms bigint;
-    claimed_at timestamptz;
-    ignored text;
+    must_read boolean := level <> 'serializable';
+    gave_up boolean;
 BEGIN
     LOOP
-        spent_ms := (extract(epoch FROM clock_timestamp() - started) * 1000)::bigint;
-        ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
         IF must_read THEN
-            SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), idem_ms(r.due_at),
-                   r.fingerprint, r.result, r.payload, r.journal
-            INTO o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal
-            FROM idem_requests r
-            WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
-            EXIT WHEN FOUND OR stage = 'gave up';
-        END IF;
-        must_read := true;
-
-        IF stage = 'try' THEN
-            stage := CASE WHEN pg_try_advisory_xact_lock(lock_id) THEN 'insert' ELSE 'wait' END;
-        ELSIF stage = 'wait' THEN
-            stage := CASE WHEN idem_await_turn(lock_id, p_wait_ms - spent_ms) THEN 'insert' ELSE 'gave up' END;
-            must_read := stage = 'gave up';
-            CONTINUE;
-        END IF;
-
-        -- After a conflict the loop reads the winner, or tries again if that has been deleted.
-        IF stage = 'insert' THEN
-            claimed_at := idem_now();
-            INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, expires_at)
-            VALUES (p_account, p_user, p_operation, p_key, 'completed', claimed_at, claimed_at + idem_span(p_keep_ms))
-            ON CONFLICT DO NOTHING
-            RETURNING ctid::text INTO o_row;
-            IF FOUND THEN
-                -- This inserts nothing and locks nothing, but fails with 40001 if a horizon has been
-                -- raised since the snapshot. READ COMMITTED takes a new snapshot for the SELECT.
-                IF current_setting('transaction_isolation') <> 'read committed' THEN
-                    INSERT INTO idem_horizons VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
-                END IF;
-                SELECT idem_ms(horizon) INTO o_horizon FROM idem_horizons WHERE operation = p_operation;
-                o_xid := idem_hold(p_hold_ms);
-                EXIT;
+            SELECT r INTO stored FROM idem_requests r
+            WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+            IF FOUND OR gave_up THEN
+                RETURN ARRAY[NULL, NULL, CASE WHEN FOUND THEN int8send(idem_has_standby()) END,
+                             int8send(idem_ms(idem_now())), NULL] || idem_record(stored.r);
             END IF;
         END IF;
+
+        lock_id := hashtextextended(
+            concat_ws(chr(31), p_account, p_user, p_operation, p_key), 'idem_requests'::regclass::oid::bigint);
+        IF NOT pg_try_advisory_xact_lock(lock_id) THEN
+            -- Under SERIALIZABLE the lock's holder may only be replaying, so look before waiting.
+            IF NOT must_read THEN
+                must_read := true;
+                CONTINUE;
+            END IF;
+            spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
+            gave_up := NOT idem_await_turn(lock_id, p_wait_ms - spent_ms);
+            spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
+            ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
+            CONTINUE WHEN gave_up;
+        END IF;
+
+        claimed_at := idem_now();
+        INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, expires_at)
+        VALUES (p_account, p_user, p_operation, p_key, 'completed', claimed_at, claimed_at + idem_span(p_keep_ms))
+        ON CONFLICT DO NOTHING
+        RETURNING ctid INTO address;
+        -- After a conflict the loop reads the winner, or tries again if that has been deleted.
+        EXIT WHEN FOUND;
+        must_read := true;
     END LOOP;
-    o_now := idem_ms(idem_now());
+
+    -- This inserts nothing and locks nothing, but fails with 40001 if a horizon has been raised
+    -- since the snapshot. READ COMMITTED takes a new snapshot for the SELECT.
+    IF level <> 'read committed' THEN
+        INSERT INTO idem_horizons VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
+    END IF;
+    SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
+    RETURN ARRAY[textsend(idem_hold(p_hold_ms)), textsend(address::text), NULL,
+                 int8send(idem_ms(claimed_at)), int8send(idem_ms(forgotten)), NULL];
 END $$;
+
+
+--
+-- Name: idem_has_standby(); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.idem_has_standby() RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    SELECT CASE WHEN current_setting('synchronous_standby_names') <> ''
+        AND current_setting('synchronous_commit') NOT IN ('off', 'local') AND NOT pg_is_in_recovery()
+    THEN idem_ms(pg_postmaster_start_time()) END
+$$;
 
 
 --
@@ -182,20 +222,22 @@ END $$;
 -- Name: idem_lock(text, text, text, text, bigint, bigint); Type: FUNCTION; Schema: public; Owner: -
 --
 
-CREATE FUNCTION public.idem_lock(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint, OUT o_xid text, OUT o_row text, OUT o_now bigint, OUT o_horizon bigint, OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint, OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea) RETURNS record
+CREATE FUNCTION public.idem_lock(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint) RETURNS bytea[]
     LANGUAGE plpgsql
     SET lock_timeout TO '0'
     AS $$
+DECLARE
+    address tid;
+    stored bytea[];
 BEGIN
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
     INSERT INTO idem_requests AS r (account, user_id, operation, key, state, created_at)
     VALUES (p_account, p_user, p_operation, p_key, 'not_recorded', idem_now())
     ON CONFLICT (account, user_id, operation, key) DO UPDATE SET state = r.state
-    RETURNING ctid::text, nullif(r.state, 'not_recorded'), r.reference, idem_ms(r.created_at),
-              idem_ms(r.expires_at), idem_ms(r.due_at), r.fingerprint, r.result, r.payload, r.journal
-    INTO o_row, o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal;
-    o_xid := idem_hold(p_hold_ms);
-    o_now := idem_ms(idem_now());
+    RETURNING ctid, CASE WHEN r.state = 'not_recorded' THEN ARRAY[NULL::bytea] ELSE idem_record(r) END
+    INTO address, stored;
+    RETURN ARRAY[textsend(idem_hold(p_hold_ms)), textsend(address::text), NULL, int8send(idem_ms(idem_now())), NULL]
+        || stored;
 END $$;
 
 
@@ -205,7 +247,7 @@ END $$;
 
 CREATE FUNCTION public.idem_ms(timestamp with time zone) RETURNS bigint
     LANGUAGE sql STABLE
-    AS $_$ SELECT (extract(epoch FROM $1) * 1000)::bigint $_$;
+    AS $_$ SELECT (date_part('epoch', $1) * 1000)::bigint $_$;
 
 
 --
@@ -221,20 +263,21 @@ CREATE FUNCTION public.idem_now() RETURNS timestamp with time zone
 -- Name: idem_read(text, text, text, text, bigint); Type: FUNCTION; Schema: public; Owner: -
 --
 
-CREATE FUNCTION public.idem_read(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, OUT o_now bigint, OUT o_horizon bigint, OUT o_state text, OUT o_reference text, OUT o_created_at bigint, OUT o_expires_at bigint, OUT o_due_at bigint, OUT o_fingerprint bytea, OUT o_result bytea, OUT o_payload bytea, OUT o_journal bytea) RETURNS record
+CREATE FUNCTION public.idem_read(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint) RETURNS bytea[]
     LANGUAGE plpgsql
     SET lock_timeout TO '0'
     SET enable_seqscan TO 'off'
     AS $$
+DECLARE
+    stored record; -- naming the table's type would lock the table before the timeout is set
+    forgotten timestamptz;
 BEGIN
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
-    SELECT r.state, r.reference, idem_ms(r.created_at), idem_ms(r.expires_at), idem_ms(r.due_at),
-           r.fingerprint, r.result, r.payload, r.journal
-    INTO o_state, o_reference, o_created_at, o_expires_at, o_due_at, o_fingerprint, o_result, o_payload, o_journal
-    FROM idem_requests r
-    WHERE (r.account, r.user_id, r.operation, r.key) = (p_account, p_user, p_operation, p_key);
-    SELECT idem_ms(horizon) INTO o_horizon FROM idem_horizons WHERE operation = p_operation;
-    o_now := idem_ms(idem_now());
+    SELECT r INTO stored FROM idem_requests r
+    WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+    SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
+    RETURN ARRAY[NULL, NULL, int8send(idem_has_standby()), int8send(idem_ms(idem_now())), int8send(idem_ms(forgotten))]
+        || idem_record(stored.r);
 END $$;
 
 
@@ -248,15 +291,14 @@ CREATE FUNCTION public.idem_receipt(p_account text, p_user text, p_operation tex
     AS $$
 DECLARE
     guard refcursor := 'idem_guard';
+    address constant tid := p_row;
+    ours constant xid := CASE WHEN pg_current_xact_id_if_assigned()::text = p_xid THEN p_xid::xid8::xid END;
     now constant timestamptz := idem_now();
     must_wait boolean;
     earlier_reference text;
 BEGIN
-    IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
-        RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
-    END IF;
     IF p_journal IS NOT NULL THEN
-        SELECT reference INTO earlier_reference FROM idem_requests WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
+        SELECT reference INTO earlier_reference FROM idem_requests WHERE ctid = address AND xmin = ours;
         IF earlier_reference <> p_reference THEN
             DELETE FROM idem_references
             WHERE (account, reference, user_id, operation, key) = (p_account, earlier_reference, p_user, p_operation, p_key);
@@ -268,9 +310,9 @@ BEGIN
     SET state = p_state, reference = p_reference, fingerprint = p_fingerprint, result = p_result,
         payload = p_payload, journal = p_journal, due_at = now + idem_span(p_due_ms),
         expires_at = coalesce(expires_at, now + idem_span(p_keep_ms))
-    WHERE ctid = p_row::tid AND xmin = p_xid::xid8::xid;
+    WHERE ctid = address AND xmin = ours;
     IF NOT FOUND THEN
-        RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
+        PERFORM idem_refuse_receipt(p_xid);
     END IF;
     IF p_reference IS NOT NULL THEN
         INSERT INTO idem_references VALUES (p_account, p_reference, p_user, p_operation, p_key)
@@ -294,8 +336,69 @@ BEGIN
                 CASE WHEN i = 1 AND must_wait IS NOT TRUE THEN now END);
     END LOOP;
     CLOSE guard;
-    RETURN 1;
+    RETURN idem_has_standby();
 END $$;
+
+
+--
+-- Name: idem_receipt_plain(text, text, bytea, bytea); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.idem_receipt_plain(p_xid text, p_row text, p_fingerprint bytea, p_result bytea) RETURNS bigint
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    AS $$
+DECLARE
+    guard refcursor := 'idem_guard';
+    address constant tid := p_row;
+    ours constant xid := CASE WHEN pg_current_xact_id_if_assigned()::text = p_xid THEN p_xid::xid8::xid END;
+BEGIN
+    UPDATE idem_requests SET fingerprint = p_fingerprint, result = p_result WHERE ctid = address AND xmin = ours;
+    IF NOT FOUND THEN
+        PERFORM idem_refuse_receipt(p_xid);
+    END IF;
+    CLOSE guard;
+    RETURN idem_has_standby();
+END $$;
+
+
+SET default_tablespace = '';
+
+SET default_table_access_method = heap;
+
+--
+-- Name: idem_requests; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.idem_requests (
+    account text NOT NULL COLLATE pg_catalog."C",
+    user_id text NOT NULL COLLATE pg_catalog."C",
+    operation text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    created_at timestamp with time zone NOT NULL,
+    expires_at timestamp with time zone,
+    due_at timestamp with time zone,
+    state text NOT NULL,
+    reference text COLLATE pg_catalog."C",
+    fingerprint bytea,
+    result bytea,
+    payload bytea,
+    journal bytea
+);
+
+
+--
+-- Name: idem_record(public.idem_requests); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.idem_record(r public.idem_requests) RETURNS bytea[]
+    LANGUAGE sql STABLE
+    AS $$
+    SELECT ARRAY[
+        textsend(r.state), textsend(r.reference),
+        int8send(idem_ms(r.created_at)), int8send(idem_ms(r.expires_at)), int8send(idem_ms(r.due_at)),
+        r.fingerprint, r.result, r.payload, r.journal]
+$$;
 
 
 --
@@ -308,6 +411,21 @@ CREATE FUNCTION public.idem_refuse_commit() RETURNS void
 BEGIN
     RAISE 'this transaction belongs to the ledger, and cannot commit without its receipt'
         USING ERRCODE = 'ID001';
+END $$;
+
+
+--
+-- Name: idem_refuse_receipt(text); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.idem_refuse_receipt(p_xid text) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    IF pg_current_xact_id_if_assigned()::text IS DISTINCT FROM p_xid THEN
+        RAISE 'the transaction that made the claim has ended' USING ERRCODE = 'ID001';
+    END IF;
+    RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
 END $$;
 
 
@@ -391,9 +509,14 @@ CREATE FUNCTION public.idem_time(p_ms bigint) RETURNS timestamp with time zone
     AS $$ SELECT timestamptz 'epoch' + idem_span(p_ms) $$;
 
 
-SET default_tablespace = '';
+--
+-- Name: idem_barriers; Type: TABLE; Schema: public; Owner: -
+--
 
-SET default_table_access_method = heap;
+CREATE TABLE public.idem_barriers (
+    slot integer NOT NULL
+);
+
 
 --
 -- Name: idem_follow_ups; Type: TABLE; Schema: public; Owner: -
@@ -458,35 +581,20 @@ CREATE TABLE public.idem_references (
 
 
 --
--- Name: idem_requests; Type: TABLE; Schema: public; Owner: -
+-- Data for Name: idem_barriers; Type: TABLE DATA; Schema: public; Owner: -
 --
 
-CREATE TABLE public.idem_requests (
-    account text NOT NULL COLLATE pg_catalog."C",
-    user_id text NOT NULL COLLATE pg_catalog."C",
-    operation text NOT NULL COLLATE pg_catalog."C",
-    key text NOT NULL COLLATE pg_catalog."C",
-    created_at timestamp with time zone NOT NULL,
-    expires_at timestamp with time zone,
-    due_at timestamp with time zone,
-    state text NOT NULL,
-    reference text COLLATE pg_catalog."C",
-    fingerprint bytea,
-    result bytea,
-    payload bytea,
-    journal bytea
-);
 
 
 --
 -- Data for Name: idem_follow_ups; Type: TABLE DATA; Schema: public; Owner: -
 --
 
-INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (4, 0, 0, '2026-01-01 00:00:00+00', NULL, NULL, '01a2ce72-7d54-71b5-b4cb-586c7b1afcfc', 'A7', 'u12', 'ship', 'stuck', 'warehouse', 'pending', NULL, '\x22626568696e6422');
-INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (1, 0, 1, '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:00+00', '01a2ce72-7d54-71b5-b4cb-58699621e3f7', 'A7', 'u12', 'ship', 'stuck', 'warehouse', 'skipped', NULL, NULL);
-INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (2, 1, 2, '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:00+00', '01a2ce72-7d54-71b5-b4cb-586a3e61a2f6', 'A7', 'u12', 'ship', 'stuck', 'warehouse', 'delivered', NULL, NULL);
-INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (3, 1, 2, '2026-01-01 00:00:00+00', NULL, NULL, '01a2ce72-7d54-71b5-b4cb-586b0ccf5ad5', 'A7', 'u12', 'ship', 'stuck', 'warehouse', 'dead', 'no such shelf', '\x226465616422');
-INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (5, 0, 0, '2026-01-01 00:00:00+00', '2026-01-01 00:00:00+00', NULL, '01a2ce72-7dae-7436-b756-886e180f8534', 'A7', 'u12', 'ship', 'due', 'warehouse', 'pending', NULL, '\x2264756522');
+INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (4, 0, 0, '2026-01-01 00:00:00+00', NULL, NULL, '01a2cf2d-1989-756e-86e3-08da1793a55f', 'A7', 'u12', 'ship', 'stuck', 'warehouse', 'pending', NULL, '\x22626568696e6422');
+INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (1, 0, 1, '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:00+00', '01a2cf2d-1989-756e-86e3-08d717b83bd1', 'A7', 'u12', 'ship', 'stuck', 'warehouse', 'skipped', NULL, NULL);
+INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (2, 1, 2, '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:00+00', '01a2cf2d-1989-756e-86e3-08d8a5e6ca7a', 'A7', 'u12', 'ship', 'stuck', 'warehouse', 'delivered', NULL, NULL);
+INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (3, 1, 2, '2026-01-01 00:00:00+00', NULL, NULL, '01a2cf2d-1989-756e-86e3-08d9d1dca706', 'A7', 'u12', 'ship', 'stuck', 'warehouse', 'dead', 'no such shelf', '\x226465616422');
+INSERT INTO public.idem_follow_ups ("position", attempts, fence, created_at, due_at, settled_at, id, account, user_id, operation, key, topic, state, error, body) OVERRIDING SYSTEM VALUE VALUES (5, 0, 0, '2026-01-01 00:00:00+00', '2026-01-01 00:00:00+00', NULL, '01a2cf2d-19ad-72fd-9767-6102c64410b9', 'A7', 'u12', 'ship', 'due', 'warehouse', 'pending', NULL, '\x2264756522');
 
 
 --
@@ -514,17 +622,17 @@ INSERT INTO public.idem_references (account, reference, user_id, operation, key)
 INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'create_order', 'completed', '2026-01-01 00:00:00+00', '2026-01-31 00:00:00+00', NULL, 'completed', 'order/completed', '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', '\x5b31383434363734343037333730393535313631352c302e315d', '\x7b227175616e74697479223a352c22736b75223a22c3966c66696c746572205c22355c22227d', NULL);
 INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'create_order', 'for ever', '2026-01-01 00:00:00+00', NULL, NULL, 'completed', 'order/for ever', '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', '\x5b31383434363734343037333730393535313631352c302e315d', '\x7b227175616e74697479223a352c22736b75223a22c3966c66696c746572205c22355c22227d', NULL);
 INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'create_order', 'lapsed', '2026-01-01 00:00:00+00', '2026-01-01 00:01:00+00', NULL, 'completed', 'order/lapsed', '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', '\x5b31383434363734343037333730393535313631352c302e315d', '\x7b227175616e74697479223a352c22736b75223a22c3966c66696c746572205c22355c22227d', NULL);
-INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'crashed', '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:30+00', 'running', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a227b5c22736b755c223a5c22c3966c66696c746572205c5c5c22355c5c5c225c222c5c227175616e746974795c223a357d222c226f776e6572223a2273686f702d31222c2266656e6365223a312c22617474656d707473223a312c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a223137222c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636537322d376530612d373636612d613137362d366165346630653864656334222c22646f756274223a7b226669727374223a313736373232353630303030302c226c617374223a313736373232353630303030307d2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d5d2c226e6f7465223a6e756c6c2c227265736f6c7574696f6e73223a5b5d7d');
 INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'create_order', 'erased', '2026-01-01 00:00:00+00', '2026-01-01 00:00:00+00', NULL, 'expired', 'order/erased', NULL, NULL, NULL, NULL);
 INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'create_order', 'voided', '2026-01-01 00:00:00+00', NULL, NULL, 'voided', NULL, NULL, NULL, NULL, NULL);
 INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', '', 'post_order', 'http', '2026-01-01 00:00:00+00', '2026-01-31 00:00:00+00', NULL, 'completed', NULL, '\x01a16c440d0f71e78b61d412d17128cbd4eb5d356022e6ca9c954b9dc49dc2a11a', '\x7b22737461747573223a3230312c226c6f636174696f6e223a222f6f72646572732f3137222c22626f6479223a225b31375d227d', NULL, NULL);
 INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'ship', 'stuck', '2026-01-01 00:00:00+00', '2026-01-31 00:00:00+00', NULL, 'completed', NULL, '\x0174234e98afe7498fb5daf1f36ac2d78acc339464f950703b8c019892f982b90b', '\x6e756c6c', NULL, NULL);
 INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'ship', 'due', '2026-01-01 00:00:00+00', '2026-01-31 00:00:00+00', NULL, 'completed', NULL, '\x0174234e98afe7498fb5daf1f36ac2d78acc339464f950703b8c019892f982b90b', '\x6e756c6c', NULL, NULL);
-INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'failed', '2026-01-01 00:00:00+00', '2026-01-31 00:00:00+00', NULL, 'failed', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a22222c226f776e6572223a6e756c6c2c2266656e6365223a322c22617474656d707473223a312c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636537322d376465632d373537612d626363632d613839326361656333313235222c22646f756274223a6e756c6c2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d5d2c226e6f7465223a226465636c696e6564222c227265736f6c7574696f6e73223a5b5d7d');
-INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'completed', '2026-01-01 00:00:00+00', '2026-01-31 00:00:00+00', NULL, 'completed', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', '\x22352061732031372c20706169642062792063685f313722', NULL, '\x7b227061796c6f6164223a22222c226f776e6572223a6e756c6c2c2266656e6365223a322c22617474656d707473223a312c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636537322d376463362d373564382d623466612d666438636663393739306262222c22646f756274223a6e756c6c2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d5d2c226e6f7465223a6e756c6c2c227265736f6c7574696f6e73223a5b5d7d');
-INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'resolved', '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:00+00', 'running', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a227b5c22736b755c223a5c22c3966c66696c746572205c5c5c22355c5c5c225c222c5c227175616e746974795c223a357d222c226f776e6572223a6e756c6c2c2266656e6365223a332c22617474656d707473223a302c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a223137222c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636537322d376530302d373165622d386434652d356566613035613132626131222c22646f756274223a6e756c6c2c22726573756c74223a225c2263685f38315c22222c227265736f6c766564223a747275657d5d2c226e6f7465223a6e756c6c2c227265736f6c7574696f6e73223a5b7b22616374696f6e223a2268617070656e6564222c2273746570223a22636861726765222c226279223a226f6e2063616c6c222c22776879223a226974206973206f6e207468652073746174656d656e74222c226174223a313736373232353630303030307d5d7d');
-INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'accepted', '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:00+00', 'running', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a227b5c22736b755c223a5c22c3966c66696c746572205c5c5c22355c5c5c225c222c5c227175616e746974795c223a357d222c226f776e6572223a6e756c6c2c2266656e6365223a302c22617474656d707473223a302c227374657073223a5b5d2c226e6f7465223a6e756c6c2c227265736f6c7574696f6e73223a5b5d7d');
-INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'held', '2026-01-01 00:00:00+00', NULL, NULL, 'held', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a227b5c22736b755c223a5c22c3966c66696c746572205c5c5c22355c5c5c225c222c5c227175616e746974795c223a357d222c226f776e6572223a6e756c6c2c2266656e6365223a322c22617474656d707473223a312c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a223137222c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636537322d376466352d373062312d613235392d393836613436336230336435222c22646f756274223a7b226669727374223a313736373232353630303030302c226c617374223a313736373232353630303030307d2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d5d2c226e6f7465223a22616e20756e6b6e6f776e20616e73776572222c227265736f6c7574696f6e73223a5b5d7d');
+INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'failed', '2026-01-01 00:00:00+00', '2026-01-31 00:00:00+00', NULL, 'failed', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a22222c226f776e6572223a6e756c6c2c2266656e6365223a322c2272756e223a333235323737303935322c22617474656d707473223a312c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636632642d313962632d373630612d383466652d356562643265336533363461222c22646f756274223a6e756c6c2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d5d2c226e6f7465223a226465636c696e6564222c227265736f6c7574696f6e73223a5b5d7d');
+INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'crashed', '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:30+00', 'running', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a227b5c22736b755c223a5c22c3966c66696c746572205c5c5c22355c5c5c225c222c5c227175616e746974795c223a357d222c226f776e6572223a2273686f702d31222c2266656e6365223a312c2272756e223a333833383236383536342c22617474656d707473223a312c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a223137222c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636632642d313963662d373362352d623730372d653338393136383637363638222c22646f756274223a7b226669727374223a313736373232353630303030302c226c617374223a313736373232353630303030307d2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d5d2c226e6f7465223a6e756c6c2c227265736f6c7574696f6e73223a5b5d7d');
+INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'completed', '2026-01-01 00:00:00+00', '2026-01-31 00:00:00+00', NULL, 'completed', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', '\x22352061732031372c20706169642062792063685f313722', NULL, '\x7b227061796c6f6164223a22222c226f776e6572223a6e756c6c2c2266656e6365223a322c2272756e223a323436373437393534372c22617474656d707473223a312c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636632642d313962352d373331352d386436332d366237313531373763333433222c22646f756274223a6e756c6c2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d5d2c226e6f7465223a6e756c6c2c227265736f6c7574696f6e73223a5b5d7d');
+INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'held', '2026-01-01 00:00:00+00', NULL, NULL, 'held', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a227b5c22736b755c223a5c22c3966c66696c746572205c5c5c22355c5c5c225c222c5c227175616e746974795c223a357d222c226f776e6572223a6e756c6c2c2266656e6365223a322c2272756e223a323536353433393536332c22617474656d707473223a312c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a223137222c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636632642d313963322d373032342d623339352d643261393265386436373231222c22646f756274223a7b226669727374223a313736373232353630303030302c226c617374223a313736373232353630303030307d2c22726573756c74223a6e756c6c2c227265736f6c766564223a66616c73657d5d2c226e6f7465223a22616e20756e6b6e6f776e20616e73776572222c227265736f6c7574696f6e73223a5b5d7d');
+INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'resolved', '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:00+00', 'running', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a227b5c22736b755c223a5c22c3966c66696c746572205c5c5c22355c5c5c225c222c5c227175616e746974795c223a357d222c226f776e6572223a6e756c6c2c2266656e6365223a332c2272756e223a333730323132343731392c22617474656d707473223a302c227374657073223a5b7b226e616d65223a2272657365727665222c226b6579223a6e756c6c2c22646f756274223a6e756c6c2c22726573756c74223a223137222c227265736f6c766564223a66616c73657d2c7b226e616d65223a22636861726765222c226b6579223a2230316132636632642d313963372d373732382d623335322d643563623531363565626239222c22646f756274223a6e756c6c2c22726573756c74223a225c2263685f38315c22222c227265736f6c766564223a747275657d5d2c226e6f7465223a6e756c6c2c227265736f6c7574696f6e73223a5b7b22616374696f6e223a2268617070656e6564222c2273746570223a22636861726765222c226279223a226f6e2063616c6c222c22776879223a226974206973206f6e207468652073746174656d656e74222c226174223a313736373232353630303030307d5d7d');
+INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, expires_at, due_at, state, reference, fingerprint, result, payload, journal) VALUES ('A7', 'u12', 'checkout', 'accepted', '2026-01-01 00:00:00+00', NULL, '2026-01-01 00:00:00+00', 'running', NULL, '\x01cdc912c1a1a0b99cd24cb2dc3129a9610f128bc14e9ff61827bd54e3d0f397ee', NULL, NULL, '\x7b227061796c6f6164223a227b5c22736b755c223a5c22c3966c66696c746572205c5c5c22355c5c5c225c222c5c227175616e746974795c223a357d222c226f776e6572223a6e756c6c2c2266656e6365223a302c2272756e223a302c22617474656d707473223a302c227374657073223a5b5d2c226e6f7465223a6e756c6c2c227265736f6c7574696f6e73223a5b5d7d');
 
 
 --
@@ -532,6 +640,14 @@ INSERT INTO public.idem_requests (account, user_id, operation, key, created_at, 
 --
 
 SELECT pg_catalog.setval('public.idem_follow_ups_position_seq', 5, true);
+
+
+--
+-- Name: idem_barriers idem_barriers_pkey; Type: CONSTRAINT; Schema: public; Owner: -
+--
+
+ALTER TABLE ONLY public.idem_barriers
+    ADD CONSTRAINT idem_barriers_pkey PRIMARY KEY (slot);
 
 
 --
