@@ -64,6 +64,11 @@ impl Journal {
         })
     }
 
+    /// How many steps have finished.
+    pub fn checkpoints(&self) -> usize {
+        self.steps.iter().filter(|step| step.result.is_some()).count()
+    }
+
     /// Notes that a call in doubt may have been going on until `time`.
     pub fn calling_until(&mut self, time: SystemTime) {
         if let Some(Step { doubt: Some(doubt), .. }) = self.steps.last_mut() {

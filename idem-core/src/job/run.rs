@@ -42,6 +42,8 @@ pub(super) struct Live {
     pub stepped_at: Instant,
     /// How many steps this run has begun.
     pub position: usize,
+    /// How many checkpoints the stored journal is known to have had.
+    checkpoints: usize,
     /// A step's error, which overrules whatever the job goes on to do.
     pub stop: Option<JobError>,
     /// This run has made a call that has no checkpoint.
@@ -86,6 +88,7 @@ impl<S: RecordStore> Run<S> {
             leased_until: now + limits.lease,
             stepped_at: now,
             position: 0,
+            checkpoints: journal.checkpoints(),
             stop: None,
             calling: false,
             refused_resolution: false,
@@ -219,11 +222,14 @@ impl<S: RecordStore> Run<S> {
         }
     }
 
-    /// Locks the record if this run still owns it. Take the `turn` first.
+    /// Locks the record if this run still owns it, and a failover has lost none of the checkpoints
+    /// that the run is building on. Take the `turn` first.
     pub async fn lock(&self) -> Result<Locked<S>, JobError> {
         let locked = self.ledger.lock_job(&self.id).await.map_err(JobError::ledger)?;
-        let ours = locked
-            .filter(|Locked { draft, .. }| (draft.journal.fence, draft.journal.run) == self.ticket);
+        let ours = locked.filter(|Locked { draft: Draft { journal, .. }, .. }| {
+            (journal.fence, journal.run) == self.ticket
+                && journal.checkpoints() >= lock(&self.live).checkpoints
+        });
         ours.ok_or_else(|| JobError::new(Kind::Lost, "the job has been taken over"))
     }
 
@@ -234,9 +240,11 @@ impl<S: RecordStore> Run<S> {
         draft: Draft,
         next: Next<'_>,
     ) -> Result<(), JobError> {
-        let until = Instant::now() + self.limits.lease;
+        let (until, checkpoints) =
+            (Instant::now() + self.limits.lease, draft.journal.checkpoints());
         draft.commit(hold, next).await.map_err(JobError::ledger)?;
-        lock(&self.live).leased_until = until;
+        let mut live = lock(&self.live);
+        (live.leased_until, live.checkpoints) = (until, checkpoints);
         Ok(())
     }
 

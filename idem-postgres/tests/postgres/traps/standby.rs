@@ -353,3 +353,44 @@ async fn an_owner_whose_takeover_was_lost_cannot_use_the_next_owners_fence() {
     wake_new.send(()).unwrap();
     assert_eq!((new.await.unwrap().unwrap().value, shop.rows().await), (1, (1, 1)));
 }
+
+#[tokio::test]
+async fn an_owner_whose_checkpoint_was_lost_stops_and_the_step_runs_again() {
+    let shop = super::Shop::new().await;
+    let (arrive, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let job = Job::<super::PostgresStore, _, _>::new("create_order", move |mut steps, ()| {
+        let arrive = arrive.clone();
+        async move {
+            for name in ["reserve", "confirm"] {
+                let (wake, woken) = tokio::sync::oneshot::channel::<()>();
+                arrive.send(wake).unwrap();
+                // A dropped sender wakes it too.
+                let _ = woken.await;
+                steps.local(name, async |tx| Ok(super::insert(tx).await)).await?;
+            }
+            Ok(())
+        }
+    });
+    let run = || {
+        let (ledger, job) = (shop.ledger(), job.clone());
+        tokio::spawn(async move { ledger.run_job(&job, &id("K1"), &()).await })
+    };
+    let (old, before_reserve) = (run(), arrivals.recv().await);
+    shop.sql("CREATE TABLE backup AS TABLE idem_requests").await;
+    drop(before_reserve);
+    let before_confirm = arrivals.recv().await;
+    shop.sql(
+        "DELETE FROM orders; DELETE FROM idem_requests; INSERT INTO idem_requests TABLE backup",
+    )
+    .await;
+    drop(before_confirm);
+    assert_eq!(old.await.unwrap().unwrap_err().code(), "in_progress");
+    assert_eq!(shop.rows().await, (0, 1));
+
+    shop.sql("UPDATE idem_requests SET due_at = 'epoch'").await;
+    let new = run();
+    for _ in 0..2 {
+        drop(arrivals.recv().await);
+    }
+    assert_eq!((new.await.unwrap().unwrap().replayed, shop.rows().await), (false, (2, 1)));
+}
