@@ -3,8 +3,8 @@
 //! [`SqliteStore`] keeps the ledger in the application's own database file, in tables named
 //! `idem_*`. A handler's `Tx` derefs to a [`rusqlite::Connection`] inside `BEGIN IMMEDIATE`.
 
-// The SQL compares with `+?1`. Where the planner could consult a bare parameter's value, SQLite
-// compiles the statement again each time that it is bound.
+// Statements that run for each request or poll compare with `+?1`. Where the planner could consult
+// a bare parameter's value, SQLite compiles the statement again each time that it is bound.
 
 mod columns;
 mod connection;

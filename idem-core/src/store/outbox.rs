@@ -62,7 +62,7 @@ pub struct Enqueued {
 pub struct Leased {
     /// As it is after the lease.
     pub follow_up: FollowUp,
-    /// A number that no other lease of this follow-up has.
+    /// A number that no other stored lease of this follow-up has had.
     pub fence: i64,
     /// Its body.
     pub body: Vec<u8>,

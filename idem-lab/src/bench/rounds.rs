@@ -162,7 +162,7 @@ pub struct Effort {
 impl fmt::Display for Effort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let build = if cfg!(debug_assertions) { "Unoptimised" } else { "Release" };
-        write!(f, "{build} build, rounds of {} × {} ms.", self.rounds, self.milliseconds)
+        write!(f, "{build} build, {} rounds of {} ms.", self.rounds, self.milliseconds)
     }
 }
 

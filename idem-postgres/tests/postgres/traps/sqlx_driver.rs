@@ -227,3 +227,24 @@ async fn an_attempt_dropped_outside_the_runtime_rolls_back() {
     assert!(!super::order(&shop.ledger(), "K1").await.unwrap().replayed);
     assert_eq!(shop.rows().await, (1, 1));
 }
+
+#[tokio::test]
+async fn a_batch_that_freezes_before_its_commit_loses_its_locks() {
+    use idem_core::store::RecordStore;
+
+    let shop = Shop::new().await;
+    let proxy = Proxy::start(shop.database.url()).await;
+    let ledger = ledger(proxy.url());
+    proxy.arm(b"COMMIT\0", Fault::StallBefore);
+
+    let deadline = tokio::time::Instant::now() + Duration::from_secs(2);
+    let mut frozen =
+        ledger.store().raise_horizon("create_order", std::time::SystemTime::now(), deadline);
+    let writing = "state = 'idle in transaction' AND backend_xid IS NOT NULL";
+    tokio::select! {
+        ended = &mut frozen => panic!("{ended:?}"),
+        () = shop.until_sessions(1, writing) => {}
+    }
+    shop.until_sessions(0, writing).await;
+    assert_eq!(shop.number("SELECT count(*) FROM idem_horizons WHERE operation <> ''").await, 0);
+}
