@@ -2,10 +2,12 @@
 
 use std::time::SystemTime;
 
-use crate::fingerprint::SCHEME;
+use serde::Serialize;
+
+use crate::fingerprint::{Hashed, SCHEME};
 use crate::job::Journal;
 use crate::store::{Header, Reading};
-use crate::{Error, Fingerprint, RequestId, State, key};
+use crate::{Error, RequestId, State, key};
 
 /// The state by the deadline, so that a sweep changes no answer.
 pub(crate) fn state(header: &Header, now: SystemTime) -> State {
@@ -35,7 +37,7 @@ pub(crate) fn expired(id: &RequestId, header: Option<&Header>) -> Error {
 /// The stored result to replay, or the reason not to.
 pub(crate) fn replay<'a>(
     id: &RequestId,
-    fingerprint: &Fingerprint,
+    payload: &Hashed<'_, impl Serialize + ?Sized>,
     reading: &'a Reading,
 ) -> Result<&'a [u8], Error> {
     let Some(record) = &reading.record else {
@@ -52,7 +54,7 @@ pub(crate) fn replay<'a>(
         let problem = "the stored fingerprint has a scheme that this version of idem does not know; upgrade idem";
         return Err(Error::Schema { problem: problem.into() });
     }
-    if stored != fingerprint.stored() {
+    if !payload.matches(stored) {
         return Err(Error::PayloadMismatch { id: id.clone() });
     }
     match record.header.state {

@@ -13,7 +13,7 @@ pub(crate) type Source = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     /// The key belongs to another payload. The first request stands.
     #[error(
-        "key {:?} was already used for a different {} payload; resend the original, or use a new key for a new request",
+        "key {:?} was already used for a different {} payload, and that first request stands; resend it or look it up, and use a new key only if you want a second request as well",
         id.key(), id.operation()
     )]
     PayloadMismatch {
@@ -145,7 +145,7 @@ pub enum Error {
         reason: &'static str,
     },
 
-    /// What the handler produced could not be read back later, so it was not stored.
+    /// What the handler produced could not be read back as the same value, so it was not stored.
     #[error("the {what} cannot be stored: {reason}")]
     Unstorable {
         /// What was refused.

@@ -9,14 +9,12 @@ use tracing::Instrument;
 
 use crate::background::Signals;
 use crate::duplicates::{Duplicates, Waited};
-use crate::fingerprint::canonical_payload;
+use crate::fingerprint::{Hashed, Taken};
 use crate::hold::Hold;
 use crate::settings::{LONGEST, Settings, bounded};
 use crate::store::{Claim, Claimed, IdempotencyStore, Purpose, Reading};
 use crate::telemetry::Observer;
-use crate::{
-    Attempt, Begin, Error, Fingerprint, Outcome, RequestId, Tx, decision, nesting, result,
-};
+use crate::{Attempt, Begin, Error, Outcome, RequestId, Tx, decision, nesting, result};
 
 /// Runs each request once, and gives every retry the first answer.
 ///
@@ -143,17 +141,17 @@ impl<S: IdempotencyStore> Ledger<S> {
         T: Serialize + DeserializeOwned,
     {
         let observer = Observer::start(id);
-        let (fingerprint, kept) = match self.fingerprint(id, payload) {
+        let (payload, kept) = match self.fingerprint(id, payload, Taken::AsValue) {
             Ok(hashed) => hashed,
             Err(error) => return Err(observer.fail(error)),
         };
         let keep = self.settings.window(id.operation());
         match self.acquire(id, keep).instrument(observer.span.clone()).await {
             Ok(Acquired::Won(hold)) => {
-                Ok(Begin::First(Attempt::new(hold, observer, fingerprint, kept)))
+                Ok(Begin::First(Attempt::new(hold, observer, payload.fingerprint, kept)))
             }
             Ok(Acquired::Lost(reading)) => {
-                let value = decision::replay(id, &fingerprint, &reading)
+                let value = decision::replay(id, &payload, &reading)
                     .and_then(|bytes| result::decode(id, bytes));
                 Ok(Begin::Replay(Outcome {
                     value: observer.end_with("replayed", value)?,
@@ -165,14 +163,15 @@ impl<S: IdempotencyStore> Ledger<S> {
     }
 
     /// The payload's fingerprint, and its canonical form if the operation keeps that.
-    pub(crate) fn fingerprint<P: Serialize + ?Sized>(
+    pub(crate) fn fingerprint<'a, P: Serialize + ?Sized>(
         &self,
         id: &RequestId,
-        payload: &P,
-    ) -> Result<(Fingerprint, Option<Vec<u8>>), Error> {
-        let canonical = canonical_payload(payload, self.settings.size)?;
+        payload: &'a P,
+        taken: Taken,
+    ) -> Result<(Hashed<'a, P>, Option<Vec<u8>>), Error> {
+        let (hashed, canonical) = Hashed::new(payload, taken, self.settings.size)?;
         let kept = self.settings.payloads_kept.contains(id.operation());
-        Ok((Fingerprint::of(&canonical), kept.then_some(canonical)))
+        Ok((hashed, kept.then_some(canonical)))
     }
 
     /// Waits behind duplicates, then claims the id or reads what stands in the way.

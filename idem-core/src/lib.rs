@@ -34,7 +34,7 @@ mod walk;
 pub use attempt::{Attempt, Begin, Outcome};
 pub use erasure::Erased;
 pub use error::{Content, Error};
-pub use fingerprint::{Fingerprint, canonical_json, fingerprint};
+pub use fingerprint::{Fingerprint, canonical_json, canonical_json_within, fingerprint};
 pub use follow_ups::{Backlog, FollowUp};
 pub use forget::{Forget, Forgotten};
 pub use id::{RequestId, Scope};

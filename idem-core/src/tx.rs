@@ -48,8 +48,9 @@ impl<S: IdempotencyStore> Tx<S> {
     /// then delivers at least once. A request's follow-ups are delivered in order.
     ///
     /// # Errors
-    /// [`Error::TooLarge`], or [`Error::Unstorable`] for a body that JSON cannot hold or a topic
-    /// that is not 1 to 255 bytes without control characters.
+    /// [`Error::TooLarge`], or [`Error::Unstorable`] for a body that JSON cannot hold or that has
+    /// more than 127 levels, or for a topic that is not 1 to 255 bytes without control
+    /// characters.
     pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error>
     where
         S: OutboxStore,

@@ -91,7 +91,7 @@ impl From<Error> for Problem {
             ),
             Error::PayloadMismatch { .. } => plain(
                 StatusCode::UNPROCESSABLE_ENTITY,
-                "This key was used for a different request. Resend the original, or use a new key for a new request.",
+                "This key was used for a different request, and that first request stands. Resend it or look it up. Use a new key only if you want a second request as well.",
             ),
             Error::JobFailed { .. } => plain(
                 StatusCode::UNPROCESSABLE_ENTITY,

@@ -1,7 +1,7 @@
 //! What a handler answers, and what every retry is given.
 
 use http::StatusCode;
-use idem_core::{Content, Error, canonical_json};
+use idem_core::{Content, Error, canonical_json_within};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
@@ -26,8 +26,8 @@ impl Reply {
         if status.is_informational() {
             return Err(refuse("its status is not a final one"));
         }
-        // serde_json would write NaN as null.
-        if let Err(Error::InvalidPayload { reason }) = canonical_json(body) {
+        // serde_json would write NaN as null. The size is for the ledger that stores it to judge.
+        if let Err(Error::InvalidPayload { reason }) = canonical_json_within(body, usize::MAX) {
             return Err(refuse(reason));
         }
         let body =

@@ -13,6 +13,7 @@ cases!(required content for Fixture {
     the_first_answer_equals_its_replay,
     a_result_holding_nan_never_commits,
     a_result_that_does_not_decode_never_commits,
+    a_result_that_would_change_never_commits,
     a_result_over_the_size_limit_never_commits,
     a_refused_payload_writes_nothing,
     an_unreadable_result_is_reported_and_not_run_again,
@@ -93,6 +94,18 @@ async fn a_result_that_does_not_decode_never_commits(shop: Shop<impl Fixture>) {
         number: i64,
     }
     shop.order_then(&key("K1"), async |_, number| Ok(Asymmetric { number })).await.is("unstorable");
+    shop.assert_nothing_happened(&key("K1")).await;
+}
+
+async fn a_result_that_would_change_never_commits(shop: Shop<impl Fixture>) {
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Charge {
+        Paid { id: i64 },
+        Declined { id: i64, reason: String },
+    }
+    let declined = |id| Charge::Declined { id, reason: "no funds".into() };
+    shop.order_then(&key("K1"), async |_, id| Ok(declined(id))).await.is("unstorable");
     shop.assert_nothing_happened(&key("K1")).await;
 }
 

@@ -1,5 +1,6 @@
 //! A retry replays the first result, and writes nothing.
 
+use std::collections::HashSet;
 use std::time::SystemTime;
 
 use serde::Serialize;
@@ -11,6 +12,7 @@ cases!(required duplicate for Fixture {
     the_same_key_replays_after_reopening,
     a_store_that_saw_no_record_replays_one_made_elsewhere,
     reordered_members_replay,
+    a_set_replays_in_any_order,
     the_answer_replays_after_the_order_is_deleted,
     the_answer_replays_years_later needs Clock,
     a_guard_commits_and_then_replays,
@@ -56,6 +58,13 @@ async fn reordered_members_replay(shop: Shop<impl Fixture>) {
     let (id, sku) = (key("K1"), "FILTER-5");
     let number = shop.order_of(&id, &Sent { sku, quantity: 5 }).await.first();
     assert_eq!(shop.order_of(&id, &Resent { quantity: 5.0, sku }).await.replay(), number);
+    shop.rows().await.are(&[number], 1);
+}
+
+async fn a_set_replays_in_any_order(shop: Shop<impl Fixture>) {
+    let parts = || HashSet::<u32>::from_iter(0..20);
+    let number = shop.order_of(&key("K1"), &parts()).await.first();
+    assert_eq!(shop.order_of(&key("K1"), &parts()).await.replay(), number);
     shop.rows().await.are(&[number], 1);
 }
 

@@ -5,10 +5,13 @@
 mod number;
 mod raw;
 mod serializer;
+mod set;
 mod string;
 mod writer;
 
 use serde::Serialize;
+
+pub(crate) use set::{Order, split_type};
 
 /// Why a value has no canonical form.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,16 +28,30 @@ const HUGE_EXPONENT: Refusal =
 const DUPLICATE: Refusal = Refusal::Invalid("it holds an object with a duplicate member name");
 const BAD_NAME: Refusal =
     Refusal::Invalid("it holds a map key that is not a string, a number or a boolean");
-const TOO_DEEP: Refusal = Refusal::Invalid("it is nested more than 128 levels deep");
+pub(crate) const TOO_DEEP: Refusal = Refusal::Invalid("it is nested more than 128 levels deep");
 const BAD_RAW: Refusal =
     Refusal::Invalid("it holds raw JSON that is malformed or has an unpaired surrogate");
 const UNPAIRED: Refusal =
     Refusal::Invalid("its Serialize implementation did not pair each map key with one value");
 const FAILED: Refusal = Refusal::Invalid("its Serialize implementation returned an error");
 
-/// The canonical form of `value`: UTF-8, and at most `limit` bytes.
-pub(crate) fn to_vec<T: Serialize + ?Sized>(value: &T, limit: usize) -> Result<Vec<u8>, Refusal> {
-    let mut writer = writer::Writer::new(limit);
+/// A value's canonical form.
+pub(crate) struct Form {
+    /// UTF-8.
+    pub bytes: Vec<u8>,
+    /// How many levels it has.
+    pub depth: usize,
+    /// In how many ways its sets can be arranged, up to `usize::MAX`.
+    pub orders: usize,
+}
+
+/// The canonical form of `value`, in at most `limit` bytes.
+pub(crate) fn form<T: Serialize + ?Sized>(
+    value: &T,
+    limit: usize,
+    order: Order,
+) -> Result<Form, Refusal> {
+    let mut writer = writer::Writer::new(limit, order);
     // The writer remembers why it stopped, and `finish` reports that.
     let _ = writer.value(value);
     writer.finish()

@@ -32,7 +32,7 @@ impl<'a> Reader<'a> {
             })?;
             self.writer.close(b']')
         } else if self.eat(b'{') {
-            let object = self.writer.open_object()?;
+            let object = self.writer.open_parts(b'{')?;
             self.list(b'}', Self::member)?;
             self.writer.close_object(object)
         } else if self.peek() == Some(b'"') {
@@ -65,7 +65,7 @@ impl<'a> Reader<'a> {
         let start = self.writer.begin_member(&*name)?;
         self.expect(b':')?;
         self.value()?;
-        self.writer.end_member(start);
+        self.writer.end_part(start);
         Ok(())
     }
 

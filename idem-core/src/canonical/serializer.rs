@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use serde::ser::{self, Serialize};
 
-use super::writer::{Object, Step, Stop, Writer};
+use super::set::is_unordered;
+use super::writer::{Parts, Step, Stop, Writer};
 use super::{BAD_RAW, UNPAIRED, raw};
 
 /// serde_json passes JSON text as the one field of a struct with one of these names. Only a struct's own name
@@ -103,16 +104,23 @@ impl<'a> ser::Serializer for &'a mut Writer {
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Step<Elements<'a>> {
-        self.open(b'[')?;
-        Ok(Elements(self))
+        let is_set = is_unordered(self.current);
+        Elements::open(self, is_set)
+    }
+
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, elements: I) -> Step {
+        let is_set = is_unordered(std::any::type_name::<I>()) || is_unordered(self.current);
+        let mut open = Elements::open(self, is_set)?;
+        elements.into_iter().try_for_each(|element| open.push(&element))?;
+        ser::SerializeSeq::end(open)
     }
 
     fn serialize_tuple(self, _: usize) -> Step<Elements<'a>> {
-        self.serialize_seq(None)
+        Elements::open(self, false)
     }
 
     fn serialize_tuple_struct(self, _: &str, _: usize) -> Step<Elements<'a>> {
-        self.serialize_seq(None)
+        Elements::open(self, false)
     }
 
     fn serialize_tuple_variant(
@@ -123,11 +131,11 @@ impl<'a> ser::Serializer for &'a mut Writer {
         _: usize,
     ) -> Step<Elements<'a>> {
         open_variant(self, variant)?;
-        self.serialize_seq(None)
+        Elements::open(self, false)
     }
 
     fn serialize_map(self, _: Option<usize>) -> Step<Members<'a>> {
-        let object = self.open_object()?;
+        let object = self.open_parts(b'{')?;
         Ok(Members { writer: self, object, pending: None })
     }
 
@@ -156,7 +164,27 @@ fn open_variant(writer: &mut Writer, variant: &str) -> Step {
     writer.push(b":")
 }
 
-pub(super) struct Elements<'a>(&'a mut Writer);
+pub(super) struct Elements<'a> {
+    writer: &'a mut Writer,
+    set: Option<Parts>,
+}
+
+impl<'a> Elements<'a> {
+    fn open(writer: &'a mut Writer, is_set: bool) -> Step<Self> {
+        let set = is_set.then_some(writer.open_parts(b'[')?);
+        Ok(Self { writer, set })
+    }
+
+    fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Step {
+        self.writer.separate()?;
+        let start = self.writer.out.len();
+        self.writer.value(value)?;
+        if self.set.is_some() {
+            self.writer.end_part(start);
+        }
+        Ok(())
+    }
+}
 
 macro_rules! elements {
     ($($kind:ident::$method:ident closes $brackets:literal),*) => {$(
@@ -165,12 +193,14 @@ macro_rules! elements {
             type Error = Stop;
 
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Step {
-                self.0.separate()?;
-                self.0.value(value)
+                self.push(value)
             }
 
             fn end(self) -> Step {
-                $brackets.iter().try_for_each(|&bracket| self.0.close(bracket))
+                if let Some(set) = self.set {
+                    self.writer.arrange_set(set)?;
+                }
+                $brackets.iter().try_for_each(|&bracket| self.writer.close(bracket))
             }
         }
     )*};
@@ -185,7 +215,7 @@ elements!(
 
 pub(super) struct Members<'a> {
     writer: &'a mut Writer,
-    object: Object,
+    object: Parts,
     /// The start of a member that has its name and awaits its value.
     pending: Option<usize>,
 }
@@ -207,7 +237,7 @@ impl ser::SerializeMap for Members<'_> {
             return self.writer.refuse(UNPAIRED);
         };
         self.writer.value(value)?;
-        self.writer.end_member(start);
+        self.writer.end_part(start);
         Ok(())
     }
 

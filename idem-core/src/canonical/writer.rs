@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::string::compare_names;
-use super::{BAD_NAME, BAD_RAW, DUPLICATE, FAILED, Refusal, TOO_DEEP};
+use super::{BAD_NAME, BAD_RAW, DUPLICATE, FAILED, Form, Order, Refusal, TOO_DEEP};
 
 const MAX_LEVELS: usize = 128;
 /// `Some` and newtypes use stack without adding a level, so they need a bound of their own.
@@ -24,18 +24,28 @@ impl serde::ser::Error for Stop {
 
 pub(super) type Step<T = ()> = Result<T, Stop>;
 
-/// An open object: the place of its first member in `Writer::members`.
+/// An open object or set.
 #[derive(Clone, Copy)]
-pub(super) struct Object(usize);
+pub(super) struct Parts {
+    /// The place of its first part in `Writer::parts`.
+    pub first: usize,
+    /// The place of that part in `Writer::out`.
+    start: usize,
+}
 
 #[derive(Default)]
 pub(super) struct Writer {
-    out: Vec<u8>,
+    pub(super) out: Vec<u8>,
     limit: usize,
-    /// Where each `"name":value` of the open objects lies in `out`, outermost object first.
-    members: Vec<Range<usize>>,
+    /// Where each `"name":value` of the open objects, and each element of the open sets, lies in `out`, outermost first.
+    pub(super) parts: Vec<Range<usize>>,
+    pub(super) order: Order,
+    pub(super) orders: usize,
+    /// The type whose `Serialize` was called last.
+    pub(super) current: &'static str,
     scratch: Vec<u8>,
     levels: usize,
+    deepest: usize,
     calls: usize,
     refusal: Option<Refusal>,
     /// A map key is being written.
@@ -45,12 +55,13 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+    pub(super) fn new(limit: usize, order: Order) -> Self {
+        Self { limit, order, orders: 1, ..Self::default() }
     }
 
-    pub(super) fn finish(self) -> Result<Vec<u8>, Refusal> {
-        self.refusal.map_or(Ok(self.out), Err)
+    pub(super) fn finish(self) -> Result<Form, Refusal> {
+        let form = Form { bytes: self.out, depth: self.deepest, orders: self.orders };
+        self.refusal.map_or(Ok(form), Err)
     }
 
     pub(super) fn refuse<T>(&mut self, refusal: Refusal) -> Step<T> {
@@ -58,7 +69,7 @@ impl Writer {
         Err(Stop)
     }
 
-    fn check_running(&self) -> Step {
+    pub(super) fn check_running(&self) -> Step {
         self.refusal.map_or(Ok(()), |_| Err(Stop))
     }
 
@@ -84,6 +95,7 @@ impl Writer {
             return self.refuse(TOO_DEEP);
         }
         self.calls += 1;
+        self.current = std::any::type_name::<T>();
         let written = value.serialize(&mut *self);
         self.calls -= 1;
         written.or_else(|Stop| self.refuse(FAILED))
@@ -104,6 +116,7 @@ impl Writer {
             return self.refuse(TOO_DEEP);
         }
         self.levels += 1;
+        self.deepest = self.deepest.max(self.levels);
         self.push(&[bracket])
     }
 
@@ -121,12 +134,13 @@ impl Writer {
         }
     }
 
-    pub(super) fn open_object(&mut self) -> Step<Object> {
-        self.open(b'{')?;
-        Ok(Object(self.members.len()))
+    /// Opens an object or a set, whose parts can be put in order later.
+    pub(super) fn open_parts(&mut self, bracket: u8) -> Step<Parts> {
+        self.open(bracket)?;
+        Ok(Parts { first: self.parts.len(), start: self.out.len() })
     }
 
-    /// Writes `"name":`, and returns the start that `end_member` needs.
+    /// Writes `"name":`, and returns the start that `end_part` needs.
     pub(super) fn begin_member<T: Serialize + ?Sized>(&mut self, name: &T) -> Step<usize> {
         self.separate()?;
         let start = self.out.len();
@@ -146,34 +160,39 @@ impl Writer {
     }
 
     #[inline]
-    pub(super) fn end_member(&mut self, start: usize) {
-        self.members.push(start..self.out.len());
+    pub(super) fn end_part(&mut self, start: usize) {
+        self.parts.push(start..self.out.len());
     }
 
-    /// Puts the members in order. A byte moves only for the unordered objects around it, so at most `MAX_LEVELS` times.
-    pub(super) fn close_object(&mut self, Object(first): Object) -> Step {
-        // After a swallowed error, `members` may still hold those of an object that never closed.
+    /// Puts the members in order.
+    pub(super) fn close_object(&mut self, object: Parts) -> Step {
+        // After a swallowed error, `parts` may still hold those of an object that never closed.
         self.check_running()?;
-        let (out, members) = (&self.out, &mut self.members[first..]);
+        let (out, members) = (&self.out, &mut self.parts[object.first..]);
         let order =
             |a: &Range<usize>, b: &Range<usize>| compare_names(&out[a.start..], &out[b.start..]);
         if !members.is_sorted_by(|a, b| order(a, b).is_lt()) {
-            let start = members[0].start;
             members.sort_unstable_by(order);
             if !members.is_sorted_by(|a, b| order(a, b).is_lt()) {
                 return self.refuse(DUPLICATE);
             }
-            self.scratch.clear();
-            self.scratch.reserve(out.len() - start + 1);
-            for member in members {
-                self.scratch.extend_from_slice(&out[member.clone()]);
-                self.scratch.push(b',');
-            }
-            self.scratch.pop();
-            self.out.truncate(start);
-            self.out.extend_from_slice(&self.scratch);
+            self.rewrite(object);
         }
-        self.members.truncate(first);
+        self.parts.truncate(object.first);
         self.close(b'}')
+    }
+
+    /// Writes the parts again, in the order that they now have. A byte moves only for the objects and sets around it,
+    /// so at most `MAX_LEVELS` times.
+    pub(super) fn rewrite(&mut self, Parts { first, start }: Parts) {
+        self.scratch.clear();
+        self.scratch.reserve(self.out.len() - start + 1);
+        for part in &self.parts[first..] {
+            self.scratch.extend_from_slice(&self.out[part.clone()]);
+            self.scratch.push(b',');
+        }
+        self.scratch.pop();
+        self.out.truncate(start);
+        self.out.extend_from_slice(&self.scratch);
     }
 }

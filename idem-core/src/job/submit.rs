@@ -8,10 +8,15 @@ use tracing::Instrument;
 use super::journal::{Draft, Journal, Next};
 use super::run::Run;
 use super::{Job, Plan};
+use crate::fingerprint::{Hashed, Taken};
+use crate::hold::Hold;
 use crate::ledger::Acquired;
 use crate::store::{Purpose, Reading, RecordStore};
 use crate::telemetry::Observer;
-use crate::{Content, Error, Fingerprint, Ledger, Outcome, RequestId, State, decision, result};
+use crate::{Content, Error, Ledger, Outcome, RequestId, State, decision, result};
+
+/// Gives the JSON that a job's runs decode their payload from, under a size limit.
+type Encode<P> = fn(&P, usize) -> Result<Vec<u8>, Error>;
 
 impl<S: RecordStore> Ledger<S> {
     /// Runs the job here and now, or replays its result. If an earlier attempt left it unfinished
@@ -31,31 +36,58 @@ impl<S: RecordStore> Ledger<S> {
         P: Serialize + DeserializeOwned,
         T: DeserializeOwned,
     {
+        self.run_plan(&job.plan, id, payload, Taken::AsValue, as_value).await
+    }
+
+    /// [`run_job`](Self::run_job) for idem-http's caller. The job gets the JSON of `body` as it
+    /// serialises, and retries are compared by its canonical JSON.
+    #[doc(hidden)]
+    pub async fn run_job_on_json<P: Serialize + ?Sized, T: DeserializeOwned>(
+        &self,
+        job: &Job<S, String, T>,
+        id: &RequestId,
+        body: &P,
+    ) -> Result<Outcome<T>, Error> {
+        self.run_plan(&job.plan, id, body, Taken::AsText, as_text).await
+    }
+
+    async fn run_plan<P: Serialize + ?Sized, T: DeserializeOwned>(
+        &self,
+        plan: &Plan<S>,
+        id: &RequestId,
+        payload: &P,
+        taken: Taken,
+        encode: Encode<P>,
+    ) -> Result<Outcome<T>, Error> {
         let mut observer = Observer::start(id);
         let span = observer.span.clone();
         let running = async {
-            let (fingerprint, draft) = self.draft(&job.plan, id, payload)?;
+            check_operation(plan, id)?;
+            let (payload, kept) = self.fingerprint(id, payload, taken)?;
             let run = match self.acquire(id, None).await? {
-                Acquired::Won(hold) => Some(Run::start(hold, draft, &job.plan).await?),
-                Acquired::Lost(reading) => match decision::replay(id, &fingerprint, &reading) {
+                Acquired::Won(hold) => {
+                    let (hold, draft) = self.draft(hold, &payload, kept, encode).await?;
+                    Some(Run::start(hold, draft, plan).await?)
+                }
+                Acquired::Lost(reading) => match decision::replay(id, &payload, &reading) {
                     Err(Error::InProgress { .. }) if is_due(&reading) => {
-                        match Run::take(self, id, &job.plan).await {
+                        match Run::take(self, id, plan).await {
                             // A local step that outlasts its lease still has the lock.
                             Err(Error::StoreBusy) => None,
                             taken => taken?,
                         }
                     }
-                    _ => return replay(id, &fingerprint, &reading),
+                    _ => return replay(id, &payload, &reading),
                 },
             };
             if let Some(run) = run {
                 observer.claimed();
-                if let Some(bytes) = run.finish(&job.plan, None).await? {
+                if let Some(bytes) = run.finish(plan, None).await? {
                     return Ok(Outcome { value: result::decode(id, &bytes)?, replayed: false });
                 }
             }
             let reading = self.read(id, Purpose::Answer, self.settings.patience()).await?;
-            replay(id, &fingerprint, &reading)
+            replay(id, &payload, &reading)
         };
         let outcome = running.instrument(span).await;
         let replayed = outcome.as_ref().is_ok_and(|outcome| outcome.replayed);
@@ -79,9 +111,11 @@ impl<S: RecordStore> Ledger<S> {
     {
         let observer = Observer::start(id);
         let accepting = async {
-            let (fingerprint, draft) = self.draft(&job.plan, id, payload)?;
+            check_operation(&job.plan, id)?;
+            let (payload, kept) = self.fingerprint(id, payload, Taken::AsValue)?;
             let reading = match self.acquire(id, None).await? {
                 Acquired::Won(hold) => {
+                    let (hold, draft) = self.draft(hold, &payload, kept, as_value).await?;
                     return draft
                         .commit(hold, Next::Running(Duration::ZERO))
                         .await
@@ -90,7 +124,7 @@ impl<S: RecordStore> Ledger<S> {
                 Acquired::Lost(reading) => reading,
             };
             let stored = reading.record.as_ref().map(|record| record.header.state);
-            let value = match replay(id, &fingerprint, &reading) {
+            let value = match replay(id, &payload, &reading) {
                 Err(Error::InProgress { .. }) if stored == Some(State::Running) => None,
                 other => Some(other?.value),
             };
@@ -101,28 +135,37 @@ impl<S: RecordStore> Ledger<S> {
         observer.end_with(if replayed { "replayed" } else { "accepted" }, outcome)
     }
 
-    fn draft<P: Serialize + DeserializeOwned>(
+    /// Only a first attempt encodes its payload, so a stored job is never refused for its own.
+    async fn draft<P: ?Sized>(
         &self,
-        plan: &Plan<S>,
-        id: &RequestId,
-        payload: &P,
-    ) -> Result<(Fingerprint, Draft), Error> {
-        if id.operation() != plan.operation {
-            return Err(Error::InvalidId { part: "operation", reason: "it is not the job's" });
-        }
-        let (fingerprint, kept) = self.fingerprint(id, payload)?;
-        let (bytes, _) = result::round_trip(payload, Content::Payload, self.settings.size)?;
-        let journal = Journal { payload: result::text(&bytes), ..Journal::default() };
-        Ok((
-            fingerprint,
-            Draft {
-                journal,
-                reference: None,
-                fingerprint: Some(fingerprint.stored().into()),
-                payload: kept,
-            },
-        ))
+        hold: Hold<S>,
+        payload: &Hashed<'_, P>,
+        kept: Option<Vec<u8>>,
+        encode: Encode<P>,
+    ) -> Result<(Hold<S>, Draft), Error> {
+        let journal = match encode(payload.payload, self.settings.size) {
+            Ok(json) => Journal { payload: result::text(&json), ..Journal::default() },
+            Err(error) => return Err(hold.give_up(error).await),
+        };
+        let fingerprint = Some(payload.fingerprint.stored().into());
+        Ok((hold, Draft { journal, reference: None, fingerprint, payload: kept }))
     }
+}
+
+fn check_operation<S>(plan: &Plan<S>, id: &RequestId) -> Result<(), Error> {
+    if id.operation() != plan.operation {
+        return Err(Error::InvalidId { part: "operation", reason: "it is not the job's" });
+    }
+    Ok(())
+}
+
+fn as_value<P: Serialize + DeserializeOwned>(payload: &P, limit: usize) -> Result<Vec<u8>, Error> {
+    Ok(result::round_trip(payload, Content::Payload, limit)?.0)
+}
+
+fn as_text<P: Serialize + ?Sized>(body: &P, limit: usize) -> Result<Vec<u8>, Error> {
+    let json = result::to_json(body, Content::Payload, limit)?;
+    result::to_json(&result::text(&json), Content::Payload, usize::MAX)
 }
 
 fn is_due(reading: &Reading) -> bool {
@@ -131,11 +174,11 @@ fn is_due(reading: &Reading) -> bool {
 
 fn replay<T: DeserializeOwned>(
     id: &RequestId,
-    fingerprint: &Fingerprint,
+    payload: &Hashed<'_, impl Serialize + ?Sized>,
     reading: &Reading,
 ) -> Result<Outcome<T>, Error> {
     Ok(Outcome {
-        value: result::decode(id, decision::replay(id, fingerprint, reading)?)?,
+        value: result::decode(id, decision::replay(id, payload, reading)?)?,
         replayed: true,
     })
 }

@@ -15,8 +15,8 @@ use super::{Received, SetupError, Supplier, verdict};
 use crate::header::KEY;
 
 const LARGEST_REPLY: usize = 1 << 20;
-/// A lookup has to be read whole, and holds a stored result of up to 8 MiB.
-const LARGEST_LOOKUP: usize = 9 << 20;
+/// A lookup has to be read whole, and holds the supplier's stored result: by default, up to this.
+const USUAL_SIZE_LIMIT: usize = 8 << 20;
 /// Shorter words of a credential, such as `Bearer`, are no secret.
 const SHORTEST_SECRET: usize = 8;
 /// A header or a parameter with one of these in its name holds a secret, marked so or not.
@@ -29,6 +29,7 @@ pub(super) struct Exchange {
     lookup: Option<Url>,
     /// How much of a reply is stored.
     room: usize,
+    largest_lookup: usize,
 }
 
 impl Exchange {
@@ -52,7 +53,9 @@ impl Exchange {
             .build()
             .map_err(SetupError::Client)?;
         // JSON makes a byte six at worst, and a confirmation that did not fit would be lost.
-        Ok(Self { supplier, client, url, lookup, room: LARGEST_REPLY.min(size_limit / 8) })
+        let room = LARGEST_REPLY.min(size_limit / 8);
+        let largest_lookup = size_limit.max(USUAL_SIZE_LIMIT).saturating_add(LARGEST_REPLY);
+        Ok(Self { supplier, client, url, lookup, room, largest_lookup })
     }
 
     pub async fn run<S: RecordStore>(
@@ -91,7 +94,7 @@ impl Exchange {
         url.query_pairs_mut().append_pair("key", &call.key);
         let (request, secrets) =
             self.authorise(self.client.get(url), scope, self.supplier.timeout).await?;
-        let (found, headers) = self.fetch(request, LARGEST_LOOKUP).await?;
+        let (found, headers) = self.fetch(request, self.largest_lookup).await?;
         Ok(verdict::of_lookup(found, &headers)?.map(|reply| self.storable(reply, &secrets)))
     }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idem_core::store::RecordStore;
-use idem_core::{Error, Job, Ledger, RequestId, Scope, State, canonical_json};
+use idem_core::{Error, Job, Ledger, RequestId, Scope, State};
 use reqwest::ClientBuilder;
 use serde::Serialize;
 
@@ -85,17 +85,19 @@ impl<S: RecordStore> Caller<S> {
     }
 
     /// Saves the request unless it is saved already, and makes one attempt if one is due. `body` is
-    /// sent as [canonical JSON](canonical_json). Calling this again is always safe.
+    /// sent as serde_json writes it, and later attempts send those same bytes. Calling this again is
+    /// always safe.
     ///
     /// # Errors
-    /// [`Error::PayloadMismatch`] if the id was saved with another body, [`Error::Expired`] or
-    /// [`Error::Voided`] if your own ledger has only its tombstone, or as [`Ledger::execute`].
+    /// [`Error::PayloadMismatch`] if the id was saved with another body, in which case that first
+    /// request stands. [`Error::Expired`] or [`Error::Voided`] if your own ledger has only its
+    /// tombstone, or as [`Ledger::execute`].
     pub async fn send(
         &self,
         id: &RequestId,
         body: &(impl Serialize + ?Sized),
     ) -> Result<Status, Error> {
-        match self.ledger.run_job(&self.job, id, &canonical_json(body)?).await {
+        match self.ledger.run_job_on_json(&self.job, id, body).await {
             Ok(outcome) => Ok(Status::of(outcome.value)),
             Err(Error::JobInterrupted { .. }) => Ok(Status::AwaitingConfirmation),
             Err(Error::NeedsReconciliation { .. }) => Ok(Status::NeedsReconciliation),

@@ -1,6 +1,7 @@
 //! The caller, against a scripted supplier on loopback, on both databases.
 
 mod answers;
+mod bodies;
 mod buyer;
 mod credentials;
 mod intents;

@@ -1,0 +1,55 @@
+//! Collections whose order is an accident. serde shows a set as it shows a `Vec`, so only the name of its type tells.
+
+use super::writer::{Parts, Step, Writer};
+
+const UNORDERED_TYPES: [&str; 3] = ["HashSet", "DashSet", "BinaryHeap"];
+/// For their iterators, which serde_with and `serialize_with` functions pass in place of the collection.
+const UNORDERED_MODULES: [&str; 3] =
+    ["std::collections::hash::", "hashbrown::", "alloc::collections::binary_heap::"];
+/// Each keeps the order of its first parameter, and adds none of its own.
+const ADAPTERS: [&str; 5] = ["Map", "Cloned", "Copied", "Filter", "FilterMap"];
+
+/// How to arrange the elements of sets.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Order {
+    /// By their canonical bytes.
+    #[default]
+    Sorted,
+    /// One of the value's [`Form::orders`](super::Form::orders). Zero is the order as iterated.
+    Nth(usize),
+}
+
+/// A type's path without its references and parameters, and what follows that. A slice has none.
+pub(crate) fn split_type(name: &str) -> (&str, &str) {
+    let name = name.trim_start_matches('&');
+    name.split_once(['<', '[', '(', ',']).unwrap_or((name, ""))
+}
+
+pub(super) fn is_unordered(type_name: &str) -> bool {
+    let (path, parameters) = split_type(type_name);
+    let name = path.rsplit(':').next().unwrap_or(path);
+    if path.starts_with("core::iter::") && ADAPTERS.contains(&name) {
+        return is_unordered(parameters);
+    }
+    UNORDERED_TYPES.contains(&name) || UNORDERED_MODULES.iter().any(|it| path.starts_with(it))
+}
+
+impl Writer {
+    pub(super) fn arrange_set(&mut self, set: Parts) -> Step {
+        self.check_running()?;
+        let (out, elements) = (&self.out, &mut self.parts[set.first..]);
+        self.orders = (2..=elements.len()).fold(self.orders, usize::saturating_mul);
+        match &mut self.order {
+            Order::Sorted => elements.sort_unstable_by_key(|element| &out[element.clone()]),
+            Order::Nth(rest) => {
+                for last in 1..elements.len() {
+                    elements.swap(last, last - *rest % (last + 1));
+                    *rest /= last + 1;
+                }
+            }
+        }
+        self.rewrite(set);
+        self.parts.truncate(set.first);
+        Ok(())
+    }
+}
