@@ -10,7 +10,7 @@ use idem_core::store::OutboxStore;
 use idem_core::{Message, Relay};
 use tokio::sync::mpsc;
 
-use super::jobs::checkout::{Checkout, HELD, LEASE, Point, Provider, Sale};
+use super::jobs::checkout::{Checkout, HELD, LEASE, Point, Provider, SHORT_LEASE, Sale};
 use super::prelude::*;
 
 cases!(optional job_crashes for Fixture<Store: RecordStore + OutboxStore> {
@@ -38,7 +38,7 @@ async fn stop_everywhere(shop: Shop<impl Full>, provider: Provider) {
     use Point::*;
     let mut checkout = Checkout::new(shop, provider).await;
     checkout.announce = |tx, step| Ok(tx.enqueue("warehouse", step)?);
-    let (other, mut ids) = (checkout.another().await, Vec::new());
+    let (other, mut ids) = (checkout.another().await.with_lease(SHORT_LEASE), Vec::new());
 
     // A worker recovers these, with no retry.
     let local = [BeforeReserve, InReserve, BeforeCharge, BeforeConfirm, InConfirm, BeforeEnd];

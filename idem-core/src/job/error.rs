@@ -27,6 +27,10 @@ pub(super) enum Kind {
     Hold,
     /// The worker is shutting down.
     Yield,
+    /// A probe found nothing, and `pause` has yet to pass before that can be believed.
+    Wait,
+    /// The code ended before a step that an earlier run began, so it may be the older code.
+    Outdated,
     /// The job has another owner, or has ended.
     Lost,
 }

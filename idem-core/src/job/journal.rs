@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::hold::Hold;
 use crate::settings::bounded;
-use crate::store::{Deadlines, IdempotencyStore, Receipt, Record, RecordStore, timestamp};
+use crate::store::{Deadlines, IdempotencyStore, Receipt, Record, RecordStore};
 use crate::{Error, Ledger, RequestId, State, decision, nesting};
 
 /// A stored format, as JSON. Times are timestamps of the database's clock. Payloads and results are
@@ -26,6 +26,8 @@ pub(crate) struct Journal {
     /// Why it last stopped.
     pub note: Option<String>,
     pub resolutions: Vec<Verdict>,
+    /// Since when every run has ended before a step that an earlier one began.
+    pub outdated_since: Option<i64>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,10 +42,16 @@ pub(crate) struct Step {
 }
 
 /// When calls were made that may have had their effect.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Doubt {
     pub first: i64,
     pub last: i64,
+    /// There was one call, and its owner has said that it is no longer making it.
+    #[serde(default)]
+    pub stopped: bool,
+    /// How long later owners have waited, in milliseconds of their monotonic clocks.
+    #[serde(default)]
+    pub waited: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,11 +77,9 @@ impl Journal {
         self.steps.iter().filter(|step| step.result.is_some()).count()
     }
 
-    /// Notes that a call in doubt may have been going on until `time`.
-    pub fn calling_until(&mut self, time: SystemTime) {
-        if let Some(Step { doubt: Some(doubt), .. }) = self.steps.last_mut() {
-            doubt.last = doubt.last.max(timestamp(time));
-        }
+    /// The call in doubt, if there is one.
+    pub fn doubt(&mut self) -> Option<&mut Doubt> {
+        self.steps.last_mut()?.doubt.as_mut()
     }
 
     /// Leaves it with no owner, and fences off the last one.

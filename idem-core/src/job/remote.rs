@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, poll_fn};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::error::Kind;
 use super::journal::{Doubt, Step};
@@ -73,8 +73,8 @@ impl<'a, S, T> Remote<'a, S, T> {
     }
 
     /// Asks the provider about a call in doubt that cannot be repeated: `Some` with its result if
-    /// it happened, and `None` if not. `None` is believed only a lease after the last call stopped,
-    /// since it could still be on its way. After a crash, that counts from the end of the lapsed lease.
+    /// it happened, and `None` if not. `None` is believed only once the job has waited for a lease,
+    /// since the call could still be on its way, or for two after a takeover. Meanwhile it asks again.
     pub fn probe<F>(mut self, probe: impl FnOnce(Call) -> F + Send + 'a) -> Self
     where
         F: Future<Output = Result<Option<T>, JobError>> + Send + 'a,
@@ -113,7 +113,8 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
         let Self { send, window, probe } = self;
         let key = step.key.get_or_insert_with(new_key).clone();
         let repeatable = |doubt: Doubt, now: i64| {
-            window.is_some_and(|window| now - doubt.first < milliseconds(window - window / 10))
+            let used = now.max(doubt.last) - doubt.first;
+            window.is_some_and(|window| used < milliseconds(window - window / 10))
         };
         let can_settle = window.is_some() || probe.is_some();
 
@@ -128,7 +129,7 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
                 let probe = probe.ok_or_else(|| in_doubt(&step, "it cannot be repeated safely"))?;
                 match probe(Call { key: key.clone(), in_doubt: true }).await {
                     Ok(Some(value)) => return checkpoint(run, step, position, value).await,
-                    Ok(None) => believe_absence(run, now - doubt.last)?,
+                    Ok(None) => believe_absence(run.limits.lease, doubt)?,
                     Err(error) if error.kind == Kind::Fail => {
                         return Err(in_doubt(&step, &note(&*error.source)));
                     }
@@ -142,17 +143,27 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
         run.update(|journal, now| {
             let now = timestamp(now);
             marked_at.store(now, Ordering::Relaxed);
-            let doubt = Some(Doubt { first: earlier.map_or(now, |doubt| doubt.first), last: now });
+            // A clock that has stepped back gives back none of the window.
+            let first = earlier.map_or(now, |doubt| doubt.first - (doubt.last - now).max(0));
+            let doubt = Some(Doubt { first, last: now, ..Doubt::default() });
             journal.record(position, Step { doubt, ..step.clone() });
         })
         .await?;
+        let (marked_at, marked) = (marked_at.into_inner(), Instant::now());
+        let may_send = || {
+            let now = marked_at.saturating_add(milliseconds(marked.elapsed()));
+            earlier.is_none_or(|doubt| repeatable(doubt, now))
+        };
         // The process may have been paused since it last looked. From here on, the lease bounds that.
-        if earlier.is_some_and(|doubt| !repeatable(doubt, marked_at.into_inner())) {
+        if earlier.is_some_and(|doubt| !repeatable(doubt, marked_at)) {
             return Err("the provider's window closed before the call".into());
         }
-        lock(&run.live).calling = true;
+        {
+            let mut live = lock(&run.live);
+            (live.calling, live.repeating) = (true, earlier.is_some());
+        }
         let call = Call { key, in_doubt: earlier.is_some() };
-        let error = match while_leased(run, async { send(call).await }).await {
+        let error = match while_leased(run, may_send, async { send(call).await }).await {
             Ok(value) => return checkpoint(run, step, position, value).await,
             Err(error) => error,
         };
@@ -173,30 +184,41 @@ fn in_doubt(step: &Step, why: &str) -> JobError {
     JobError::hold(format!("step {:?} may or may not have happened: {why}", step.name))
 }
 
-fn believe_absence<S>(run: &Run<S>, quiet_ms: i64) -> Result<(), JobError> {
-    let quiet = Duration::from_millis(quiet_ms.try_into().unwrap_or(0));
-    match run.limits.lease.checked_sub(quiet) {
-        Some(rest) if !rest.is_zero() => {
-            Err(JobError::from("the probe found nothing, but the call may still be on its way")
-                .retry_after(rest))
-        }
-        _ => Ok(()),
+/// The wall clock can step, so only time that the job's owners have waited out counts.
+fn believe_absence(lease: Duration, doubt: Doubt) -> Result<(), JobError> {
+    // An owner that was taken over may go on calling until its own clock says that its lease is over.
+    let needed = if doubt.stopped { lease } else { lease * 2 };
+    let rest = needed.saturating_sub(Duration::from_millis(doubt.waited));
+    if rest.is_zero() {
+        return Ok(());
     }
+    let why = "the probe found nothing, but the call may still be on its way";
+    Err(JobError::new(Kind::Wait, why).retry_after(rest))
 }
 
 /// A process that wakes from a pause must not go on with a call that the next owner may have made.
-async fn while_leased<S, T>(
+/// So a call is set aside while the lease has lapsed, and any answer waits in it for the renewal.
+async fn while_leased<S: RecordStore, T>(
     run: &Run<S>,
+    may_send: impl Fn() -> bool,
     call: impl Future<Output = Result<T, JobError>>,
 ) -> Result<T, JobError> {
     let mut call = std::pin::pin!(call);
-    poll_fn(|context| {
-        if lock(&run.live).leased_until <= Instant::now() {
-            return Poll::Ready(Err("the lease lapsed during the call".into()));
+    loop {
+        let renewed = run.renewed.notified();
+        let leased = poll_fn(|context| {
+            if lock(&run.live).leased_until <= Instant::now() {
+                return Poll::Ready(None);
+            }
+            call.as_mut().poll(context).map(Some)
+        });
+        if let Some(answer) = leased.await {
+            return answer;
         }
-        call.as_mut().poll(context)
-    })
-    .await
+        if timeout_at(run.gives_up_at(), renewed).await.is_err() || !may_send() {
+            return Err("the lease lapsed during the call".into());
+        }
+    }
 }
 
 async fn checkpoint<S: RecordStore, T: Serialize + DeserializeOwned>(
@@ -207,7 +229,10 @@ async fn checkpoint<S: RecordStore, T: Serialize + DeserializeOwned>(
 ) -> Result<T, JobError> {
     let (json, value) = encode(run, &value)?;
     let step = Step { doubt: None, result: Some(json), ..step };
+    // If the run is stopped first, its last write stores this.
+    lock(&run.live).answer = Some((position, step.clone()));
     run.update(|journal, _| journal.record(position, step.clone())).await?;
-    lock(&run.live).calling = false;
+    let mut live = lock(&run.live);
+    (live.calling, live.answer) = (false, None);
     Ok(value)
 }

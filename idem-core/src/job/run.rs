@@ -3,24 +3,35 @@
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, SystemTime};
 
-use tokio::sync::{Mutex as AsyncMutex, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedSemaphorePermit, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::error::Kind;
 use super::journal::{Draft, Journal, Locked, Next, Step};
 use super::{JobError, Limits, Plan, Steps};
 use crate::background::{backoff, caught, note};
 use crate::hold::Hold;
-use crate::store::RecordStore;
+use crate::store::{RecordStore, milliseconds, timestamp};
 use crate::{Error, Ledger, RequestId, State, lock};
 
 /// For operators to read. The fence, not this, says who may write.
 static OWNER: LazyLock<String> =
     LazyLock::new(|| format!("{}:{}", gethostname::gethostname().display(), std::process::id()));
 
-/// Losing the write after a remote call would leave that call in doubt, so a write is tried this
-/// often, and then for as long as the lease lasts.
+/// A write is tried this often, and then until [`Run::gives_up_at`].
 const WRITE_TRIES: u32 = 3;
+
+/// How long a taker stands back for an owner that was only kept from the database. It is well over
+/// the pause between that owner's tries.
+const STAND_BACK: Duration = Duration::from_millis(500);
+
+/// How long a run waits on a call in doubt before it lets go, so that the next one probes again.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// About how often a job is offered again while only code that lacks its last step takes it.
+const OUTDATED_PAUSE: Duration = Duration::from_secs(5);
+/// After this long, that step is taken to have been removed.
+const OUTDATED_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 pub(super) struct Run<S> {
     pub ledger: Ledger<S>,
@@ -31,7 +42,13 @@ pub(super) struct Run<S> {
     pub live: Mutex<Live>,
     /// Keeps the heartbeat from waiting for this run's own lock on the record.
     pub turn: AsyncMutex<()>,
+    /// Told whenever the lease has been renewed.
+    pub renewed: Notify,
     payload: String,
+    started: Instant,
+    /// The journal's count before this run.
+    attempts: u32,
+    outdated_since: Option<i64>,
     /// The fence, and the run's own number.
     ticket: (u64, u32),
 }
@@ -48,6 +65,10 @@ pub(super) struct Live {
     pub stop: Option<JobError>,
     /// This run has made a call that has no checkpoint.
     pub calling: bool,
+    /// An earlier call of the same step is in doubt too.
+    pub repeating: bool,
+    /// The call's checkpoint and its position, until it is known to be stored.
+    pub answer: Option<(usize, Step)>,
     /// The result that an operator gave did not decode.
     pub refused_resolution: bool,
 }
@@ -59,14 +80,12 @@ impl<S: RecordStore> Run<S> {
         id: &RequestId,
         plan: &Plan<S>,
     ) -> Result<Option<Self>, Error> {
-        let Some(Locked { hold, mut draft, due: Some(due), .. }) = ledger.lock_job(id).await?
+        let Some(Locked { hold, mut draft, due: Some(_), .. }) =
+            lock_after_owner(ledger, id).await?
         else {
             return Ok(None);
         };
         let journal = &mut draft.journal;
-        if journal.owner.is_some() {
-            journal.calling_until(due);
-        }
         if journal.attempts < plan.limits.attempts {
             return Self::start(hold, draft, plan).await.map(Some);
         }
@@ -91,6 +110,8 @@ impl<S: RecordStore> Run<S> {
             checkpoints: journal.checkpoints(),
             stop: None,
             calling: false,
+            repeating: false,
+            answer: None,
             refused_resolution: false,
         };
         let run = Self {
@@ -100,22 +121,28 @@ impl<S: RecordStore> Run<S> {
             earlier: journal.steps.clone(),
             live: Mutex::new(live),
             turn: AsyncMutex::new(()),
+            renewed: Notify::new(),
             payload: journal.payload.clone(),
+            started: now,
+            attempts: journal.attempts - 1,
+            outdated_since: journal.outdated_since.take(),
             ticket: (journal.fence, journal.run),
         };
         journal.steps.iter_mut().for_each(|step| step.resolved = false);
         draft.commit(hold, Next::Running(limits.lease)).await.map(|()| run)
     }
 
-    /// Runs the job to its result, or to `None` if this is no longer its owner.
+    /// Runs the job to its result, or to `None` if this is no longer its owner. A worker's `slot`
+    /// is given back early if all that is left is to wait.
     pub async fn finish(
         self,
         plan: &Plan<S>,
         shutdown: Option<watch::Receiver<bool>>,
+        slot: Option<OwnedSemaphorePermit>,
     ) -> Result<Option<Vec<u8>>, Error> {
         let run = Arc::new(self);
         let working = async {
-            let steps = Steps::new(run.clone(), shutdown);
+            let steps = Steps::new(run.clone(), shutdown.clone());
             let result = caught(async { (plan.body)(steps, &run.payload).await }).await;
             // Lets a heartbeat that is under way finish.
             drop(run.turn.lock().await);
@@ -130,7 +157,24 @@ impl<S: RecordStore> Run<S> {
             result = working => result,
             stop = run.overdue() => Err(stop),
         };
+        if let Err(JobError { kind: Kind::Wait, pause, .. }) = &result {
+            drop(slot);
+            run.wait(*pause, shutdown).await;
+        }
         run.end(result).await
+    }
+
+    /// Lets some of `rest` pass as the job's owner, so that no two runs count the same time.
+    async fn wait(&self, rest: Duration, shutdown: Option<watch::Receiver<bool>>) {
+        // A run that is dropped while it waits must not have used up an attempt either.
+        if self.update(|journal, _| journal.attempts = self.attempts).await.is_err() {
+            return;
+        }
+        let pause = rest.min(self.limits.lease / 3).min(LONGEST_WAIT);
+        match shutdown {
+            Some(mut shutdown) => drop(timeout(pause, shutdown.wait_for(|stop| *stop)).await),
+            None => sleep(pause).await,
+        }
     }
 
     fn judge(&self, result: Result<Vec<u8>, JobError>) -> Result<Vec<u8>, JobError> {
@@ -140,13 +184,20 @@ impl<S: RecordStore> Run<S> {
         }
         match self.earlier.get(live.position) {
             Some(step) if result.as_ref().err().is_none_or(|error| error.kind == Kind::Fail) => {
-                Err(JobError::hold(format!(
-                    "the code ended before step {:?}, which an earlier run began",
-                    step.name
-                )))
+                let name = &step.name;
+                let why =
+                    format!("the code ended before step {name:?}, which an earlier run began");
+                Err(JobError::new(Kind::Outdated, why))
             }
             _ => result,
         }
+    }
+
+    /// When to stop trying to write. Losing a call's outcome would leave it in doubt, so that
+    /// outwaits a handler that keeps the database for as long as it may.
+    pub fn gives_up_at(&self) -> Instant {
+        let live = lock(&self.live);
+        live.leased_until + if live.calling { self.ledger.settings.hold } else { Duration::ZERO }
     }
 
     /// Renews the lease, and returns when the run has to stop.
@@ -154,7 +205,7 @@ impl<S: RecordStore> Run<S> {
         loop {
             sleep(self.limits.lease / 3).await;
             if let Err(error) = self.update(|_, _| {}).await
-                && (error.kind == Kind::Lost || lock(&self.live).leased_until <= Instant::now())
+                && (error.kind == Kind::Lost || self.gives_up_at() <= Instant::now())
             {
                 return error;
             }
@@ -172,11 +223,18 @@ impl<S: RecordStore> Run<S> {
     }
 
     async fn end(&self, result: Result<Vec<u8>, JobError>) -> Result<Option<Vec<u8>>, Error> {
-        let Live { calling, refused_resolution, .. } = *lock(&self.live);
+        let Live { calling, repeating, refused_resolution, .. } = *lock(&self.live);
+        let answer = lock(&self.live).answer.take();
+        let waited = u64::try_from(self.started.elapsed().as_millis()).unwrap_or(0);
+        let waiting = result.as_ref().is_err_and(|error| error.kind == Kind::Wait);
         let written = self.write(|journal, now| {
             journal.release();
-            if calling {
-                journal.calling_until(now);
+            if let Some((position, step)) = &answer {
+                journal.record(*position, step.clone());
+            }
+            if let Some(doubt) = journal.doubt() {
+                doubt.stopped |= calling && !repeating;
+                doubt.waited = doubt.waited.saturating_add(if waiting { waited } else { 0 });
             }
             if refused_resolution && let Some(step) = journal.steps.last_mut() {
                 step.resolved = true;
@@ -184,7 +242,7 @@ impl<S: RecordStore> Run<S> {
             journal.note = result.as_ref().err().map(|error| note(&*error.source));
             match &result {
                 Ok(bytes) => Next::Completed(bytes),
-                Err(error) => self.next(error, journal),
+                Err(error) => self.next(error, journal, timestamp(now)),
             }
         });
         let id = self.id.clone();
@@ -209,13 +267,28 @@ impl<S: RecordStore> Run<S> {
         Err(Error::JobInterrupted { id, retry_after, source: error.source.into() })
     }
 
-    fn next(&self, error: &JobError, journal: &mut Journal) -> Next<'static> {
+    fn next(&self, error: &JobError, journal: &mut Journal, now: i64) -> Next<'static> {
         match error.kind {
             Kind::Fail => Next::Failed,
             Kind::Hold => Next::Held,
             Kind::Yield => {
                 journal.attempts = journal.attempts.saturating_sub(1);
                 Next::Running(Duration::ZERO)
+            }
+            Kind::Wait => {
+                journal.attempts = self.attempts;
+                Next::Running(Duration::ZERO)
+            }
+            Kind::Outdated => {
+                // This run has not gone on from the last step, so an operator may still correct it.
+                journal.steps.clone_from(&self.earlier);
+                journal.attempts = self.attempts;
+                let since = self.outdated_since.map_or(now, |since| since.min(now));
+                if now.saturating_sub(since) >= milliseconds(OUTDATED_LIMIT) {
+                    return Next::Held;
+                }
+                journal.outdated_since = Some(since);
+                Next::Running(backoff(OUTDATED_PAUSE, 1))
             }
             _ if journal.attempts >= self.limits.attempts => Next::Held,
             _ => Next::Running(backoff(self.limits.backoff, journal.attempts).max(error.pause)),
@@ -245,6 +318,7 @@ impl<S: RecordStore> Run<S> {
         draft.commit(hold, next).await.map_err(JobError::ledger)?;
         let mut live = lock(&self.live);
         (live.leased_until, live.checkpoints) = (until, checkpoints);
+        self.renewed.notify_waiters();
         Ok(())
     }
 
@@ -272,15 +346,41 @@ impl<S: RecordStore> Run<S> {
                 }
                 Err(error) => Err(error),
             };
-            let again = tries < WRITE_TRIES || Instant::now() < lock(&self.live).leased_until;
+            let again = tries < WRITE_TRIES || Instant::now() < self.gives_up_at();
             match written {
                 Err(error) if error.kind == Kind::Retry && again => {
-                    sleep(backoff(Duration::from_millis(100), tries.min(4))).await;
+                    sleep(backoff(Duration::from_millis(100), tries.min(2))).await;
                 }
                 done => return done,
             }
         }
     }
+}
+
+/// Locks a job in order to take it. A lease also lapses when the database is busy or away, and the
+/// owner may then be queueing with a call's answer, so that owner gets the first turn.
+async fn lock_after_owner<S: RecordStore>(
+    ledger: &Ledger<S>,
+    id: &RequestId,
+) -> Result<Option<Locked<S>>, Error> {
+    let mut locked = ledger.lock_job(id).await?;
+    for _ in 0..3 {
+        let Some(Locked { draft: Draft { journal, .. }, due: Some(_), .. }) = &mut locked else {
+            break;
+        };
+        if journal.owner.is_none() || journal.doubt().is_none() {
+            break;
+        }
+        drop(locked);
+        sleep(STAND_BACK).await;
+        let asked = Instant::now();
+        locked = ledger.lock_job(id).await?;
+        // Whatever made this wait may have kept the owner out too.
+        if asked.elapsed() < STAND_BACK {
+            break;
+        }
+    }
+    Ok(locked)
 }
 
 fn report(id: &RequestId, outcome: &'static str) {

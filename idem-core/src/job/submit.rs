@@ -82,7 +82,7 @@ impl<S: RecordStore> Ledger<S> {
             };
             if let Some(run) = run {
                 observer.claimed();
-                if let Some(bytes) = run.finish(plan, None).await? {
+                if let Some(bytes) = run.finish(plan, None, None).await? {
                     return Ok(Outcome { value: result::decode(id, &bytes)?, replayed: false });
                 }
             }

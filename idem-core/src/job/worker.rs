@@ -1,9 +1,10 @@
 //! Running accepted jobs, and resuming abandoned ones.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
@@ -60,6 +61,8 @@ impl<S: RecordStore> Worker<S> {
     async fn serve(&self, plan: &Plan<S>, mut stop: watch::Receiver<bool>) {
         let mut woken = self.ledger.signals().jobs.subscribe();
         let (mut running, mut mine, mut due) = (JoinSet::new(), HashSet::new(), VecDeque::new());
+        let slots = (self.concurrency as usize).min(Semaphore::MAX_PERMITS);
+        let slots = Arc::new(Semaphore::new(slots));
         // Looking again after every job would spin on one that cannot be taken.
         let (mut look, mut more, mut polled) = (true, false, Instant::now());
         while !*stop.borrow_and_update() {
@@ -71,17 +74,13 @@ impl<S: RecordStore> Worker<S> {
                 more = entries.len() == BATCH_ROWS as usize;
                 due.extend(entries.into_iter().map(|entry| entry.id));
             }
-            while running.len() < self.concurrency as usize
-                && let Some(id) = due.pop_front()
-            {
-                if mine.insert(id.clone()) {
-                    running.spawn(resume(self.ledger.clone(), id, plan.clone(), stop.clone()));
-                }
-            }
-            if due.is_empty() && look {
-                continue;
-            }
             tokio::select! {
+                Ok(slot) = slots.clone().acquire_owned(), if !due.is_empty() => {
+                    if let Some(id) = due.pop_front().filter(|id| mine.insert(id.clone())) {
+                        let (ledger, plan) = (self.ledger.clone(), plan.clone());
+                        running.spawn(resume(ledger, id, plan, stop.clone(), slot));
+                    }
+                }
                 Some(Ok((id, taken))) = running.join_next() => {
                     mine.remove(&id);
                     look |= taken && more;
@@ -131,6 +130,7 @@ async fn resume<S: RecordStore>(
     id: RequestId,
     plan: Plan<S>,
     stop: watch::Receiver<bool>,
+    slot: OwnedSemaphorePermit,
 ) -> (RequestId, bool) {
     let Some(taken) = logged("taking a job", Run::take(&ledger, &id, &plan).await) else {
         return (id, false);
@@ -144,7 +144,7 @@ async fn resume<S: RecordStore>(
             key = id.key()
         );
         // The run has stored and reported how it ended.
-        let _ = run.finish(&plan, Some(stop)).instrument(span).await;
+        let _ = run.finish(&plan, Some(stop), Some(slot)).instrument(span).await;
     }
     (id, true)
 }

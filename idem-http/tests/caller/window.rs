@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idem_core::store::RecordStore;
-use idem_core::{Error, RequestId, Resolution, Scope};
+use idem_core::{Error, RequestId, Resolution, Scope, Worker};
 use idem_http::caller::{Status, Supplier};
 use idem_http::{Answer, Reply};
 
@@ -13,6 +13,7 @@ use crate::supplier::{LOST, reply};
 crate::on_both_databases!(
     nothing_is_repeated_outside_the_window,
     the_lookup_settles_what_it_can,
+    a_request_that_the_lookup_lacks_is_sent_again_after_a_wait,
     the_default_attempts_reach_the_lookup_after_a_window_of_a_day,
     an_operator_resolves_it_as_any_job,
 );
@@ -40,22 +41,19 @@ async fn nothing_is_repeated_outside_the_window(buyer: Buyer<impl RecordStore>) 
 
 async fn the_lookup_settles_what_it_can(buyer: Buyer<impl RecordStore>) {
     // The documents come from the server's own code.
-    let document = async |key: &str, status: Option<u16>| {
+    let document = async |key: &str, status: u16| {
         let id = RequestId::new(Scope::account("shop"), "create_order", key).unwrap();
-        if let Some(status) = status {
-            let stored = Reply::new(status.try_into().unwrap(), "é").unwrap().with_location("/1");
-            buyer.ledger.execute(&id, &(), async |_| Ok::<_, Error>(stored)).await.unwrap();
-        }
+        let stored = Reply::new(status.try_into().unwrap(), "é").unwrap().with_location("/1");
+        buyer.ledger.execute(&id, &(), async |_| Ok::<_, Error>(stored)).await.unwrap();
         let response = http::Response::from(Answer::lookup(buyer.ledger.lookup(&id).await));
         reply(200, "", response.into_body())
     };
     let state = |state| reply(200, "", format!(r#"{{"state":"{state}","reference":"order/7"}}"#));
     let (awaiting, held) = ("awaiting confirmation", "needs reconciliation");
     let rows = [
-        (vec![document("A", Some(201)).await], "confirmed", r#"\"é\""#),
-        (vec![document("B", Some(402)).await], "rejected", "/1"),
-        (vec![document("C", Some(500)).await], held, "500"),
-        (vec![document("D", None).await, reply(201, "", "anew")], "confirmed", "anew"),
+        (vec![document("A", 201).await], "confirmed", r#"\"é\""#),
+        (vec![document("B", 402).await], "rejected", "/1"),
+        (vec![document("C", 500).await], held, "500"),
         (vec![state("failed")], "rejected", "job_failed"),
         (vec![state("running")], awaiting, "says running"),
         (vec![state("expired")], held, "order/7"),
@@ -80,8 +78,32 @@ async fn the_lookup_settles_what_it_can(buyer: Buyer<impl RecordStore>) {
         assert_eq!(seen.len(), requests, "row {row}");
         let asked = format!("GET /orders/requests?v=1&key={} ", seen[0].key());
         assert!(seen[1].head.starts_with(&asked), "{seen:?}");
-        assert!(seen[2..].iter().all(|again| *again == seen[0]), "{seen:?}");
     }
+}
+
+async fn a_request_that_the_lookup_lacks_is_sent_again_after_a_wait(
+    buyer: Buyer<impl RecordStore>,
+) {
+    let (caller, id) = (caller(&buyer.ledger, with_lookup(&buyer)), buyer.id("PO-1"));
+    let absent = http::Response::from(Answer::lookup(buyer.ledger.lookup(&id).await)).into_body();
+    buyer.attempt(&caller, &id, LOST).await;
+    buyer.pass(DAY).await;
+    let asked = buyer.attempt(&caller, &id, reply(200, "", absent.clone())).await;
+    assert_eq!(asked, Status::AwaitingConfirmation);
+
+    // That attempt has waited for all of this shorter lease.
+    let job = caller.job().clone().with_lease(Duration::from_secs(10));
+    buyer.script.then(reply(200, "", absent));
+    buyer.script.then(reply(201, "", "anew"));
+    let settled = async {
+        while caller.status(&id).await.unwrap() == Some(Status::AwaitingConfirmation) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    Worker::new(&buyer.ledger).job(&job).run(settled).await;
+    assert_eq!(caller.status(&id).await.unwrap().unwrap().to_string(), "confirmed");
+    let seen = buyer.script.seen();
+    assert_eq!((seen.len(), &seen[3]), (4, &seen[0]));
 }
 
 async fn the_default_attempts_reach_the_lookup_after_a_window_of_a_day(

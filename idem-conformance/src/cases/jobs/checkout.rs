@@ -12,6 +12,8 @@ use crate::cases::prelude::*;
 
 /// Longer than any case, so that only the database's clock lapses it.
 pub(crate) const LEASE: Duration = Duration::from_secs(10 * 60);
+/// For a run that waits out a call in doubt, which takes real time.
+pub(crate) const SHORT_LEASE: Duration = MOMENT;
 pub(crate) const WINDOW: Duration = DAY;
 pub(crate) const HELD: &str = "needs_reconciliation";
 pub(crate) const INTERRUPTED: &str = "job_interrupted";
@@ -62,6 +64,7 @@ pub(crate) struct World {
 pub(crate) struct Checkout<F: Fixture> {
     pub shop: Shop<F>,
     pub provider: Provider,
+    pub lease: Duration,
     /// Called in each local step, with its name.
     pub announce: fn(&Tx<F::Store>, &str) -> Result,
     world: Arc<Mutex<World>>,
@@ -100,11 +103,15 @@ impl Paused {
 impl<F: Records> Checkout<F> {
     pub async fn new(shop: Shop<F>, provider: Provider) -> Self {
         shop.set_clock(day(0)).await;
-        Self { shop, provider, announce: |_, _| Ok(()), world: Arc::default() }
+        Self { shop, provider, lease: LEASE, announce: |_, _| Ok(()), world: Arc::default() }
     }
 
     pub async fn another(&self) -> Self {
         Self { shop: self.shop.another().await, ..self.clone() }
+    }
+
+    pub fn with_lease(&self, lease: Duration) -> Self {
+        Self { lease, ..self.clone() }
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -129,7 +136,7 @@ impl<F: Records> Checkout<F> {
     pub fn job(&self) -> Job<F::Store, u32, Sale> {
         let this = self.clone();
         let job = Job::new("create_order", move |steps, _| this.clone().work(steps));
-        job.with_lease(LEASE).with_backoff(Duration::ZERO)
+        job.with_lease(self.lease).with_backoff(Duration::ZERO)
     }
 
     async fn work(self, mut steps: Steps<F::Store>) -> Stepped<Sale> {
@@ -274,6 +281,22 @@ impl<F: Records> Checkout<F> {
         drop(stop);
         working.await.unwrap();
         self.shop.lookup(id).await
+    }
+
+    /// Runs a worker until it has looked for jobs and dealt with all that were due. It adds a
+    /// completed job to the ledger, and no order.
+    pub async fn look_for_jobs(&self) {
+        let marker = key("marker");
+        let this = self.clone();
+        let job = Job::new("create_order", move |steps: Steps<F::Store>, _: u32| {
+            let this = this.clone();
+            async move {
+                if steps.id().key() == "marker" { Ok((0, 0, 0)) } else { this.work(steps).await }
+            }
+        });
+        self.shop.ledger.accept_job(&job, &marker, &QUANTITY).await.unwrap();
+        // With one slot, the jobs that were due before the marker have their turn before it.
+        self.work_off(self.worker().job(&job).with_concurrency(1), &marker).await;
     }
 
     pub async fn status(&self, id: &RequestId) -> JobStatus {

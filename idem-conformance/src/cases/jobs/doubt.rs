@@ -1,6 +1,6 @@
 //! A remote step that may or may not have happened.
 
-use idem_core::store::Deadlines;
+use tokio::time::Instant;
 
 use super::*;
 
@@ -31,6 +31,24 @@ pub(super) async fn a_call_in_doubt_is_repeated_under_its_key_only_inside_the_wi
     assert_eq!((doubts(&checkout), checkout.sent()), (vec![false, true], (2, 1)));
 }
 
+pub(super) async fn a_clock_that_steps_back_does_not_reopen_the_window(shop: Shop<impl Records>) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
+    checkout.fail_at(Point::AfterEffect, "timed out");
+    checkout.run(&id).await.is(INTERRUPTED);
+    checkout.pass(WINDOW * 8 / 10).await;
+    checkout.fail_at(Point::AfterEffect, JobError::hold("the provider is down"));
+    checkout.run(&id).await.is(HELD);
+
+    shop.set_clock(day(0)).await;
+    let held = shop.lookup(&id).await;
+    shop.ledger.resolve(&held, Resolution::Resume, "on call", "it is back").await.unwrap();
+    checkout.fail_at(Point::AfterEffect, "timed out");
+    checkout.run(&id).await.is(INTERRUPTED);
+    shop.set_clock(day(0) + WINDOW / 10).await;
+    assert_held_in_doubt(&checkout, &id).await;
+    assert_eq!(checkout.sent(), (3, 1));
+}
+
 pub(super) async fn a_probe_settles_a_call_that_happened(shop: Shop<impl Records>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
     checkout.fail_at(Point::AfterEffect, "timed out");
@@ -39,21 +57,97 @@ pub(super) async fn a_probe_settles_a_call_that_happened(shop: Shop<impl Records
     assert_eq!(checkout.sent(), (1, 1));
 }
 
-pub(super) async fn absence_is_believed_only_a_lease_after_the_call(shop: Shop<impl Records>) {
+pub(super) async fn a_clock_that_steps_forward_during_a_call_makes_no_second_charge(
+    shop: Shop<impl Records>,
+) {
     let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
-    // The lease counts from when a slow call was given up, not from when it began.
-    let slow = checkout.pause(&id, Point::BeforeEffect).await;
-    checkout.pass(LEASE / 2).await;
-    slow.fail().await.is(INTERRUPTED);
-
-    checkout.pass(LEASE - MILLISECOND).await;
-    checkout.run(&id).await.is(INTERRUPTED);
+    let other = checkout.another().await.with_lease(SHORT_LEASE);
+    let old = checkout.pause(&id, Point::BeforeEffect).await;
+    checkout.pass(DAY).await;
+    other.run(&id).await.is(INTERRUPTED);
     assert_eq!(checkout.sent(), (1, 0));
-    assert_eq!(checkout.status(&id).await.due_at, Some(checkout.now() + MILLISECOND));
 
-    checkout.pass(MILLISECOND).await;
+    old.wake().await.is("in_progress");
     checkout.assert_only(checkout.run(&id).await.first()).await;
-    assert_eq!(doubts(&checkout), [false, false]);
+}
+
+pub(super) async fn a_clock_that_steps_forward_after_a_failed_call_makes_no_second_charge(
+    shop: Shop<impl Records>,
+) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
+    checkout.fail_at(Point::BeforeEffect, "timed out");
+    checkout.run(&id).await.is(INTERRUPTED);
+    checkout.pass(DAY).await;
+    checkout.with_lease(SHORT_LEASE).run(&id).await.is(INTERRUPTED);
+
+    // The call that timed out arrives after all.
+    let late = checkout.world().calls[0].key.clone();
+    checkout.world().charges.push((id.clone(), late));
+    checkout.assert_only(checkout.run(&id).await.first()).await;
+    assert_eq!(checkout.sent(), (1, 1));
+}
+
+pub(super) async fn absence_is_believed_after_a_lease_or_two_after_a_takeover(
+    shop: Shop<impl Records>,
+) {
+    let checkout = Checkout::new(shop, Provider::Probe).await;
+    let lease = SHORT_LEASE * 3;
+    let job = checkout.with_lease(lease).job().with_attempts(2);
+    for (leases, id) in [(1, key("failed")), (2, key("crashed"))] {
+        let call = checkout.pause(&id, Point::BeforeEffect).await;
+        match leases {
+            1 => call.fail().await.is(INTERRUPTED),
+            _ => call.crash().await,
+        }
+        checkout.pass(LEASE).await;
+
+        // The database's clock stands still. Each run waits for a third of a lease or more.
+        let (mut called, wake) = checkout.gate(Point::BeforeEffect);
+        let (mut runs, started) = (0, Instant::now());
+        let calling = loop {
+            let mut run = checkout.spawn(job.clone(), &id);
+            tokio::select! {
+                _ = &mut called => break run,
+                answer = &mut run => answer.unwrap().is(INTERRUPTED),
+            }
+            runs += 1;
+            assert!(runs <= 3 * leases, "the wait does not end");
+        };
+        let spent = started.elapsed();
+        assert!(spent >= lease * leases, "it called again after {spent:?}");
+        wake.send(()).unwrap();
+        calling.await.unwrap().first();
+    }
+    assert_eq!((doubts(&checkout), checkout.sent()), (vec![false; 4], (4, 2)));
+    checkout.shop.rows().await.are(&[1, 2, 3, 4], 2);
+}
+
+pub(super) async fn a_wait_on_a_probe_takes_no_slot_or_attempt_and_ends_at_shutdown(
+    shop: Shop<impl Records>,
+) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
+    checkout.fail_at(Point::BeforeEffect, "timed out");
+    checkout.run(&id).await.is(INTERRUPTED);
+    let fence = checkout.status(&id).await.fence;
+
+    let meanwhile = async {
+        let waiting = |job: &idem_core::JobStatus| job.owner.is_some() && job.attempts == 1;
+        checkout.until(&id, |found| found.job.as_ref().is_some_and(waiting)).await;
+        checkout.accept(&key("K2")).await.first();
+        checkout.until(&key("K2"), |found| found.state == State::Completed).await;
+        let job = checkout.status(&id).await;
+        assert_eq!(job.fence, fence + 1, "the other job had to wait for the slot");
+    };
+    checkout.worker().with_concurrency(1).run(meanwhile).await;
+
+    let job = checkout.status(&id).await;
+    assert_eq!((job.owner, job.attempts, job.due_at), (None, 1, Some(checkout.now())));
+    let journal = checkout.shop.read(&id).await.record.unwrap().journal.unwrap();
+    let journal: serde_json::Value = serde_json::from_slice(&journal).unwrap();
+    let waited = journal["steps"][1]["doubt"]["waited"].as_u64().unwrap();
+    assert!(waited < 10_000, "the shutdown sat out the wait");
+    assert_eq!(checkout.sent(), (2, 1));
+    checkout.shop.rows().await.are(&[1, 2, 3], 2);
 }
 
 pub(super) async fn a_failing_probe_settles_nothing(shop: Shop<impl Records>) {
@@ -73,8 +167,10 @@ pub(super) async fn a_call_that_nothing_can_settle_is_held(shop: Shop<impl Recor
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     checkout.held(&id, Point::AfterEffect).await;
     checkout.pass(DAY * 365).await;
-    checkout.worker().run(tokio::time::sleep(MOMENT)).await;
     assert_held_in_doubt(&checkout, &id).await;
+    let held = checkout.status(&id).await;
+    checkout.look_for_jobs().await;
+    assert_eq!(checkout.status(&id).await, held, "a worker took a held job");
     checkout.assert_note(&id, r#"step "charge" may or may not have happened: timed out"#).await;
     assert_eq!(checkout.sent(), (1, 1));
 }
@@ -113,26 +209,13 @@ pub(super) async fn a_refusal_fails_the_job_only_without_earlier_doubt(shop: Sho
     assert_eq!((checkout.status(&clear).await.key_in_doubt, checkout.sent()), (None, (3, 1)));
 }
 
-pub(super) async fn after_a_crash_absence_counts_from_the_end_of_the_lease(
-    shop: Shop<impl Records>,
-) {
-    let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
-    checkout.crash(&id, Point::BeforeEffect).await;
-    checkout.pass(LEASE * 2 - MILLISECOND).await;
-    checkout.run(&id).await.is(INTERRUPTED);
-    assert_eq!(checkout.sent(), (1, 0));
-    checkout.pass(MILLISECOND).await;
-    checkout.assert_only(checkout.run(&id).await.first()).await;
-}
-
 pub(super) async fn a_window_that_closes_during_a_stall_stops_the_repeat(shop: Shop<impl Records>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
     checkout.fail_at(Point::AfterEffect, "timed out");
     checkout.run(&id).await.is(INTERRUPTED);
 
-    let (paused, rival) = (checkout.pause(&id, Point::BeforeCharge).await, shop.another().await);
-    let deadlines = Deadlines { duplicate: patience(), store: patience(), hold: LEASE };
-    let lock = rival.ledger.store().lock(&id, deadlines).await.unwrap();
+    let paused = checkout.pause(&id, Point::BeforeCharge).await;
+    let lock = lock_out(&checkout, &id).await;
     let mut repeat = std::pin::pin!(paused.wake());
     assert!(
         tokio::time::timeout(MOMENT, &mut repeat).await.is_err(),

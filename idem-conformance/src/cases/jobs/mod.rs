@@ -1,8 +1,10 @@
 //! Long jobs. Most cases move the database's clock, which is what lapses a lease.
 
 pub(super) mod checkout;
+mod deploys;
 mod doubt;
 mod operator;
+mod outwaiting;
 mod ownership;
 mod steps;
 mod stopping;
@@ -10,7 +12,8 @@ mod submit;
 
 use idem_core::{Error, Job, JobError, Resolution, Steps};
 
-use self::{checkout::*, doubt::*, operator::*, ownership::*, steps::*, stopping::*, submit::*};
+use self::{checkout::*, deploys::*, doubt::*, operator::*, outwaiting::*, ownership::*};
+use self::{steps::*, stopping::*, submit::*};
 use super::prelude::*;
 
 cases!(optional jobs for Fixture<Store: RecordStore> {
@@ -30,6 +33,11 @@ cases!(optional jobs for Fixture<Store: RecordStore> {
     a_call_frozen_past_its_lease_goes_no_further needs Clock,
     of_two_takers_one_runs_the_job needs Clock,
 
+    an_answer_outwaits_a_busy_database_and_a_queueing_taker needs Clock,
+    an_answer_that_comes_after_the_lease_lapsed_is_kept needs Clock,
+    an_answer_is_stored_even_at_the_time_limit needs Clock,
+    an_answer_does_not_wait_for_ever needs Clock,
+
     a_job_that_keeps_stopping_is_held needs Clock,
     a_finished_step_restores_the_attempts needs Clock,
     an_interrupted_job_waits_out_its_pause needs Clock,
@@ -37,15 +45,20 @@ cases!(optional jobs for Fixture<Store: RecordStore> {
     a_step_that_hangs_is_stopped_at_the_time_limit needs Clock,
 
     steps_changed_by_a_deploy_hold_the_job needs Clock,
+    old_code_leaves_a_job_with_a_new_last_step_for_new_code needs Clock,
+    a_last_step_that_was_removed_holds_the_job_after_an_hour needs Clock,
     a_payload_retyped_by_a_deploy_holds_the_job needs Clock,
     a_swallowed_error_still_stops_the_job needs Clock,
     a_dropped_step_stops_the_job needs Clock,
     a_step_that_ends_its_transaction_holds_the_job needs EndedTransaction,
 
     a_call_in_doubt_is_repeated_under_its_key_only_inside_the_window needs Clock,
+    a_clock_that_steps_back_does_not_reopen_the_window needs Clock,
     a_probe_settles_a_call_that_happened needs Clock,
-    absence_is_believed_only_a_lease_after_the_call needs Clock,
-    after_a_crash_absence_counts_from_the_end_of_the_lease needs Clock,
+    a_clock_that_steps_forward_during_a_call_makes_no_second_charge needs Clock,
+    a_clock_that_steps_forward_after_a_failed_call_makes_no_second_charge needs Clock,
+    absence_is_believed_after_a_lease_or_two_after_a_takeover needs Clock,
+    a_wait_on_a_probe_takes_no_slot_or_attempt_and_ends_at_shutdown needs Clock,
     a_window_that_closes_during_a_stall_stops_the_repeat needs Clock,
     a_failing_probe_settles_nothing needs Clock,
     a_call_that_nothing_can_settle_is_held needs Clock,

@@ -139,6 +139,7 @@ pub(super) async fn unfinished_jobs_outlast_retention_erasure_and_forget(shop: S
 pub(super) async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Records>) {
     let (shop, ids) = (shop.keeping(DAY), [0, 1, 2, 3].map(|n| dated_key(day(n))));
     let (checkout, ledger) = (Checkout::new(shop.clone(), Provider::Keys).await, &shop.ledger);
+    checkout.pass(DAY * 3).await;
     for [completed, failed] in ids.as_chunks().0 {
         checkout.run(completed).await.first();
         checkout.fail_at(Point::InConfirm, JobError::fail("sold out"));

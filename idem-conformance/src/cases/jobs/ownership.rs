@@ -35,12 +35,14 @@ pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(
 
     checkout.pass(LEASE - MILLISECOND).await;
     other.run(&id).await.is("in_progress");
-    other.worker().run(sleep(MOMENT)).await;
+    other.look_for_jobs().await;
     assert_eq!(checkout.status(&id).await, abandoned);
 
     checkout.pass(MILLISECOND).await;
     let found = other.work_off(other.worker(), &id).await;
-    checkout.assert_only(found.value().unwrap().unwrap()).await;
+    let (reserved, _, confirmed): Sale = found.value().unwrap().unwrap();
+    checkout.shop.rows().await.are(&[reserved, confirmed], 2);
+    assert_eq!(checkout.sent(), (1, 1));
     assert_eq!(found.created_at, Some(day(0)), "a step moved the creation time");
     assert!(found.job.unwrap().fence > abandoned.fence);
 }
@@ -103,7 +105,8 @@ pub(super) async fn a_call_frozen_past_its_lease_goes_no_further(shop: Shop<impl
         }
         sleep(lease).await;
         checkout.pass(LEASE * 2).await;
-        let sale = checkout.run(&id).await.first();
+        let taker = checkout.with_lease(SHORT_LEASE);
+        let sale: Sale = taker.work_off(taker.worker(), &id).await.value().unwrap().unwrap();
 
         wake.send(()).unwrap();
         assert_eq!(frozen.await.replay(), sale);

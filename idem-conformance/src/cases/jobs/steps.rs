@@ -3,7 +3,7 @@
 use super::*;
 
 /// A job that takes these steps, none of which may run. A name's ending changes its step.
-fn deployed<S: RecordStore>(names: &'static [&'static str]) -> Job<S, u32, ()> {
+pub(super) fn deployed<S: RecordStore>(names: &'static [&'static str]) -> Job<S, u32, ()> {
     Job::new("create_order", move |mut steps: Steps<S>, _| async move {
         let ran = || JobError::fail("a step ran");
         for name in names {
@@ -24,11 +24,9 @@ pub(super) async fn steps_changed_by_a_deploy_hold_the_job(shop: Shop<impl Recor
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
     checkout.fail_at(Point::BeforeEnd, "a restart");
     checkout.run(&id).await.is(INTERRUPTED);
-    let deploys: [(&[&str], &str); 9] = [
+    let deploys: [(&[&str], &str); 7] = [
         (&["book"], r#"local step "book" where an earlier run had local step "reserve""#),
         (&["reserve", "confirm"], r#"where an earlier run had remote step "charge""#),
-        (&["reserve", "charge remotely"], r#"ended before step "confirm""#),
-        (&["reserve", "fail"], r#"ended before step "charge""#),
         (&["confirm", "charge remotely", "reserve"], r#"local step "confirm" where"#),
         (&["reserve", "audit", "charge remotely"], r#"local step "audit" where"#),
         (&["reserve", "charge"], r#"local step "charge" where an earlier run had remote"#),
