@@ -78,7 +78,7 @@ pub async fn forget(
     );
     if kept > 0 {
         text += &format!(
-            "\nKept {kept}: the key is no UUIDv7, an older key of its operation has not expired, or a follow-up is unsettled."
+            "\nKept {kept}: the key is no UUIDv7, it was made by a fast clock, or a follow-up is unsettled."
         );
     }
     let json =

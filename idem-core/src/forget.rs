@@ -8,6 +8,8 @@ use crate::store::{Change, Entry, RecordStore, milliseconds, time, timestamp};
 use crate::walk::Walk;
 use crate::{Error, Ledger, decision, key};
 
+const MILLISECOND: Duration = Duration::from_millis(1);
+
 /// Which tombstones [`Ledger::forget`] deletes.
 #[derive(Debug, Clone)]
 #[must_use]
@@ -20,7 +22,7 @@ pub struct Forget {
 
 impl Forget {
     /// Those whose keys are UUIDv7 and were made longer ago than `age`. A first attempt with such
-    /// a key is refused from then on too, so choose more than any client's delay and clock error.
+    /// a key may be refused from then on too, so choose more than any client's delay and clock error.
     pub fn older_than(age: Duration) -> Self {
         Self { older_than: age, operation: None, allow_reuse: false, dry_run: false }
     }
@@ -40,12 +42,14 @@ impl Forget {
         Self { dry_run: true, ..self }
     }
 
-    fn covers(&self, entry: &Entry) -> bool {
+    /// Whether it is a tombstone of the right operation and age.
+    fn covers(&self, entry: &Entry, now: SystemTime) -> bool {
         self.operation.as_ref().is_none_or(|operation| entry.id.operation() == operation)
+            && decision::state(&entry.header, now).is_tombstone()
+            && key::time(entry.id.key()).unwrap_or(entry.header.created_at) < self.cutoff(now)
     }
 
     fn cutoff(&self, now: SystemTime) -> SystemTime {
-        // In whole milliseconds, or a store would round the horizon down below a deleted key.
         time(timestamp(now) - milliseconds(self.older_than))
     }
 }
@@ -58,54 +62,41 @@ pub struct Forgotten {
     pub refused: u64,
     /// Deleted, with their keys free to run again.
     pub reusable: u64,
-    /// Kept: the key is no UUIDv7, an older key of its operation has not expired, or a follow-up
-    /// is unsettled.
+    /// Kept: the key is no UUIDv7, it was made by a fast clock and no later one has been
+    /// forgotten yet, or a follow-up is unsettled.
     pub kept: u64,
 }
 
-/// The times of an operation's UUIDv7 keys.
-struct Keys {
-    /// The cutoff, or the oldest key that has not expired if that is earlier.
-    horizon: SystemTime,
-    oldest_tombstone: SystemTime,
-}
-
 impl<S: RecordStore> Ledger<S> {
-    /// Deletes old tombstones, so that the ledger stops growing. It first stores a *horizon* for
-    /// the operation, below which every UUIDv7 key without a record is [`Error::Expired`]. It reads
-    /// through the whole ledger twice.
+    /// Deletes old tombstones, so that the ledger stops growing. It first raises the operation's
+    /// *horizon* to just past their keys. Below that, every UUIDv7 key without a record is
+    /// [`Error::Expired`]. It reads through the whole ledger twice.
     ///
     /// # Errors
     /// The database's failure. Finished batches stand, and another call does the rest.
     pub async fn forget(&self, which: Forget) -> Result<Forgotten, Error> {
         which.operation.as_deref().map_or(Ok(()), |name| check_name("operation", name))?;
-        let horizons = self.horizons(&which).await?;
-        if !which.dry_run {
-            for (operation, &horizon) in &horizons {
-                self.raise_horizon(operation, horizon).await?;
-            }
-        }
+        let (limits, mut horizons) = (self.limits(&which).await?, HashMap::new());
         let (mut walk, mut forgotten) = (Walk::new(self, None)?, Forgotten::default());
         while let Some(scan) = walk.next().await? {
-            let (mut refused, mut reusable) = (Vec::new(), Vec::new());
-            for entry in scan.entries {
-                if !which.covers(&entry) || !decision::state(&entry.header, scan.now).is_tombstone()
-                {
-                    continue;
+            let (mut refused, mut reusable, mut raised) = (Vec::new(), Vec::new(), HashMap::new());
+            for entry in scan.entries.into_iter().filter(|entry| which.covers(entry, scan.now)) {
+                let operation = entry.id.operation();
+                match key::time(entry.id.key()) {
+                    _ if entry.unsettled > 0 => forgotten.kept += 1,
+                    Some(made) if limits.get(operation).is_some_and(|&limit| made <= limit) => {
+                        if raise(&mut horizons, operation, made + MILLISECOND) {
+                            raise(&mut raised, operation, made + MILLISECOND);
+                        }
+                        refused.push(entry);
+                    }
+                    None if which.allow_reuse => reusable.push(entry),
+                    _ => forgotten.kept += 1,
                 }
-                let made = key::time(entry.id.key());
-                let old = made.unwrap_or(entry.header.created_at) < which.cutoff(scan.now);
-                if entry.unsettled > 0 {
-                    forgotten.kept += u64::from(old);
-                } else if decision::is_forgotten(
-                    &entry.id,
-                    horizons.get(entry.id.operation()).copied(),
-                ) {
-                    refused.push(entry);
-                } else if old && made.is_none() && which.allow_reuse {
-                    reusable.push(entry);
-                } else if old {
-                    forgotten.kept += 1;
+            }
+            if !which.dry_run {
+                for (operation, horizon) in raised {
+                    self.raise_horizon(&operation, horizon).await?;
                 }
             }
             forgotten.refused += self.delete(refused, &which).await?;
@@ -114,23 +105,18 @@ impl<S: RecordStore> Ledger<S> {
         Ok(forgotten)
     }
 
-    /// How far each operation's horizon may go. One that would free no tombstone is left out.
-    async fn horizons(&self, which: &Forget) -> Result<HashMap<String, SystemTime>, Error> {
-        let (mut walk, mut operations) = (Walk::new(self, None)?, HashMap::new());
+    /// The newest key that each operation may lose: the latest time that a client's clock and the
+    /// database's had both reached. So neither, by being ahead, can put a horizon in the future.
+    async fn limits(&self, which: &Forget) -> Result<HashMap<String, SystemTime>, Error> {
+        let (mut walk, mut limits) = (Walk::new(self, None)?, HashMap::new());
         while let Some(scan) = walk.next().await? {
-            let cutoff = which.cutoff(scan.now);
-            for entry in scan.entries.iter().filter(|entry| which.covers(entry)) {
-                let Some(made) = key::time(entry.id.key()) else { continue };
-                let keys = operations
-                    .entry(entry.id.operation().to_owned())
-                    .or_insert(Keys { horizon: cutoff, oldest_tombstone: cutoff });
-                let tombstone = decision::state(&entry.header, scan.now).is_tombstone();
-                let oldest = if tombstone { &mut keys.oldest_tombstone } else { &mut keys.horizon };
-                *oldest = made.min(*oldest);
+            for entry in scan.entries.iter().filter(|entry| which.covers(entry, scan.now)) {
+                if let Some(made) = key::time(entry.id.key()) {
+                    raise(&mut limits, entry.id.operation(), made.min(entry.header.created_at));
+                }
             }
         }
-        operations.retain(|_, keys| keys.oldest_tombstone < keys.horizon);
-        Ok(operations.into_iter().map(|(operation, keys)| (operation, keys.horizon)).collect())
+        Ok(limits)
     }
 
     async fn delete(&self, entries: Vec<Entry>, which: &Forget) -> Result<u64, Error> {
@@ -141,4 +127,13 @@ impl<S: RecordStore> Ledger<S> {
             _ => Ok(entries.len() as u64),
         }
     }
+}
+
+/// Raises the operation's time to `to`, and says whether it was lower.
+fn raise(times: &mut HashMap<String, SystemTime>, operation: &str, to: SystemTime) -> bool {
+    let lower = times.get(operation).is_none_or(|&time| time < to);
+    if lower {
+        times.insert(operation.to_owned(), to);
+    }
+    lower
 }

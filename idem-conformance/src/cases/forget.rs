@@ -14,7 +14,9 @@ cases!(optional forget for Fixture<Store: RecordStore> {
     an_old_key_that_was_never_seen_is_refused_and_leaves_no_row needs Clock,
     the_horizon_only_rises needs Clock,
     each_operation_has_its_own_horizon needs Clock,
-    the_horizon_stops_at_the_oldest_unexpired_key needs Clock,
+    a_live_key_does_not_hold_the_horizon_back needs Clock,
+    a_clock_that_is_ahead_refuses_no_new_key needs Clock,
+    a_fast_clients_key_stays_until_a_later_one_goes needs Clock,
     a_record_below_the_horizon_still_replays,
     other_keys_go_only_with_allow_reuse needs Clock,
     a_dry_run_counts_and_changes_nothing needs Clock,
@@ -62,7 +64,7 @@ async fn a_forgotten_key_is_still_refused(shop: Shop<impl Records>) {
 
 async fn an_old_key_that_was_never_seen_is_refused_and_leaves_no_row(shop: Shop<impl Records>) {
     shop.set_clock(day(9)).await;
-    let old = lapsed(&shop, &dated_key(day(0))).await;
+    let old = lapsed(&shop, &dated_key(day(5) - MILLISECOND)).await;
     assert_eq!(forget(&shop, older_than(4)).await, [1, 0, 0]);
 
     let unseen = id(["A8", "u1", "create_order", &uuid(day(5) - MILLISECOND)]);
@@ -89,7 +91,7 @@ async fn the_horizon_only_rises(shop: Shop<impl Records>) {
 async fn each_operation_has_its_own_horizon(shop: Shop<impl Records>) {
     let of = |operation, n| id(["A7", "", operation, &uuid(day(n))]);
     shop.set_clock(day(9)).await;
-    let mut numbers = vec![lapsed(&shop, &of("pay", 0)).await, lapsed(&shop, &of("Pay", 0)).await];
+    let mut numbers = vec![lapsed(&shop, &of("pay", 2)).await, lapsed(&shop, &of("Pay", 0)).await];
 
     assert_eq!(forget(&shop, older_than(1).operation("pay")).await, [1, 0, 0]);
     shop.assert_forgotten(&of("pay", 1)).await;
@@ -102,22 +104,56 @@ async fn each_operation_has_its_own_horizon(shop: Shop<impl Records>) {
     shop.rows().await.are(&numbers, 2);
 }
 
-async fn the_horizon_stops_at_the_oldest_unexpired_key(shop: Shop<impl Records>) {
-    let live = id(["A8", "", "create_order", &uuid(day(2))]);
-    shop.set_clock(day(9)).await;
-    let mut numbers = vec![shop.place(&live).await];
-    for n in [0, 4] {
-        numbers.push(lapsed(&shop, &dated_key(day(n))).await);
+async fn a_live_key_does_not_hold_the_horizon_back(shop: Shop<impl Records>) {
+    let slow = id(["A8", "", "create_order", &uuid(day(0))]);
+    shop.set_clock(day(400)).await;
+    let numbers = [shop.place(&slow).await, lapsed(&shop, &dated_key(day(390))).await];
+    assert_eq!(forget(&shop, older_than(1)).await, [1, 0, 0]);
+    assert_eq!(shop.order(&slow).await.replay(), numbers[0]);
+    shop.rows().await.are(&numbers, 1);
+
+    shop.ledger.erase(&slow).await.unwrap();
+    assert_eq!(forget(&shop, older_than(1)).await, [1, 0, 0]);
+    for id in [slow, dated_key(day(390))] {
+        shop.assert_forgotten(&id).await;
     }
-    assert_eq!(forget(&shop, older_than(1).allow_reuse()).await, [1, 0, 1]);
-    assert_eq!(shop.read(&key("K1")).await.horizon, Some(day(2)));
-    assert_eq!(shop.order(&live).await.replay(), numbers[0]);
-    shop.assert_expired(&dated_key(day(4)), numbers[2], [day(9), day(9)]).await;
-    numbers.push(shop.place(&dated_key(day(3))).await);
-    shop.rows().await.are(&numbers, 3);
+    shop.rows().await.are(&numbers, 0);
 }
 
-/// A request can commit after `forget` has looked for the oldest unexpired key.
+async fn a_clock_that_is_ahead_refuses_no_new_key(shop: Shop<impl Records>) {
+    shop.set_clock(day(9)).await;
+    let old = lapsed(&shop, &dated_key(day(2))).await;
+    shop.set_clock(day(9 + 365)).await;
+    assert_eq!(forget(&shop, older_than(30)).await, [1, 0, 0]);
+
+    shop.set_clock(day(9)).await;
+    assert_eq!(shop.read(&key("K1")).await.horizon, Some(day(2) + MILLISECOND));
+    shop.assert_forgotten(&dated_key(day(2))).await;
+    let new = shop.place(&dated_key(day(2) + MILLISECOND)).await;
+    shop.rows().await.are(&[old, new], 1);
+}
+
+async fn a_fast_clients_key_stays_until_a_later_one_goes(shop: Shop<impl Records>) {
+    let fast = dated_key(day(300));
+    shop.set_clock(day(9)).await;
+    let mut numbers = vec![lapsed(&shop, &dated_key(day(2))).await, lapsed(&shop, &fast).await];
+    // The database's clock is a year ahead, and has recorded a request meanwhile.
+    shop.set_clock(day(9 + 365)).await;
+    numbers.push(lapsed(&shop, &dated_key(day(8))).await);
+    assert_eq!(forget(&shop, older_than(30)).await, [2, 0, 1]);
+
+    shop.set_clock(day(9)).await;
+    numbers.push(shop.place(&dated_key(day(9))).await);
+    shop.assert_expired(&fast, numbers[1], [day(9), day(9)]).await;
+
+    shop.set_clock(day(301)).await;
+    numbers.push(lapsed(&shop, &dated_key(day(301))).await);
+    shop.set_clock(day(340)).await;
+    assert_eq!(forget(&shop, older_than(30)).await, [2, 0, 0]);
+    shop.assert_forgotten(&fast).await;
+    shop.rows().await.are(&numbers, 1);
+}
+
 async fn a_record_below_the_horizon_still_replays(shop: Shop<impl Records>) {
     let id = dated_key(day(0));
     let number = shop.place(&id).await;
