@@ -61,10 +61,14 @@ pub enum LedgerCommand {
     List(List),
     /// Count requests by operation and state, and unsettled follow-ups by topic
     Stats(Stats),
-    /// Refuse a key for good unless its request has happened, and show what stands
+    /// Refuse a key for good unless its request has happened, and show what stands. Only a voided
+    /// key is a success
     Void {
         #[command(flatten)]
         request: Request,
+        /// Go ahead although the account has this key under another user or operation
+        #[arg(long)]
+        force: bool,
         /// Not needed, since nothing is destroyed. Unknown here, it would be taken for a key
         #[arg(long = "yes", hide = true)]
         _yes: bool,

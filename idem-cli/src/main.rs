@@ -12,6 +12,7 @@ mod payload;
 mod retention;
 mod secrets;
 mod set_up;
+mod void;
 
 use std::process::ExitCode;
 
@@ -75,8 +76,8 @@ async fn on(
         LedgerCommand::Lookup(request) => {
             lookup::show(ledger.lookup(&request.id()?).await?, output)
         }
-        LedgerCommand::Void { request, .. } => {
-            lookup::show(ledger.void(&request.id()?).await?, output)
+        LedgerCommand::Void { request, force, .. } => {
+            void::run(ledger, &request.id()?, force, output).await
         }
         LedgerCommand::Search(arguments) => listing::search(ledger, arguments, output).await,
         LedgerCommand::List(arguments) => listing::list(ledger, arguments, output).await,

@@ -66,11 +66,7 @@ impl RequestId {
         let (operation, key) = (operation.into(), key.into());
         scope.check()?;
         check_name("operation", &operation)?;
-        check_name("key", &key)?;
-        if !key.is_ascii() {
-            let reason = "it holds a character outside printable ASCII";
-            return Err(Error::InvalidId { part: "key", reason });
-        }
+        check_key(&key)?;
         Ok(Self::of(scope, operation, key))
     }
 
@@ -107,6 +103,12 @@ impl RequestId {
     pub fn parts(&self) -> [&str; 4] {
         [self.account(), self.user(), self.operation(), self.key()]
     }
+}
+
+pub(crate) fn check_key(key: &str) -> Result<(), Error> {
+    check_name("key", key)?;
+    let reason = "it holds a character outside printable ASCII";
+    if key.is_ascii() { Ok(()) } else { Err(Error::InvalidId { part: "key", reason }) }
 }
 
 pub(crate) fn check_name(part: &'static str, text: &str) -> Result<(), Error> {

@@ -1,9 +1,9 @@
-//! Finding requests without their keys.
+//! Finding requests without their whole ids.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use crate::id::check_name;
+use crate::id::{check_key, check_name};
 use crate::store::{Entry, RecordStore};
 use crate::walk::Walk;
 use crate::{Error, Ledger, RequestId, Scope, State, decision};
@@ -69,6 +69,34 @@ impl<S: RecordStore> Ledger<S> {
             .await
     }
 
+    /// The scope's requests that have this key, under any user and operation, paged as in
+    /// [`list`](Self::list). It reads two batches at most for each pair of user and operation.
+    ///
+    /// # Errors
+    /// [`Error::InvalidId`] for a scope or key that breaks the rules, or the database's failure.
+    pub async fn find(
+        &self,
+        scope: &Scope,
+        key: &str,
+        after: Option<&RequestId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, Error> {
+        check_key(key)?;
+        let (mut walk, mut found) = (Walk::new(self, Some(scope))?.after(after), Vec::new());
+        while found.len() < limit
+            && let Some(scan) = walk.next().await?
+        {
+            if let Some(Entry { id: last, .. }) = scan.entries.last() {
+                let to = if last.key() < key { just_before(key) } else { PAST_EVERY_KEY.into() };
+                walk.skip_to(RequestId::of(last.scope().clone(), last.operation().into(), to));
+            }
+            let matches = scan.entries.into_iter().filter(|entry| entry.id.key() == key);
+            found.extend(matches.map(|entry| Summary::new(entry, scan.now)));
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
     /// How many requests each operation has in each state, in one scope or in the whole ledger. It
     /// reads through all of them.
     ///
@@ -88,6 +116,17 @@ impl<S: RecordStore> Ledger<S> {
         }
         Ok(counts)
     }
+}
+
+/// Keys are printable ASCII, which ends before this.
+const PAST_EVERY_KEY: char = '\x7f';
+
+/// Text that sorts before `key`, and after every key that does.
+fn just_before(key: &str) -> String {
+    let mut text = key.to_owned();
+    let lower = text.pop().map(|last| char::from((last as u8).saturating_sub(1)));
+    text.extend(lower.into_iter().chain([PAST_EVERY_KEY]));
+    text
 }
 
 pub(crate) async fn page(

@@ -41,6 +41,11 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         Self { after: self.after.max(id.cloned()), ..self }
     }
 
+    /// Passes over every record up to `id`, unless the walk is beyond that.
+    pub fn skip_to(&mut self, id: RequestId) {
+        self.after = self.after.take().map(|after| after.max(id));
+    }
+
     /// The next batch, which is never empty.
     pub async fn next(&mut self) -> Result<Option<Scan>, Error> {
         let Some(after) = &self.after.take() else { return Ok(None) };

@@ -9,6 +9,7 @@ on_both!(
     every_state_is_an_answer_and_reading_changes_nothing,
     lookup_loses_no_digit,
     void_reports_what_stands,
+    void_refuses_a_key_that_stands_elsewhere_in_the_account,
     pages_cover_the_scope_once_and_go_no_further,
     stored_text_cannot_command_a_terminal,
     options_go_anywhere_and_keys_may_look_like_them,
@@ -68,12 +69,39 @@ async fn lookup_loses_no_digit(shop: Shop) {
 
 async fn void_reports_what_stands(shop: Shop) {
     shop.place([Order::new("K1")]).await;
-    for (key, state) in [("K1", "completed"), ("K2", "voided"), ("K2", "voided")] {
-        let stands = shop.idem(&format!("void --account A7 --operation buy {key} --json")).json();
-        assert_eq!(stands["state"], state);
+    for (key, state, code) in [("K1", "completed", 1), ("K2", "voided", 0), ("K2", "voided", 0)] {
+        let ended = shop.idem(&format!("void --account A7 --operation buy {key} --json")).finish();
+        let stands: Value = serde_json::from_slice(&ended.stdout).unwrap();
+        assert_eq!((stands["state"].as_str(), ended.status.code()), (Some(state), Some(code)));
     }
     assert_eq!(shop.attempt(Order::new("K2")).await.unwrap_err().code(), "voided");
     assert_eq!(shop.rows().await, ["K1 completed+", "K2 voided"]);
+}
+
+async fn void_refuses_a_key_that_stands_elsewhere_in_the_account(shop: Shop) {
+    shop.place([Order::new("K1"), Order { user: Some("u1"), ..Order::new("K2") }]).await;
+    let (shared, own) = ("buy and no --user, as order/1", "buy and --user u1, as order/1");
+    for (slip, stands) in [
+        ("--operation biy K1", shared),
+        ("--user u1 --operation buy K1", shared),
+        ("--operation buy K2", own),
+        ("--user u2 --operation buy K2 --yes", own),
+    ] {
+        let message = shop.idem(&format!("void --account A7 {slip}")).refusal("--force");
+        assert!(message.contains(&format!("completed under --operation {stands}")), "{message}");
+    }
+    assert_eq!(shop.rows().await, ["K1 completed+", "K2 completed+"]);
+
+    let slip = "void --account A7 --operation biy K1";
+    assert_eq!(shop.idem(&format!("{slip} --force --json")).json()["state"], "voided");
+    shop.idem(slip).refusal("--force");
+    // Neither another account's key nor a voided one stands in the way.
+    for operation in ["biy", "buy"] {
+        shop.idem(&format!("void --account A8 --operation {operation} K1")).text();
+    }
+    let mut rows = shop.rows().await;
+    rows.sort();
+    assert_eq!(rows, ["K1 completed+", "K1 voided", "K1 voided", "K1 voided", "K2 completed+"]);
 }
 
 async fn pages_cover_the_scope_once_and_go_no_further(shop: Shop) {

@@ -1,5 +1,8 @@
 //! Lists, searches and counts are complete, in order, and never leave their scope.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
 use idem_core::store::Selection;
 use idem_core::{Forget, Summary};
 
@@ -9,6 +12,8 @@ cases!(optional listing for Fixture<Store: RecordStore> {
     pages_come_in_byte_order_and_stay_in_scope,
     a_cursor_from_another_scope_shows_nothing_of_it,
     a_search_matches_the_whole_reference,
+    a_key_is_found_under_every_user_and_operation_of_its_scope,
+    finding_a_key_skips_the_other_keys_of_an_operation,
     states_are_the_same_before_and_after_a_sweep needs Clock,
     a_list_waits_on_no_writer,
     a_scan_keeps_to_its_limit_and_selection needs Clock,
@@ -99,6 +104,44 @@ async fn a_search_matches_the_whole_reference(shop: Shop<impl Records>) {
         assert_eq!(ids(found), [key(reference)], "the wrong matches");
     }
     shop.rows().await.are(&numbers, 8);
+}
+
+async fn a_key_is_found_under_every_user_and_operation_of_its_scope(shop: Shop<impl Records>) {
+    let (numbers, sorted, account) = (fill(&shop).await, SORTED.map(id), Scope::account("A7"));
+    for (scope, key, after, limit, expected) in [
+        (&account, "K1", None, 9, &[1, 2, 3, 4, 8, 9][..]),
+        (&account, "K1", Some(&sorted[2]), 3, &[3, 4, 8]),
+        (&Scope::user("A7", "u1"), "K1", None, 9, &[4]),
+        (&account, "K1 ", None, 9, &[5]),
+        (&account, "K", None, 9, &[]),
+    ] {
+        let expected = Vec::from_iter(expected.iter().map(|&n| sorted[n].clone()));
+        assert_eq!(ids(shop.ledger.find(scope, key, after, limit).await), expected);
+    }
+    for key in ["", "é"] {
+        let refused = shop.ledger.find(&account, key, None, 9).await;
+        assert_eq!(refused.unwrap_err().code(), "invalid_id");
+    }
+    shop.rows().await.are(&numbers, 12);
+}
+
+async fn finding_a_key_skips_the_other_keys_of_an_operation(shop: Shop<impl Records>) {
+    let mut numbers = Vec::new();
+    for n in 0..OVER_A_BATCH {
+        numbers.push(shop.place(&key(&format!("K{n:03}"))).await);
+    }
+    let read = Arc::new(AtomicU64::new(0));
+    let count = read.clone();
+    let ledger = shop.ledger.clone().with_progress(move |rows| _ = count.fetch_add(rows, SeqCst));
+    // In the first batch, at its end, just after it, and further on.
+    for (name, most) in [("K000", 501), ("K499", 502), ("K500", 513), ("K509", 505)] {
+        let elsewhere = id(["A7", "u1", "pay", name]);
+        numbers.push(shop.place(&elsewhere).await);
+        let found = ledger.find(&Scope::account("A7"), name, None, 9).await;
+        assert_eq!(ids(found), [key(name), elsewhere]);
+        assert!(read.swap(0, SeqCst) <= most, "it read too much to find {name}");
+    }
+    shop.rows().await.are(&numbers, numbers.len());
 }
 
 async fn states_are_the_same_before_and_after_a_sweep(shop: Shop<impl Records>) {
