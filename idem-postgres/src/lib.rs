@@ -6,6 +6,8 @@
 
 mod driver;
 mod error;
+#[cfg(feature = "tls")]
+mod hosts;
 mod migrate;
 mod outbox;
 mod records;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use deadpool_postgres::{ConfigConnectImpl, Connect, Manager, ManagerConfig};
+use deadpool_postgres::{ConfigConnectImpl, Connect};
 use futures_util::future::BoxFuture;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -61,7 +61,10 @@ impl Mode {
     }
 }
 
-pub(crate) fn manager(mut config: Config, settings: &Settings) -> Result<Manager, UrlError> {
+pub(crate) fn connector(
+    servers: &[Config],
+    settings: &Settings,
+) -> Result<Box<dyn Connect>, UrlError> {
     let root = settings.get("sslrootcert").filter(|root| !root.is_empty());
     let system = root.as_deref() == Some("system".as_ref());
     let default = if system { Mode::VerifyFull } else { Mode::Prefer };
@@ -72,16 +75,9 @@ pub(crate) fn manager(mut config: Config, settings: &Settings) -> Result<Manager
         ));
     }
 
-    if config.get_hosts().is_empty() {
-        // The driver starts no handshake without a name.
-        for address in config.get_hostaddrs().to_vec() {
-            config.host(address.to_string());
-        }
-    }
-    let is_socket = |host| !matches!(host, &Host::Tcp(_));
-    let hosts = config.get_hosts();
-    let local =
-        config.get_hostaddrs().is_empty() && !hosts.is_empty() && hosts.iter().all(is_socket);
+    let local = servers.iter().all(|server| {
+        server.get_hostaddrs().is_empty() && !matches!(server.get_hosts(), [Host::Tcp(_)])
+    });
     if local && mode >= Mode::VerifyCa {
         return Err(UrlError::new(
             "a Unix socket has no TLS, so its server cannot be verified; add sslmode=disable",
@@ -99,8 +95,7 @@ pub(crate) fn manager(mut config: Config, settings: &Settings) -> Result<Manager
         )));
     }
     if plain {
-        config.ssl_mode(SslMode::Disable);
-        return Ok(Manager::new(config, NoTls));
+        return Ok(Box::new(ConfigConnectImpl { tls: NoTls }));
     }
     let roots = if system { Some(system_roots()?) } else { file_roots(root.map(PathBuf::from))? };
     if roots.is_none() && mode >= Mode::VerifyCa {
@@ -120,7 +115,7 @@ pub(crate) fn manager(mut config: Config, settings: &Settings) -> Result<Manager
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth();
     let connect = ConfigConnectImpl { tls: MakeRustlsConnect::new(tls) };
-    Ok(Manager::from_connect(config, Connector { mode, connect }, ManagerConfig::default()))
+    Ok(Box::new(Connector { mode, connect }))
 }
 
 fn system_roots() -> Result<RootCertStore, UrlError> {

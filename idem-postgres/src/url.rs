@@ -5,23 +5,33 @@ use std::error::Error as _;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use deadpool_postgres::{Pool, PoolBuilder, Runtime};
+use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolBuilder, Runtime};
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::ChannelBinding;
 
+use crate::hosts::Hosts;
 use crate::tls;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 
+/// The options that are read here, and not by the driver.
+const OURS: &str = "channel_binding host hostaddr port sslmode sslrootcert";
+
+/// libpq's options that nothing here honours. Any other unknown name could be part of a password.
+const REFUSED: &str = "client_encoding fallback_application_name gssdelegation gssencmode gsslib \
+    keepalives_count krbsrvname max_protocol_version min_protocol_version oauth_client_id \
+    oauth_client_secret oauth_issuer oauth_scope passfile replication require_auth requirepeer \
+    scram_client_key scram_server_key service sslcompression sslkeylogfile";
+
 /// A pool's builder for a `postgres://` URL, which follows `sslmode` and `sslrootcert` (or
 /// `PGSSLMODE` and `PGSSLROOTCERT`) as libpq does, and is stricter where it differs.
 ///
-/// Root certificates are read now, and nothing connects yet. Making a connection may take the URL's
-/// `connect_timeout`, or else five seconds.
+/// Root certificates and `PGPASSWORD` are read now, and nothing connects yet. Each of the URL's hosts
+/// has its `connect_timeout` to answer, or else five seconds, and the pool's `create_timeout` is the sum.
 ///
 /// # Errors
-/// The URL is not valid, the root certificates that it needs cannot be read, or it has a TLS option
+/// The URL is not valid, the root certificates that it needs cannot be read, or it has an option
 /// that is not supported, such as a client certificate or a revocation list.
 pub fn pool_builder(url: &str) -> Result<PoolBuilder, UrlError> {
     let (rest, settings) = split(url)?;
@@ -34,10 +44,17 @@ pub fn pool_builder(url: &str) -> Result<PoolBuilder, UrlError> {
             _ => Err(UrlError::new("channel_binding must be disable, prefer or require"))?,
         });
     }
-    // The driver's own timeout covers the socket only, and not a server that accepts and is silent.
+    if config.get_password().is_none_or(<[u8]>::is_empty)
+        && let Some(password) = settings.get("password")
+    {
+        config.password(password.as_encoded_bytes());
+    }
     let limit = config.get_connect_timeout().copied().unwrap_or(CONNECT_LIMIT);
-    let builder = Pool::builder(tls::manager(config, &settings)?);
-    Ok(builder.runtime(Runtime::Tokio1).create_timeout(Some(limit)))
+    let configs = servers(&config, &settings)?;
+    let total = limit.saturating_mul(configs.len().try_into().unwrap_or(u32::MAX));
+    let hosts = Hosts { connector: tls::connector(&configs, &settings)?, configs, limit };
+    let builder = Pool::builder(Manager::from_connect(config, hosts, ManagerConfig::default()));
+    Ok(builder.runtime(Runtime::Tokio1).create_timeout(Some(total)))
 }
 
 /// Why [`pool_builder`] refused a URL. It quotes no part of it.
@@ -57,7 +74,7 @@ impl UrlError {
     }
 }
 
-/// The URL's TLS options, over the environment's.
+/// The URL's options that are read here, over the environment's.
 pub(crate) struct Settings(HashMap<String, String>);
 
 impl Settings {
@@ -70,7 +87,8 @@ impl Settings {
     }
 }
 
-/// Takes out the TLS options, most of which the driver would refuse. The last of a name counts.
+/// Takes out the servers, which the driver would add to one list, and the TLS options, most of which
+/// it would refuse. The last of a name counts.
 fn split(url: &str) -> Result<(String, Settings), UrlError> {
     if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
         return Err(UrlError::malformed("it has another scheme"));
@@ -82,26 +100,72 @@ fn split(url: &str) -> Result<(String, Settings), UrlError> {
         return Err(UrlError::malformed("it has an @ in a password or an option"));
     }
     let (server, query) = server.split_once('?').unwrap_or((server, ""));
-    let decode = |text| match percent_decode_str(text).decode_utf8() {
+    let server =
+        if login.is_empty() { server.split_once("//").unwrap_or_default().1 } else { server };
+    let (server, name) = server.split_once('/').unwrap_or((server, ""));
+    let decode = |text: &str| match percent_decode_str(text).decode_utf8() {
         Ok(text) => Ok(text.into_owned()),
-        Err(_) => Err(UrlError::malformed("an option is not UTF-8")),
+        Err(_) => Err(UrlError::malformed("a host or an option is not UTF-8")),
     };
 
-    let (mut others, mut settings) = (Vec::new(), HashMap::new());
+    let (hosts, ports): (Vec<_>, Vec<_>) = server.split(',').map(host_and_port).unzip();
+    let mut settings = HashMap::from([
+        ("host".into(), decode(&hosts.join(","))?),
+        ("port".into(), decode(&ports.join(","))?),
+    ]);
+    let mut others = Vec::new();
     for option in query.split_terminator('&') {
         let (name, value) = option.split_once('=').ok_or_else(|| UrlError::malformed(BROKEN))?;
         if value.contains("sslmode=") || value.contains("sslrootcert=") {
             return Err(UrlError::malformed("a TLS option has run into the option before it"));
         }
         let name = decode(name)?;
-        let known = ["sslmode", "sslrootcert", "channel_binding"];
-        if known.iter().chain(&tls::UNSUPPORTED).any(|known| *known == name) {
+        if REFUSED.split(' ').any(|refused| refused == name) {
+            return Err(UrlError::new(format!("the URL's option {name} is not supported")));
+        } else if OURS.split(' ').chain(tls::UNSUPPORTED).any(|known| known == name) {
             settings.insert(name, decode(value)?);
         } else {
             others.push(option);
         }
     }
-    Ok((format!("{login}{server}?{}", others.join("&")), Settings(settings)))
+    let login = if login.is_empty() { "postgres://" } else { login };
+    Ok((format!("{login}/{name}?{}", others.join("&")), Settings(settings)))
+}
+
+fn host_and_port(server: &str) -> (&str, &str) {
+    match server.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((host, port)) => (host, port.strip_prefix(':').unwrap_or(port)),
+        None => server.split_once(':').unwrap_or((server, "")),
+    }
+}
+
+/// `shared`, once for each server.
+fn servers(shared: &Config, settings: &Settings) -> Result<Vec<Config>, UrlError> {
+    let [hosts, addresses, ports] = ["host", "hostaddr", "port"].map(|name| {
+        let list = settings.0.get(name).filter(|list| !list.is_empty());
+        list.map_or(Vec::new(), |list| list.split(',').collect())
+    });
+    let count = hosts.len().max(addresses.len()).max(1);
+    if [hosts.len(), addresses.len()].iter().any(|length| ![0, count].contains(length))
+        || ![0, 1, count].contains(&ports.len())
+    {
+        return Err(UrlError::malformed("its lists of host, hostaddr and port differ in length"));
+    }
+    let invalid = |name| UrlError::malformed(&format!("invalid value for option `{name}`"));
+    let server = |n: usize| {
+        let [host, address, port] =
+            [hosts.get(n), addresses.get(n), ports.get(n).or(ports.first())]
+                .map(|part| part.copied().filter(|part| !part.is_empty()));
+        let mut config = shared.clone();
+        // The driver starts no handshake without a name.
+        config.host(host.or(address).ok_or_else(|| UrlError::malformed("it names no host"))?);
+        config.port(port.unwrap_or("5432").parse().map_err(|_| invalid("port"))?);
+        if let Some(address) = address {
+            config.hostaddr(address.parse().map_err(|_| invalid("hostaddr"))?);
+        }
+        Ok(config)
+    };
+    (0..count).map(server).collect()
 }
 
 const BROKEN: &str = "it has an unknown option, or a broken one";

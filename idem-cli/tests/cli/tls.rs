@@ -170,3 +170,58 @@ async fn the_roots_of_the_system_always_verify_in_full() {
         check(&server, case).await;
     }
 }
+
+/// A URL, `PGPASSWORD`, and the refusal if there is one. Nothing answers at the port `SILENT`.
+#[rustfmt::skip]
+const SERVERS: &[(&str, &str, Option<&str>)] = &[
+    ("postgres:SECRET@127.0.0.1:SILENT/postgres?port=PORT", "", None),
+    ("postgres:SECRET@127.0.0.1/postgres?port=SILENT&port=PORT", "", None),
+    ("postgres:SECRET@127.0.0.1:PORT/postgres?port=SILENT&connect_timeout=2", "", Some("in 2s")),
+    ("postgres:SECRET@%2Fmissing:PORT/postgres?host=127.0.0.1", "", None),
+    ("postgres:SECRET@127.0.0.1:PORT/postgres?host=/missing", "", Some("cannot connect")),
+    ("postgres:SECRET@/postgres?host=/missing,127.0.0.1&port=PORT", "", None),
+    ("postgres:SECRET@[127.0.0.1]:PORT/postgres", "", None),
+    ("127.0.0.1:PORT?user=postgres&password=SECRET", "", None),
+    ("postgres:SECRET@127.0.0.1/postgres?port=PORT,PORT", "", Some("differ in length")),
+    ("postgres:SECRET@127.0.0.1:SILENT,127.0.0.1:PORT/postgres?connect_timeout=3", "", None),
+    ("postgres@127.0.0.1:PORT/postgres", "SECRET", None),
+    ("postgres:@127.0.0.1:PORT/postgres", "SECRET", None),
+    ("postgres@127.0.0.1:PORT/postgres", "hunter2", Some("password auth")),
+    ("postgres:SECRET@127.0.0.1:PORT/postgres", "hunter2", None),
+    ("postgres:hunter2@127.0.0.1:PORT/postgres", "SECRET", Some("password auth")),
+];
+
+#[tokio::test]
+#[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
+async fn idem_finds_the_server_and_the_password_that_psql_does() {
+    let server = TlsCluster::start(&[]).await.unwrap();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let login = server.cluster.url().strip_prefix("postgres://postgres:").unwrap();
+    let (secret, port) = login.trim_end_matches("/postgres").split_once("@127.0.0.1:").unwrap();
+    let silent_port = silent.local_addr().unwrap().port().to_string();
+    for &(url, password, refusal) in SERVERS {
+        println!("{url} {password}");
+        let fill = |text: &str| {
+            text.replace("SILENT", &silent_port).replace("PORT", port).replace("SECRET", secret)
+        };
+        let aim = |mut command: Command| {
+            command.arg(format!("postgres://{}", fill(url))).env_clear();
+            command.env("HOME", server.roots()).env("PGPASSWORD", fill(password));
+            command
+        };
+        let mut psql = TlsCluster::psql().unwrap();
+        psql.args(["-Xwc", "SELECT"]);
+        assert_eq!(aim(psql).finish().status.success(), refusal.is_none());
+
+        let reset = "DROP SCHEMA public CASCADE; CREATE SCHEMA public";
+        server.client.batch_execute(reset).await.unwrap();
+        let mut migrate = aim(idem(["migrate", "--database"]));
+        match refusal {
+            None => drop(migrate.text()),
+            Some(cause) => assert!(!migrate.refusal(cause).contains("hunter2")),
+        }
+        let made = "SELECT to_regclass('idem_requests') IS NOT NULL";
+        let made: bool = server.client.query_one(made, &[]).await.unwrap().get(0);
+        assert_eq!(made, refusal.is_none());
+    }
+}
