@@ -9,6 +9,7 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::error::{failure, permanent};
+use crate::files::Files;
 
 /// The bound on waits that no ledger's deadline covers.
 pub(crate) const WAIT: Duration = Duration::from_secs(5);
@@ -50,6 +51,8 @@ impl Opener {
             // Next, so that a hook can give an encryption key before anything is read.
             (self.set_up)(&connection)?;
             connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
+            // On macOS a plain sync stops at the drive's cache.
+            connection.execute_batch("PRAGMA fullfsync = ON")?;
             Ok(connection)
         };
         open().map_err(|error| match failure(error) {
@@ -60,6 +63,29 @@ impl Opener {
             other => other,
         })
     }
+
+    /// The files that `connection` has open.
+    pub fn files(&self, connection: &Connection) -> Result<Files, Error> {
+        // After a switch to WAL, it is the next read that creates the log.
+        connection.execute_batch("PRAGMA schema_version").map_err(failure)?;
+        Files::new(&self.path, connection)
+            .map_err(|error| permanent(format!("cannot open {:?}: {error}", self.path)))
+    }
+
+    /// A further connection, to the same files or none.
+    pub fn reopen(&self, files: &Files, flags: OpenFlags) -> Result<Connection, Error> {
+        // Opening another database would attach it to our log, or start a second log for ours.
+        files.check().map_err(permanent)?;
+        let connection = self.open(flags)?;
+        files.check().map(|()| connection).map_err(permanent)
+    }
+}
+
+/// The name of one of SQLite's files beside `database`.
+pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 /// Runs `work` off the async threads. It runs to its end even if the future is dropped.

@@ -6,9 +6,14 @@
 // Statements that run for each request or poll compare with `+?1`. Where the planner could consult
 // a bare parameter's value, SQLite compiles the statement again each time that it is bound.
 
+mod backup;
 mod columns;
 mod connection;
 mod error;
+#[cfg_attr(windows, path = "files_on_windows.rs")]
+mod files;
+#[cfg(target_os = "linux")]
+mod locks;
 mod migrate;
 mod outbox;
 mod readers;

@@ -54,7 +54,7 @@ pub(crate) fn missing() -> Error {
     Error::Schema { problem: problem.into() }
 }
 
-fn switch_to_wal(connection: &Connection) -> Result<(), Error> {
+pub(crate) fn switch_to_wal(connection: &Connection) -> Result<(), Error> {
     let deadline = Instant::now() + WAIT;
     loop {
         let mode =

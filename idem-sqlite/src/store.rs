@@ -10,7 +10,8 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::connection::{Opener, WAIT, blocking};
 use crate::error::failure;
-use crate::migrate::{check, migrate};
+use crate::files::Files;
+use crate::migrate::{check, migrate, switch_to_wal};
 use crate::readers::Readers;
 use crate::transaction::Transaction;
 use crate::writer::Writer;
@@ -23,6 +24,7 @@ pub struct SqliteStore {
     readers: Arc<Readers>,
     writer: Arc<Mutex<Writer>>,
     opener: Arc<Opener>,
+    files: Arc<Files>,
 }
 
 impl SqliteStore {
@@ -50,13 +52,19 @@ impl SqliteStore {
         Self::connect(opener, OpenFlags::SQLITE_OPEN_CREATE, migrate).await
     }
 
-    /// Opens a file that already has a ledger, and creates nothing.
+    /// Opens a file that already has a ledger, and creates neither. Like [`open`](Self::open), it
+    /// switches the file to WAL, unless the file is read-only.
     ///
     /// # Errors
     /// As [`open`](Self::open), and [`Error::Schema`] if the database has no ledger.
     pub async fn open_existing(path: impl AsRef<Path>) -> Result<Self, Error> {
         let opener = Opener::new(path.as_ref(), Box::new(|_| Ok(())))?;
-        Self::connect(opener, OpenFlags::empty(), check).await
+        Self::connect(opener, OpenFlags::empty(), |connection| {
+            check(connection)?;
+            let read_only = connection.is_readonly("main").map_err(failure)?;
+            if read_only { Ok(()) } else { switch_to_wal(connection) }
+        })
+        .await
     }
 
     async fn connect(
@@ -67,8 +75,10 @@ impl SqliteStore {
         blocking(move || {
             let mut connection = opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE | flags)?;
             prepare(&mut connection)?;
-            let writer = Arc::new(Mutex::new(Writer::new(connection).map_err(failure)?));
-            Ok(Self { readers: Arc::default(), writer, opener: Arc::new(opener) })
+            let files = Arc::new(opener.files(&connection)?);
+            let writer = Writer::new(connection, files.clone()).map_err(failure)?;
+            let writer = Arc::new(Mutex::new(writer));
+            Ok(Self { readers: Arc::default(), writer, opener: Arc::new(opener), files })
         })
         .await
     }
@@ -95,7 +105,7 @@ impl SqliteStore {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Option<T> {
         let writer = self.writer.try_lock().ok().filter(|writer| !writer.spoiled)?;
-        read(&writer.connection).ok()
+        read(&writer.connection).ok().filter(|_| self.files.check().is_ok())
     }
 
     /// For reads of a row or two, which cost less than a trip to another thread.
@@ -103,7 +113,13 @@ impl SqliteStore {
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, Error> {
-        self.readers.with(&self.opener, read)
+        self.readers.with(&self.opener, &self.files, read).inspect_err(|_| {
+            if self.files.check().is_err()
+                && let Ok(writer) = self.writer.try_lock()
+            {
+                writer.rescue();
+            }
+        })
     }
 
     pub(crate) async fn read_batch<T: Send + 'static>(

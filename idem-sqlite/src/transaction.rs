@@ -9,14 +9,15 @@ use idem_core::store::{Savepoints, async_trait};
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::OwnedMutexGuard;
 
-use crate::connection::{Opener, blocking};
-use crate::error::{failed_commit, failure, rejected};
+use crate::connection::{Opener, blocking, pause};
+use crate::error::{failed_commit, failure, permanent, rejected};
 use crate::writer::{Watch, Writer};
 
 /// An open write transaction. It derefs to the connection, and rolls back if dropped before
 /// [`commit`](Self::commit). Every other writer waits for it, so keep it short.
 pub struct Transaction {
     writer: OwnedMutexGuard<Writer>,
+    files_astray: bool,
 }
 
 impl Transaction {
@@ -25,7 +26,7 @@ impl Transaction {
         opener: &Arc<Opener>,
         wait: Duration,
     ) -> Result<Self, Error> {
-        let mut this = Self { writer };
+        let mut this = Self { writer, files_astray: false };
         // Without a rival process this does not block, and it saves a trip to another thread.
         if !this.writer.spoiled {
             match this.try_begin(None) {
@@ -36,8 +37,9 @@ impl Transaction {
         let (opener, deadline) = (opener.clone(), Instant::now() + wait);
         blocking(move || {
             if this.writer.spoiled {
-                let connection = opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-                *this.writer = Writer::new(connection).map_err(failure)?;
+                let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
+                let connection = opener.reopen(&this.writer.files, flags)?;
+                this.writer.replace(connection).map_err(failure)?;
             }
             this.try_begin(Some(deadline)).map(|()| this)
         })
@@ -45,10 +47,21 @@ impl Transaction {
     }
 
     fn try_begin(&mut self, busy_until: Option<Instant>) -> Result<(), Error> {
+        while !self.writer.files.try_turn().map_err(permanent)? {
+            if busy_until.is_none_or(|at| Instant::now() >= at) {
+                return Err(Error::StoreBusy);
+            }
+            pause();
+        }
+        self.check_files().map_err(permanent)?;
         self.writer.watch.with(|watch| watch.busy_until = busy_until);
         let begun = self.writer.run("BEGIN IMMEDIATE");
         self.writer.watch.with(|watch| *watch = Watch::default());
         begun.map_err(failure)
+    }
+
+    fn check_files(&mut self) -> std::io::Result<()> {
+        self.writer.files.check().inspect_err(|_| self.files_astray = true)
     }
 
     /// Interrupts any statement that is still running after `limit`.
@@ -93,9 +106,16 @@ impl Transaction {
     }
 
     /// Blocks the thread.
-    pub(crate) fn commit_here(self) -> Result<(), Error> {
+    pub(crate) fn commit_here(mut self) -> Result<(), Error> {
+        self.check_files()
+            .map_err(|error| Error::CommitRejected { retryable: false, source: error.into() })?;
+        if self.writer.files.lost_write_lock() {
+            let cause = "this process lost SQLite's write lock by opening and closing the -shm file, as a copy of it does; use SqliteStore::backup";
+            return Err(Error::CommitRejected { retryable: true, source: cause.into() });
+        }
         self.writer.watch.with(|watch| watch.may_commit = true);
-        self.writer.run("COMMIT").map_err(failed_commit)
+        self.writer.run("COMMIT").map_err(failed_commit)?;
+        self.check_files().map_err(|error| Error::CommitUnknown { source: error.into() })
     }
 
     fn step(&self, sql: &str) -> Result<(), Error> {
@@ -112,6 +132,10 @@ impl Drop for Transaction {
         let stuck = !self.is_autocommit() && self.writer.run("ROLLBACK").is_err();
         self.writer.watch.with(|watch| *watch = Watch::default());
         self.writer.spoiled |= seen.rolled_back || stuck;
+        if self.files_astray {
+            self.writer.rescue();
+        }
+        self.writer.files.end_turn();
     }
 }
 

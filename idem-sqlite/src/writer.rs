@@ -1,17 +1,19 @@
 //! The one connection that writes, and the hooks that keep its transaction ours.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 use rusqlite::hooks::Wal;
 use rusqlite::wal::CheckpointMode;
 
 use crate::connection::pause;
+use crate::files::Files;
 
-/// SQLite's own threshold for a checkpoint that waits for nobody.
-const CHECKPOINT_PAGES: i32 = 1000;
-/// Each time the log grows by this much, the checkpoint waits for readers.
+/// Each time the log grows by this much, or by four times `wal_autocheckpoint` if that is more, the
+/// checkpoint waits for readers.
 const FORCED_CHECKPOINT_PAGES: i32 = 4000;
 const CHECKPOINT_WAIT: Duration = Duration::from_millis(200);
 
@@ -40,69 +42,116 @@ pub(crate) struct Writer {
     pub watch: SharedWatch,
     /// Set when a handler ran outside our transaction, where it could have changed pragmas.
     pub spoiled: bool,
+    /// A reader kept the log from being emptied. Each commit then tries again, without waiting.
+    owed: Arc<AtomicBool>,
+    // Declared after the connection, so that its descriptors close when SQLite's have.
+    pub files: Arc<Files>,
 }
 
 impl Writer {
-    pub fn new(mut connection: Connection) -> rusqlite::Result<Self> {
-        let watch = SharedWatch::default();
+    pub fn new(mut connection: Connection, files: Arc<Files>) -> rusqlite::Result<Self> {
+        let owed = Arc::default();
+        let watch = set_hooks(&mut connection, &files, &owed)?;
+        Ok(Self { connection, watch, spoiled: false, owed, files })
+    }
 
-        let shared = watch.clone();
-        connection.commit_hook(Some(move || {
-            shared.with(|watch| {
-                watch.vetoed_commit |= !watch.may_commit;
-                !watch.may_commit
-            })
-        }))?;
-
-        // The veto alone misses `ROLLBACK; BEGIN`, after which our own COMMIT would go through.
-        let shared = watch.clone();
-        connection.rollback_hook(Some(move || shared.with(|watch| watch.rolled_back = true)))?;
-
-        let shared = watch.clone();
-        connection.busy_handler(Some(move |_| {
-            let waiting =
-                shared.with(|watch| watch.busy_until).is_some_and(|at| Instant::now() < at);
-            if waiting {
-                pause();
-            }
-            waiting
-        }))?;
-
-        let shared = watch.clone();
-        connection.progress_handler(
-            10_000,
-            Some(move || {
-                shared.with(|watch| watch.interrupt_at).is_some_and(|at| Instant::now() >= at)
-            }),
-        )?;
-
-        connection.wal_hook(Some(checkpoint_by_size(watch.clone())))?;
-        Ok(Self { connection, watch, spoiled: false })
+    pub fn replace(&mut self, mut connection: Connection) -> rusqlite::Result<()> {
+        self.watch = set_hooks(&mut connection, &self.files, &self.owed)?;
+        (self.connection, self.spoiled) = (connection, false);
+        Ok(())
     }
 
     pub fn run(&self, sql: &str) -> rusqlite::Result<()> {
         self.connection.prepare_cached(sql)?.execute([]).map(drop)
     }
+
+    /// For when the files have been parted: earlier commits are in a log that only we can still read.
+    pub fn rescue(&self) {
+        if self.files.may_checkpoint() {
+            let _ = self.connection.wal_checkpoint_v2(Some("main"), CheckpointMode::TRUNCATE);
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if self.files.check().is_err() {
+            self.rescue();
+            // SQLite would delete the log by its name, which may now be another's.
+            let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+        self.files.release();
+    }
+}
+
+fn set_hooks(
+    connection: &mut Connection,
+    files: &Arc<Files>,
+    owed: &Arc<AtomicBool>,
+) -> rusqlite::Result<SharedWatch> {
+    let watch = SharedWatch::default();
+
+    let shared = watch.clone();
+    connection.commit_hook(Some(move || {
+        shared.with(|watch| {
+            watch.vetoed_commit |= !watch.may_commit;
+            !watch.may_commit
+        })
+    }))?;
+
+    // The veto alone misses `ROLLBACK; BEGIN`, after which our own COMMIT would go through.
+    let (shared, files) = (watch.clone(), files.clone());
+    connection.rollback_hook(Some(move || {
+        shared.with(|watch| watch.rolled_back = true);
+        files.end_turn();
+    }))?;
+
+    let shared = watch.clone();
+    connection.busy_handler(Some(move |_| {
+        let waiting = shared.with(|watch| watch.busy_until).is_some_and(|at| Instant::now() < at);
+        if waiting {
+            pause();
+        }
+        waiting
+    }))?;
+
+    let shared = watch.clone();
+    connection.progress_handler(
+        10_000,
+        Some(move || {
+            shared.with(|watch| watch.interrupt_at).is_some_and(|at| Instant::now() >= at)
+        }),
+    )?;
+
+    // The hook takes the place of SQLite's own, which is what this pragma sets.
+    let threshold = connection.pragma_query_value(None, "wal_autocheckpoint", |row| row.get(0))?;
+    connection.wal_hook(Some(checkpoint_by_size(watch.clone(), threshold, owed.clone())))?;
+    Ok(watch)
 }
 
 /// Readers that overlap can keep SQLite's automatic checkpoint from ever resetting the log.
-fn checkpoint_by_size(watch: SharedWatch) -> impl FnMut(&mut Wal, i32) -> rusqlite::Result<()> {
+fn checkpoint_by_size(
+    watch: SharedWatch,
+    threshold: i32,
+    owed: Arc<AtomicBool>,
+) -> impl FnMut(&mut Wal, i32) -> rusqlite::Result<()> {
+    let threshold = if threshold > 0 { threshold } else { i32::MAX };
+    let forced = threshold.saturating_mul(4).max(FORCED_CHECKPOINT_PAGES);
     let mut forced_at: i32 = 0;
-    // A reader kept the log from being emptied. Each commit then tries again, without waiting.
-    let mut owed = false;
     move |wal, pages| {
         if pages < forced_at {
             forced_at = 0;
         }
         // The commit has happened, so a failed checkpoint must not be reported as its failure.
         let asked = watch.with(|watch| watch.empty_log);
-        if pages - forced_at >= FORCED_CHECKPOINT_PAGES || asked && !owed {
+        if pages - forced_at >= forced || asked && !owed.load(Relaxed) {
             watch.with(|watch| watch.busy_until = Some(Instant::now() + CHECKPOINT_WAIT));
             let failed = wal.checkpoint_v2(CheckpointMode::TRUNCATE).is_err();
-            (forced_at, owed) = if failed { (pages, owed || asked) } else { (0, false) };
-        } else if owed {
-            owed = wal.checkpoint_v2(CheckpointMode::TRUNCATE).is_err();
-        } else if pages >= CHECKPOINT_PAGES {
+            forced_at = if failed { pages } else { 0 };
+            owed.store(failed && (asked || owed.load(Relaxed)), Relaxed);
+        } else if owed.load(Relaxed) {
+            owed.store(wal.checkpoint_v2(CheckpointMode::TRUNCATE).is_err(), Relaxed);
+        } else if pages >= threshold {
             let _ = wal.checkpoint();
         }
         Ok(())

@@ -73,6 +73,8 @@ async fn copies_that_a_reader_held_on_to_go_with_the_next_commit() {
     assert!(traces(&shop, "private") > 0);
 
     shop.raw.execute_batch("COMMIT").unwrap();
+    // This has the writing connection replaced.
+    hold(&shop.ledger, "K2").await.execute_batch("ROLLBACK").unwrap();
     order(&shop.ledger, "K2").await.unwrap();
     assert_eq!(traces(&shop, "private"), 0);
     assert_eq!(shop.rows(), (1, 2));

@@ -1,9 +1,14 @@
 //! The ways in which SQLite can break a ledger, one test each.
 
+mod backing_up;
 mod compiling;
+#[cfg(target_os = "linux")]
+mod copying;
 mod ending;
 mod erasing;
 mod follow_ups;
+#[cfg(unix)]
+mod moving;
 mod opening;
 mod sharing;
 

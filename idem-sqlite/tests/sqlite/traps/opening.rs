@@ -43,9 +43,10 @@ async fn an_applications_database_keeps_its_data_and_version_and_becomes_durable
         "PRAGMA user_version",
         "PRAGMA cache_size",
         "PRAGMA synchronous",
+        "PRAGMA fullfsync",
         "SELECT journal_mode = 'wal' FROM pragma_journal_mode",
     ];
-    assert_eq!(found.map(|sql| number(&transaction, sql)), [1, 41, 77, 2, 1]);
+    assert_eq!(found.map(|sql| number(&transaction, sql)), [1, 41, 77, 2, 1, 1]);
 }
 
 #[tokio::test]
@@ -124,4 +125,13 @@ async fn open_existing_creates_neither_a_file_nor_a_ledger() {
     order(&open(&path).await, "K1").await.unwrap();
     let ledger = Ledger::new(SqliteStore::open_existing(&path).await.unwrap());
     assert!(order(&ledger, "K1").await.unwrap().replayed);
+}
+
+#[tokio::test]
+async fn open_existing_switches_a_ledger_made_by_another_tool_to_wal() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("shop.db");
+    Connection::open(&path).unwrap().execute_batch(idem_sqlite::SCHEMA).unwrap();
+    let transaction = SqliteStore::open_existing(&path).await.unwrap().transaction().await.unwrap();
+    assert_eq!(number(&transaction, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);
 }

@@ -99,3 +99,21 @@ async fn a_reader_that_never_ends_does_not_stop_commits() {
     shop.raw.execute_batch("COMMIT").unwrap();
     assert_eq!(shop.rows(), (1, 1));
 }
+
+#[tokio::test]
+async fn the_applications_wal_autocheckpoint_is_honoured() {
+    for (threshold, pages, checkpointed) in
+        [(10, 50, true), (0, 4500, false), (5000, 4500, false), (1000, 1100, true)]
+    {
+        let shop = Shop::new().await;
+        let store = SqliteStore::open_with(&shop.path, move |connection| {
+            connection.pragma_update(None, "wal_autocheckpoint", threshold)
+        });
+        let transaction = store.await.unwrap().transaction().await.unwrap();
+        let insert = "INSERT INTO orders (note) VALUES (zeroblob(?1 * 4096))";
+        transaction.execute(insert, [pages]).unwrap();
+        transaction.commit().await.unwrap();
+        let in_file = shop.path.metadata().unwrap().len() / 4096;
+        assert_eq!(in_file >= u64::try_from(pages).unwrap(), checkpointed, "{threshold}");
+    }
+}

@@ -1,0 +1,149 @@
+//! The database's files. SQLite goes on writing to a file that has lost its name, and nobody who
+//! opens the database later sees those commits.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rusqlite::Connection;
+
+use crate::connection::beside;
+#[cfg(target_os = "linux")]
+use crate::locks::Locks;
+
+pub(crate) struct Files {
+    /// As it was given, and then without symbolic links if it had any.
+    database: Vec<Name>,
+    /// `None` if the database is read-only.
+    log: Option<Log>,
+}
+
+struct Log {
+    wal: Name,
+    shm: Name,
+    /// SQLite takes no lock on the `-wal`, so this descriptor can be closed at any time.
+    file: File,
+    #[cfg(target_os = "linux")]
+    locks: Locks,
+}
+
+impl Files {
+    /// `connection` has read from the database at `path`, so its log exists.
+    pub fn new(path: &Path, connection: &Connection) -> io::Result<Self> {
+        let real = path.canonicalize()?;
+        let mut database = vec![Name::new(path.into())?, Name::new(real.clone())?];
+        database.dedup();
+        if connection.is_readonly("main").map_err(io::Error::other)? {
+            return Ok(Self { database, log: None });
+        }
+        let (wal, shm) = (Name::new(beside(&real, "-wal"))?, Name::new(beside(&real, "-shm"))?);
+        let log = Log {
+            file: File::open(&wal.path)?,
+            #[cfg(target_os = "linux")]
+            locks: Locks::take(&real, &shm.path)?,
+            wal,
+            shm,
+        };
+        Ok(Self { database, log: Some(log) })
+    }
+
+    /// Fails unless a process that opened the database now would find what this one has.
+    pub fn check(&self) -> io::Result<()> {
+        self.database.iter().try_for_each(Name::check)?;
+        let Some(log) = &self.log else { return Ok(()) };
+        log.wal.check()?;
+        log.shm.check()?;
+        log.check_header()
+    }
+
+    /// Whether a checkpoint would copy our own commits, and overwrite nobody else's.
+    pub fn may_checkpoint(&self) -> bool {
+        self.log.as_ref().is_some_and(|log| {
+            log.shm.successor().is_none()
+                && log.wal.successor().is_none_or(|length| length == 0)
+                && log.check_header().is_ok()
+        })
+    }
+
+    /// Keeps other stores from writing, until [`end_turn`](Self::end_turn). SQLite's write lock
+    /// does too, but a process loses that whenever it closes a descriptor of the `-shm`.
+    pub fn try_turn(&self) -> io::Result<bool> {
+        match self.log.as_ref().map_or(Ok(()), |log| log.file.try_lock()) {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn end_turn(&self) {
+        if let Some(log) = &self.log {
+            let _ = log.file.unlock();
+        }
+    }
+
+    /// If so, a program other than idem may have written in the middle of our transaction.
+    pub fn lost_write_lock(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        if let Some(log) = &self.log {
+            return !log.locks.is_writing();
+        }
+        false
+    }
+
+    /// Lets the last connection that closes remove the log.
+    pub fn release(&self) {
+        #[cfg(target_os = "linux")]
+        if let Some(log) = &self.log {
+            log.locks.release();
+        }
+    }
+}
+
+impl Log {
+    /// After `> shop.db-wal`, SQLite writes on behind a hole, and recovery ignores the whole log.
+    fn check_header(&self) -> io::Result<()> {
+        let mut magic = [1; 4];
+        match self.file.read_at(&mut magic, 0)? {
+            4 if magic == [0; 4] => Err(astray(&self.wal.path, "truncated")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A path, and the file that it named. That file is open, so no other can get its number.
+#[derive(PartialEq)]
+struct Name {
+    path: PathBuf,
+    file: (u64, u64),
+}
+
+impl Name {
+    fn new(path: PathBuf) -> io::Result<Self> {
+        let found = path.metadata()?;
+        Ok(Self { path, file: (found.dev(), found.ino()) })
+    }
+
+    fn check(&self) -> io::Result<()> {
+        match self.path.metadata() {
+            Ok(found) if (found.dev(), found.ino()) == self.file => Ok(()),
+            Ok(_) => Err(astray(&self.path, "replaced")),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(astray(&self.path, "deleted or moved"))
+            }
+            Err(error) => Err(io::Error::other(format!("cannot find {:?}: {error}", self.path))),
+        }
+    }
+
+    /// The length of another file that has taken the name.
+    fn successor(&self) -> Option<u64> {
+        let found = self.path.metadata().ok()?;
+        ((found.dev(), found.ino()) != self.file).then_some(found.len())
+    }
+}
+
+fn astray(path: &Path, how: &str) -> io::Error {
+    io::Error::other(format!(
+        "{path:?} was {how} while the store had it open; stop every process that uses the database, check its files, and start again"
+    ))
+}
