@@ -22,20 +22,16 @@ impl Connect for Hosts {
         if shared.get_load_balance_hosts() == LoadBalanceHosts::Random {
             fastrand::shuffle(&mut configs);
         }
+        // The last is left to the pool's timeout, which the application may have raised.
+        let last = self.connector.connect(configs.pop().unwrap_or(shared));
         Box::pin(async move {
-            let mut failure = None;
             for config in configs {
-                match tokio::time::timeout(self.limit, self.connector.connect(config)).await {
-                    Ok(Ok(connected)) => return Ok(connected),
-                    Ok(Err(error)) => failure = Some(error),
-                    Err(_) => {}
+                let attempt = tokio::time::timeout(self.limit, self.connector.connect(config));
+                if let Ok(Ok(connected)) = attempt.await {
+                    return Ok(connected);
                 }
             }
-            match failure {
-                Some(error) => Err(error),
-                // Only the driver can make its errors. The pool's timeout, which is now due, says it.
-                None => std::future::pending().await,
-            }
+            last.await
         })
     }
 }
