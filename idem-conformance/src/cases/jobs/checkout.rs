@@ -283,20 +283,25 @@ impl<F: Records> Checkout<F> {
         self.shop.lookup(id).await
     }
 
-    /// Runs a worker until it has looked for jobs and dealt with all that were due. It adds a
-    /// completed job to the ledger, and no order.
+    /// Runs a worker until it has looked for jobs and dealt with all that were due. It adds two
+    /// completed jobs to the ledger, and no order.
     pub async fn look_for_jobs(&self) {
-        let marker = key("marker");
         let this = self.clone();
         let job = Job::new("create_order", move |steps: Steps<F::Store>, _: u32| {
             let this = this.clone();
             async move {
-                if steps.id().key() == "marker" { Ok((0, 0, 0)) } else { this.work(steps).await }
+                if steps.id().key().starts_with("marker") { Ok((0, 0, 0)) } else { this.work(steps).await }
             }
         });
-        self.shop.ledger.accept_job(&job, &marker, &QUANTITY).await.unwrap();
-        // With one slot, the jobs that were due before the marker have their turn before it.
-        self.work_off(self.worker().job(&job).with_concurrency(1), &marker).await;
+        // The worker looks again, and finds the second, only when it has taken all that it found
+        // with the first.
+        let markers = async {
+            for marker in ["marker 1", "marker 2"].map(key) {
+                self.shop.ledger.accept_job(&job, &marker, &QUANTITY).await.unwrap();
+                self.until(&marker, |found| found.state == State::Completed).await;
+            }
+        };
+        self.worker().job(&job).run(markers).await;
     }
 
     pub async fn status(&self, id: &RequestId) -> JobStatus {

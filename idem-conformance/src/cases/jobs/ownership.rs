@@ -41,7 +41,7 @@ pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(
     checkout.pass(MILLISECOND).await;
     let found = other.work_off(other.worker(), &id).await;
     let (reserved, _, confirmed): Sale = found.value().unwrap().unwrap();
-    checkout.shop.rows().await.are(&[reserved, confirmed], 2);
+    checkout.shop.rows().await.are(&[reserved, confirmed], 3);
     assert_eq!(checkout.sent(), (1, 1));
     assert_eq!(found.created_at, Some(day(0)), "a step moved the creation time");
     assert!(found.job.unwrap().fence > abandoned.fence);
