@@ -27,16 +27,22 @@ pub struct Arguments {
 pub enum Command {
     #[command(flatten)]
     Ledger(LedgerCommand),
-    /// Create the ledger's tables, unless they are there
+    /// Create the ledger's tables, or upgrade them
     Migrate {
         /// Create the SQLite file too, if it is missing
         #[arg(long)]
         create: bool,
+        /// On PostgreSQL, give the first schema of the search path a ledger of its own
+        #[arg(long)]
+        separate: bool,
     },
     /// Print the SQL that creates the ledger's tables
     Schema {
         /// By default that of --database, which is not opened
         dialect: Option<Dialect>,
+        /// Print the upgrade from this format instead
+        #[arg(long, value_name = "FORMAT")]
+        from: Option<i64>,
     },
     /// Print the fingerprint of a JSON payload
     Fingerprint {
@@ -88,9 +94,9 @@ pub enum LedgerCommand {
         #[arg(long)]
         yes: bool,
     },
-    /// List the running and held jobs of every account
+    /// List the running and held jobs of every account, and the held requests
     Jobs(Jobs),
-    /// Record what you found out about a held job, and let it go on or fail it
+    /// Record what you found out about a held job or request
     Resolve(Resolve),
     /// Drop the results that have expired, leaving tombstones
     Sweep,
@@ -231,10 +237,10 @@ pub struct Resolve {
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct Finding {
-    /// The step in doubt happened, with this result. The job goes on from there
+    /// The step in doubt, or the request, happened with this result
     #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
     pub happened: Option<String>,
-    /// It did not and will not, so the job makes the call again
+    /// It did not and will not, so the step runs again, or the key is free
     #[arg(long)]
     pub did_not_happen: bool,
     /// What stopped the job has been mended. A step in doubt stays in doubt

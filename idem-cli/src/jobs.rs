@@ -84,7 +84,8 @@ impl<'a> Status<'a> {
 struct Row<'a> {
     #[serde(flatten)]
     heading: Heading<'a>,
-    job: Status<'a>,
+    /// A held request has none.
+    job: Option<Status<'a>>,
 }
 
 pub async fn list(ledger: &Ledger<impl RecordStore>, which: Jobs, output: &Output) -> Result<()> {
@@ -93,7 +94,7 @@ pub async fn list(ledger: &Ledger<impl RecordStore>, which: Jobs, output: &Outpu
     let limit = which.paging.limit as usize;
     let mut found = ledger.jobs(which.state, after.transpose()?.as_ref(), limit + 1).await?;
     let next = listing::cut(&mut found, limit).map(|last| listing::cursor(&last.id));
-    let rows = Vec::from_iter(found.iter().filter_map(row));
+    let rows = Vec::from_iter(found.iter().map(row));
     let header = [
         "ACCOUNT",
         "USER",
@@ -107,18 +108,20 @@ pub async fn list(ledger: &Ledger<impl RecordStore>, which: Jobs, output: &Outpu
         "NOTE",
     ];
     let cells = rows.iter().map(|Row { heading, job }| {
-        let doubt = if job.key_in_doubt.is_some() { " (in doubt)" } else { "" };
+        let job = job.as_ref();
+        let doubt =
+            if job.is_some_and(|job| job.key_in_doubt.is_some()) { " (in doubt)" } else { "" };
         [
             Some(heading.account),
             heading.user,
             Some(heading.operation),
             Some(heading.key),
             Some(heading.state),
-            job.owner,
-            job.lease().as_deref(),
-            Some(&job.fence.to_string()),
-            job.steps.last().map(|step| format!("{step}{doubt}")).as_deref(),
-            job.note,
+            job.and_then(|job| job.owner),
+            job.and_then(Status::lease).as_deref(),
+            job.map(|job| job.fence.to_string()).as_deref(),
+            job.and_then(|job| job.steps.last()).map(|step| format!("{step}{doubt}")).as_deref(),
+            job.map_or(Some("its handler ended its transaction"), |job| job.note),
         ]
         .map(|cell| cell.unwrap_or("-").to_owned())
     });
@@ -126,8 +129,8 @@ pub async fn list(ledger: &Ledger<impl RecordStore>, which: Jobs, output: &Outpu
     output.answer(&json!({ "jobs": rows, "next": next }), &text)
 }
 
-fn row(found: &Lookup) -> Option<Row<'_>> {
-    Some(Row { heading: Heading::of(found), job: Status::new(found.job.as_ref()?) })
+fn row(found: &Lookup) -> Row<'_> {
+    Row { heading: Heading::of(found), job: found.job.as_ref().map(Status::new) }
 }
 
 pub async fn resolve(
@@ -139,7 +142,7 @@ pub async fn resolve(
     let held = ledger.lookup(&which.request.id()?).await?;
     ensure!(
         held.state == State::Held,
-        "only a held job can be resolved, and this request is {}; `idem jobs --state held` lists them",
+        "only what is held can be resolved, and this request is {}; `idem jobs --state held` lists them",
         held.state
     );
     if let Some((seen, job)) = which.fence.zip(held.job.as_ref()) {
@@ -151,7 +154,7 @@ pub async fn resolve(
     }
     ledger.resolve(&held, resolution, which.by.trim(), which.why.trim()).await?;
     let now = ledger.lookup(&held.id).await;
-    lookup::show(now.context("the job was resolved, but cannot be shown")?, output)
+    lookup::show(now.context("it was resolved, but cannot be shown")?, output)
 }
 
 fn resolution(finding: Finding) -> Result<Resolution> {

@@ -97,6 +97,9 @@ fn embed(stored: &str) -> serde_json::Result<Box<RawValue>> {
 fn meaning(found: &Lookup) -> Option<&'static str> {
     Some(match found.state {
         State::Running => "It is a job that has been accepted, and has not ended.",
+        State::Held if found.job.is_none() => {
+            "Its handler ended its transaction, so it may have happened. Check, and run `idem resolve`."
+        }
         State::Held => "It is a job that has stopped until an operator runs `idem resolve`.",
         State::Failed => "It is a job that failed for good. The steps that it finished stand.",
         State::Completed if found.follow_ups.iter().any(|found| !found.state.is_settled()) => {

@@ -59,8 +59,10 @@ async fn run(Arguments { database, json, command }: Arguments) -> Result<()> {
             Database::Sqlite(path) => on(connect::sqlite(&path).await?, command, output).await,
             Database::Postgres(url) => on(connect::postgres(&url).await?, command, output).await,
         },
-        Command::Migrate { create } => set_up::migrate(database?, create, output).await,
-        Command::Schema { dialect } => set_up::schema(dialect, database, output),
+        Command::Migrate { create, separate } => {
+            set_up::migrate(database?, create, separate, output).await
+        }
+        Command::Schema { dialect, from } => set_up::schema(dialect, from, database, output),
         Command::Fingerprint { canonical, file } => fingerprint::run(&file, canonical, output),
         Command::Completions { shell } => set_up::completions(shell, output),
     }

@@ -1,6 +1,6 @@
 //! `migrate`, `schema` and `completions`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 use clap_complete::Shell;
 use idem::sqlite::SqliteStore;
@@ -10,29 +10,46 @@ use crate::arguments::{Arguments, Dialect};
 use crate::connect::{self, Database};
 use crate::output::Output;
 
-pub async fn migrate(database: Database, create: bool, output: &Output) -> Result<()> {
+pub async fn migrate(
+    database: Database,
+    create: bool,
+    separate: bool,
+    output: &Output,
+) -> Result<()> {
     match database {
         Database::Sqlite(path) => {
+            ensure!(!separate, "--separate is for PostgreSQL; a SQLite file has one ledger");
             if !create {
                 connect::require_file(&path)?;
             }
             SqliteStore::open(path).await?;
+        }
+        Database::Postgres(url) if separate => {
+            connect::postgres(&url).await?.migrate_separate().await?
         }
         Database::Postgres(url) => connect::postgres(&url).await?.migrate().await?,
     }
     output.answer(&json!({ "up_to_date": true }), "The ledger's tables are up to date.")
 }
 
-pub fn schema(dialect: Option<Dialect>, database: Result<Database>, output: &Output) -> Result<()> {
+pub fn schema(
+    dialect: Option<Dialect>,
+    from: Option<i64>,
+    database: Result<Database>,
+    output: &Output,
+) -> Result<()> {
     let implied = database.map(|database| match database {
         Database::Sqlite(_) => Dialect::Sqlite,
         Database::Postgres(_) => Dialect::Postgres,
     });
     let dialect = dialect.map_or(implied, Ok);
     let sql = match dialect.context("say `schema sqlite` or `schema postgres`")? {
-        Dialect::Sqlite => idem::sqlite::SCHEMA,
-        Dialect::Postgres => idem::postgres::SCHEMA,
+        Dialect::Sqlite => from.map_or(Some(idem::sqlite::SCHEMA), idem::sqlite::upgrade_from),
+        Dialect::Postgres => {
+            from.map_or(Some(idem::postgres::SCHEMA), idem::postgres::upgrade_from)
+        }
     };
+    let sql = sql.context("this version of idem knows no such format; idem 0.1 stored format 1")?;
     output.answer(&json!({ "sql": sql }), sql)
 }
 

@@ -17,8 +17,8 @@ pub trait Fixture: Send + Sync + 'static {
     /// The backend under test.
     type Store: IdempotencyStore;
 
-    /// Whether a write made after the handler's own `COMMIT` or `ROLLBACK` is stored, as on
-    /// PostgreSQL. The store has to report the ended transaction either way.
+    /// Whether a write made after the handler's own `COMMIT` or `ROLLBACK` can be stored, as on
+    /// PostgreSQL behind a pooler. The key then has to be held.
     const LATE_WRITES_ESCAPE: bool = false;
 
     /// Opens one more store on this database, as another process would: it shares no connection,

@@ -9,7 +9,7 @@ use tracing::Instrument;
 use crate::hold::{Hold, Stopped};
 use crate::store::{IdempotencyStore, Receipt};
 use crate::telemetry::Observer;
-use crate::{Content, Error, Fingerprint, State, Tx, result};
+use crate::{Content, Error, Fingerprint, State, Tx, escape, result};
 
 /// A request's answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,12 +47,13 @@ pub struct Attempt<S: IdempotencyStore, T> {
 
 impl<S: IdempotencyStore, T: Serialize + DeserializeOwned> Attempt<S, T> {
     pub(crate) fn new(
-        hold: Hold<S>,
+        mut hold: Hold<S>,
         mut observer: Observer,
         fingerprint: Fingerprint,
         payload: Option<Vec<u8>>,
     ) -> Self {
         observer.claimed();
+        hold.on_escape(move |ledger, id| escape::hold_request(ledger, id, fingerprint));
         Self { hold, observer, fingerprint, payload, result: PhantomData }
     }
 
@@ -75,9 +76,9 @@ impl<S: IdempotencyStore, T: Serialize + DeserializeOwned> Attempt<S, T> {
             let id = hold.id.clone();
             let receipt = Receipt {
                 keep: hold.ledger.settings.window(id.operation()),
-                fingerprint: Some(fingerprint.stored()),
-                result: Some(&bytes),
-                payload: payload.as_deref(),
+                fingerprint: Some(fingerprint.stored().into()),
+                result: Some(bytes),
+                payload,
                 ..Receipt::bare(&id, State::Completed)
             };
             observer.end_with("created", hold.commit(receipt).await)?;

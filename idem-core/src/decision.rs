@@ -15,9 +15,11 @@ pub(crate) fn state(header: &Header, now: SystemTime) -> State {
     if lapsed && header.state.replays() { State::Expired } else { header.state }
 }
 
-/// Whether it is a job that is free to be taken: its lease has lapsed, or its pause is over.
+/// Whether it is a job to lock and look at: its lease has lapsed, its pause is over, or either
+/// dates from before the clock stepped back.
 pub(crate) fn is_due(header: &Header, now: SystemTime) -> bool {
-    header.state == State::Running && header.due_at.is_some_and(|due| due <= now)
+    header.state == State::Running
+        && (header.due_at.is_some_and(|due| due <= now) || header.due_set_at > Some(now))
 }
 
 /// Whether a key that has no record may once have had one.

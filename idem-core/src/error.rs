@@ -49,8 +49,9 @@ pub enum Error {
         id: RequestId,
     },
 
-    /// A job is held until an operator [resolves](crate::Ledger::resolve) it.
-    #[error("the job with key {:?} is held for an operator, who can look up why; do not send it under a new key", id.key())]
+    /// A job, or a request whose handler [ended its transaction](Self::TransactionEnded), is held
+    /// until an operator [resolves](crate::Ledger::resolve) it.
+    #[error("the request with key {:?} is held for an operator, who can look up why; do not send it under a new key", id.key())]
     NeedsReconciliation {
         /// The request.
         id: RequestId,
@@ -76,8 +77,8 @@ pub enum Error {
         source: Source,
     },
 
-    /// A resolution does not fit the job, and changed nothing.
-    #[error("the job cannot be resolved that way: {reason}")]
+    /// A resolution does not fit what is held, and changed nothing.
+    #[error("it cannot be resolved that way: {reason}")]
     Unresolvable {
         /// Why not.
         reason: &'static str,
@@ -122,10 +123,10 @@ pub enum Error {
         source: Source,
     },
 
-    /// The handler sent its own `COMMIT` or `ROLLBACK`. No receipt was stored, but on PostgreSQL
-    /// what it wrote afterwards may have been.
+    /// The handler sent its own `COMMIT` or `ROLLBACK`, and no receipt was stored. If what it wrote
+    /// afterwards may have been, the key is now [held](Self::NeedsReconciliation).
     #[error(
-        "the transaction ended inside the handler, so no receipt was stored; remove the handler's COMMIT or ROLLBACK, pass on its database errors, and check for writes made after that point"
+        "the transaction ended inside the handler, so no receipt was stored; remove the handler's COMMIT or ROLLBACK, pass on its database errors, and look up whether the key is held"
     )]
     TransactionEnded,
 

@@ -105,7 +105,8 @@ impl<S: OutboxStore> Ledger<S> {
         due_in: Option<Duration>,
     ) -> Result<bool, Error> {
         check_name("message id", id)?;
-        let settlement = Settlement { id: id.into(), fence: None, state, due_in, error: None };
+        let settlement =
+            Settlement { id: id.into(), account: None, fence: None, state, due_in, error: None };
         Ok(self.settle(vec![settlement]).await? > 0)
     }
 

@@ -10,6 +10,7 @@ mod decision;
 mod duplicates;
 mod erasure;
 mod error;
+mod escape;
 mod fingerprint;
 mod follow_ups;
 mod forget;

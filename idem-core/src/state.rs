@@ -50,7 +50,8 @@ states! {
         NotRecorded = "not_recorded",
         /// It is a job that has been accepted and has not ended.
         Running = "running",
-        /// It is a job that waits for an operator to [`resolve`](crate::Ledger::resolve) it.
+        /// It is a job, or a request whose handler ended its transaction, that waits for an
+        /// operator to [`resolve`](crate::Ledger::resolve) it.
         Held = "held",
         /// It happened, and its result replays.
         Completed = "completed",

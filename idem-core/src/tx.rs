@@ -94,6 +94,10 @@ impl<S: IdempotencyStore> Tx<S> {
         result
     }
 
+    pub(crate) fn is_fenced(&self) -> bool {
+        S::is_fenced(&self.transaction)
+    }
+
     pub(crate) fn check_whole(&self) -> Result<(), Error> {
         if self.open_savepoints == 0 {
             return Ok(());

@@ -2,6 +2,8 @@
 
 use idem_core::Error;
 
+const READ_ONLY: &str = "25006";
+
 /// What PostgreSQL said, as the source of an `idem::Error`. The parts that can quote the values of
 /// rows are left out.
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +38,7 @@ pub enum Failure {
     PoolUnusable(Box<dyn std::error::Error + Send + Sync>),
     /// The handler left one of the driver's nested transactions open.
     NestedTransaction,
-    /// The last statement failed, and `COMMIT` was never sent.
+    /// The last statement failed, so nothing was committed.
     BeforeCommit(Box<Failure>),
 }
 
@@ -59,6 +61,41 @@ impl Failure {
         }
     }
 
+    /// Whether the server takes no writes, as a standby does.
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.code() == READ_ONLY
+    }
+
+    /// Whether a statement found no transaction, or not the savepoint or cursor that it named.
+    pub(crate) fn is_out_of_transaction(&self) -> bool {
+        ["25P01", "3B001", "34000"].contains(&self.code())
+    }
+
+    /// Supavisor and Neon report a full pool, or a server that is waking, as an internal error.
+    pub(crate) fn at_login(self) -> Self {
+        match self {
+            Self::Server(error) if error.code == "XX000" => Self::Connection(error.into()),
+            other => other,
+        }
+    }
+
+    /// A standby refuses `READ WRITE` as a feature that it does not support.
+    pub(crate) fn at_begin(self) -> Self {
+        match self.code() {
+            "0A000" => Self::Server(ServerError::new(READ_ONLY, "", None, false)),
+            _ => self,
+        }
+    }
+
+    /// For a statement that had `COMMIT` queued behind it.
+    #[cfg(feature = "tokio-postgres")]
+    pub(crate) fn ahead_of_commit(self) -> Self {
+        match &self {
+            Self::Server(error) if error.is_verdict() => Self::BeforeCommit(Box::new(self)),
+            _ => self,
+        }
+    }
+
     /// For a failure of the application's own statement, where a missing table is not the ledger's.
     pub(crate) fn in_handler(self) -> Error {
         match self {
@@ -72,10 +109,7 @@ impl Failure {
     pub(crate) fn at_commit(self) -> Error {
         match self {
             Self::Server(error) if error.code == "ID001" => Error::TransactionEnded,
-            // A dying session, or a pooler that lost its server, cannot say how far COMMIT got.
-            Self::Server(error) if error.ends_session || ["08", "58", "XX"].contains(&error.class()) => {
-                Error::CommitUnknown { source: error.into() }
-            }
+            Self::Server(error) if !error.is_verdict() => Error::CommitUnknown { source: error.into() },
             Self::Server(error) if error.code == "42883" && error.message.contains("idem_") => Error::CommitRejected {
                 retryable: false,
                 source: "the handler took the ledger's schema off the search path; keep it there".into(),
@@ -86,6 +120,7 @@ impl Failure {
             },
             Self::Server(error) => Error::CommitRejected { retryable: error.passes(), source: error.into() },
             Self::Connection(source) => Error::CommitUnknown { source },
+            Self::BeforeCommit(failure) if failure.is_out_of_transaction() => Error::TransactionEnded,
             Self::BeforeCommit(failure) => match failure.at_commit() {
                 Error::CommitUnknown { source } => Error::CommitRejected { retryable: true, source },
                 certain => certain,
@@ -103,6 +138,9 @@ impl ServerError {
         ends_session: bool,
     ) -> Self {
         let message = match code.get(..2) {
+            Some("22") if code == "22P05" => {
+                "the database's encoding lacks a character of the text"
+            }
             Some("22") => "a value was not acceptable; the server's log says which",
             Some("P0") => {
                 "a trigger or function raised an exception; the server's log has its text"
@@ -121,17 +159,32 @@ impl ServerError {
         self.code.get(..2).unwrap_or_default()
     }
 
+    /// A dying session, or a pooler that lost its server, cannot say how far `COMMIT` got.
+    fn is_verdict(&self) -> bool {
+        !self.ends_session && !["08", "58", "XX"].contains(&self.class())
+    }
+
     /// Lost connections, conflicts, shortages, shutdowns, timeouts, and a standby after a failover.
     fn passes(&self) -> bool {
         ["08", "40", "53", "57", "58"].contains(&self.class())
-            || ["25006", "25P03", "25P04", "55P03"].contains(&self.code.as_str())
+            || [READ_ONLY, "25P03", "25P04", "55P03"].contains(&self.code.as_str())
     }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Server(error) => match error.code.as_str() {
+            Failure::Server(mut error) => match error.code.as_str() {
+                READ_ONLY => {
+                    error.message = "the server is a standby, which may lack the latest requests; connect to the primary".into();
+                    Self::Store { retryable: true, source: error.into() }
+                }
+                "42501" if error.message.contains("row-level security") => Self::Schema {
+                    problem: format!(
+                        "{}, which could hide a key from the ledger; turn row-level security off for the ledger's tables, and limit them by grants",
+                        error.message
+                    ),
+                },
                 // lock_timeout, and the application's own statement_timeout.
                 "55P03" | "57014" => Self::StoreBusy,
                 "42883" | "42P01" => crate::migrate::missing(),

@@ -24,7 +24,7 @@ mod url;
 pub use deadpool_postgres;
 pub use driver::store_error;
 pub use error::ServerError;
-pub use migrate::SCHEMA;
+pub use migrate::{SCHEMA, upgrade_from};
 #[cfg(feature = "sqlx")]
 pub use sqlx;
 pub use store::Store;

@@ -1,63 +1,155 @@
-//! Creating and checking the ledger's tables and functions.
+//! Creating, upgrading and checking the ledger's tables and functions.
 
 use std::time::Duration;
 
 use idem_core::Error;
 
-use crate::driver::{Driver, Row, Session};
+use crate::driver::{BEGIN_BATCH, Driver, Row, Session};
+
+macro_rules! sql {
+    ($($file:literal),*) => { concat!($(include_str!(concat!("../sql/", $file, ".sql"))),*) };
+}
+
+/// These migrations of the tables, and then the present functions.
+macro_rules! upgrade {
+    ($($migration:literal),*) => {
+        sql!(
+            "upgrade/enter", $($migration,)* "functions/version", "functions/time", "functions/standby",
+            "functions/guards", "functions/claims", "functions/receipts", "functions/records",
+            "functions/outbox", "upgrade/leave"
+        )
+    };
+}
 
 /// The SQL that creates the ledger's tables and functions, for an application that runs its own
 /// migrations.
-pub const SCHEMA: &str = include_str!("../sql/0001_ledger.sql");
+pub const SCHEMA: &str = concat!(sql!("0001_ledger"), upgrade!("0002_ledger"));
 
-const VERSION: i64 = 1;
-const LIMIT: Duration = Duration::from_secs(30);
+/// The SQL that brings a ledger of this format up to date, to run in one transaction. For the
+/// present format it replaces only the functions. It is `None` for a format that this version of
+/// idem does not know.
+pub fn upgrade_from(format: i64) -> Option<&'static str> {
+    match format {
+        1 => Some(upgrade!("0002_ledger")),
+        FORMAT => Some(upgrade!()),
+        _ => None,
+    }
+}
 
-/// At a stricter level the snapshot would be older than the lock, and hide a rival's migration.
-pub(crate) const BEGIN_READ_COMMITTED: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+// As in `functions/version.sql`.
+const FORMAT: i64 = 2;
+const REVISION: i64 = 1;
+
+const LOOKING_LIMIT: Duration = Duration::from_secs(30);
+/// An upgrade waits for the requests under way, and reads the tables to index them.
+const CHANGING_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 /// The number spells "idem" in ASCII.
 const LOCK: &str = "SELECT 1::bigint FROM pg_advisory_xact_lock(1768187245, 0)";
 
-/// The whole search path counts, even a schema on it that the role may not use and so does not see:
-/// a second ledger in front of the first would forget its keys.
-const FIND: &str = r#"SELECT 1::bigint FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
-    WHERE p.proname = 'idem_schema_version' AND (n.nspname = ANY (current_schemas(false))
-        OR NOT has_schema_privilege(n.oid, 'USAGE') AND lower(n.nspname) = ANY (regexp_split_to_array(
-            lower(replace(replace(current_setting('search_path'), '"', ''), '$user', current_user)), '\s*,\s*')))"#;
+/// Each ledger's schema, and whether that is on the search path and is where new tables go.
+const LEDGERS: &str = "SELECT n.oid::regnamespace::text, (n.nspname = ANY (current_schemas(false)))::int::bigint,
+        (n.nspname IS NOT DISTINCT FROM current_schema())::int::bigint
+    FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace WHERE p.proname = 'idem_schema_version' ORDER BY 1";
 
-pub(crate) async fn run(pool: &impl Driver) -> Result<(), Error> {
-    let migrating = async {
-        let mut session = pool.session().await?;
-        session.begin(BEGIN_READ_COMMITTED, LOCK, &[]).await?;
-        if session.query(FIND, &[]).await?.is_empty() {
-            session.batch(SCHEMA).await?;
+/// Where a ledger has to be, to be the one that is meant.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    /// Anywhere on the search path. A ledger elsewhere is a mistake in the path.
+    OnPath,
+    /// In the path's first schema, whatever other schemas have.
+    FirstSchema,
+}
+
+enum Found {
+    UpToDate,
+    Older(&'static str),
+    /// With the schemas that have some other ledger.
+    Missing(Vec<String>),
+}
+
+pub(crate) async fn run(pool: &impl Driver, place: Place) -> Result<(), Error> {
+    let (mut session, found) = within(LOOKING_LIMIT, async {
+        let mut session = pool.session(None).await?;
+        find(&mut session, place).await.map(|found| (session, found))
+    })
+    .await?;
+    if let Found::UpToDate = found {
+        return Ok(());
+    }
+    within(CHANGING_LIMIT, async {
+        session.begin(BEGIN_BATCH, LOCK, &[]).await?;
+        match find(&mut session, place).await? {
+            Found::UpToDate => {}
+            Found::Older(upgrade) => session.batch(upgrade).await?,
+            Found::Missing(others) if others.is_empty() || place == Place::FirstSchema => {
+                session.batch(SCHEMA).await?;
+            }
+            Found::Missing(others) => return Err(elsewhere(&others)),
         }
-        compare(session.commit(READ_VERSION, &[]).await?)
-    };
-    tokio::time::timeout(LIMIT, migrating).await.unwrap_or_else(|_| {
+        Ok(session.commit("SELECT idem_make_durable()", &[]).await.map(drop)?)
+    })
+    .await
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
         Err(Error::Store { retryable: true, source: "it did not answer in time".into() })
     })
 }
 
-const READ_VERSION: &str = "SELECT idem_schema_version()";
-
 pub(crate) async fn check(session: &mut impl Session) -> Result<(), Error> {
-    compare(session.query(READ_VERSION, &[]).await?)
-}
-
-fn compare(rows: Vec<Row>) -> Result<(), Error> {
-    match Row::only(rows)?.some(Row::int)? {
-        VERSION => Ok(()),
-        version => Err(Error::Schema {
-            problem: format!(
-                "the ledger's tables have format {version}, and this version of idem reads format {VERSION}; upgrade idem"
-            ),
+    match find(session, Place::OnPath).await? {
+        Found::UpToDate => Ok(()),
+        Found::Older(_) => Err(Error::Schema {
+            problem: "the ledger was made by an earlier version of idem; as its owner, call migrate() on the store, run `idem migrate`, or apply the output of `idem schema --from`".into(),
         }),
+        Found::Missing(others) if others.is_empty() => Err(missing()),
+        Found::Missing(others) => Err(elsewhere(&others)),
     }
 }
 
+async fn find(session: &mut impl Session, place: Place) -> Result<Found, Error> {
+    let (mut others, mut is_there) = (Vec::new(), false);
+    for mut row in session.query(LEDGERS, &[]).await? {
+        others.push(row.some(Row::text)?);
+        let (on_path, first) = (row.count()? > 0, row.count()? > 0);
+        is_there |= if place == Place::OnPath { on_path } else { first };
+    }
+    if !is_there {
+        return Ok(Found::Missing(others));
+    }
+    let format = number(session, "SELECT idem_schema_version()").await?;
+    if format == FORMAT && number(session, "SELECT idem_revision()").await? >= REVISION {
+        return Ok(Found::UpToDate);
+    }
+    upgrade_from(format).map(Found::Older).ok_or_else(|| Error::Schema {
+        problem: format!(
+            "the ledger's tables have format {format}, and this version of idem reads format {FORMAT}; upgrade idem"
+        ),
+    })
+}
+
+async fn number(session: &mut impl Session, sql: &'static str) -> Result<i64, Error> {
+    Row::only(session.query(sql, &[]).await?)?.some(Row::int)
+}
+
 pub(crate) fn missing() -> Error {
-    let problem = "the ledger's tables are not on this connection's search path, or its role lacks USAGE on their schema; if they do not exist yet, call migrate() on the store, run `idem migrate`, or apply idem::postgres::SCHEMA";
+    let problem = "the ledger's tables are not on this connection's search path; if they do not exist yet, call migrate() on the store, run `idem migrate`, or apply idem::postgres::SCHEMA";
     Error::Schema { problem: problem.into() }
+}
+
+/// A second ledger would know none of the first one's keys.
+fn elsewhere(schemas: &[String]) -> Error {
+    const MOST_NAMED: usize = 5;
+    let named = schemas[..schemas.len().min(MOST_NAMED)].join(", ");
+    let more = if schemas.len() > MOST_NAMED { " and more" } else { "" };
+    Error::Schema {
+        problem: format!(
+            "this database has a ledger in schema {named}{more}, but that is not on this connection's search path, or its role lacks USAGE there; add the schema to the path, or for a second ledger that shares no keys with it, call migrate_separate() or run `idem migrate --separate`"
+        ),
+    }
 }

@@ -7,7 +7,7 @@ use idem_core::{Backlog, Error, FollowUp, RequestId};
 use tokio::time::Instant;
 
 use crate::Store;
-use crate::driver::{Driver, Param, Row, Session, unexpected};
+use crate::driver::{Param, Pool, Row, Session, unexpected};
 use crate::requests::parts;
 use crate::standby::has_standby;
 
@@ -15,24 +15,16 @@ macro_rules! with_columns {
     ($before:literal, $after:literal) => {
         concat!(
             $before,
-            " id, account, user_id, operation, key, topic, state, attempts, idem_ms(created_at), idem_ms(due_at), error",
+            " id, account, user_id, operation, key, topic, state, attempts, idem_ms(created_at), idem_ms(due_from), error",
             $after
         )
     };
 }
 
-/// By the due time, not by a cursor over positions, which would pass a transaction that commits late.
-/// `FOR UPDATE` would look like a settling to the lock in `idem_receipt`.
-const LEASE: &str = with_columns!(
-    "UPDATE idem_follow_ups SET due_at = idem_now() + idem_span($3), attempts = attempts + 1, fence = fence + 1
-     WHERE ctid = ANY (ARRAY(
-         SELECT ctid FROM idem_follow_ups WHERE topic = $1 AND due_at <= (SELECT idem_now())
-         ORDER BY due_at LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED))
-     RETURNING",
-    ", fence, body, idem_has_standby()"
-);
+const LEASE: &str =
+    with_columns!("SELECT", ", fence, body, idem_has_standby() FROM idem_lease($1, $2, $3)");
 
-const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5)";
+const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5, $6)";
 
 const UNSETTLED: &str = with_columns!(
     "SELECT",
@@ -48,15 +40,10 @@ const BACKLOG: &str = "SELECT topic, count(*) FILTER (WHERE state = 'pending'), 
         greatest(idem_ms(idem_now()) - idem_ms(min(created_at)), 0)
     FROM idem_follow_ups WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
 
-const CLEAN: &str = "WITH deleted AS (
-        DELETE FROM idem_follow_ups WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM idem_follow_ups WHERE topic = $3 AND settled_at <= (SELECT idem_now() - idem_span($1))
-            ORDER BY settled_at LIMIT $2 FOR UPDATE SKIP LOCKED))
-        RETURNING 1)
-    SELECT count(*) FROM deleted";
+const CLEAN: &str = "SELECT idem_clean($1, $2, $3)";
 
 #[async_trait]
-impl<P: Driver> OutboxStore for Store<P> {
+impl<P: Pool> OutboxStore for Store<P> {
     async fn lease(
         &self,
         topic: &str,
@@ -82,17 +69,21 @@ impl<P: Driver> OutboxStore for Store<P> {
     }
 
     async fn settle(&self, settlements: &[Settlement], deadline: Instant) -> Result<u64, Error> {
-        let columns = settlements.iter().map(|Settlement { id, fence, state, due_in, error }| {
-            (Some(&**id), *fence, Some(state.as_str()), due_in.map(milliseconds), error.as_deref())
+        let columns = settlements.iter().map(|settlement| {
+            let Settlement { id, account, fence, state, due_in, error } = settlement;
+            let (pause, error) = (due_in.map(milliseconds), error.as_deref().map(str::as_bytes));
+            (account.as_deref(), Some(&**id), *fence, Some(state.as_str()), pause, error)
         });
-        let (ids, fences, states, pauses, errors): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        type Columns<A, B, C, D, E, F> = (Vec<A>, Vec<B>, Vec<C>, Vec<D>, Vec<E>, Vec<F>);
+        let (accounts, ids, fences, states, pauses, errors): Columns<_, _, _, _, _, _> =
             columns.collect();
         let params = [
+            Param::Texts(&accounts),
             Param::Texts(&ids),
             Param::Ints(&fences),
             Param::Texts(&states),
             Param::Ints(&pauses),
-            Param::Texts(&errors),
+            Param::Blobs(&errors),
         ];
         Row::only(self.batch(SETTLE, &params, deadline).await?.0)?.count()
     }
@@ -127,7 +118,7 @@ impl<P: Driver> OutboxStore for Store<P> {
         limit: u32,
         deadline: Instant,
     ) -> Result<u64, Error> {
-        let params = [age.into(), i64::from(limit).into(), topic.into()];
+        let params = [topic.into(), i64::from(limit).into(), age.into()];
         Row::only(self.batch(CLEAN, &params, deadline).await?.0)?.count()
     }
 }
@@ -148,6 +139,6 @@ fn follow_up(row: &mut Row) -> Result<FollowUp, Error> {
         attempts: row.count()?.try_into().unwrap_or(u32::MAX),
         created_at: row.some(Row::time)?,
         due_at: row.time()?,
-        error: row.text()?,
+        error: row.bytes()?.map(|error| String::from_utf8_lossy(&error).into_owned()),
     })
 }

@@ -9,7 +9,7 @@ use idem_core::store::{
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
-use crate::driver::{Driver, Param, Row};
+use crate::driver::{Param, Pool, Row};
 use crate::requests::parts;
 use crate::{Store, Transaction};
 
@@ -17,7 +17,7 @@ macro_rules! entries {
     ($from:literal) => {
         concat!(
             "SELECT account, user_id, operation, key,
-                 state, reference, idem_ms(created_at), idem_ms(expires_at), idem_ms(due_at),
+                 state, reference, idem_ms(created_at), idem_ms(expires_at), idem_ms(due_from), idem_ms(due_set_at),
                  coalesce(octet_length(result), 0)::bigint + coalesce(octet_length(payload), 0)
                      + coalesce(octet_length(journal), 0),
                  (SELECT count(*) FROM idem_follow_ups f WHERE NOT f.settled
@@ -56,7 +56,10 @@ const UNFINISHED: &str = entries!(
 );
 
 const DUE: &str = entries!(
-    "idem_requests r WHERE operation = $2 AND due_at <= (SELECT idem_now()) ORDER BY due_at"
+    "((SELECT * FROM idem_requests WHERE operation = $2 AND due_from <= (SELECT idem_now()) ORDER BY due_from LIMIT $1)
+      UNION ALL
+      (SELECT * FROM idem_requests WHERE operation = $2 AND due_set_at > (SELECT idem_now()) ORDER BY due_set_at LIMIT $1)) r
+     ORDER BY due_from"
 );
 
 const CHANGE: &str = "SELECT idem_change($1, $2, $3, $4, $5, $6)";
@@ -65,7 +68,7 @@ const RAISE: &str = "INSERT INTO idem_horizons AS h VALUES ('', 'epoch'), ($1, i
     ON CONFLICT (operation) DO UPDATE SET horizon = greatest(h.horizon, excluded.horizon)";
 
 #[async_trait]
-impl<P: Driver> RecordStore for Store<P> {
+impl<P: Pool> RecordStore for Store<P> {
     async fn lock(
         &self,
         id: &RequestId,
@@ -126,6 +129,7 @@ impl<P: Driver> RecordStore for Store<P> {
             Change::Stamp(window) => ("stamp", Some(milliseconds(window))),
             Change::Expire => ("expire", None),
             Change::Erase => ("erase", None),
+            Change::Release { created_at } => ("release", Some(timestamp(created_at))),
             Change::Delete { created_by } => ("delete", Some(timestamp(created_by))),
         };
         let columns: [Vec<_>; 4] =

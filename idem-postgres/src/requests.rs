@@ -7,24 +7,27 @@ use idem_core::store::{
     milliseconds,
 };
 use idem_core::{Error, RequestId, State};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use crate::driver::{Driver, Param, Row, Session, unexpected};
+use crate::driver::{Param, Pool, Row, Session, unexpected};
+use crate::error::Failure;
 use crate::standby::has_standby;
 use crate::store::lock_wait;
 use crate::{Store, Transaction, outbox};
 
-const CLAIM: &str = "SELECT idem_claim($1, $2, $3, $4, $5, $6, $7, $8)";
-const LOCK: &str = "SELECT idem_lock($1, $2, $3, $4, $5, $6)";
+const CLAIM: &str = "SELECT idem_claim_request($1, $2, $3, $4, $5, $6, $7, $8)";
+const LOCK: &str = "SELECT idem_lock_request($1, $2, $3, $4, $5, $6)";
 const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
-const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4)";
-const READ: &str = "SELECT idem_read($1, $2, $3, $4, $5)";
+const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4, $5)";
+const READ: &str = "SELECT idem_read_request($1, $2, $3, $4, $5)";
 
 /// The server's timeouts trail the ledger's, which gives the clearer error.
 const HOLD_MARGIN: Duration = Duration::from_millis(500);
 
+const ROLLBACK_WAIT: Duration = Duration::from_secs(2);
+
 #[async_trait]
-impl<P: Driver> IdempotencyStore for Store<P> {
+impl<P: Pool> IdempotencyStore for Store<P> {
     type Transaction = Transaction<P>;
 
     const SINGLE_WRITER: bool = false;
@@ -44,64 +47,68 @@ impl<P: Driver> IdempotencyStore for Store<P> {
         })
     }
 
-    async fn commit(
-        &self,
-        transaction: Transaction<P>,
-        receipt: &Receipt<'_>,
-    ) -> Result<(), Error> {
-        let Transaction { session, xid, row, hold } = transaction;
+    async fn commit(&self, transaction: Transaction<P>, receipt: Receipt) -> Result<(), Error> {
+        let Transaction { mut session, row, writer, hold, .. } = transaction;
         if session.is_closed() {
             let source = "the connection was lost before the commit was sent".into();
             return Err(Error::CommitRejected { retryable: true, source });
         }
-        let [account, user, operation, key] = parts(receipt.id);
-        let (xid, row) = (Param::from(&*xid), Param::from(&*row));
+        let [account, user, operation, key] = parts(&receipt.id);
+        let (row, writer) = (Param::from(&*row), Param::from(&*writer));
         let (fingerprint, result) =
-            (Param::Bytes(receipt.fingerprint), Param::Bytes(receipt.result));
-        let new = receipt.follow_ups;
+            (Param::Bytes(receipt.fingerprint.as_deref()), Param::Bytes(receipt.result.as_deref()));
+        let new = &receipt.follow_ups;
         let (ids, topics): (Vec<_>, Vec<_>) =
             new.iter().map(|new| (Some(&*new.id), Some(&*new.topic))).unzip();
-        let bodies = Vec::from_iter(new.iter().map(|new| &*new.body));
+        let bodies = Vec::from_iter(new.iter().map(|new| Some(&*new.body)));
         let params = [
             account,
             user,
             operation,
             key,
-            xid,
             row,
+            writer,
             receipt.state.as_str().into(),
-            Param::Text(receipt.reference),
+            Param::Text(receipt.reference.as_deref()),
             Param::Int(receipt.keep.map(milliseconds)),
             Param::Int(receipt.due_in.map(milliseconds)),
             fingerprint,
             result,
-            Param::Bytes(receipt.payload),
-            Param::Bytes(receipt.journal),
+            Param::Bytes(receipt.payload.as_deref()),
+            Param::Bytes(receipt.journal.as_deref()),
             Param::Texts(&ids),
             Param::Texts(&topics),
             Param::Blobs(&bodies),
         ];
 
-        let rows = if is_plain(receipt) {
-            session.commit(PLAIN_RECEIPT, &[xid, row, fingerprint, result]).await
+        let rows = if is_plain(&receipt) {
+            session.commit(PLAIN_RECEIPT, &[account, row, writer, fingerprint, result]).await
         } else {
             session.commit(RECEIPT, &params).await
         };
-        let rows = rows.map_err(|failure| failure.at_commit())?;
+        let rows = match rows {
+            Ok(rows) => rows,
+            Err(failure @ Failure::BeforeCommit(_)) => {
+                return Err(match timeout(ROLLBACK_WAIT, session.rollback()).await {
+                    Ok(Ok(true)) => Error::TransactionEnded,
+                    _ => failure.at_commit(),
+                });
+            }
+            Err(failure) => return Err(failure.at_commit()),
+        };
+        drop(session);
         if let Some(server) = has_standby(&mut Row::only(rows)?)? {
             self.barrier(server, Instant::now() + hold).await?;
         }
         Ok(())
     }
 
-    async fn rollback(&self, transaction: Transaction<P>) -> Result<(), Error> {
-        let rows =
-            transaction.session.rollback("SELECT pg_current_xact_id_if_assigned()::text").await?;
-        if Row::only(rows)?.text()? == Some(transaction.xid) {
-            Ok(())
-        } else {
-            Err(Error::TransactionEnded)
-        }
+    async fn rollback(&self, mut transaction: Transaction<P>) -> Result<(), Error> {
+        if transaction.session.rollback().await? { Err(Error::TransactionEnded) } else { Ok(()) }
+    }
+
+    fn is_fenced(transaction: &Transaction<P>) -> bool {
+        transaction.fenced || transaction.session.ended_cleanly()
     }
 
     async fn read(
@@ -115,7 +122,7 @@ impl<P: Driver> IdempotencyStore for Store<P> {
         let rows =
             session.query(READ, &[account, user, operation, key, lock_wait(deadline)]).await?;
         let mut row = Row::unpacked(rows)?;
-        let _not_held = (row.text()?, row.text()?);
+        let _not_held = (row.text()?, row.text()?, row.bytes()?);
         let (standby, mut reading) = (has_standby(&mut row)?, reading(&mut row)?);
         if reading.record.is_some() {
             reading.follow_ups = outbox::of_request(&mut session, id).await?;
@@ -129,7 +136,7 @@ impl<P: Driver> IdempotencyStore for Store<P> {
     }
 }
 
-impl<P: Driver> Store<P> {
+impl<P: Pool> Store<P> {
     pub(crate) async fn lock_record(
         &self,
         id: &RequestId,
@@ -152,7 +159,7 @@ impl<P: Driver> Store<P> {
         let mut first_try = true;
         let (mut session, mut row) = loop {
             let mut session = self.session(deadline).await?;
-            match session.begin("BEGIN", sql, &params()).await {
+            match session.begin_for_handler(sql, &params()).await {
                 // Above READ COMMITTED the winner is newer than our snapshot. No handler has run yet.
                 Err(failure)
                     if failure.code() == "40001" && (first_try || Instant::now() < deadline) =>
@@ -162,9 +169,11 @@ impl<P: Driver> Store<P> {
                 rows => break (session, Row::unpacked(rows?)?),
             }
         };
-        let transaction = row.text()?.zip(row.text()?).map(|(xid, row)| {
+        let (held, fenced) =
+            (row.text()?.zip(row.text()?), row.bytes()?.is_some_and(|it| it == [1]));
+        let transaction = held.map(|(row, writer)| {
             session.lend();
-            Transaction { session, xid, row, hold }
+            Transaction { session, row, writer, fenced, hold }
         });
         // Only a claim that found a record reports this, and its connection has just been given back.
         if let Some(server) = has_standby(&mut row)? {
@@ -175,7 +184,7 @@ impl<P: Driver> Store<P> {
 }
 
 /// Whether the claim has already written all but the fingerprint and the result.
-fn is_plain(receipt: &Receipt<'_>) -> bool {
+fn is_plain(receipt: &Receipt) -> bool {
     let Receipt { state, reference, payload, journal, follow_ups, .. } = receipt;
     *state == State::Completed
         && reference.is_none()

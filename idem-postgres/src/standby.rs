@@ -9,7 +9,7 @@ use idem_core::Error;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Store;
-use crate::driver::{Driver, Row};
+use crate::driver::{Pool, Row};
 
 /// A claim may have spent its whole wait behind a duplicate. This fits in the ledger's grace.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
@@ -19,7 +19,7 @@ pub(crate) fn has_standby(row: &mut Row) -> Result<Option<i64>, Error> {
     row.int()
 }
 
-impl<P: Driver> Store<P> {
+impl<P: Pool> Store<P> {
     /// Returns once the standby has every commit that `server` shows now. Hold no connection meanwhile.
     pub(crate) async fn barrier(&self, server: i64, deadline: Instant) -> Result<(), Error> {
         let deadline = deadline.max(Instant::now() + SHORTEST_WAIT);

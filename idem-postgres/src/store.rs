@@ -1,33 +1,26 @@
 //! The store, and how it borrows connections from the application's pool.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use idem_core::Error;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::driver::{Driver, Param, Row, Session};
-use crate::migrate::{self, BEGIN_READ_COMMITTED};
-
-/// Every statement has an index made for it, which stale statistics must not talk the planner out of.
-/// The last setting frees the locks of a client that freezes before its `COMMIT`.
-const PREPARE_BATCH: &str = "SELECT idem_ms(idem_now()), set_config('lock_timeout', $1::text, true),
-    set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true),
-    idem_tighten('idle_in_transaction_session_timeout', $1::bigint + 2000)";
+use crate::driver::{BEGIN_BATCH, Driver, Param, Pool, Row, Session};
+use crate::migrate::{self, Place};
 
 /// The ledger in PostgreSQL, on a pool of type `P`. Name it through `PostgresStore` or `SqlxStore`.
-#[derive(Clone)]
-pub struct Store<P> {
+pub struct Store<P: Pool> {
     pool: P,
+    driver: Arc<P::Driver>,
     schema_checked: Arc<AtomicBool>,
 }
 
-impl<P: Driver> Store<P> {
+impl<P: Pool> Store<P> {
     /// A store on `pool`. It does not connect yet.
     pub fn new(pool: P) -> Self {
-        Self { pool, schema_checked: Arc::default() }
+        Self { driver: Arc::new(pool.clone().driver()), pool, schema_checked: Arc::default() }
     }
 
     /// The pool.
@@ -35,25 +28,31 @@ impl<P: Driver> Store<P> {
         &self.pool
     }
 
-    /// Creates the ledger's tables and functions unless they are there. Any number of processes
-    /// may call it at once.
+    /// Brings the ledger on the search path up to date, in one transaction. If the database has no
+    /// ledger, it creates one in the path's first schema. Any number of processes may call it at once.
     ///
     /// # Errors
-    /// [`Error::Schema`] if the ledger belongs to another version of idem, or the database's
-    /// failure. It gives up after 30 seconds.
+    /// [`Error::Schema`] if the ledger is not on the path or belongs to a later version of idem, or
+    /// the database's failure. It gives up after 30 seconds, or 10 minutes if there is work to do.
     pub async fn migrate(&self) -> Result<(), Error> {
-        migrate::run(&self.pool).await
+        migrate::run(&*self.driver, Place::OnPath).await
+    }
+
+    /// [`migrate`](Self::migrate) for a ledger of its own in the first schema of the search path,
+    /// such as one tenant's. It shares no keys with the ledgers of other schemas.
+    ///
+    /// # Errors
+    /// As [`migrate`](Self::migrate).
+    pub async fn migrate_separate(&self) -> Result<(), Error> {
+        migrate::run(&*self.driver, Place::FirstSchema).await
     }
 
     /// A connection to a database whose ledger this version can use.
-    pub(crate) async fn session(&self, deadline: Instant) -> Result<P::Session, Error> {
-        let mut borrowing = pin!(self.pool.session());
-        let mut session = match timeout_at(deadline, &mut borrowing).await {
-            Ok(session) => session?,
-            Err(_) if self.pool.is_exhausted() => return Err(Error::StoreBusy),
-            // Opening a connection is not waiting one's turn. The ledger bounds it.
-            Err(_) => borrowing.await?,
-        };
+    pub(crate) async fn session(
+        &self,
+        deadline: Instant,
+    ) -> Result<<P::Driver as Driver>::Session, Error> {
+        let mut session = self.driver.session(Some(deadline)).await?;
         if !self.schema_checked.load(Ordering::Relaxed) {
             migrate::check(&mut session).await?;
             self.schema_checked.store(true, Ordering::Relaxed);
@@ -61,8 +60,7 @@ impl<P: Driver> Store<P> {
         Ok(session)
     }
 
-    /// Runs one statement in a transaction of its own, and gives the database's time too. At
-    /// READ COMMITTED it neither fails on a conflict, nor makes the application's transactions fail.
+    /// Runs one statement in a transaction of its own, and gives the database's time too.
     pub(crate) async fn batch(
         &self,
         sql: &'static str,
@@ -70,8 +68,9 @@ impl<P: Driver> Store<P> {
         deadline: Instant,
     ) -> Result<(Vec<Row>, SystemTime), Error> {
         let mut session = self.session(deadline).await?;
-        let begun =
-            session.begin(BEGIN_READ_COMMITTED, PREPARE_BATCH, &[lock_wait(deadline)]).await?;
+        let begun = session
+            .begin(BEGIN_BATCH, "SELECT idem_begin_batch($1)", &[lock_wait(deadline)])
+            .await?;
         let now = Row::only(begun)?.some(Row::time)?;
         Ok((session.commit(sql, params).await?, now))
     }
@@ -82,7 +81,14 @@ pub(crate) fn lock_wait(deadline: Instant) -> Param<'static> {
     (deadline - Instant::now()).max(Duration::from_millis(100)).into()
 }
 
-impl<P> std::fmt::Debug for Store<P> {
+impl<P: Pool> Clone for Store<P> {
+    fn clone(&self) -> Self {
+        let (driver, schema_checked) = (self.driver.clone(), self.schema_checked.clone());
+        Self { pool: self.pool.clone(), driver, schema_checked }
+    }
+}
+
+impl<P: Pool> std::fmt::Debug for Store<P> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Store").finish_non_exhaustive()
     }

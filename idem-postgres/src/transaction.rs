@@ -6,35 +6,36 @@ use std::time::Duration;
 use idem_core::Error;
 use idem_core::store::{Savepoints, async_trait};
 
-use crate::driver::{Driver, Session};
+use crate::driver::{Driver, Pool, Session};
 
 /// An open transaction on a connection from a pool of type `P`. It rolls back on drop.
-pub struct Transaction<P: Driver> {
-    pub(crate) session: P::Session,
-    /// The transaction's id, by which the receipt knows that the handler has not started another.
-    pub(crate) xid: String,
-    /// The address of the claimed row.
+pub struct Transaction<P: Pool> {
+    pub(crate) session: <P::Driver as Driver>::Session,
+    /// The `ctid` and `xmin` of the claimed row.
     pub(crate) row: String,
+    pub(crate) writer: String,
+    /// Whether the session is read-only outside this transaction.
+    pub(crate) fenced: bool,
     /// The hold limit, which also bounds the wait for a standby.
     pub(crate) hold: Duration,
 }
 
-impl<P: Driver> Deref for Transaction<P> {
-    type Target = <P::Session as Deref>::Target;
+impl<P: Pool> Deref for Transaction<P> {
+    type Target = <<P::Driver as Driver>::Session as Deref>::Target;
 
     fn deref(&self) -> &Self::Target {
         &self.session
     }
 }
 
-impl<P: Driver<Session: DerefMut>> DerefMut for Transaction<P> {
+impl<P: Pool<Driver: Driver<Session: DerefMut>>> DerefMut for Transaction<P> {
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.session
     }
 }
 
 #[async_trait]
-impl<P: Driver> Savepoints for Transaction<P> {
+impl<P: Pool> Savepoints for Transaction<P> {
     async fn save(&mut self) -> Result<(), Error> {
         Ok(self.session.batch("SAVEPOINT idem_savepoint").await?)
     }

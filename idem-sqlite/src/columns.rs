@@ -57,6 +57,7 @@ impl<'a> Columns<'a> {
             created_at: self.time()?,
             expires_at: self.optional_time()?,
             due_at: self.optional_time()?,
+            due_set_at: self.optional_time()?,
         })
     }
 }

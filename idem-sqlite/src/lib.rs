@@ -24,7 +24,7 @@ mod transaction;
 mod writer;
 
 pub use error::store_error;
-pub use migrate::SCHEMA;
+pub use migrate::{SCHEMA, upgrade_from};
 pub use rusqlite;
 pub use store::SqliteStore;
 pub use transaction::Transaction;

@@ -1,6 +1,6 @@
-//! Creating and checking the ledger's tables.
+//! Creating, upgrading and checking the ledger's tables.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use idem_core::Error;
 use rusqlite::{Connection, TransactionBehavior};
@@ -9,44 +9,64 @@ use crate::connection::{WAIT, pause};
 use crate::error::{failure, permanent};
 
 /// The SQL that creates the ledger's tables, for an application that runs its own migrations.
-pub const SCHEMA: &str = include_str!("../sql/0001_ledger.sql");
+pub const SCHEMA: &str =
+    concat!(include_str!("../sql/0001_ledger.sql"), include_str!("../sql/0002_ledger.sql"));
 
-const VERSION: i64 = 1;
+const FORMAT: i64 = 2;
+
+/// The SQL that brings a ledger of this format up to date, to run in one transaction. It is empty
+/// for the present format, and `None` for one that this version of idem does not know.
+pub fn upgrade_from(format: i64) -> Option<&'static str> {
+    match format {
+        1 => Some(include_str!("../sql/0002_ledger.sql")),
+        FORMAT => Some(""),
+        _ => None,
+    }
+}
+
+/// Another process may be upgrading, which reads the tables to index them.
+const UPGRADE_WAIT: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) fn migrate(connection: &mut Connection) -> Result<(), Error> {
     // Before any write, so that a file that is refused stays as it was.
-    let installed = is_installed(connection)?;
+    let owed = owed_sql(connection)?;
     switch_to_wal(connection)?;
-    if installed {
+    if owed.is_empty() {
         return Ok(());
+    }
+    if owed != SCHEMA {
+        connection.busy_timeout(UPGRADE_WAIT).map_err(failure)?;
     }
     let transaction =
         connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
-    if !is_installed(&transaction)? {
-        transaction.execute_batch(SCHEMA).map_err(failure)?;
-    }
+    transaction.execute_batch(owed_sql(&transaction)?).map_err(failure)?;
     transaction.commit().map_err(failure)
 }
 
 pub(crate) fn check(connection: &mut Connection) -> Result<(), Error> {
-    if is_installed(connection)? { Ok(()) } else { Err(missing()) }
+    match owed_sql(connection)? {
+        "" => Ok(()),
+        SCHEMA => Err(missing()),
+        _ => Err(Error::Schema {
+            problem: "the ledger was made by an earlier version of idem; SqliteStore::open upgrades it, and so does `idem migrate`".into(),
+        }),
+    }
 }
 
-fn is_installed(connection: &Connection) -> Result<bool, Error> {
+/// What would bring the file's ledger up to date.
+fn owed_sql(connection: &Connection) -> Result<&'static str, Error> {
     let exists = "SELECT count(*) FROM sqlite_schema WHERE name = 'idem_schema'";
     if !connection.query_row(exists, [], |row| row.get::<_, bool>(0)).map_err(failure)? {
-        return Ok(false);
+        return Ok(SCHEMA);
     }
-    let version: i64 = connection
+    let format: i64 = connection
         .query_row("SELECT coalesce(max(version), 0) FROM idem_schema", [], |row| row.get(0))
         .map_err(failure)?;
-    if version != VERSION {
-        let problem = format!(
-            "the ledger's tables have format {version}, and this version of idem reads format {VERSION}; upgrade idem"
-        );
-        return Err(Error::Schema { problem });
-    }
-    Ok(true)
+    upgrade_from(format).ok_or_else(|| Error::Schema {
+        problem: format!(
+            "the ledger's tables have format {format}, and this version of idem reads format {FORMAT}; upgrade idem"
+        ),
+    })
 }
 
 pub(crate) fn missing() -> Error {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use idem_core::store::{Leased, OutboxStore, Receipt, Settlement, async_trait, milliseconds};
+use idem_core::store::{
+    Enqueued, Leased, OutboxStore, Receipt, Settlement, async_trait, milliseconds,
+};
 use idem_core::{Backlog, Error, FollowUp, RequestId};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use tokio::time::Instant;
@@ -11,8 +13,12 @@ use crate::columns::{Columns, now};
 use crate::{SqliteStore, Transaction};
 
 const COLUMNS: &str =
-    "id, account, user_id, operation, key, topic, state, attempts, created_at, due_at, error";
-const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at";
+    "id, account, user_id, operation, key, topic, state, attempts, created_at, due_from, error";
+const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_from <= (SELECT idem_now()) ORDER BY due_from";
+const SET_AHEAD: &str =
+    "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_set_at > (SELECT idem_now())";
+const WAITING: &str = "SELECT 1 FROM idem_follow_ups
+    WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND settled_at IS NULL";
 const OLD: &str = "SELECT position FROM idem_follow_ups
     WHERE topic = +?1 AND settled_at <= (SELECT idem_now()) - ?2 ORDER BY settled_at";
 const ERASED: &str = "SELECT 1 FROM idem_requests
@@ -30,15 +36,25 @@ impl OutboxStore for SqliteStore {
         deadline: Instant,
     ) -> Result<Vec<Leased>, Error> {
         // An idle relay stays out of the writers' queue.
-        if !self.read_inline(|connection| connection.prepare_cached(DUE)?.exists([topic]))? {
+        let any = |connection: &Connection, sql| connection.prepare_cached(sql)?.exists([topic]);
+        if !self
+            .read_inline(|connection| Ok(any(connection, DUE)? || any(connection, SET_AHEAD)?))?
+        {
             return Ok(Vec::new());
         }
-        let values = (topic.to_owned(), limit, milliseconds(lease));
+        let (topic, lease) = (topic.to_owned(), milliseconds(lease));
         self.write_batch(deadline, move |transaction| {
+            let now = now(transaction)?;
+            let mut restart = transaction.prepare_cached(&format!(
+                "UPDATE idem_follow_ups SET due_from = ?2 + due_from - due_set_at, due_set_at = ?2
+                 WHERE position IN ({SET_AHEAD} ORDER BY due_set_at LIMIT 500)"
+            ))?;
+            restart.execute((&topic, now))?;
             let mut update = transaction.prepare_cached(&format!(
-                "UPDATE idem_follow_ups SET due_at = idem_now() + ?3, attempts = attempts + 1, fence = fence + 1
+                "UPDATE idem_follow_ups SET due_from = ?3 + ?4, due_set_at = ?3, attempts = attempts + 1, fence = fence + 1
                  WHERE position IN ({DUE} LIMIT +?2) RETURNING {COLUMNS}, fence, body"
             ))?;
+            let values = (&topic, limit, now, lease);
             let leased = update.query_map(values, |row| {
                 let mut row = Columns::of(row);
                 Ok(Leased { follow_up: follow_up(&mut row)?, fence: row.get()?, body: row.get()? })
@@ -112,13 +128,18 @@ impl OutboxStore for SqliteStore {
 
 pub(crate) fn enqueue(
     connection: &Connection,
-    receipt: &Receipt<'_>,
+    receipt: &Receipt,
     now: i64,
 ) -> rusqlite::Result<()> {
+    if receipt.follow_ups.is_empty() {
+        return Ok(());
+    }
     let [account, user, operation, key] = receipt.id.parts();
-    for new in receipt.follow_ups {
-        let mut insert = connection.prepare_cached(include_str!("../sql/enqueue.sql"))?;
-        insert.execute(params![account, user, operation, key, new.id, new.topic, new.body, now])?;
+    let waiting = connection.prepare_cached(WAITING)?.exists(receipt.id.parts())?;
+    let mut due = (!waiting).then_some(now);
+    let mut insert = connection.prepare_cached(include_str!("../sql/enqueue.sql"))?;
+    for Enqueued { id, topic, body } in &receipt.follow_ups {
+        insert.execute(params![account, user, operation, key, id, topic, body, now, due.take()])?;
     }
     Ok(())
 }
@@ -135,7 +156,7 @@ pub(crate) fn of_request(
 }
 
 fn settle(transaction: &Transaction, settlement: &Settlement, now: i64) -> rusqlite::Result<bool> {
-    let Settlement { id, fence, state, due_in, error } = settlement;
+    let Settlement { id, fence, state, due_in, error, .. } = settlement;
     let values = params![
         id,
         fence,

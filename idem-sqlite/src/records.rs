@@ -17,7 +17,7 @@ use crate::requests::select;
 use crate::{SqliteStore, Transaction};
 
 const ENTRIES: &str =
-    "SELECT account, user_id, operation, key, state, reference, created_at, expires_at, due_at,
+    "SELECT account, user_id, operation, key, state, reference, created_at, expires_at, due_from, due_set_at,
     coalesce(length(result), 0) + coalesce(length(payload), 0) + coalesce(length(journal), 0),
     (SELECT count(*) FROM idem_follow_ups f WHERE f.settled_at IS NULL
      AND (f.account, f.user_id, f.operation, f.key) = (r.account, r.user_id, r.operation, r.key))
@@ -25,6 +25,7 @@ const ENTRIES: &str =
 const AFTER: &str = "(account, user_id, operation, key) > (?1, ?2, ?3, ?4)";
 const BY_ID: &str = "ORDER BY account, user_id, operation, key";
 const THIS_ROW: &str = "(account, user_id, operation, key) = (+?1, +?2, +?3, +?4)";
+const OF_OPERATION: &str = "SELECT rowid FROM idem_requests WHERE operation = +?1";
 const BURY: &str = "UPDATE idem_requests
     SET state = 'expired', fingerprint = NULL, result = NULL, payload = NULL, journal = NULL";
 
@@ -65,7 +66,13 @@ impl RecordStore for SqliteStore {
                 text(&after.parts()),
             ),
             Selection::Due { operation } => (
-                "WHERE operation = +?1 AND due_at <= (SELECT idem_now()) ORDER BY due_at".into(),
+                format!(
+                    "WHERE rowid IN (
+                         SELECT * FROM ({OF_OPERATION} AND due_from <= (SELECT idem_now()) ORDER BY due_from LIMIT {limit})
+                         UNION ALL
+                         SELECT * FROM ({OF_OPERATION} AND due_set_at > (SELECT idem_now()) ORDER BY due_set_at LIMIT {limit})
+                     ) ORDER BY due_from"
+                ),
                 text(&[operation]),
             ),
             Selection::Lapsed { from } => (
@@ -139,6 +146,10 @@ fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite
                  WHERE {THIS_ROW} AND state IN ('completed', 'failed')"
             ),
             vec![now],
+        ),
+        Change::Release { created_at } => (
+            format!("DELETE FROM idem_requests WHERE {THIS_ROW} AND state = 'held' AND journal IS NULL AND created_at = ?5"),
+            vec![timestamp(created_at)],
         ),
         Change::Delete { created_by } => (
             format!(

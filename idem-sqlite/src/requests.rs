@@ -45,8 +45,8 @@ impl IdempotencyStore for SqliteStore {
         Ok(Claimed::Won { transaction, horizon: reading.horizon })
     }
 
-    async fn commit(&self, transaction: Transaction, receipt: &Receipt<'_>) -> Result<(), Error> {
-        transaction.commit_with(|connection| insert(connection, receipt)).await
+    async fn commit(&self, transaction: Transaction, receipt: Receipt) -> Result<(), Error> {
+        transaction.commit_with(|connection| insert(connection, &receipt)).await
     }
 
     async fn rollback(&self, transaction: Transaction) -> Result<(), Error> {
@@ -82,7 +82,7 @@ pub(crate) fn select(connection: &Connection, id: &RequestId) -> rusqlite::Resul
     })
 }
 
-fn insert(connection: &Connection, receipt: &Receipt<'_>) -> rusqlite::Result<()> {
+fn insert(connection: &Connection, receipt: &Receipt) -> rusqlite::Result<()> {
     let [account, user, operation, key] = receipt.id.parts();
     let now = now(connection)?;
     connection.prepare_cached(include_str!("../sql/receipt.sql"))?.insert(params![

@@ -15,14 +15,32 @@ use anyhow::{Context, Result, ensure};
 
 const FORMAT_1: &str = "tests/formats/1";
 
+/// How a dump is brought up to date.
+#[derive(Clone, Copy, PartialEq)]
+enum Upgrade {
+    /// By several processes at once.
+    Migrate,
+    ExportedSql,
+    /// By `Migrate`, after the exported SQL was killed just before its commit.
+    AfterAKill,
+}
+
+const EVERY_WAY: [Upgrade; 3] = [Upgrade::Migrate, Upgrade::ExportedSql, Upgrade::AfterAKill];
+
 #[tokio::test]
-async fn a_sqlite_ledger_of_format_1_replays() -> Result<()> {
-    sqlite::check(FORMAT_1.as_ref()).await
+async fn a_sqlite_ledger_of_format_1_upgrades_whole() -> Result<()> {
+    for way in EVERY_WAY {
+        sqlite::check(FORMAT_1.as_ref(), way).await?;
+    }
+    Ok(())
 }
 
 #[tokio::test]
-async fn a_postgres_ledger_of_format_1_replays() -> Result<()> {
-    postgres::check(FORMAT_1.as_ref()).await
+async fn a_postgres_ledger_of_format_1_upgrades_whole() -> Result<()> {
+    for way in EVERY_WAY {
+        postgres::check(FORMAT_1.as_ref(), way).await?;
+    }
+    Ok(())
 }
 
 /// Without `IDEM_DUMPS` it writes to a temporary folder, so that running every ignored test cannot
@@ -35,8 +53,8 @@ async fn write_dumps() -> Result<()> {
     std::fs::create_dir_all(&folder)?;
     sqlite::write(&folder).await?;
     postgres::write(&folder).await?;
-    sqlite::check(&folder).await?;
-    postgres::check(&folder).await
+    sqlite::check(&folder, Upgrade::Migrate).await?;
+    postgres::check(&folder, Upgrade::Migrate).await
 }
 
 /// The definition of each table, index and function, by name.
@@ -48,9 +66,8 @@ fn require_the_same(dump: &Path, loaded: &Definitions, fresh: &Definitions) -> R
     let differing = Vec::from_iter(names.filter(|name| loaded.get(*name) != fresh.get(*name)));
     ensure!(
         differing.is_empty(),
-        "after migrating, {dump:?} differs from a new ledger in {differing:?}. If its format has been \
-         released, undo the edit and add a migration. If not, write it again:\n  \
-         IDEM_DUMPS={FORMAT_1} cargo test --workspace --all-features --test formats -- --ignored write_dumps"
+        "after migrating, {dump:?} differs from a new ledger in {differing:?}. A released format's \
+         migration never changes: put the edit in a later one"
     );
     Ok(())
 }

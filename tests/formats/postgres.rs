@@ -5,12 +5,13 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use idem::Ledger;
 use idem::postgres::deadpool_postgres::{Manager, Pool};
-use idem::postgres::{PostgresStore, tokio_postgres::NoTls};
+use idem::postgres::{PostgresStore, tokio_postgres::NoTls, upgrade_from};
 use idem_lab::TestDatabase;
 
 use crate::shop::{READ_AT, WRITTEN_AT};
-use crate::{Definitions, fill, output_of, replay, require_the_same};
+use crate::{Definitions, Upgrade, fill, output_of, replay, require_the_same};
 
 const DEFINITIONS: &str = "
     SELECT oid::regprocedure::text, pg_get_functiondef(oid) FROM pg_proc WHERE proname LIKE 'idem%'
@@ -43,20 +44,38 @@ pub async fn write(folder: &Path) -> Result<()> {
     Ok(fs::write(folder.join("postgres.sql"), dump)?)
 }
 
-pub async fn check(folder: &Path) -> Result<()> {
+pub async fn check(folder: &Path, way: Upgrade) -> Result<()> {
     let dump = folder.join("postgres.sql");
     let (loaded, fresh) = (TestDatabase::new().await, TestDatabase::new().await);
     loaded.connect().await.batch_execute(&fs::read_to_string(&dump)?).await?;
-    let store = migrate(&loaded).await?;
+    if way != Upgrade::Migrate {
+        let theirs = loaded.connect().await;
+        theirs.batch_execute(&format!("BEGIN; {}", upgrade_from(1).unwrap())).await?;
+        if way == Upgrade::ExportedSql {
+            theirs.batch_execute("COMMIT").await?;
+        } else {
+            theirs
+                .batch_execute("SELECT pg_terminate_backend(pg_backend_pid())")
+                .await
+                .unwrap_err();
+        }
+        let found = Ledger::new(open(&loaded)?).stats(None).await;
+        assert_eq!(found.is_ok(), way == Upgrade::ExportedSql, "{found:?}");
+    }
+    let (store, ..) = tokio::try_join!(migrate(&loaded), migrate(&loaded), migrate(&loaded))?;
     migrate(&fresh).await?;
     require_the_same(&dump, &definitions(&loaded).await?, &definitions(&fresh).await?)?;
     stop_clock(&loaded, READ_AT).await?;
     replay::every_state(store).await
 }
 
-async fn migrate(database: &TestDatabase) -> Result<PostgresStore> {
+fn open(database: &TestDatabase) -> Result<PostgresStore> {
     let manager = Manager::new(database.url().parse()?, NoTls);
-    let store = PostgresStore::new(Pool::builder(manager).build()?);
+    Ok(PostgresStore::new(Pool::builder(manager).build()?))
+}
+
+async fn migrate(database: &TestDatabase) -> Result<PostgresStore> {
+    let store = open(database)?;
     store.migrate().await?;
     Ok(store)
 }

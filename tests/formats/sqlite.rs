@@ -5,11 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use idem::sqlite::SqliteStore;
 use idem::sqlite::rusqlite::{Connection, functions::FunctionFlags};
+use idem::sqlite::{SqliteStore, upgrade_from};
 
 use crate::shop::{READ_AT, WRITTEN_AT};
-use crate::{Definitions, fill, output_of, replay, require_the_same};
+use crate::{Definitions, Upgrade, fill, output_of, replay, require_the_same};
 
 pub async fn write(folder: &Path) -> Result<()> {
     let temporary = tempfile::tempdir()?;
@@ -22,11 +22,38 @@ pub async fn write(folder: &Path) -> Result<()> {
     Ok(fs::write(folder.join("sqlite.sql"), dump)?)
 }
 
-pub async fn check(folder: &Path) -> Result<()> {
+pub async fn check(folder: &Path, way: Upgrade) -> Result<()> {
     let (dump, temporary) = (folder.join("sqlite.sql"), tempfile::tempdir()?);
     let [loaded, fresh] = ["loaded.db", "fresh.db"].map(|name| temporary.path().join(name));
-    Connection::open(&loaded)?.execute_batch(&fs::read_to_string(&dump)?)?;
-    let store = open(&loaded, READ_AT).await?;
+    let theirs = Connection::open(&loaded)?;
+    theirs.execute_batch(&fs::read_to_string(&dump)?)?;
+    theirs
+        .execute_batch("PRAGMA journal_mode = WAL; CREATE VIEW broken AS SELECT * FROM dropped")?;
+    if way != Upgrade::Migrate {
+        // With no cache, the unfinished upgrade reaches the log.
+        theirs.execute_batch("PRAGMA cache_size = 0; BEGIN")?;
+        theirs.execute_batch(upgrade_from(1).unwrap())?;
+        theirs.cache_flush()?;
+    }
+    let loaded = match way {
+        Upgrade::Migrate => loaded,
+        Upgrade::ExportedSql => {
+            theirs.execute_batch("COMMIT")?;
+            SqliteStore::open_existing(&loaded).await.map(|_| loaded)?
+        }
+        Upgrade::AfterAKill => {
+            let left = temporary.path().join("killed.db");
+            for file in ["db", "db-wal"] {
+                fs::copy(loaded.with_extension(file), left.with_extension(file))?;
+            }
+            let refusal = SqliteStore::open_existing(&left).await.unwrap_err();
+            assert!(refusal.to_string().contains("earlier version"), "{refusal}");
+            left
+        }
+    };
+    drop(theirs);
+    let opening = || open(&loaded, READ_AT);
+    let (store, ..) = tokio::try_join!(opening(), opening(), opening())?;
     SqliteStore::open(&fresh).await?;
     require_the_same(&dump, &definitions(&loaded)?, &definitions(&fresh)?)?;
     replay::every_state(store).await
@@ -42,7 +69,7 @@ async fn open(file: &Path, now: i64) -> Result<SqliteStore> {
 
 fn definitions(file: &Path) -> Result<Definitions> {
     let connection = Connection::open(file)?;
-    let mut select =
-        connection.prepare("SELECT name, sql FROM sqlite_schema WHERE sql NOT NULL")?;
+    let mut select = connection
+        .prepare("SELECT name, sql FROM sqlite_schema WHERE sql NOT NULL AND type <> 'view'")?;
     Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
 }

@@ -34,7 +34,7 @@ async fn each_attempt_reports_its_outcome_once_and_none_of_its_contents() -> Res
     outcomes_on(sqlite).await?;
     outcomes_on(postgres.clone()).await?;
 
-    proxy.arm(b"COMMIT", Fault::CutAfter);
+    proxy.arm(b"COMMIT\0", Fault::CutAfter);
     let lost = order(&Ledger::new(postgres), "lost").await;
     assert!(matches!(lost, Err(Error::CommitUnknown { .. })), "{lost:?}");
     reported("lost", "commit_unknown", Held::Yes);

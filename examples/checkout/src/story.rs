@@ -97,7 +97,7 @@ impl<S: Store> Story<S> {
 
     async fn recover(&mut self, key: &str) -> Result<()> {
         // Stands in for the 30 seconds that the crashed owner's lease has left.
-        let lapse = "UPDATE idem_requests SET due_at = created_at
+        let lapse = "UPDATE idem_requests SET due_from = created_at
             WHERE account = $1 AND operation = $2 AND key = $3 AND state = 'running'";
         self.ledger.store().run(lapse, &[&self.account, &self.operation, &key]).await?;
         self.work(key, "a worker takes over").await

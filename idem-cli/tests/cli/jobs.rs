@@ -12,6 +12,7 @@ use crate::run::Run;
 use crate::shop::{Backend, Order, Shop};
 
 on_both!(
+    a_held_request_is_listed_and_settled_or_released,
     unfinished_jobs_are_listed_with_owner_lease_and_last_step,
     each_resolution_is_stored_and_the_job_acts_on_it,
     a_wrong_resolution_changes_nothing_and_a_wrong_result_can_be_corrected,
@@ -208,4 +209,19 @@ async fn a_note_cannot_command_a_terminal(shop: Shop) {
         let plain = text.chars().all(|c| matches!(c, ' '..='~' | '\n'));
         assert!(plain && text.contains("\\u202ex"), "{text:?}");
     }
+}
+
+async fn a_held_request_is_listed_and_settled_or_released(shop: Shop) {
+    shop.place(["K1", "K2"].map(crate::shop::Order::new)).await;
+    shop.edit("UPDATE idem_requests SET state = 'held', result = NULL").await;
+    assert!(shop.idem("jobs").text().contains("ended its transaction"));
+    assert!(!shop.idem("void --account A7 --operation buy K1").finish().status.success());
+
+    let resolve = |rest: &str| {
+        shop.idem(&format!("resolve --account A7 --operation buy --by me --why seen --json {rest}"))
+    };
+    resolve("K1 --resume").refusal("whether it happened");
+    assert_eq!(resolve("K1 --happened 17").json()["result"], 17);
+    assert_eq!(resolve("K2 --did-not-happen").json()["state"], "not_recorded");
+    assert_eq!(shop.rows().await, ["K1 completed+"]);
 }

@@ -13,6 +13,7 @@ cases!(optional outbox for Fixture<Store: OutboxStore> {
     a_late_commit_is_still_leased,
     a_lapsed_lease_cannot_settle needs Clock,
     a_failure_waits_out_its_pause needs Clock,
+    a_pause_set_while_the_clock_was_ahead_starts_again needs Clock,
     a_dead_follow_up_holds_the_rest_until_it_is_retried,
     a_skip_lets_the_next_one_go_and_ends_the_lease,
     an_operator_reaches_only_the_first_unsettled_follow_up,
@@ -110,6 +111,21 @@ async fn a_failure_waits_out_its_pause(shop: Shop<impl Outbox>) {
     assert!(shop.settle(&second, Delivered).await);
     let FollowUp { state, attempts, due_at, error, .. } = shop.follow_ups("K1").await.remove(0);
     assert_eq!((state, attempts, due_at, error), (Delivered, 2, None, None));
+}
+
+async fn a_pause_set_while_the_clock_was_ahead_starts_again(shop: Shop<impl Outbox>) {
+    shop.set_clock(day(9)).await;
+    shop.enqueue("K1", &["pick"]).await;
+    shop.enqueue("K2", &["pick"]).await;
+    shop.enqueue("K3", &["pick", "pick"]).await;
+    let [_, failed, delivered] = shop.lease("pick", ["K1/0", "K2/0", "K3/0"]).await;
+    assert!(shop.settle(&failed, Pending).await && shop.settle(&delivered, Delivered).await);
+    shop.enqueue("K4", &["pick"]).await;
+
+    shop.set_clock(day(0)).await;
+    shop.lease("pick", ["K3/1", "K4/0"]).await;
+    assert_eq!(shop.follow_ups("K1").await[0].due_at, Some(day(0) + LEASE));
+    assert_eq!(shop.follow_ups("K2").await[0].due_at, Some(day(1)));
 }
 
 async fn a_dead_follow_up_holds_the_rest_until_it_is_retried(shop: Shop<impl Outbox>) {

@@ -157,15 +157,27 @@ async fn assert_ending_is_reported<F: Fixture>(shop: Shop<F>, ending: Fault) {
 
         let rows = shop.rows().await;
         let escaped = late.filter(|late| F::LATE_WRITES_ESCAPE && rows.orders.contains(late));
-        if fails && escaped.is_none() {
-            drop(answer.one_of(&["transaction_ended", HANDLER_ERROR]));
-        } else {
-            answer.is("transaction_ended");
+        let mut allowed = vec!["transaction_ended"];
+        if escaped.is_none() {
+            allowed.extend(fails.then_some(HANDLER_ERROR));
+            // What stops a late write can look like a failed statement, or a lost connection.
+            if F::LATE_WRITES_ESCAPE && ending != Fault::Rollback {
+                allowed.extend(["commit_rejected", "commit_unknown"]);
+            }
         }
+        drop(answer.one_of(&allowed));
         orders.extend(escaped);
-        rows.are(&orders, done);
 
-        orders.push(shop.order(&id).await.first());
+        let held = shop.lookup(&id).await.state == State::Held;
+        assert!(held || escaped.is_none(), "a write escaped, and its key is not held");
+        assert!(F::LATE_WRITES_ESCAPE || !held, "a key is held, though no write can escape");
+        rows.are(&orders, done + usize::from(held));
+        if held {
+            shop.order(&id).await.is("needs_reconciliation");
+            assert_eq!(shop.ledger.void(&id).await.unwrap().state, State::Held);
+        } else {
+            orders.push(shop.order(&id).await.first());
+        }
         shop.rows().await.are(&orders, done + 1);
     }
 }

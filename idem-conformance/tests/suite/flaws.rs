@@ -65,6 +65,8 @@ pub enum Flaw {
     /// Reads the record before it waits for the lock.
     LockReportsStaleRecord,
     DueTimeNotRenewed,
+    /// Does not keep when a due time was set.
+    DueTimeUndated,
     CreationTimeReplaced,
     TombstoneKeepsJournal,
     HeldJobsNotListed,
@@ -94,6 +96,10 @@ caught! {
         by concurrency::a_waiter_gets_the_first_answer, "to wait, got first";
     check_then_insert_with_zero_wait: CheckThenInsert
         by concurrency::zero_wait_turns_a_duplicate_away, "expected in_progress, got first";
+    follow_up_due_time_undated: DueTimeUndated
+        by outbox::a_pause_set_while_the_clock_was_ahead_starts_again, "wrong ones were leased";
+    job_due_time_undated: DueTimeUndated
+        by jobs::a_job_accepted_while_the_clock_was_ahead_runs_at_the_next_poll, "is not due";
     receipt_after_order: ReceiptAfterOrder
         by rollback::a_failed_receipt_takes_the_order_with_it, "wrong orders";
     receipt_after_order_without_a_fault: ReceiptAfterOrder

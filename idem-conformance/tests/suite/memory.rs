@@ -176,7 +176,7 @@ impl IdempotencyStore for Store {
         }
     }
 
-    async fn commit(&self, mut tx: Self::Transaction, receipt: &Receipt<'_>) -> Result<(), Error> {
+    async fn commit(&self, mut tx: Self::Transaction, receipt: Receipt) -> Result<(), Error> {
         let database = &self.0;
         let rejected = |why: &str| Error::CommitRejected { retryable: false, source: why.into() };
         if tx.claimed.is_none() && !database.has(Flaw::EndedTransactionUnnoticed) {
@@ -186,7 +186,7 @@ impl IdempotencyStore for Store {
             database.tables().apply(take(&mut tx.writes));
         }
         if database.has(Flaw::FollowUpsBeforeReceipt) {
-            database.enqueue(&mut database.tables(), receipt);
+            database.enqueue(&mut database.tables(), &receipt);
         }
         // The commit on its way to a server, and below, the verdict on its way back.
         yield_now().await;
@@ -197,7 +197,7 @@ impl IdempotencyStore for Store {
             let hidden = database.has(Flaw::RejectedCommitHidden);
             return if hidden { Ok(()) } else { Err(rejected("a statement failed")) };
         }
-        let mut result = receipt.result.map(Vec::from);
+        let mut result = receipt.result.clone();
         if let Some(result) = &mut result
             && database.has(Flaw::ResultTruncated)
         {
@@ -206,7 +206,7 @@ impl IdempotencyStore for Store {
         {
             let mut tables = database.tables();
             let keep = receipt.keep.filter(|_| !database.has(Flaw::DeadlineIgnored));
-            let old = tables.records.get(&database.row(receipt.id)).map(|old| &old.header);
+            let old = tables.records.get(&database.row(&receipt.id)).map(|old| &old.header);
             let created_at =
                 old.filter(|_| !database.has(Flaw::CreationTimeReplaced)).map(|old| old.created_at);
             let stuck =
@@ -219,23 +219,27 @@ impl IdempotencyStore for Store {
                 },
                 reference: receipt
                     .reference
-                    .filter(|_| !database.has(Flaw::ReferenceIgnored))
-                    .map(Into::into),
+                    .clone()
+                    .filter(|_| !database.has(Flaw::ReferenceIgnored)),
                 created_at: created_at.unwrap_or(tables.now()),
                 due_at: receipt.due_in.map(|pause| stuck.unwrap_or(tables.now() + pause)),
+                due_set_at: receipt
+                    .due_in
+                    .filter(|_| !database.has(Flaw::DueTimeUndated))
+                    .map(|_| tables.now()),
                 expires_at: keep.map(|keep| tables.now() + keep),
             };
             let record = Record {
                 header,
-                fingerprint: receipt.fingerprint.map(Vec::from),
+                fingerprint: receipt.fingerprint.clone(),
                 result,
-                payload: receipt.payload.map(Vec::from),
-                journal: receipt.journal.map(Vec::from),
+                payload: receipt.payload.clone(),
+                journal: receipt.journal.clone(),
             };
-            tables.records.insert(database.row(receipt.id), record);
+            tables.records.insert(database.row(&receipt.id), record);
             tables.apply(take(&mut tx.writes));
             if !database.has(Flaw::FollowUpsBeforeReceipt) {
-                database.enqueue(&mut tables, receipt);
+                database.enqueue(&mut tables, &receipt);
             }
         }
         yield_now().await;

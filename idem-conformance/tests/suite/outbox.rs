@@ -15,6 +15,7 @@ pub struct Row {
     pub follow_up: FollowUp,
     body: Vec<u8>,
     fence: i64,
+    due_set_at: SystemTime,
     settled_at: Option<SystemTime>,
 }
 
@@ -26,10 +27,10 @@ impl Tables {
 }
 
 impl Database {
-    pub fn enqueue(&self, tables: &mut Tables, receipt: &Receipt<'_>) {
+    pub fn enqueue(&self, tables: &mut Tables, receipt: &Receipt) {
         let now = tables.now();
-        let mut first = tables.unsettled(receipt.id) == 0 || self.has(Flaw::StepJumpsTheQueue);
-        for new in receipt.follow_ups {
+        let mut first = tables.unsettled(&receipt.id) == 0 || self.has(Flaw::StepJumpsTheQueue);
+        for new in &receipt.follow_ups {
             let follow_up = FollowUp {
                 id: new.id.clone(),
                 request: receipt.id.clone(),
@@ -41,7 +42,13 @@ impl Database {
                 error: None,
             };
             let body = new.body.clone();
-            tables.outbox.push(Row { follow_up, body, fence: 0, settled_at: None });
+            tables.outbox.push(Row {
+                follow_up,
+                body,
+                fence: 0,
+                due_set_at: now,
+                settled_at: None,
+            });
             first = self.has(Flaw::AllDueAtOnce);
         }
     }
@@ -60,7 +67,7 @@ impl Database {
             None => follow_up.state == Delivery::Dead || follow_up.due_at.is_some(),
         };
         allowed.then_some(())?;
-        row.fence += 1;
+        (row.fence, row.due_set_at) = (row.fence + 1, now);
         follow_up.state = settlement.state;
         follow_up.due_at = settlement.due_in.map(|pause| now + pause);
         follow_up.error = settlement.error.clone();
@@ -74,7 +81,7 @@ impl Database {
         if released
             && let Some(next) = open.find(|next| next.follow_up.request == follow_up.request)
         {
-            next.follow_up.due_at = Some(now);
+            (next.follow_up.due_at, next.due_set_at) = (Some(now), now);
         }
         Some(())
     }
@@ -92,6 +99,12 @@ impl OutboxStore for Store {
         yield_now().await;
         let (database, mut tables) = (&self.0, self.0.tables());
         let (now, cursor) = (tables.now(), tables.last_leased.clone());
+        for row in tables.outbox.iter_mut().filter(|_| !database.has(Flaw::DueTimeUndated)) {
+            if let Ok(step) = row.due_set_at.duration_since(now) {
+                row.follow_up.due_at = row.follow_up.due_at.map(|due| due - step);
+                row.due_set_at = now;
+            }
+        }
         let mut due =
             Vec::from_iter(tables.outbox.iter_mut().filter(|Row { follow_up, .. }| {
                 follow_up.due_at.is_some_and(|due| due <= now)
@@ -103,7 +116,7 @@ impl OutboxStore for Store {
             due.truncate(limit as usize);
         }
         let leased = Vec::from_iter(due.into_iter().map(|row| {
-            row.fence += 1;
+            (row.fence, row.due_set_at) = (row.fence + 1, now);
             row.follow_up.attempts += 1;
             if !database.has(Flaw::LeaseExcludesNobody) {
                 row.follow_up.due_at = Some(now + lease);

@@ -3,8 +3,7 @@
 use std::time::SystemTime;
 
 use idem_core::store::{
-    Change, Deadlines, Entry, Header, Reading, Record, RecordStore, Scan, Selection, async_trait,
-    stored_id,
+    Change, Deadlines, Entry, Reading, Record, RecordStore, Scan, Selection, async_trait, stored_id,
 };
 use idem_core::{Error, RequestId, State};
 use tokio::task::yield_now;
@@ -76,7 +75,7 @@ impl RecordStore for Store {
                 continue;
             }
             let Some(record) = tables.records.get_mut(&row) else { continue };
-            if !applies(change, &record.header, now) && !database.has(Flaw::ConditionIgnored) {
+            if !applies(change, record, now) && !database.has(Flaw::ConditionIgnored) {
                 continue;
             }
             changed += 1;
@@ -96,7 +95,7 @@ impl RecordStore for Store {
                     record.payload.take_if(|_| !database.has(Flaw::TombstoneKeepsPayload));
                     record.journal.take_if(|_| !database.has(Flaw::TombstoneKeepsJournal));
                 }
-                Change::Delete { .. } => {
+                Change::Delete { .. } | Change::Release { .. } => {
                     tables.records.remove(&row);
                     tables.outbox.retain(|found| database.row(&found.follow_up.request) != row);
                 }
@@ -142,23 +141,32 @@ fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: Sy
         }
         Selection::Due { operation } => {
             (id.operation() == operation || database.has(Flaw::DueIgnoresOperation))
-                && header.due_at.is_some_and(|due| due <= now)
+                && (header.due_at.is_some_and(|due| due <= now) || header.due_set_at > Some(now))
         }
         Selection::Lapsed { from } => {
             let skipped =
                 database.has(Flaw::EqualDeadlinesSkipped) && header.expires_at == Some(from);
-            applies(Change::Expire, header, now) && header.expires_at >= Some(from) && !skipped
+            header.state != State::Expired
+                && header.expires_at <= Some(now)
+                && header.expires_at >= Some(from)
+                && !skipped
         }
     }
 }
 
-fn applies(change: Change, header: &Header, now: SystemTime) -> bool {
+fn applies(change: Change, record: &Record, now: SystemTime) -> bool {
+    let header = &record.header;
     let lapsed = header.expires_at.is_some_and(|deadline| deadline <= now);
     let replays = matches!(header.state, State::Completed | State::Failed);
     match change {
         Change::Stamp(_) => replays && header.expires_at.is_none(),
         Change::Expire => lapsed && header.state != State::Expired,
         Change::Erase => replays,
+        Change::Release { created_at } => {
+            header.state == State::Held
+                && record.journal.is_none()
+                && header.created_at == created_at
+        }
         Change::Delete { created_by } => {
             header.created_at <= created_by
                 && (lapsed || matches!(header.state, State::Expired | State::Voided))

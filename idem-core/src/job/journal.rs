@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use crate::hold::Hold;
 use crate::settings::bounded;
-use crate::store::{Deadlines, IdempotencyStore, Receipt, Record, RecordStore};
-use crate::{Error, Ledger, RequestId, State, decision, nesting};
+use crate::store::{Deadlines, IdempotencyStore, Receipt, Record, RecordStore, milliseconds};
+use crate::{Error, Ledger, RequestId, State, nesting};
 
 /// A stored format, as JSON. Times are timestamps of the database's clock. Payloads and results are
 /// JSON in strings, which keeps every digit.
@@ -65,10 +65,9 @@ pub(crate) struct Verdict {
 
 impl Journal {
     pub fn of(record: &Record) -> Result<Self, Error> {
-        serde_json::from_slice(record.journal.as_deref().unwrap_or_default()).map_err(|_| {
-            Error::Schema {
-                problem: "a job's journal is not as this version of idem writes it".into(),
-            }
+        let Some(journal) = &record.journal else { return Ok(Self::default()) };
+        serde_json::from_slice(journal).map_err(|_| Error::Schema {
+            problem: "a job's journal is not as this version of idem writes it".into(),
         })
     }
 
@@ -80,6 +79,14 @@ impl Journal {
     /// The call in doubt, if there is one.
     pub fn doubt(&mut self) -> Option<&mut Doubt> {
         self.steps.last_mut()?.doubt.as_mut()
+    }
+
+    /// Moves the times of a call in doubt with a clock that has stepped back.
+    fn step_back(&mut self, by: Duration) {
+        if let Some(doubt) = self.doubt() {
+            let by = milliseconds(by);
+            (doubt.first, doubt.last) = (doubt.first - by, doubt.last - by);
+        }
     }
 
     /// Leaves it with no owner, and fences off the last one.
@@ -115,6 +122,9 @@ pub(super) struct Locked<S: IdempotencyStore> {
     pub state: State,
     /// Since when it has been free to be taken, if it is.
     pub due: Option<SystemTime>,
+    /// Its lease or pause, if that has to start again because the clock has stepped back.
+    pub restart: Option<Duration>,
+    pub created_at: SystemTime,
     pub now: SystemTime,
 }
 
@@ -135,15 +145,24 @@ impl<S: RecordStore> Ledger<S> {
         else {
             return Ok(None);
         };
-        let journal = Journal::of(&record)?;
-        let due = record.header.due_at.filter(|_| decision::is_due(&record.header, reading.now));
+        let (mut journal, now) = (Journal::of(&record)?, reading.now);
         let Record { header, fingerprint, payload, .. } = record;
+        let (mut due, mut restart) = (header.due_at.filter(|&due| due <= now), None);
+        if let Some((due_at, set_at)) = header.due_at.zip(header.due_set_at)
+            && now < set_at
+        {
+            journal.step_back(set_at.duration_since(now).unwrap_or_default());
+            restart = due_at.duration_since(set_at).ok().filter(|pause| !pause.is_zero());
+            due = restart.is_none().then_some(now);
+        }
         Ok(Some(Locked {
             hold: Hold::new(self, id, transaction, None),
             draft: Draft { journal, reference: header.reference, fingerprint, payload },
             state: header.state,
             due,
-            now: reading.now,
+            restart,
+            created_at: header.created_at,
+            now,
         }))
     }
 }
@@ -168,12 +187,12 @@ impl Draft {
             .map_err(|error| Error::CommitRejected { retryable: false, source: error.into() })?;
         let (id, ledger) = (hold.id.clone(), hold.ledger.clone());
         let receipt = Receipt {
-            reference: self.reference.as_deref(),
+            reference: self.reference,
             keep: ledger.settings.window(id.operation()).filter(|_| state.replays()),
-            fingerprint: self.fingerprint.as_deref(),
-            result,
-            payload: self.payload.as_deref(),
-            journal: Some(&journal),
+            fingerprint: self.fingerprint,
+            result: result.map(Vec::from),
+            payload: self.payload,
+            journal: Some(journal),
             due_in,
             ..Receipt::bare(&id, state)
         };

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 use super::journal::{Journal, Locked, Next, Step, Verdict};
 use crate::id::check_name;
 use crate::listing::page;
-use crate::store::{Record, RecordStore, time, timestamp};
+use crate::settings::bounded;
+use crate::store::{Change, Record, RecordStore, time, timestamp};
 use crate::walk::Walk;
 use crate::{Content, Error, Ledger, Lookup, RequestId, State};
 
@@ -47,19 +48,34 @@ pub struct Resolved {
     pub at: SystemTime,
 }
 
-/// What an operator found out about a held job.
+/// What an operator found out about a held job or request.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Resolution {
-    /// The remote step happened, with this result as JSON text. The job goes on from there.
+    /// The step in doubt happened, with this result as JSON text, and the job goes on from there. A
+    /// request is completed with it.
     Happened(String),
-    /// It did not and will not, so the job may make the call again, under the same key.
+    /// It did not and will not, so the job may run the step again, under the same key. A request's
+    /// key is free again.
     DidNotHappen,
     /// What stopped the job has been mended. A step in doubt stays in doubt.
     Resume,
     /// The job ends as failed. Its finished steps stand.
     Fail,
 }
+
+impl Resolution {
+    fn action(&self) -> &'static str {
+        match self {
+            Self::Happened(_) => "happened",
+            Self::DidNotHappen => "did_not_happen",
+            Self::Resume => "resume",
+            Self::Fail => "fail",
+        }
+    }
+}
+
+const CHANGED: &str = "it has changed since it was looked up; look again";
 
 impl JobStatus {
     pub(crate) fn of(record: &Record) -> Result<Self, Error> {
@@ -85,7 +101,8 @@ impl JobStatus {
 }
 
 impl<S: RecordStore> Ledger<S> {
-    /// Up to `limit` unfinished jobs of every account: the running, the held or both. They are paged
+    /// Up to `limit` unfinished jobs of every account: the running, the held or both. Held
+    /// requests are among them, with no [`Lookup::job`]. They are paged
     /// as in [`list`](Self::list), and each is shown as it is a moment after it was found.
     ///
     /// # Errors
@@ -103,8 +120,8 @@ impl<S: RecordStore> Ledger<S> {
         Ok(jobs)
     }
 
-    /// Resolves the job that `held` shows, and stores who did so, when and why. Unless it is failed,
-    /// a worker or a retry then resumes it.
+    /// Resolves the job or request that `held` shows, and stores who did so, when and why. Unless a
+    /// job is failed, a worker or a retry then resumes it.
     ///
     /// # Errors
     /// [`Error::Unresolvable`] if the job is not held, has changed since that lookup, or has no step
@@ -123,40 +140,65 @@ impl<S: RecordStore> Ledger<S> {
             self.check_json(json)?;
         }
         let refuse = |reason| Err(Error::Unresolvable { reason });
-        let Some(Locked { hold, mut draft, state: State::Held, now, .. }) =
+        let Some(Locked { hold, mut draft, state: State::Held, created_at, now, .. }) =
             self.lock_job(&held.id).await?
         else {
-            return refuse("it is not a held job");
+            return refuse("it is not held");
         };
         let journal = &mut draft.journal;
-        if held.job.as_ref().is_none_or(|seen| seen.fence != journal.fence) {
-            return refuse("it has changed since it was looked up; look again");
+        let fence = held.job.as_ref().map_or(0, |seen| seen.fence);
+        if (held.created_at, fence) != (Some(created_at), journal.fence) {
+            return refuse(CHANGED);
+        }
+        let (step, at) = (journal.steps.last().map(|step| step.name.clone()), timestamp(now));
+        let action = resolution.action().into();
+        journal.resolutions.push(Verdict { action, step, by: by.into(), why: why.into(), at });
+        let failed = matches!(resolution, Resolution::Fail);
+        (journal.attempts, journal.note) = (0, failed.then(|| why.into()));
+        if held.job.is_none() {
+            return match resolution {
+                Resolution::Happened(json) => {
+                    draft.commit(hold, Next::Completed(json.as_bytes())).await
+                }
+                Resolution::Fail => draft.commit(hold, Next::Failed).await,
+                Resolution::Resume => refuse("it is no job; say whether it happened"),
+                Resolution::DidNotHappen => {
+                    drop(hold);
+                    self.release(&held.id, created_at, by, why).await
+                }
+            };
         }
         let open = journal.steps.last_mut().filter(|step| step.result.is_none() || step.resolved);
-        let action = match (resolution, open) {
-            (Resolution::Resume, _) => "resume",
-            (Resolution::Fail, _) => "fail",
-            (_, None) => return refuse("it has no remote step in doubt; resume it or fail it"),
+        match (resolution, open) {
+            (Resolution::Resume | Resolution::Fail, _) => {}
+            (_, None) => return refuse("it has no step in doubt; resume it or fail it"),
             (Resolution::Happened(json), Some(step)) => {
                 *step = Step { doubt: None, result: Some(json), resolved: true, ..step.clone() };
-                "happened"
             }
             (Resolution::DidNotHappen, Some(step)) => {
                 *step = Step { doubt: None, result: None, resolved: false, ..step.clone() };
-                "did_not_happen"
             }
-        };
-        let (failed, step) = (action == "fail", journal.steps.last().map(|step| step.name.clone()));
-        journal.resolutions.push(Verdict {
-            action: action.into(),
-            step,
-            by: by.into(),
-            why: why.into(),
-            at: timestamp(now),
-        });
-        (journal.attempts, journal.note) = (0, failed.then(|| why.into()));
+        }
         journal.release();
         draft.commit(hold, if failed { Next::Failed } else { Next::Running(Duration::ZERO) }).await
+    }
+
+    /// Frees a held request's key. No record is left to say who did, so the log does.
+    async fn release(
+        &self,
+        id: &RequestId,
+        created_at: SystemTime,
+        by: &str,
+        why: &str,
+    ) -> Result<(), Error> {
+        let (deadline, ids) = (self.settings.patience(), [id.clone()]);
+        let releasing = self.store().change(Change::Release { created_at }, &ids, deadline);
+        if bounded(deadline, releasing).await? == 0 {
+            return Err(Error::Unresolvable { reason: CHANGED });
+        }
+        let [account, user, operation, key] = id.parts();
+        tracing::info!(operation, account, user, key, by, why, "a held key was released");
+        Ok(())
     }
 
     fn check_json(&self, json: &str) -> Result<(), Error> {

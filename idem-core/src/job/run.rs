@@ -80,10 +80,12 @@ impl<S: RecordStore> Run<S> {
         id: &RequestId,
         plan: &Plan<S>,
     ) -> Result<Option<Self>, Error> {
-        let Some(Locked { hold, mut draft, due: Some(_), .. }) =
-            lock_after_owner(ledger, id).await?
-        else {
-            return Ok(None);
+        let (hold, mut draft) = match lock_after_owner(ledger, id).await? {
+            Some(Locked { hold, draft, due: Some(_), .. }) => (hold, draft),
+            Some(Locked { hold, draft, restart: Some(pause), .. }) => {
+                return draft.commit(hold, Next::Running(pause)).await.map(|()| None);
+            }
+            _ => return Ok(None),
         };
         let journal = &mut draft.journal;
         if journal.attempts < plan.limits.attempts {
@@ -383,7 +385,7 @@ async fn lock_after_owner<S: RecordStore>(
     Ok(locked)
 }
 
-fn report(id: &RequestId, outcome: &'static str) {
+pub(super) fn report(id: &RequestId, outcome: &'static str) {
     let [account, user, operation, key] = id.parts();
     if outcome != State::Completed.as_str() {
         tracing::warn!(operation, account, user, key, outcome, "a job stopped");

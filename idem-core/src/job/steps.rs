@@ -8,13 +8,13 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::error::Kind;
-use super::journal::{Journal, Locked, Next, Step};
-use super::run::Run;
+use super::journal::{Doubt, Journal, Locked, Next, Step};
+use super::run::{Run, report};
 use super::{JobError, decode};
 use crate::hold::Stopped;
 use crate::id::check_name;
-use crate::store::RecordStore;
-use crate::{Content, RequestId, Tx, lock, result};
+use crate::store::{RecordStore, timestamp};
+use crate::{Content, Ledger, RequestId, State, Tx, escape, lock, result};
 
 /// Every step rewrites the job's record.
 const MOST_STEPS: usize = 1000;
@@ -120,15 +120,49 @@ async fn run_local<S: RecordStore, T: Serialize + DeserializeOwned>(
     position: usize,
     handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, JobError>,
 ) -> Result<T, JobError> {
+    if step.doubt.is_some() {
+        return Err(JobError::hold(escaped(&step.name)));
+    }
     let _turn = run.turn.lock().await;
-    let Locked { hold, mut draft, .. } = run.lock().await?;
-    let (hold, (json, value)) = match hold.run(handler).await {
+    let Locked { hold: mut open, mut draft, .. } = run.lock().await?;
+    let name = step.name.clone();
+    open.on_escape(move |ledger, id| hold_step(ledger, id, name, position));
+    let (hold, (json, value)) = match open.run(handler).await {
         Ok((hold, value)) => (hold, encode(run, &value)?),
         Err(Stopped::Handler(error)) => return Err(error),
         Err(Stopped::Ledger(error)) => return Err(JobError::ledger(error)),
     };
     draft.journal.record(position, Step { result: Some(json), ..step });
     run.commit(hold, draft, Next::Running(run.limits.lease)).await.map(|()| value)
+}
+
+fn escaped(step: &str) -> String {
+    format!("step {step:?} ended its transaction, so it may or may not have happened")
+}
+
+/// Holds the job with this local step in doubt, whoever owns it now, unless that has finished it.
+async fn hold_step<S: RecordStore>(
+    ledger: Ledger<S>,
+    id: RequestId,
+    name: String,
+    position: usize,
+) {
+    let holding = || async {
+        let locked = ledger.lock_job(&id).await?;
+        let Some(Locked { hold, mut draft, now, .. }) =
+            locked.filter(|locked| locked.draft.journal.checkpoints() == position)
+        else {
+            return Ok(false);
+        };
+        let doubt = Some(Doubt { first: timestamp(now), last: timestamp(now), ..Doubt::default() });
+        draft.journal.record(position, Step { name: name.clone(), doubt, ..Step::default() });
+        draft.journal.note = Some(escaped(&name));
+        draft.journal.release();
+        draft.commit(hold, Next::Held).await?;
+        report(&id, State::Held.as_str());
+        Ok(true)
+    };
+    escape::persist(&ledger, &id, holding).await;
 }
 
 /// A checkpoint, and the value that every later run will get from it.

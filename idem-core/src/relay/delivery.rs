@@ -44,9 +44,20 @@ impl<S: OutboxStore> Relay<S> {
             };
             let ended =
                 std::iter::once(first).chain(std::iter::from_fn(|| running.try_join_next()));
-            let settlements = ended.flatten().collect();
-            // What is not settled now is delivered again when its lease lapses.
-            logged("settling follow-ups", self.ledger.settle(settlements).await);
+            self.settle(ended.flatten().collect()).await;
+        }
+    }
+
+    /// What is not settled now is delivered again when its lease lapses.
+    async fn settle(&self, settlements: Vec<Settlement>) {
+        match self.ledger.settle(settlements.clone()).await {
+            // The database may be refusing only one of them.
+            Err(error) if !error.is_retryable() && settlements.len() > 1 => {
+                for settlement in settlements {
+                    logged("settling a follow-up", self.ledger.settle(vec![settlement]).await);
+                }
+            }
+            settled => drop(logged("settling follow-ups", settled)),
         }
     }
 }
@@ -57,6 +68,7 @@ async fn attempt(
     limits: Limits,
 ) -> Settlement {
     let attempt = follow_up.attempts;
+    let account = Some(follow_up.request.account().to_owned());
     let message = Message { id: follow_up.id.clone(), request: follow_up.request, attempt, body };
     // Attempts are counted when they are leased, so that a message that kills its process runs out too.
     let result = if attempt > limits.attempts {
@@ -81,6 +93,7 @@ async fn attempt(
     metrics::counter!("idem_deliveries_total", "topic" => topic, "outcome" => outcome).increment(1);
     Settlement {
         id,
+        account,
         fence: Some(fence),
         state,
         due_in: (state == Delivery::Pending).then(|| backoff(limits.backoff, attempt)),

@@ -41,11 +41,7 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     /// [`Error::CommitRejected`] only if it is certain that nothing was stored, and
     /// [`Error::CommitUnknown`] if not. [`Error::TransactionEnded`] if this is no longer the
     /// transaction that made the claim.
-    async fn commit(
-        &self,
-        transaction: Self::Transaction,
-        receipt: &Receipt<'_>,
-    ) -> Result<(), Error>;
+    async fn commit(&self, transaction: Self::Transaction, receipt: Receipt) -> Result<(), Error>;
 
     /// Rolls back, and returns once the id is free.
     ///
@@ -53,6 +49,12 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     /// [`Error::TransactionEnded`] if the handler committed, or may have written outside the
     /// transaction. The ledger ignores other errors, in favour of the handler's own.
     async fn rollback(&self, transaction: Self::Transaction) -> Result<(), Error>;
+
+    /// Whether nothing that a handler writes after its own `COMMIT` or `ROLLBACK` can be stored.
+    /// If not, [`Error::TransactionEnded`] makes the ledger hold the key for an operator.
+    fn is_fenced(_transaction: &Self::Transaction) -> bool {
+        true
+    }
 
     /// Reports what is committed for the id. It changes nothing and waits on no writer.
     ///
@@ -168,38 +170,39 @@ pub struct Header {
     pub expires_at: Option<SystemTime>,
     /// When a running job may be taken over.
     pub due_at: Option<SystemTime>,
+    /// When `due_at` was set. If that is in the future, the clock has stepped back since.
+    pub due_set_at: Option<SystemTime>,
 }
 
 /// What commits together with the handler's writes. Store the bytes as they are.
-#[derive(Clone, Copy)]
 #[non_exhaustive]
-pub struct Receipt<'a> {
+pub struct Receipt {
     /// The id that was claimed.
-    pub id: &'a RequestId,
+    pub id: RequestId,
     /// The state to store.
     pub state: State,
     /// What support searches by.
-    pub reference: Option<&'a str>,
+    pub reference: Option<String>,
     /// How long from now, or from the claim, until the deadline.
     pub keep: Option<Duration>,
     /// The payload's fingerprint, with its scheme number.
-    pub fingerprint: Option<&'a [u8]>,
+    pub fingerprint: Option<Vec<u8>>,
     /// The handler's result.
-    pub result: Option<&'a [u8]>,
+    pub result: Option<Vec<u8>>,
     /// The canonical payload, if the operation keeps it.
-    pub payload: Option<&'a [u8]>,
+    pub payload: Option<Vec<u8>>,
     /// A job's payload, owner and checkpoints.
-    pub journal: Option<&'a [u8]>,
+    pub journal: Option<Vec<u8>>,
     /// How long from now until a running job may be taken over.
     pub due_in: Option<Duration>,
     /// To go after any that the request already has. Empty unless the store is an [`OutboxStore`].
-    pub follow_ups: &'a [Enqueued],
+    pub follow_ups: Vec<Enqueued>,
 }
 
-impl<'a> Receipt<'a> {
-    pub(crate) fn bare(id: &'a RequestId, state: State) -> Self {
+impl Receipt {
+    pub(crate) fn bare(id: &RequestId, state: State) -> Self {
         Self {
-            id,
+            id: id.clone(),
             state,
             reference: None,
             keep: None,
@@ -208,7 +211,7 @@ impl<'a> Receipt<'a> {
             payload: None,
             journal: None,
             due_in: None,
-            follow_ups: &[],
+            follow_ups: Vec::new(),
         }
     }
 }

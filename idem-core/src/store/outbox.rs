@@ -16,6 +16,9 @@ use crate::{Backlog, Delivery, Error, FollowUp};
 pub trait OutboxStore: IdempotencyStore {
     /// Takes up to `limit` of the topic's due follow-ups, earliest first, and none that another
     /// call is taking. Each gets one more attempt, a higher fence, and a due time `lease` from now.
+    ///
+    /// A due time that was set later than now dates from before the clock stepped back. First start
+    /// its pause again from now.
     async fn lease(
         &self,
         topic: &str,
@@ -73,6 +76,8 @@ pub struct Leased {
 pub struct Settlement {
     /// Its message id.
     pub id: String,
+    /// Its account, which an operator does not give.
+    pub account: Option<String>,
     /// With a fence, the condition is that this lease is the latest and has not lapsed. With none it
     /// comes from an operator: the follow-up must be its request's first unsettled one, and if it
     /// becomes pending its attempts start again from zero.

@@ -71,7 +71,8 @@ pub enum Selection<'a> {
         /// The id to start after.
         after: &'a RequestId,
     },
-    /// The records whose [`Header::due_at`] is not after now, earliest first.
+    /// The records whose [`Header::due_at`] is not after now, or whose [`Header::due_set_at`] is,
+    /// earliest due first.
     Due {
         /// Their operation.
         operation: &'a str,
@@ -111,6 +112,11 @@ pub enum Change {
     Expire,
     /// If it is completed or failed, make it an expired tombstone whose deadline is now, or earlier if it was.
     Erase,
+    /// If it is held and has no journal, delete it.
+    Release {
+        /// A record created at another time is not the one that the operator saw, and stays.
+        created_at: SystemTime,
+    },
     /// If it is expired or voided, or its deadline is not after now, delete it with its follow-ups,
     /// unless any of those is unsettled.
     Delete {

@@ -39,7 +39,7 @@ impl Flaw {
             }
             Self::LosesWrites => "BEFORE INSERT ON entries BEGIN SELECT raise(IGNORE); END",
             Self::StrandsFollowUps => {
-                "BEFORE UPDATE ON idem_follow_ups WHEN old.due_at IS NULL BEGIN SELECT raise(IGNORE); END"
+                "BEFORE UPDATE ON idem_follow_ups WHEN old.due_from IS NULL BEGIN SELECT raise(IGNORE); END"
             }
             _ => return None,
         };

@@ -3,42 +3,129 @@
 //! `batch_execute` and `query_typed` each go on the wire when first polled, and name no statement,
 //! so they keep their order and work through a pooler in transaction mode.
 
+use std::collections::HashMap;
 use std::error::Error as _;
 use std::io;
 use std::ops::Deref;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use deadpool_postgres::{ClientWrapper, Object, Pool, PoolError, TimeoutType};
+use deadpool_postgres::{ClientWrapper, Object, Pool, PoolError, StatementCache, TimeoutType};
 use futures_util::FutureExt;
 use futures_util::future::join;
 use idem_core::Error;
 use idem_core::store::async_trait;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type, WrongType};
 
-use super::{CLEAN_UP, Driver, HandlerError, Param, Row, Rows, Session, Value};
+use super::row::{Row, Value};
+use super::{
+    BEGIN_MARKED, CLEAN_UP, Driver, FIND_MARK, HandlerError, Param, Rows, Session, direct,
+};
 use crate::error::{Failure, ServerError};
 
+/// The statements around one kind of transaction.
+struct Frame {
+    /// Fails unless the transaction is still the one that began, or is in a failed one.
+    check: &'static str,
+    commit: &'static str,
+    rollback: &'static str,
+}
+
+const PLAIN: Frame = Frame { check: "", commit: "COMMIT", rollback: "ROLLBACK" };
+
+const MARKED: Frame =
+    Frame { check: FIND_MARK, commit: "RELEASE idem_request; COMMIT", rollback: "ROLLBACK" };
+
+/// The setting commits first, so that it outlives a handler's `ROLLBACK`.
+const BEGIN_FENCED: &str =
+    "BEGIN; SET default_transaction_read_only = on; COMMIT; BEGIN READ WRITE";
+const FENCED: Frame = Frame {
+    check: "MOVE 0 IN idem_guard",
+    commit: "RESET default_transaction_read_only; COMMIT",
+    rollback: "ROLLBACK; RESET default_transaction_read_only",
+};
+
+/// The second column is false where `RESET` would not put back what the application chose.
+const PROBE: &str = "SELECT pg_backend_pid(), setting = reset_val FROM pg_settings
+    WHERE name = 'default_transaction_read_only'";
+
+pub struct Deadpool {
+    pool: Pool,
+    /// Whether each connection is direct, by the address of its cache, which goes when it does.
+    direct: Mutex<HashMap<usize, (Weak<StatementCache>, bool)>>,
+}
+
+impl super::Pool for Pool {
+    type Driver = Deadpool;
+
+    fn driver(self) -> Deadpool {
+        Deadpool { pool: self, direct: Mutex::default() }
+    }
+}
+
 #[async_trait]
-impl Driver for Pool {
+impl Driver for Deadpool {
     type Session = Pooled;
 
-    async fn session(&self) -> Result<Pooled, Failure> {
-        Ok(Pooled { client: Discard(Some(self.get().await?)), open: false, settled: true })
+    async fn session(&self, deadline: Option<Instant>) -> Result<Pooled, Failure> {
+        let mut getting = pin!(self.pool.get());
+        let in_time = match deadline {
+            Some(deadline) => timeout_at(deadline, &mut getting).await.ok(),
+            None => None,
+        };
+        let client = match in_time {
+            Some(client) => client?,
+            None if deadline.is_some() && self.is_exhausted() => return Err(Failure::PoolBusy),
+            None => getting.await?,
+        };
+        let client = Discard(Some(client));
+        let mut session = Pooled { client, direct: false, frame: None, state: State::Running };
+        session.direct = self.is_direct(&session).await?;
+        session.state = State::Settled;
+        Ok(session)
+    }
+}
+
+impl Deadpool {
+    fn is_exhausted(&self) -> bool {
+        let status = self.pool.status();
+        status.size >= status.max_size && status.available == 0
     }
 
-    fn is_exhausted(&self) -> bool {
-        let status = self.status();
-        status.size >= status.max_size && status.available == 0
+    async fn is_direct(&self, client: &ClientWrapper) -> Result<bool, Failure> {
+        let known = || self.direct.lock().unwrap_or_else(PoisonError::into_inner);
+        let address = Arc::as_ptr(&client.statement_cache).addr();
+        if let Some(&(_, direct)) = known().get(&address) {
+            return Ok(direct);
+        }
+        let row = client.query_typed_one(PROBE, &[]).await?;
+        let direct = direct::process_id(client).await == Some(row.try_get(0)?) && row.try_get(1)?;
+        let mut known = known();
+        known.retain(|_, (cache, _)| cache.strong_count() > 0);
+        known.insert(address, (Arc::downgrade(&client.statement_cache), direct));
+        Ok(direct)
     }
 }
 
 /// deadpool never rolls back, so this does.
 pub struct Pooled {
     client: Discard,
-    /// A transaction may be open.
-    open: bool,
-    /// No statement can still be running.
-    settled: bool,
+    /// It has one server process to itself, so no other client meets its settings.
+    direct: bool,
+    /// Set while a transaction may be open.
+    frame: Option<&'static Frame>,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Settled,
+    /// A statement may still be running.
+    Running,
+    /// It is not worth handing back.
+    Spoiled,
 }
 
 /// Closes the connection on drop, unless it was handed back.
@@ -66,23 +153,28 @@ impl Deref for Pooled {
 
 impl Drop for Pooled {
     fn drop(&mut self) {
-        if self.settled {
-            if self.open {
-                // One poll queues it ahead of whatever the next borrower sends.
-                let _ = self.batch_execute("ROLLBACK").now_or_never();
+        let rollback = self.frame.unwrap_or(&PLAIN).rollback;
+        match self.state {
+            State::Spoiled => {}
+            State::Settled if self.frame.is_none() => self.client.hand_back(),
+            // One poll queues it ahead of whatever the next borrower sends. A pooler may free the
+            // server at its answer, with the next transaction already on the way there.
+            State::Settled if self.direct => {
+                let _ = self.batch_execute(rollback).now_or_never();
+                self.client.hand_back();
             }
-            return self.client.hand_back();
+            State::Settled | State::Running => {
+                let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+                let mut client = Discard(self.client.0.take());
+                runtime.spawn(async move {
+                    let Some(connection) = &client.0 else { return };
+                    if let Ok(Ok(())) = timeout(CLEAN_UP, connection.batch_execute(rollback)).await
+                    {
+                        client.hand_back();
+                    }
+                });
+            }
         }
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let mut client = Discard(self.client.0.take());
-        runtime.spawn(async move {
-            let Some(connection) = &client.0 else { return };
-            if let Ok(Ok(())) =
-                tokio::time::timeout(CLEAN_UP, connection.batch_execute("ROLLBACK")).await
-            {
-                client.hand_back();
-            }
-        });
     }
 }
 
@@ -103,16 +195,26 @@ impl Pooled {
         Ok(rows.iter().map(decode).collect::<Result<_, _>>()?)
     }
 
-    async fn end(mut self, sql: &str, params: &[Param<'_>], end: &str) -> Rows {
-        self.settled = false;
-        let (rows, ended) = join(self.rows(sql, params), self.batch_execute(end)).await;
-        if ended.is_ok() {
-            (self.open, self.settled) = (false, true);
+    async fn open(
+        &mut self,
+        begin: &str,
+        frame: &'static Frame,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Rows {
+        (self.frame, self.state) = (Some(frame), State::Running);
+        let (begun, rows) = join(self.batch_execute(begin), self.rows(sql, params)).await;
+        let rows = begun.map_err(|error| Failure::from(error).at_begin()).and(rows);
+        self.answered(State::Settled, rows)
+    }
+
+    fn answered<T>(&mut self, state: State, result: Result<T, Failure>) -> Result<T, Failure> {
+        match &result {
+            Ok(_) => self.state = state,
+            Err(failure) if failure.is_read_only() => self.state = State::Spoiled,
+            Err(_) => {}
         }
-        // COMMIT reports success on an aborted transaction, so the statement's verdict comes first.
-        let rows = rows?;
-        ended?;
-        Ok(rows)
+        result
     }
 }
 
@@ -124,33 +226,49 @@ impl Session for Pooled {
         sql: &'static str,
         params: &[Param<'_>],
     ) -> Rows {
-        (self.open, self.settled) = (true, false);
-        let (begun, rows) = join(self.batch_execute(begin), self.rows(sql, params)).await;
-        begun?;
-        self.settled = rows.is_ok();
-        rows
+        self.open(begin, &PLAIN, sql, params).await
+    }
+
+    async fn begin_for_handler(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
+        let (begin, frame) =
+            if self.direct { (BEGIN_FENCED, &FENCED) } else { (BEGIN_MARKED, &MARKED) };
+        self.open(begin, frame, sql, params).await
     }
 
     async fn query(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
-        let settled = std::mem::replace(&mut self.settled, false);
-        let rows = self.rows(sql, params).await?;
-        self.settled = settled;
-        Ok(rows)
+        let state = std::mem::replace(&mut self.state, State::Running);
+        let rows = self.rows(sql, params).await;
+        self.answered(state, rows)
     }
 
     async fn batch(&mut self, sql: &'static str) -> Result<(), Failure> {
-        let settled = std::mem::replace(&mut self.settled, false);
-        self.batch_execute(sql).await?;
-        self.settled = settled;
-        Ok(())
+        let state = std::mem::replace(&mut self.state, State::Running);
+        let done = self.batch_execute(sql).await.map_err(Failure::from);
+        self.answered(state, done)
     }
 
-    async fn commit(self, sql: &'static str, params: &[Param<'_>]) -> Rows {
-        self.end(sql, params, "COMMIT").await
+    async fn commit(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
+        self.state = State::Running;
+        let commit = self.frame.unwrap_or(&PLAIN).commit;
+        let (rows, ended) = join(self.rows(sql, params), self.batch_execute(commit)).await;
+        // COMMIT reports success on an aborted transaction, so the statement's verdict comes first.
+        let rows = rows.map_err(Failure::ahead_of_commit)?;
+        ended?;
+        (self.frame, self.state) = (None, State::Settled);
+        Ok(rows)
     }
 
-    async fn rollback(self, sql: &'static str) -> Rows {
-        self.end(sql, &[], "ROLLBACK").await
+    async fn rollback(&mut self) -> Result<bool, Failure> {
+        self.state = State::Spoiled;
+        let Frame { check, rollback, .. } = self.frame.unwrap_or(&PLAIN);
+        let (checked, undone) = join(self.batch_execute(check), self.batch_execute(rollback)).await;
+        if undone.is_ok() {
+            (self.frame, self.state) = (None, State::Settled);
+        }
+        if checked.is_err_and(|error| Failure::from(error).is_out_of_transaction()) {
+            return Ok(true);
+        }
+        Ok(undone.map(|()| false)?)
     }
 
     fn is_closed(&self) -> bool {
@@ -158,7 +276,7 @@ impl Session for Pooled {
     }
 
     fn lend(&mut self) {
-        self.settled = false;
+        self.state = State::Running;
     }
 }
 
@@ -189,7 +307,7 @@ impl From<tokio_postgres::Error> for Failure {
 impl From<PoolError> for Failure {
     fn from(error: PoolError) -> Self {
         match error {
-            PoolError::Backend(error) => error.into(),
+            PoolError::Backend(error) => Self::from(error).at_login(),
             PoolError::Timeout(TimeoutType::Wait) => Self::PoolBusy,
             PoolError::Closed | PoolError::NoRuntimeSpecified => Self::PoolUnusable(error.into()),
             _ => Self::connection(error),
@@ -211,10 +329,7 @@ impl HandlerError for tokio_postgres::Error {
 
 impl HandlerError for PoolError {
     fn scrubbed(self) -> Error {
-        match self {
-            Self::Backend(error) => error.scrubbed(),
-            error => Failure::from(error).in_handler(),
-        }
+        Failure::from(self).in_handler()
     }
 }
 

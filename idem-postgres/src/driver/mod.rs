@@ -1,7 +1,9 @@
-//! The little that the store needs from a driver. All SQL and all logic stay outside.
+//! The little that the store needs from a driver. All SQL but the transaction's own stays outside.
 
 #[cfg(feature = "tokio-postgres")]
 mod deadpool;
+#[cfg(feature = "tokio-postgres")]
+mod direct;
 mod row;
 #[cfg(feature = "sqlx")]
 mod sqlx;
@@ -11,12 +13,23 @@ use std::time::Duration;
 
 use idem_core::Error;
 use idem_core::store::{async_trait, milliseconds};
+use tokio::time::Instant;
 
 use crate::error::Failure;
-pub(crate) use row::{Row, Value, unexpected};
+pub(crate) use row::{Row, unexpected};
 
 /// How long an abandoned connection has to answer its `ROLLBACK` before it is closed instead.
 const CLEAN_UP: Duration = Duration::from_secs(1);
+
+/// At this level a statement of the ledger's neither fails on a conflict, nor makes the
+/// application's transactions fail, and a migration sees a rival's. `READ WRITE` overrules a role
+/// that is read-only by default, and a standby refuses it.
+pub(crate) const BEGIN_BATCH: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE";
+
+/// Begins a handler's transaction where the session's settings may reach other clients. Only the
+/// savepoint tells this transaction, once a statement has failed in it, from a later one.
+const BEGIN_MARKED: &str = "BEGIN READ WRITE; SAVEPOINT idem_request";
+const FIND_MARK: &str = "ROLLBACK TO idem_request";
 
 /// Parameters and columns are all built-in types, which a driver never has to look up.
 #[derive(Clone, Copy)]
@@ -26,7 +39,7 @@ pub enum Param<'a> {
     Bytes(Option<&'a [u8]>),
     Ints(&'a [Option<i64>]),
     Texts(&'a [Option<&'a str>]),
-    Blobs(&'a [&'a [u8]]),
+    Blobs(&'a [Option<&'a [u8]>]),
 }
 
 impl From<i64> for Param<'_> {
@@ -49,42 +62,59 @@ impl From<Duration> for Param<'_> {
 
 pub type Rows = Result<Vec<Row>, Failure>;
 
+/// A pool that a store can be made on.
+pub trait Pool: Clone + Send + Sync + 'static {
+    type Driver: Driver;
+
+    fn driver(self) -> Self::Driver;
+}
+
+/// A pool, with what its stores remember of it.
 #[async_trait]
-pub trait Driver: Clone + Send + Sync + 'static {
+pub trait Driver: Send + Sync + 'static {
     type Session: Session;
 
-    async fn session(&self) -> Result<Self::Session, Failure>;
-
-    /// Whether every connection that the pool may open is open and in use.
-    fn is_exhausted(&self) -> bool;
+    /// Fails with [`Failure::PoolBusy`] if every connection is still in use at the deadline. Opening
+    /// one is not waiting one's turn, and the ledger bounds that.
+    async fn session(&self, deadline: Option<Instant>) -> Result<Self::Session, Failure>;
 }
 
 /// A pooled connection. Dropping it, at any await, must hand the next borrower neither an open
-/// transaction nor a running statement.
+/// transaction, a running statement nor a changed setting. One that has proved to be to a standby
+/// leaves the pool.
 #[async_trait]
 pub trait Session: Deref + Send + Sized + 'static {
     /// Opens a transaction with `begin`, and runs its first statement.
     async fn begin(&mut self, begin: &'static str, sql: &'static str, params: &[Param<'_>])
     -> Rows;
 
+    /// Opens a transaction that a handler may get, and runs its first statement.
+    async fn begin_for_handler(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows;
+
     async fn query(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows;
 
     /// Runs statements that have no parameters.
     async fn batch(&mut self, sql: &'static str) -> Result<(), Failure>;
 
-    /// Runs the transaction's last statement, and commits unless that failed.
-    async fn commit(self, sql: &'static str, params: &[Param<'_>]) -> Rows;
+    /// Runs the transaction's last statement, and commits. After [`Failure::BeforeCommit`] it may
+    /// still be open.
+    async fn commit(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows;
 
-    /// Runs the transaction's last statement, and rolls back.
-    async fn rollback(self, sql: &'static str) -> Rows;
+    /// Rolls back a handler's transaction, and says whether the handler had already ended it.
+    async fn rollback(&mut self) -> Result<bool, Failure>;
 
     /// Whether the connection is known to be lost.
     fn is_closed(&self) -> bool {
         false
     }
 
+    /// Whether the handler's transaction is known to have ended, with no statement run since.
+    fn ended_cleanly(&self) -> bool {
+        false
+    }
+
     /// Lends the connection to a handler, whose statements the session cannot keep track of.
-    fn lend(&mut self) {}
+    fn lend(&mut self);
 }
 
 /// An error of a driver or its pool.

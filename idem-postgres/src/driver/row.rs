@@ -84,6 +84,7 @@ impl Row {
             created_at: self.some(Self::time)?,
             expires_at: self.time()?,
             due_at: self.time()?,
+            due_set_at: self.time()?,
         }))
     }
 

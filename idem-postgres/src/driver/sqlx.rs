@@ -5,59 +5,128 @@
 //! not even a stalled one. So the count is kept through the manager that `Transaction` itself calls.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use idem_core::Error;
 use idem_core::store::async_trait;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgDatabaseError, PgRow, PgSeverity, PgTransactionManager as Manager};
-use sqlx::{Column, Executor, PgConnection, PgPool, Postgres, Row as _, SqlSafeStr, Type};
+use sqlx::{
+    Column, Connection, Executor, PgConnection, PgPool, Postgres, Row as _, SqlSafeStr, Type,
+};
 use sqlx_core::transaction::TransactionManager;
-
 use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{CLEAN_UP, Driver, HandlerError, Param, Row, Rows, Session, Value};
+use super::row::{Row, Value};
+use super::{
+    BEGIN_BATCH, BEGIN_MARKED, CLEAN_UP, Driver, FIND_MARK, HandlerError, Param, Rows, Session,
+};
 use crate::error::{Failure, ServerError};
-use crate::migrate::BEGIN_READ_COMMITTED;
+
+/// A connection that has just been given back is still being pinged.
+const HANDOVER: Duration = Duration::from_millis(250);
+
+/// The pool closes a connection whose `acquire` is dropped midway, and under overload that is every
+/// one that reaches the head of its queue. So callers wait, and give up, in front of the pool.
+pub struct Sqlx {
+    pool: PgPool,
+    turns: Arc<Semaphore>,
+}
+
+impl super::Pool for PgPool {
+    type Driver = Sqlx;
+
+    fn driver(self) -> Sqlx {
+        let turns = Semaphore::new(self.options().get_max_connections() as usize);
+        Sqlx { pool: self, turns: turns.into() }
+    }
+}
 
 #[async_trait]
-impl Driver for PgPool {
+impl Driver for Sqlx {
     type Session = Pooled;
 
-    async fn session(&self) -> Result<Pooled, Failure> {
-        Ok(Pooled {
-            connection: Discard(Some(self.acquire().await?), Handle::current()),
-            open: false,
-        })
+    async fn session(&self, deadline: Option<Instant>) -> Result<Pooled, Failure> {
+        let waiting = self.turns.clone().acquire_owned();
+        let turn = match deadline {
+            Some(deadline) => timeout_at(deadline, waiting).await.map_err(|_| Failure::PoolBusy)?,
+            None => waiting.await,
+        };
+        let turn = turn.map_err(|error| Failure::PoolUnusable(error.into()))?;
+        let acquiring = self.pool.acquire();
+        let mut acquiring = tokio::spawn(async move { (acquiring.await, turn) });
+        // The application's own queries take connections too, and need no turn.
+        let in_time = match deadline.map(|deadline| deadline.max(Instant::now() + HANDOVER)) {
+            Some(deadline) => timeout_at(deadline, &mut acquiring).await.ok(),
+            None => None,
+        };
+        let acquired = match in_time {
+            Some(acquired) => acquired,
+            None if deadline.is_some() && self.is_exhausted() => return Err(Failure::PoolBusy),
+            None => acquiring.await,
+        };
+        let (connection, turn) = acquired.map_err(Failure::connection)?;
+        let connection = Some(connection.map_err(|error| Failure::from(error).at_login())?);
+        let loan = Loan { connection, runtime: Handle::current(), turn: Some(turn) };
+        Ok(Pooled { loan, state: State::Idle })
     }
+}
 
+impl Sqlx {
     fn is_exhausted(&self) -> bool {
-        self.size() >= self.options().get_max_connections() && self.num_idle() == 0
+        self.pool.size() >= self.pool.options().get_max_connections() && self.pool.num_idle() == 0
     }
 }
 
 /// The pool pings a returned connection with no time limit, so it gets only those that have just
 /// ended their transaction.
 pub struct Pooled {
-    connection: Discard,
+    loan: Loan,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Idle,
     /// A transaction may be open, or a statement running.
-    open: bool,
+    Open,
+    /// So too, and a handler has the connection.
+    Lent,
+    /// sqlx rolled back the handler's transaction, and the session has been told to end.
+    Ended {
+        cleanly: bool,
+    },
+    /// It is not worth handing back.
+    Spoiled,
 }
 
 /// Closes the connection on drop, unless it was handed back.
-struct Discard(Option<PoolConnection<Postgres>>, Handle);
+struct Loan {
+    connection: Option<PoolConnection<Postgres>>,
+    runtime: Handle,
+    turn: Option<OwnedSemaphorePermit>,
+}
 
-impl Discard {
+impl Loan {
+    fn get(&mut self) -> &mut PgConnection {
+        self.connection.as_mut().expect("the connection is taken only on drop")
+    }
+
     /// With a count left over, the next borrower's `COMMIT` would not be sent.
     fn hand_back(&mut self) {
-        self.0.take_if(|connection| Manager::get_transaction_depth(connection) == 0);
+        self.connection.take_if(|connection| Manager::get_transaction_depth(connection) == 0);
     }
 }
 
-impl Drop for Discard {
+impl Drop for Loan {
     fn drop(&mut self) {
         // A pool with a minimum size spawns a task here, which panics outside a runtime.
-        let _runtime = self.1.enter();
-        drop(self.0.take().map(PoolConnection::detach));
+        let _runtime = self.runtime.enter();
+        drop(self.connection.take().map(PoolConnection::detach));
     }
 }
 
@@ -65,13 +134,20 @@ impl Deref for Pooled {
     type Target = PgConnection;
 
     fn deref(&self) -> &PgConnection {
-        self.connection.0.as_ref().expect("the connection is taken only on drop")
+        self.loan.connection.as_ref().expect("the connection is taken only on drop")
     }
 }
 
 impl DerefMut for Pooled {
     fn deref_mut(&mut self) -> &mut PgConnection {
-        self.connection.0.as_mut().expect("the connection is taken only on drop")
+        // A `begin` that fails or is dropped rolls back the transaction around it too. One poll
+        // queues the guard's refusal, so that the handler's next statement cannot commit by itself.
+        if self.state == State::Lent && self.depth() == 0 {
+            self.state = State::Ended { cleanly: self.ended_cleanly() };
+            let refuse = "SELECT idem_refuse_commit()".into_sql_str();
+            let _ = Manager::begin(self.loan.get(), Some(refuse)).now_or_never();
+        }
+        self.loan.get()
     }
 }
 
@@ -79,16 +155,19 @@ impl Drop for Pooled {
     fn drop(&mut self) {
         // Outside a runtime, the pool would panic at a returned connection.
         let Ok(runtime) = Handle::try_current() else { return };
-        if !self.open {
-            return self.connection.hand_back();
-        }
-        let mut abandoned = Discard(self.connection.0.take(), runtime.clone());
-        runtime.spawn(async move {
-            let Some(connection) = &mut abandoned.0 else { return };
-            if let Ok(Ok(())) = tokio::time::timeout(CLEAN_UP, roll_back(connection)).await {
-                abandoned.hand_back();
+        match self.state {
+            State::Ended { .. } | State::Spoiled => {}
+            State::Idle => self.loan.hand_back(),
+            State::Open | State::Lent => {
+                let (connection, turn) = (self.loan.connection.take(), self.loan.turn.take());
+                let mut abandoned = Loan { connection, runtime: runtime.clone(), turn };
+                runtime.spawn(async move {
+                    if let Ok(Ok(())) = timeout(CLEAN_UP, roll_back(abandoned.get())).await {
+                        abandoned.hand_back();
+                    }
+                });
             }
-        });
+        }
     }
 }
 
@@ -101,6 +180,10 @@ async fn roll_back(connection: &mut PgConnection) -> sqlx::Result<()> {
 }
 
 impl Pooled {
+    fn depth(&self) -> usize {
+        Manager::get_transaction_depth(self)
+    }
+
     async fn rows(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
         let query = params.iter().fold(sqlx::query(sql), |query, param| match *param {
             Param::Int(value) => query.bind(value),
@@ -110,13 +193,20 @@ impl Pooled {
             Param::Texts(values) => query.bind(values),
             Param::Blobs(values) => query.bind(values),
         });
-        let rows = query.fetch_all(&mut **self).await?;
-        Ok(rows.iter().map(decode).collect::<Result<_, _>>()?)
+        let rows = query.fetch_all(self.loan.get()).await.map_err(Failure::from);
+        Ok(self.answered(rows)?.iter().map(decode).collect::<Result<_, _>>()?)
+    }
+
+    fn answered<T>(&mut self, result: Result<T, Failure>) -> Result<T, Failure> {
+        if result.as_ref().is_err_and(Failure::is_read_only) {
+            self.state = State::Spoiled;
+        }
+        result
     }
 
     async fn undo(&mut self) -> Result<(), Failure> {
-        roll_back(self).await?;
-        self.open = false;
+        roll_back(self.loan.get()).await?;
+        self.state = State::Idle;
         Ok(())
     }
 }
@@ -129,18 +219,24 @@ impl Session for Pooled {
         sql: &'static str,
         params: &[Param<'_>],
     ) -> Rows {
-        self.open = true;
-        Manager::begin(self, Some(begin.into_sql_str())).await?;
+        self.state = State::Open;
+        let begun = Manager::begin(self.loan.get(), Some(begin.into_sql_str())).await;
+        self.answered(begun.map_err(|error| Failure::from(error).at_begin()))?;
         self.rows(sql, params).await
     }
 
+    /// sqlx does not show the process id that it was given, so no connection is known to be direct.
+    async fn begin_for_handler(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
+        self.begin(BEGIN_MARKED, sql, params).await
+    }
+
     async fn query(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
-        if self.open {
+        if self.state != State::Idle {
             return self.rows(sql, params).await;
         }
         // sqlx prepares in one round trip and executes in the next. Outside a transaction, a pooler
         // may send the two to different servers.
-        let rows = self.begin(BEGIN_READ_COMMITTED, sql, params).await?;
+        let rows = self.begin(BEGIN_BATCH, sql, params).await?;
         self.undo().await?;
         Ok(rows)
     }
@@ -150,26 +246,41 @@ impl Session for Pooled {
         Ok(())
     }
 
-    async fn commit(mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
-        let failure = match self.rows(sql, params).await {
-            Ok(rows) if Manager::get_transaction_depth(&self) == 1 => {
-                Manager::commit(&mut self).await?;
-                self.open = false;
-                return Ok(rows);
-            }
-            // The manager would only release a savepoint, and report success.
-            Ok(_) => Failure::NestedTransaction,
-            Err(failure) => failure,
+    async fn commit(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
+        // At any other count, the manager would send nothing or only release a savepoint, and
+        // report success.
+        let rows = match self.depth() {
+            1 => self.rows(sql, params).await,
+            _ => Err(Failure::NestedTransaction),
         };
-        // Awaited, so that the key is free for the retry. If it fails, the drop tries again.
-        let _ = tokio::time::timeout(CLEAN_UP, self.undo()).await;
-        Err(Failure::BeforeCommit(Box::new(failure)))
+        let rows = rows.map_err(|failure| Failure::BeforeCommit(Box::new(failure)))?;
+        Manager::commit(self.loan.get()).await?;
+        self.state = State::Idle;
+        Ok(rows)
     }
 
-    async fn rollback(mut self, sql: &'static str) -> Rows {
-        let rows = self.rows(sql, &[]).await;
+    async fn rollback(&mut self) -> Result<bool, Failure> {
+        let state = std::mem::replace(&mut self.state, State::Spoiled);
+        if matches!(state, State::Ended { .. }) || self.depth() == 0 {
+            return Ok(true);
+        }
+        let checked = self.loan.get().execute(FIND_MARK).await;
+        let ended = checked.is_err_and(|error| Failure::from(error).is_out_of_transaction());
         let undone = self.undo().await;
-        rows.and_then(|rows| undone.map(|()| rows))
+        if ended { Ok(true) } else { undone.map(|()| false) }
+    }
+
+    /// sqlx only queues its `ROLLBACK`, and sends it with the next statement. That is how a request
+    /// ends when it is dropped inside a `begin`, through no fault of its handler.
+    fn ended_cleanly(&self) -> bool {
+        match self.state {
+            State::Ended { cleanly } => cleanly,
+            _ => self.depth() == 0 && self.should_flush(),
+        }
+    }
+
+    fn lend(&mut self) {
+        self.state = State::Lent;
     }
 }
 

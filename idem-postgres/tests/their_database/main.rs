@@ -33,7 +33,8 @@ async fn prepare() -> Result<(TestDatabase, tempfile::TempDir)> {
     Ok((database, folder))
 }
 
-async fn serve_as_a_restricted_role(database: &TestDatabase) -> Result {
+/// `upgrade` is run after the grants.
+async fn serve_as_a_restricted_role(database: &TestDatabase, upgrade: &str) -> Result {
     let owner = database.connect().await;
     // Roles belong to the whole server. The database's name is random, and serves as the password too.
     let mut config: Config = database.url().parse()?;
@@ -47,6 +48,7 @@ async fn serve_as_a_restricted_role(database: &TestDatabase) -> Result {
     );
     owner.batch_execute(&create).await?;
     owner.batch_execute(&documented("GRANT").replace("shop", &role)).await?;
+    owner.batch_execute(upgrade).await?;
 
     for level in LEVELS {
         let set = format!("ALTER ROLE {role} SET default_transaction_isolation = '{level}'");
@@ -85,7 +87,7 @@ async fn the_schema_applied_by_psql_serves_a_restricted_role() -> Result {
         .output()?;
     assert_eq!(String::from_utf8_lossy(&psql.stderr), "");
     assert!(psql.status.success());
-    serve_as_a_restricted_role(&database).await
+    serve_as_a_restricted_role(&database, "").await
 }
 
 #[cfg(feature = "sqlx")]
@@ -97,5 +99,27 @@ async fn the_schema_applied_by_sqlx_serves_a_restricted_role() -> Result {
     for _ in 0..2 {
         sqlx::migrate::Migrator::new(folder.path()).await?.run(&pool).await?;
     }
-    serve_as_a_restricted_role(&database).await
+    serve_as_a_restricted_role(&database, "").await
+}
+
+#[tokio::test]
+async fn an_upgrade_keeps_the_schema_the_owner_and_the_grants() -> Result {
+    let (database, _) = prepare().await?;
+    let admin = database.connect().await;
+    admin.batch_execute(
+        "CREATE SCHEMA ledger AUTHORIZATION pg_monitor; SET ROLE pg_monitor; SET search_path = ledger;
+         ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC",
+    )
+    .await?;
+    admin.batch_execute(include_str!("../../sql/0001_ledger.sql")).await?;
+    let upgrade = idem_postgres::upgrade_from(1).ok_or("no upgrade")?;
+    let upgrade = format!(
+        "SET search_path = public, ledger; {upgrade}; INSERT INTO orders SELECT '' WHERE false"
+    );
+    serve_as_a_restricted_role(&database, &upgrade).await?;
+
+    let strays = "SELECT count(*) FROM pg_proc WHERE proname LIKE 'idem%' AND (proowner <> 'pg_monitor'::regrole
+        OR pronamespace <> 'ledger'::regnamespace OR has_function_privilege('pg_signal_backend', oid, 'EXECUTE'))";
+    assert_eq!(admin.query_one(strays, &[]).await?.get::<_, i64>(0), 0);
+    Ok(())
 }

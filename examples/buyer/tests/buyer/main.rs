@@ -39,7 +39,7 @@ async fn every_run_confirms_one_purchase_and_holds_the_other(db: Db) {
     assert_eq!(table(&db.run()), STORY);
     // As if that run had been killed: the next one has to leave its request alone.
     db.query(
-        "UPDATE idem_requests SET state = 'running', due_at = created_at WHERE state = 'held'",
+        "UPDATE idem_requests SET state = 'running', due_from = created_at WHERE state = 'held'",
     )
     .await;
     assert_eq!(table(&db.run()), STORY);

@@ -63,7 +63,7 @@ async fn a_failed_run_says_why_and_the_next_leaves_its_job_alone(db: Db) {
     let output = db.run();
     assert!(failure(&output).contains("no_room"), "{output:?}");
 
-    db.query("UPDATE idem_requests SET due_at = created_at").await;
+    db.query("UPDATE idem_requests SET due_from = created_at").await;
     let abandoned = "SELECT * FROM idem_requests WHERE account = 'B3' AND state = 'running'";
     let before = db.query(abandoned).await;
     assert_eq!(before.len(), 1);

@@ -57,7 +57,7 @@ async fn follow_ups_arrive_after_a_kill_under_the_same_keys(database: Database) 
     shop.process.kill().await.unwrap();
     assert_eq!(database.count("idem_follow_ups WHERE state = 'pending'").await, 5);
 
-    database.run("UPDATE idem_follow_ups SET due_at = created_at").await;
+    database.run("UPDATE idem_follow_ups SET due_from = created_at").await;
     let _shop = Shop::start(&database, &["--warehouse", &format!("{url}/ok")]).await;
     assert_eq!(five(&mut arrivals).await, in_flight);
     database.wait_for(5, "idem_follow_ups WHERE state = 'delivered'").await;
@@ -77,7 +77,7 @@ async fn follow_ups_wait_for_a_warehouse_and_take_no_proxy_or_redirect(database:
     assert_eq!(database.count("idem_follow_ups WHERE error LIKE '%307%'").await, 1);
     assert!(arrivals.is_empty());
 
-    database.run("UPDATE idem_follow_ups SET due_at = created_at").await;
+    database.run("UPDATE idem_follow_ups SET due_from = created_at").await;
     let mut command = command();
     command.args(["--warehouse", &format!("{url}/ok")]).env_clear().env("http_proxy", proxy);
     let _shop = Shop::run(&mut command, &database).await;

@@ -1,6 +1,7 @@
 //! Long jobs. Most cases move the database's clock, which is what lapses a lease.
 
 pub(super) mod checkout;
+mod clock;
 mod deploys;
 mod doubt;
 mod operator;
@@ -10,9 +11,10 @@ mod steps;
 mod stopping;
 mod submit;
 
+use idem_core::store::Selection;
 use idem_core::{Error, Job, JobError, Resolution, Steps};
 
-use self::{checkout::*, deploys::*, doubt::*, operator::*, outwaiting::*, ownership::*};
+use self::{checkout::*, clock::*, deploys::*, doubt::*, operator::*, outwaiting::*, ownership::*};
 use self::{steps::*, stopping::*, submit::*};
 use super::prelude::*;
 
@@ -37,6 +39,9 @@ cases!(optional jobs for Fixture<Store: RecordStore> {
     an_answer_that_comes_after_the_lease_lapsed_is_kept needs Clock,
     an_answer_is_stored_even_at_the_time_limit needs Clock,
     an_answer_does_not_wait_for_ever needs Clock,
+
+    a_job_accepted_while_the_clock_was_ahead_runs_at_the_next_poll needs Clock,
+    a_lease_taken_while_the_clock_was_ahead_starts_again needs Clock,
 
     a_job_that_keeps_stopping_is_held needs Clock,
     a_finished_step_restores_the_attempts needs Clock,
@@ -70,6 +75,7 @@ cases!(optional jobs for Fixture<Store: RecordStore> {
     a_stale_or_unfit_resolution_changes_nothing needs Clock,
     a_resolved_result_that_does_not_decode_can_be_corrected needs Clock,
     a_resolved_result_that_the_job_went_on_from_stands needs Clock,
+    a_release_deletes_no_job_and_no_receipt needs Clock,
     unfinished_jobs_are_listed_by_state_and_page needs Clock,
     unfinished_jobs_outlast_retention_erasure_and_forget needs Clock,
     ended_jobs_are_erased_swept_and_forgotten needs Clock,

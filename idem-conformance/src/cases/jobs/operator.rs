@@ -173,3 +173,13 @@ pub(super) async fn a_resolved_result_that_the_job_went_on_from_stands(shop: Sho
     assert_eq!(resolve(&shop, &held, Resolution::Resume).await, None);
     checkout.assert_only(checkout.run(&id).await.first()).await;
 }
+
+pub(super) async fn a_release_deletes_no_job_and_no_receipt(shop: Shop<impl Records>) {
+    let checkout = Checkout::new(shop, Provider::Neither).await;
+    checkout.held(&key("K1"), Point::AfterEffect).await;
+    checkout.shop.order(&key("K2")).await.first();
+    let release = idem_core::store::Change::Release { created_at: day(0) };
+    let released = checkout.shop.ledger.store().change(release, &[key("K1"), key("K2")], patience()).await;
+    assert_eq!(released.unwrap(), 0, "a release took the wrong record");
+    checkout.shop.rows().await.are(&[1, 2], 2);
+}

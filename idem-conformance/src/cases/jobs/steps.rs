@@ -103,8 +103,11 @@ pub(super) async fn a_step_that_ends_its_transaction_holds_the_job<F: Records>(s
                 reserve.await
             }
         });
+        // A store that ends the session at a `COMMIT` sees only a lost connection, and tries again.
+        let job = if F::LATE_WRITES_ESCAPE && fault == Fault::Commit { job.with_attempts(1) } else { job };
         assert_eq!(shop.ledger.run_job(&job, &id, &()).await.unwrap_err().code(), HELD);
-        assert!(shop.lookup(&id).await.job.unwrap().steps.is_empty());
+        let in_doubt = shop.lookup(&id).await.job.unwrap().steps;
+        assert!(F::LATE_WRITES_ESCAPE || in_doubt.is_empty());
         shop.rows().await.are(&[], records);
     }
 }

@@ -16,10 +16,11 @@ async fn a_handlers_commit_stores_neither_claim_nor_order() {
 async fn a_claim_whose_begin_was_lost_cannot_commit() {
     let shop = Shop::new().await;
     let claim =
-        "SELECT idem_claim(p_account => 'A7', p_user => '', p_operation => 'op', p_key => 'K1',
+        "SELECT idem_claim_request(p_account => 'A7', p_user => '', p_operation => 'op', p_key => 'K1',
         p_keep_ms => NULL, p_wait_ms => 0, p_busy_ms => 1000, p_hold_ms => 1000)";
     let refusal = shop.raw.batch_execute(claim).await.unwrap_err();
     assert_eq!(refusal.code().unwrap().code(), "ID001");
+    let shop = Shop { raw: shop.database.connect().await, ..shop };
     assert_eq!(shop.rows().await, (0, 0));
 }
 
@@ -36,7 +37,7 @@ async fn a_handler_may_check_its_constraints_early() {
 async fn a_receipt_after_the_handlers_rollback_leaves_the_rivals_result() {
     let shop = Shop::new().await;
     let (attempt, lost) = hold(&shop.ledger(), "K1").await;
-    attempt.batch_execute("ROLLBACK; BEGIN").await.unwrap();
+    attempt.batch_execute("ROLLBACK; BEGIN READ WRITE").await.unwrap();
     insert(&attempt).await;
     let rival = order(&shop.ledger(), "K1").await.unwrap();
 
@@ -44,20 +45,6 @@ async fn a_receipt_after_the_handlers_rollback_leaves_the_rivals_result() {
     assert!(matches!(error, Error::TransactionEnded) && !error.is_retryable());
     assert_eq!(order(&shop.ledger(), "K1").await.unwrap().value, rival.value);
     assert_eq!(shop.rows().await, (1, 1));
-}
-
-#[tokio::test]
-async fn a_write_that_escaped_is_reported_even_if_the_handler_fails() {
-    let shop = Shop::new().await;
-    let answer: Result<Outcome<()>, Error> = (shop.ledger())
-        .execute(&id("K1"), &5, async |tx| {
-            tx.batch_execute("ROLLBACK").await.unwrap();
-            insert(tx).await;
-            Err(Error::StoreBusy)
-        })
-        .await;
-    assert!(matches!(answer, Err(Error::TransactionEnded)));
-    assert_eq!(shop.rows().await, (1, 0));
 }
 
 #[tokio::test]
@@ -92,7 +79,7 @@ async fn a_lost_verdict_is_unknown_and_the_retry_settles_it() {
         let shop = Shop::new().await;
         let proxy = Proxy::start(shop.database.url()).await;
         let ledger = ledger(proxy.url(), 1).with_hold_limit(Duration::from_secs(2));
-        proxy.arm(b"COMMIT", fault);
+        proxy.arm(b"COMMIT\0", fault);
 
         let error = order(&ledger, "K1").await.unwrap_err();
         assert!(

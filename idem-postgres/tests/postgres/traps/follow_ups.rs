@@ -35,6 +35,7 @@ async fn lease(ledger: &Ledger<PostgresStore>, topic: &str) -> Vec<Leased> {
 async fn relay(ledger: &Ledger<PostgresStore>, topic: &str, state: Delivery) -> u64 {
     let settlement = |Leased { follow_up, fence, .. }| Settlement {
         id: follow_up.id,
+        account: Some(follow_up.request.account().into()),
         fence: Some(fence),
         state,
         due_in: (state == Delivery::Pending).then_some(Duration::ZERO),
@@ -109,7 +110,7 @@ async fn a_step_that_waits_for_a_settlement_sees_how_it_ended() {
             assert_eq!(lease(&step.shop.ledger(), "early").await.len(), 1);
             let settler = step.shop.database.connect().await;
             let settle = "BEGIN ISOLATION LEVEL READ COMMITTED;
-                SELECT idem_settle(array[id], array[fence], '{delivered}', '{}', '{}') FROM idem_follow_ups";
+                SELECT idem_settle(array[account], array[id], array[fence], '{delivered}', '{}', '{}') FROM idem_follow_ups";
             settler.batch_execute(settle).await.unwrap();
             step.barrier.wait().await;
             step.shop.until_sessions(1, "wait_event = 'transactionid'").await;
@@ -187,9 +188,9 @@ async fn plans_made_for_a_tiny_table_read_little_of_a_large_one() {
             assert_eq!(clean().await.unwrap(), 1);
         }
         shop.sql(
-            "INSERT INTO idem_follow_ups (account, user_id, operation, key, id, topic, body, state, created_at, due_at, settled_at)
+            "INSERT INTO idem_follow_ups (account, user_id, operation, key, id, topic, body, state, created_at, due_from, settled_at, position, settled)
              SELECT 'A7', '', 'create_order', 'bulk' || n / 3, n, 'pick', '', CASE n % 3 WHEN 0 THEN 'delivered' ELSE 'pending' END,
-                    idem_now(), CASE n % 3 WHEN 1 THEN idem_now() END, CASE n % 3 WHEN 0 THEN idem_now() END
+                    idem_now(), CASE n % 3 WHEN 1 THEN idem_now() END, CASE n % 3 WHEN 0 THEN idem_now() END, n, n % 3 = 0
              FROM generate_series(0, 8999) n;
              CREATE TABLE reads (entries numeric);
              CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN

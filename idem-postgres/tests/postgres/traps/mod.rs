@@ -2,6 +2,8 @@
 
 mod claiming;
 mod committing;
+mod deployments;
+mod escaping;
 mod follow_ups;
 mod pooling;
 mod retention;

@@ -46,17 +46,26 @@ async fn a_snapshot_from_before_a_key_was_placed_and_forgotten_does_not_run_it_a
         if raised_before {
             shop.sql("INSERT INTO idem_horizons VALUES ('create_order', '2020-01-01')").await;
         }
-        // The pool never rolls back, so the next claim is made under this snapshot.
-        let late = ledger(shop.database.url(), 1);
-        late.lookup(&id(OLD_KEY)).await.unwrap();
-        late.store().pool().get().await.unwrap().batch_execute("BEGIN; SELECT 1").await.unwrap();
+        // The late claim takes its snapshot, and then waits here.
+        shop.sql(
+            "ALTER FUNCTION idem_claim_request RENAME TO claim;
+             CREATE FUNCTION idem_claim_request(text, text, text, text, bigint, bigint, bigint, bigint)
+             RETURNS bytea[] LANGUAGE sql AS $$
+                 SELECT pg_advisory_xact_lock_shared(7) WHERE $5 IS NULL;
+                 SELECT claim($1, $2, $3, $4, $5, $6, $7, $8)
+             $$;
+             SELECT pg_advisory_lock(7)",
+        )
+        .await;
+        let late = spawn_order(shop.ledger(), OLD_KEY);
+        shop.until_sessions(1, "wait_event = 'advisory'").await;
 
         let other = shop.ledger().with_retention(Duration::ZERO);
         order(&other, OLD_KEY).await.unwrap();
         assert_eq!(forget(&other).await, 1);
-        shop.until_sessions(1, "state = 'idle in transaction'").await;
+        shop.sql("SELECT pg_advisory_unlock(7)").await;
 
-        let answer = order(&late, OLD_KEY).await;
+        let answer = late.await.unwrap();
         assert!(matches!(answer, Err(Error::Expired { .. })), "{level}: {answer:?}");
         assert_eq!(shop.rows().await, (1, 0));
     }

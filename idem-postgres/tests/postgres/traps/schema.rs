@@ -85,3 +85,48 @@ async fn a_ledger_that_the_role_may_not_use_is_not_made_again() {
         1
     );
 }
+
+#[tokio::test]
+async fn a_ledger_off_the_path_is_named_and_a_second_is_made_only_on_request() {
+    let database = TestDatabase::new().await;
+    let shop = Shop { raw: database.connect().await, database };
+    shop.sql("CREATE SCHEMA shop; CREATE SCHEMA tenant; CREATE TABLE orders (id bigserial)").await;
+    let on =
+        |path: &str| ledger(&format!("{}?options=-csearch_path%3D{path}", shop.database.url()), 1);
+    on("shop,public").store().migrate().await.unwrap();
+    order(&on("shop,public"), "K1").await.unwrap();
+
+    let admin = shop.ledger();
+    for error in
+        [admin.store().migrate().await.unwrap_err(), admin.void(&id("K1")).await.unwrap_err()]
+    {
+        assert!(error.to_string().contains("a ledger in schema shop,"), "{error}");
+    }
+    let ledgers = "SELECT count(*) FROM pg_class WHERE relname = 'idem_requests'";
+    assert_eq!(shop.number(ledgers).await, 1);
+
+    let tenant = on("tenant,shop,public");
+    for _ in 0..2 {
+        tenant.store().migrate_separate().await.unwrap();
+    }
+    assert!(!order(&tenant, "K1").await.unwrap().replayed);
+    assert!(order(&on("shop,public"), "K1").await.unwrap().replayed);
+    assert_eq!(shop.number(ledgers).await, 2);
+}
+
+#[tokio::test]
+async fn functions_are_replaced_only_when_their_revision_is_older() {
+    for (revision, replaced) in [(0, true), (99, false)] {
+        let shop = Shop::new().await;
+        shop.sql(&format!(
+            "CREATE OR REPLACE FUNCTION idem_revision() RETURNS bigint LANGUAGE sql AS 'SELECT {revision}'"
+        ))
+        .await;
+        let ledger = shop.ledger();
+        assert_eq!(matches!(order(&ledger, "K1").await, Err(Error::Schema { .. })), replaced);
+        ledger.store().migrate().await.unwrap();
+        assert_eq!(shop.number("SELECT idem_revision()").await != revision, replaced);
+        order(&ledger, "K1").await.unwrap();
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+}

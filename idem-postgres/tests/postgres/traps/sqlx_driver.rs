@@ -248,3 +248,29 @@ async fn a_batch_that_freezes_before_its_commit_loses_its_locks() {
     shop.until_sessions(0, writing).await;
     assert_eq!(shop.number("SELECT count(*) FROM idem_horizons WHERE operation <> ''").await, 0);
 }
+
+#[tokio::test]
+async fn a_wait_that_ends_while_the_pool_is_testing_a_connection_does_not_cost_it() {
+    let shop = Shop::new().await;
+    let (reached, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let gate = std::sync::Arc::new(tokio::sync::Semaphore::new(0));
+    let open = gate.clone();
+    let pool = PgPoolOptions::new().max_connections(1).before_acquire(move |_, _| {
+        let (gate, _) = (gate.clone(), reached.send(()));
+        Box::pin(async move { Ok(gate.acquire().await.is_ok()) })
+    });
+    let ledger = Ledger::new(SqlxStore::new(pool.connect_lazy(shop.database.url()).unwrap()));
+    let server = async |key| {
+        let (id, select) = (id(key), sqlx::query_scalar::<_, i32>("SELECT pg_backend_pid()"));
+        let answer = ledger
+            .execute(&id, &5, async |tx| select.fetch_one(&mut **tx).await.map_err(store_error));
+        answer.await.unwrap().value
+    };
+    let first = server("K1").await;
+
+    let hurried = ledger.clone().with_wait(Duration::ZERO);
+    let (answer, _) = tokio::join!(order(&hurried, "K2"), arrivals.recv());
+    assert!(matches!(answer, Err(Error::StoreBusy)), "{answer:?}");
+    open.add_permits(1);
+    assert_eq!(server("K3").await, first);
+}

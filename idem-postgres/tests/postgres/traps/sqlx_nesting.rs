@@ -58,15 +58,3 @@ async fn a_nested_begin_dropped_half_way_never_commits_part_of_a_request() {
     }
     borrow_and_insert_two(&ledger, &shop).await;
 }
-
-#[tokio::test]
-async fn a_write_that_escaped_after_a_failed_begin_is_reported() {
-    let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url());
-    let (mut attempt, first) = hold(&ledger, "K1").await;
-    attempt.begin_with("BEGIN").await.unwrap_err();
-    insert(&mut attempt).await;
-    assert!(matches!(attempt.commit(&first).await, Err(Error::TransactionEnded)));
-    assert_eq!(shop.rows().await, (1, 0));
-    borrow_and_insert_two(&ledger, &shop).await;
-}

@@ -387,7 +387,7 @@ async fn an_owner_whose_checkpoint_was_lost_stops_and_the_step_runs_again() {
     assert_eq!(old.await.unwrap().unwrap_err().code(), "in_progress");
     assert_eq!(shop.rows().await, (0, 1));
 
-    shop.sql("UPDATE idem_requests SET due_at = 'epoch'").await;
+    shop.sql("UPDATE idem_requests SET due_from = 'epoch'").await;
     let new = run();
     for _ in 0..2 {
         drop(arrivals.recv().await);

@@ -1,0 +1,51 @@
+
+-- From format 1 to format 2. No table is rewritten.
+
+-- Waits for the requests under way.
+LOCK TABLE idem_requests, idem_follow_ups;
+
+-- Each read and lease of format 1 names due_at or calls one of these functions, so a process that
+-- still runs it fails from here on.
+ALTER TABLE idem_requests RENAME due_at TO due_from;
+ALTER TABLE idem_follow_ups RENAME due_at TO due_from;
+DROP FUNCTION idem_claim, idem_lock, idem_read, idem_hold, idem_receipt, idem_receipt_plain,
+    idem_refuse_receipt, idem_settle;
+
+-- Logical replication cannot have a generated column in a key, and shards share neither a sequence
+-- nor an index. A position now orders only the follow-ups of one request.
+ALTER TABLE idem_follow_ups
+    ALTER settled DROP EXPRESSION, ALTER settled SET DEFAULT false, ALTER position DROP IDENTITY;
+DROP INDEX idem_follow_ups_unsettled;
+CREATE UNIQUE INDEX idem_follow_ups_unsettled ON idem_follow_ups (id, account) WHERE settled_at IS NULL;
+
+-- When due_from was set. If that is in the future, the clock has stepped back since.
+ALTER TABLE idem_requests ADD due_set_at timestamptz;
+ALTER TABLE idem_follow_ups ADD due_set_at timestamptz;
+UPDATE idem_requests SET due_set_at = least(due_from, greatest(created_at, idem_now())) WHERE due_from IS NOT NULL;
+UPDATE idem_follow_ups SET due_set_at = least(due_from, greatest(created_at, idem_now())) WHERE due_from IS NOT NULL;
+CREATE INDEX idem_jobs_due_set ON idem_requests (operation, due_set_at) WHERE due_set_at IS NOT NULL;
+CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, due_set_at) WHERE due_set_at IS NOT NULL;
+
+-- A delivery's error as UTF-8 bytes, since the database's own encoding may lack its characters.
+ALTER TABLE idem_follow_ups RENAME error TO error_text;
+ALTER TABLE idem_follow_ups ADD error bytea;
+UPDATE idem_follow_ups SET error = convert_to(error_text, 'UTF8') WHERE error_text IS NOT NULL AND settled_at IS NULL;
+ALTER TABLE idem_follow_ups DROP error_text;
+
+-- A new ledger has no rows, which would collide with a subscriber's initial copy. The first raise
+-- of a horizon adds this one.
+DELETE FROM idem_horizons WHERE NOT EXISTS (SELECT FROM idem_horizons WHERE operation <> '');
+
+-- Some hosts give each new table to the roles of their public API.
+DO $$
+DECLARE
+    stranger regrole;
+BEGIN
+    FOR stranger IN
+        SELECT oid FROM pg_roles WHERE rolname IN ('anon', 'authenticated')
+        AND oid <> (SELECT relowner FROM pg_class WHERE oid = 'idem_requests'::regclass)
+    LOOP
+        EXECUTE format('REVOKE ALL ON idem_requests, idem_follow_ups, idem_references, idem_horizons, idem_barriers
+                        FROM %s CASCADE', stranger);
+    END LOOP;
+END $$;

@@ -1,0 +1,157 @@
+
+-- Queues behind the other attempts at a request, and says whether its turn came. lock_timeout is
+-- per lock, so waiting on the row would start afresh each time a holder rolled back.
+CREATE OR REPLACE FUNCTION idem_await_turn(p_lock bigint, p_wait_ms bigint) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    -- A lock_timeout of zero is for ever.
+    IF p_wait_ms <= 0 THEN
+        RETURN false;
+    END IF;
+    PERFORM set_config('lock_timeout', p_wait_ms::text, true);
+    PERFORM pg_advisory_xact_lock(p_lock);
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
+-- The operation's horizon, for a transaction with one snapshot. Every raise writes the row with the
+-- empty name, so inserting that row fails with 40001 if there has been a raise since the snapshot.
+CREATE OR REPLACE FUNCTION idem_current_horizon(p_operation text) RETURNS timestamptz LANGUAGE plpgsql AS $$
+DECLARE
+    absent boolean;
+BEGIN
+    BEGIN
+        INSERT INTO idem_horizons VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            -- Under SERIALIZABLE, claims that both insert and read here would abort each other.
+            INSERT INTO idem_horizons VALUES (p_operation, 'epoch') ON CONFLICT DO NOTHING;
+            absent := FOUND;
+            -- Undoes both, or other claims would wait for this transaction.
+            RAISE SQLSTATE 'ID003';
+        END IF;
+    EXCEPTION WHEN SQLSTATE 'ID003' THEN
+        IF absent THEN
+            RETURN NULL;
+        END IF;
+    END;
+    RETURN (SELECT horizon FROM idem_horizons WHERE operation = p_operation);
+END $$;
+
+-- The next three functions report in one array, since a dozen columns would cost more to parse, plan
+-- and describe than the claim takes. If the row is now held, it starts with the row's ctid and xmin,
+-- and whether the transaction is fenced. Then come idem_has_standby() if that matters, the time,
+-- the horizon, and this. Its state is null if there is no record.
+--
+-- With row_security off, they fail where a policy would have hidden a row.
+CREATE OR REPLACE FUNCTION idem_record(r idem_requests) RETURNS bytea[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY[
+        textsend(r.state), textsend(r.reference), int8send(idem_ms(r.created_at)), int8send(idem_ms(r.expires_at)),
+        int8send(idem_ms(r.due_from)), int8send(idem_ms(r.due_set_at)),
+        r.fingerprint, r.result, r.payload, r.journal]
+$$;
+
+-- What is committed for a request.
+CREATE OR REPLACE FUNCTION idem_read_request(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint)
+RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$
+DECLARE
+    stored record; -- naming the table's type would lock the table before the timeout is set
+    forgotten timestamptz;
+BEGIN
+    IF pg_is_in_recovery() THEN
+        RAISE read_only_sql_transaction;
+    END IF;
+    PERFORM set_config('lock_timeout', p_busy_ms::text, true);
+    SELECT r INTO stored FROM idem_requests r
+    WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+    SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
+    -- The client reads these next, with row_security on.
+    PERFORM FROM idem_follow_ups WHERE account = p_account LIMIT 0;
+    RETURN ARRAY[NULL, NULL, NULL, int8send(idem_has_standby()), int8send(idem_ms(idem_now())), int8send(idem_ms(forgotten))]
+        || idem_record(stored.r);
+END $$;
+
+-- Claims a request. If it is neither won nor has a record, another attempt still holds it.
+-- The SET clause keeps lock_timeout from leaking into the handler.
+CREATE OR REPLACE FUNCTION idem_claim_request(
+    p_account text, p_user text, p_operation text, p_key text, p_keep_ms bigint,
+    p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint
+) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$
+DECLARE
+    level constant text := current_setting('transaction_isolation');
+    ignored text := set_config('lock_timeout', p_busy_ms::text, true);
+    lock_id bigint;
+    spent_ms bigint;
+    stored record;
+    claimed_at timestamptz;
+    address tid;
+    writer xid;
+    forgotten timestamptz;
+    -- Reading first keeps a replay from waiting on any lock. Under SERIALIZABLE it would also lock
+    -- the index page, and abort other requests whose keys are near.
+    must_read boolean := level <> 'serializable';
+    gave_up boolean;
+BEGIN
+    LOOP
+        IF must_read THEN
+            SELECT r INTO stored FROM idem_requests r
+            WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+            IF FOUND OR gave_up THEN
+                RETURN ARRAY[NULL, NULL, NULL, CASE WHEN FOUND THEN int8send(idem_has_standby()) END,
+                             int8send(idem_ms(idem_now())), NULL] || idem_record(stored.r);
+            END IF;
+        END IF;
+
+        lock_id := hashtextextended(
+            concat_ws(chr(31), p_account, p_user, p_operation, p_key), 'idem_requests'::regclass::oid::bigint);
+        IF NOT pg_try_advisory_xact_lock(lock_id) THEN
+            -- Under SERIALIZABLE the lock's holder may only be replaying, so look before waiting.
+            IF NOT must_read THEN
+                must_read := true;
+                CONTINUE;
+            END IF;
+            spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
+            gave_up := NOT idem_await_turn(lock_id, p_wait_ms - spent_ms);
+            spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
+            ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
+            CONTINUE WHEN gave_up;
+        END IF;
+
+        claimed_at := idem_now();
+        INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, expires_at)
+        VALUES (p_account, p_user, p_operation, p_key, 'completed', claimed_at, claimed_at + idem_span(p_keep_ms))
+        ON CONFLICT DO NOTHING
+        RETURNING ctid, xmin INTO address, writer;
+        -- After a conflict the loop reads the winner, or tries again if that has been deleted.
+        EXIT WHEN FOUND;
+        must_read := true;
+    END LOOP;
+
+    IF level = 'read committed' THEN
+        SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
+    ELSE
+        forgotten := idem_current_horizon(p_operation);
+    END IF;
+    RETURN ARRAY[textsend(address::text), textsend(writer::text), boolsend(idem_guard_transaction(p_hold_ms)), NULL,
+                 int8send(idem_ms(claimed_at)), int8send(idem_ms(forgotten)), NULL];
+END $$;
+
+-- Locks a record. An upsert finds the row without a predicate lock, and gives it this transaction's
+-- xmin for the receipt. What it inserts can never commit.
+CREATE OR REPLACE FUNCTION idem_lock_request(
+    p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint
+) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET row_security = off AS $$
+DECLARE
+    address tid;
+    writer xid;
+    stored bytea[];
+BEGIN
+    PERFORM set_config('lock_timeout', p_busy_ms::text, true);
+    INSERT INTO idem_requests AS r (account, user_id, operation, key, state, created_at)
+    VALUES (p_account, p_user, p_operation, p_key, 'not_recorded', idem_now())
+    ON CONFLICT (account, user_id, operation, key) DO UPDATE SET state = r.state
+    RETURNING ctid, xmin, CASE WHEN r.state = 'not_recorded' THEN ARRAY[NULL::bytea] ELSE idem_record(r) END
+    INTO address, writer, stored;
+    RETURN ARRAY[textsend(address::text), textsend(writer::text), boolsend(idem_guard_transaction(p_hold_ms)), NULL,
+                 int8send(idem_ms(idem_now())), NULL] || stored;
+END $$;

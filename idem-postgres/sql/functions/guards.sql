@@ -1,0 +1,62 @@
+
+-- Sets a timeout until the transaction ends, unless a stricter one is in force or the server lacks it.
+-- A transaction_timeout that is running starts again only by way of zero.
+CREATE OR REPLACE FUNCTION idem_tighten(p_setting text, p_ms bigint) RETURNS text LANGUAGE sql
+AS $$
+    SELECT CASE WHEN current_setting(p_setting, true) = '0' THEN set_config(p_setting, p_ms::text, true)
+                WHEN current_setting(p_setting, true)::interval > idem_span(p_ms)
+                THEN set_config(p_setting, '0', true) || set_config(p_setting, p_ms::text, true) END
+$$;
+
+-- Makes this transaction's commit wait for the disk, if it would not.
+CREATE OR REPLACE FUNCTION idem_make_durable() RETURNS text LANGUAGE sql
+AS $$ SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END $$;
+
+-- Whether the statements that follow this transaction can write only by asking to.
+CREATE OR REPLACE FUNCTION idem_is_fenced() RETURNS boolean LANGUAGE sql
+AS $$ SELECT current_setting('default_transaction_read_only') = 'on' $$;
+
+-- With no fence the session ends too, or the handler's next statement would commit by itself.
+CREATE OR REPLACE FUNCTION idem_refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config('exit_on_error', (NOT idem_is_fenced())::text, true);
+    RAISE 'this transaction belongs to the ledger, and a handler may not end it' USING ERRCODE = 'ID001';
+END $$;
+
+-- Prepares the transaction to be handed to a handler, and says whether it is fenced.
+CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
+BEGIN
+    -- A frozen or vanished client must not keep its key.
+    ignored := idem_tighten('idle_in_transaction_session_timeout', p_hold_ms);
+    ignored := idem_tighten('statement_timeout', p_hold_ms);
+    ignored := idem_tighten('transaction_timeout', 2 * p_hold_ms);
+    IF version() LIKE '%linux%' THEN
+        ignored := set_config('tcp_keepalives_idle', '10', true);
+        ignored := set_config('tcp_keepalives_interval', '10', true);
+        ignored := set_config('tcp_user_timeout', p_hold_ms::text, true);
+        ignored := idem_tighten('client_connection_check_interval', 1000);
+    END IF;
+    -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
+    EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
+    RETURN idem_is_fenced();
+END $$;
+
+-- Prepares a transaction that runs one statement of the ledger's own, and gives the time. Some
+-- poolers pin a session that calls set_config outside a function.
+CREATE OR REPLACE FUNCTION idem_begin_batch(p_busy_ms bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text := set_config('lock_timeout', p_busy_ms::text, true);
+BEGIN
+    -- Every statement has an index made for it, which stale statistics must not talk the planner out of.
+    ignored := set_config('enable_seqscan', 'off', true);
+    ignored := set_config('enable_bitmapscan', 'off', true);
+    ignored := set_config('jit', 'off', true);
+    -- A statement then fails where a policy would have hidden rows from it.
+    ignored := set_config('row_security', 'off', true);
+    -- Frees the locks of a client that freezes before its COMMIT.
+    ignored := idem_tighten('idle_in_transaction_session_timeout', p_busy_ms + 2000);
+    ignored := idem_make_durable();
+    RETURN idem_ms(idem_now());
+END $$;

@@ -1,0 +1,104 @@
+
+-- SKIP LOCKED cannot cross shards, so these find their rows without locks, and then lock each one
+-- within its account. FOR UPDATE would look like a settling to the lock in idem_receipt. A coalesce
+-- keeps the planner from finding the row again through the index of the whole backlog.
+
+-- By the due time, not by a cursor over positions, which would pass a transaction that commits late.
+CREATE OR REPLACE FUNCTION idem_lease(p_topic text, p_limit bigint, p_ms bigint)
+RETURNS SETOF idem_follow_ups LANGUAGE plpgsql AS $$
+DECLARE
+    now constant timestamptz := idem_now();
+    seen record;
+    leased bigint := 0;
+BEGIN
+    FOR seen IN
+        SELECT account, ctid AS address FROM idem_follow_ups
+        WHERE topic = p_topic AND due_set_at > now ORDER BY due_set_at LIMIT 500
+    LOOP
+        UPDATE idem_follow_ups
+        SET due_from = now + idem_span(idem_ms(due_from) - idem_ms(due_set_at)), due_set_at = now
+        WHERE account = seen.account AND ctid = (
+            SELECT ctid FROM idem_follow_ups
+            WHERE account = seen.account AND ctid = seen.address AND coalesce(due_set_at > now, false)
+            FOR NO KEY UPDATE SKIP LOCKED);
+    END LOOP;
+    -- More than the limit, since other relays may be taking the earliest.
+    FOR seen IN
+        SELECT account, ctid AS address FROM idem_follow_ups
+        WHERE topic = p_topic AND due_from <= now ORDER BY due_from LIMIT 4 * p_limit + 64
+    LOOP
+        EXIT WHEN leased >= p_limit;
+        RETURN QUERY UPDATE idem_follow_ups
+        SET due_from = now + idem_span(p_ms), due_set_at = now, attempts = attempts + 1, fence = fence + 1
+        WHERE account = seen.account AND ctid = (
+            SELECT ctid FROM idem_follow_ups
+            WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND due_from <= now, false)
+            FOR NO KEY UPDATE SKIP LOCKED)
+        RETURNING *;
+        leased := leased + FOUND::integer;
+    END LOOP;
+END $$;
+
+-- Applies each settlement whose condition holds, and counts them. An operator's has no account or fence.
+CREATE OR REPLACE FUNCTION idem_settle(
+    p_accounts text[], p_ids text[], p_fences bigint[], p_states text[], p_due_ms bigint[], p_errors bytea[]
+) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    now constant timestamptz := idem_now();
+    given record;
+    stays_open boolean;
+    done record;
+    changed bigint := 0;
+BEGIN
+    FOR given IN
+        SELECT * FROM unnest(p_accounts, p_ids, p_fences, p_states, p_due_ms, p_errors) AS s (account, id, fence, state, due_ms, error)
+    LOOP
+        IF given.account IS NULL THEN
+            given.account := (SELECT account FROM idem_follow_ups WHERE id = given.id AND settled_at IS NULL LIMIT 1);
+        END IF;
+        stays_open := given.state IN ('pending', 'dead');
+        UPDATE idem_follow_ups
+        SET state = given.state, error = given.error, fence = fence + 1,
+            due_from = now + idem_span(given.due_ms), due_set_at = CASE WHEN given.due_ms IS NOT NULL THEN now END,
+            attempts = CASE WHEN given.fence IS NULL AND stays_open THEN 0 ELSE attempts END,
+            settled = NOT stays_open, settled_at = CASE WHEN NOT stays_open THEN now END,
+            body = CASE WHEN stays_open THEN body END
+        WHERE account = given.account AND id = given.id AND settled_at IS NULL
+          AND coalesce(CASE WHEN given.fence IS NULL THEN state = 'dead' OR due_from IS NOT NULL
+                            ELSE fence = given.fence AND due_from > now END, false)
+        RETURNING user_id, operation, key, position INTO done;
+        CONTINUE WHEN NOT FOUND;
+        changed := changed + 1;
+        CONTINUE WHEN stays_open;
+        -- A statement of its own, whose snapshot has what a job added while the one above waited.
+        UPDATE idem_follow_ups SET due_from = now, due_set_at = now
+        WHERE state = 'pending' AND due_from IS NULL
+          AND (account, user_id, operation, key, position) = (given.account, done.user_id, done.operation, done.key, (
+              SELECT position FROM idem_follow_ups
+              WHERE (account, user_id, operation, key) = (given.account, done.user_id, done.operation, done.key)
+                AND position > done.position
+              ORDER BY position LIMIT 1));
+    END LOOP;
+    RETURN changed;
+END $$;
+
+-- Deletes the topic's follow-ups that were settled long enough ago, and counts them.
+CREATE OR REPLACE FUNCTION idem_clean(p_topic text, p_limit bigint, p_age_ms bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    cutoff constant timestamptz := idem_now() - idem_span(p_age_ms);
+    seen record;
+    deleted bigint := 0;
+BEGIN
+    FOR seen IN
+        SELECT account, ctid AS address FROM idem_follow_ups
+        WHERE topic = p_topic AND settled_at <= cutoff ORDER BY settled_at LIMIT p_limit
+    LOOP
+        DELETE FROM idem_follow_ups
+        WHERE account = seen.account AND ctid = (
+            SELECT ctid FROM idem_follow_ups
+            WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND settled_at <= cutoff, false)
+            FOR UPDATE SKIP LOCKED);
+        deleted := deleted + FOUND::integer;
+    END LOOP;
+    RETURN deleted;
+END $$;

@@ -1,0 +1,91 @@
+
+-- COMMIT is already queued behind a receipt, so every failure has to raise. Closing the guard fails
+-- unless this is still the transaction that made the claim. Both kinds return idem_has_standby().
+--
+-- The row is found by its address, which takes no predicate lock under SERIALIZABLE. Another
+-- partition, or another schema's ledger, has a row at the same address, but not with this xmin.
+
+CREATE OR REPLACE FUNCTION idem_refuse_receipt() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
+END $$;
+
+-- For a request that adds only its result to what the claim wrote, which is cheaper.
+CREATE OR REPLACE FUNCTION idem_receipt_plain(p_account text, p_row text, p_writer text, p_fingerprint bytea, p_result bytea)
+RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    guard refcursor := 'idem_guard';
+    address constant tid := p_row;
+    writer constant xid := p_writer;
+    ignored text := idem_make_durable();
+BEGIN
+    CLOSE guard;
+    UPDATE idem_requests SET fingerprint = p_fingerprint, result = p_result
+    WHERE account = p_account AND ctid = address AND xmin = writer;
+    IF NOT FOUND THEN
+        PERFORM idem_refuse_receipt();
+    END IF;
+    RETURN idem_has_standby();
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_receipt(
+    p_account text, p_user text, p_operation text, p_key text, p_row text, p_writer text,
+    p_state text, p_reference text, p_keep_ms bigint, p_due_ms bigint,
+    p_fingerprint bytea, p_result bytea, p_payload bytea, p_journal bytea,
+    p_ids text[], p_topics text[], p_bodies bytea[]
+) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET row_security = off AS $$
+DECLARE
+    guard refcursor := 'idem_guard';
+    address constant tid := p_row;
+    writer constant xid := p_writer;
+    now constant timestamptz := idem_now();
+    ignored text := idem_make_durable();
+    earlier_reference text;
+    last_position bigint;
+    must_wait boolean;
+    due timestamptz;
+BEGIN
+    CLOSE guard;
+    IF p_journal IS NOT NULL THEN
+        SELECT reference INTO earlier_reference FROM idem_requests
+        WHERE account = p_account AND ctid = address AND xmin = writer;
+        IF earlier_reference <> p_reference THEN
+            DELETE FROM idem_references
+            WHERE (account, reference, user_id, operation, key) = (p_account, earlier_reference, p_user, p_operation, p_key);
+        END IF;
+    END IF;
+    UPDATE idem_requests
+    SET state = p_state, reference = p_reference, fingerprint = p_fingerprint, result = p_result,
+        payload = p_payload, journal = p_journal, expires_at = coalesce(expires_at, now + idem_span(p_keep_ms)),
+        due_from = now + idem_span(p_due_ms), due_set_at = CASE WHEN p_due_ms IS NOT NULL THEN now END
+    WHERE account = p_account AND ctid = address AND xmin = writer;
+    IF NOT FOUND THEN
+        PERFORM idem_refuse_receipt();
+    END IF;
+    IF p_reference IS NOT NULL THEN
+        INSERT INTO idem_references VALUES (p_account, p_reference, p_user, p_operation, p_key)
+        ON CONFLICT DO NOTHING;
+    END IF;
+    -- Only a job has earlier follow-ups. With the last one locked, either its settling is seen here,
+    -- or that settling waits and then sees the new ones. Only a change of the primary key conflicts
+    -- with this lock, so a failure above READ COMMITTED means that it was settled since the snapshot.
+    IF p_journal IS NOT NULL AND cardinality(p_ids) > 0 THEN
+        SELECT max(position) INTO last_position FROM idem_follow_ups
+        WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+        BEGIN
+            SELECT NOT settled INTO must_wait FROM idem_follow_ups
+            WHERE (account, user_id, operation, key, position) = (p_account, p_user, p_operation, p_key, last_position)
+            FOR KEY SHARE;
+        EXCEPTION WHEN serialization_failure THEN
+            must_wait := false;
+        END;
+    END IF;
+    -- The first position is the time, since a request that was deleted by hand may have left follow-ups.
+    last_position := coalesce(last_position, date_part('epoch', clock_timestamp()) * 1e6);
+    FOR i IN 1 .. cardinality(p_ids) LOOP
+        due := CASE WHEN i = 1 AND must_wait IS NOT TRUE THEN now END;
+        INSERT INTO idem_follow_ups (account, user_id, operation, key, position, id, topic, body, created_at, due_from, due_set_at)
+        VALUES (p_account, p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i], now, due, due);
+    END LOOP;
+    RETURN idem_has_standby();
+END $$;

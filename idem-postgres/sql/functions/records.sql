@@ -1,0 +1,48 @@
+
+-- Changes each of these requests that meets the change's condition, in order, and counts them.
+CREATE OR REPLACE FUNCTION idem_change(
+    p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_change text, p_ms bigint
+) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    now constant timestamptz := idem_now();
+    req record;
+    deleted_reference text;
+    changed bigint := 0;
+BEGIN
+    FOR req IN SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys) AS i (account, user_id, operation, key) LOOP
+        IF p_change = 'stamp' THEN
+            UPDATE idem_requests SET expires_at = created_at + idem_span(p_ms)
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+              AND state IN ('completed', 'failed') AND expires_at IS NULL;
+        ELSIF p_change = 'release' THEN
+            DELETE FROM idem_requests
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+              AND state = 'held' AND journal IS NULL AND created_at = idem_time(p_ms);
+        ELSIF p_change = 'delete' THEN
+            DELETE FROM idem_requests
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+              AND (state IN ('expired', 'voided') OR expires_at <= now) AND created_at <= idem_time(p_ms)
+              AND NOT EXISTS (
+                  SELECT FROM idem_follow_ups f WHERE NOT f.settled
+                  AND (f.account, f.user_id, f.operation, f.key) = (req.account, req.user_id, req.operation, req.key))
+            RETURNING reference INTO deleted_reference;
+        ELSE
+            UPDATE idem_requests
+            SET state = 'expired', expires_at = least(expires_at, now),
+                fingerprint = NULL, result = NULL, payload = NULL, journal = NULL
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+              -- The coalesce keeps the planner from finding the row through the index of deadlines.
+              AND state IN ('completed', 'failed') AND (p_change = 'erase' OR coalesce(expires_at <= now, false));
+        END IF;
+        CONTINUE WHEN NOT FOUND;
+        changed := changed + 1;
+        IF p_change = 'delete' THEN
+            DELETE FROM idem_references
+            WHERE (account, reference, user_id, operation, key)
+                = (req.account, deleted_reference, req.user_id, req.operation, req.key);
+            DELETE FROM idem_follow_ups
+            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key);
+        END IF;
+    END LOOP;
+    RETURN changed;
+END $$;

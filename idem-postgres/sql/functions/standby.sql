@@ -1,0 +1,24 @@
+
+-- If this session's commits wait for a synchronous standby, a number for this run of the server.
+CREATE OR REPLACE FUNCTION idem_has_standby() RETURNS bigint LANGUAGE sql AS $$
+    SELECT CASE WHEN current_setting('synchronous_standby_names') <> ''
+        AND current_setting('synchronous_commit') NOT IN ('off', 'local') AND NOT pg_is_in_recovery()
+    THEN idem_ms(pg_postmaster_start_time()) END
+$$;
+
+-- Makes this transaction's commit wait until the standby has everything that was visible before it.
+CREATE OR REPLACE FUNCTION idem_barrier(p_server bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    -- After a failover, this server and its standby may both lack what was seen on the last one.
+    IF p_server <> idem_ms(pg_postmaster_start_time()) THEN
+        RAISE 'the server has restarted or been replaced' USING ERRCODE = 'connection_does_not_exist';
+    END IF;
+    -- A wait that is never begun cannot be cancelled.
+    IF NOT EXISTS (SELECT FROM pg_stat_get_wal_senders()) THEN
+        RAISE 'no standby is connected' USING ERRCODE = 'connection_does_not_exist';
+    END IF;
+    -- Only a commit that wrote WAL waits. A row lock writes some, yet leaves no dead row and no change
+    -- for logical decoding. A waiting commit outlives its client, so the slots also keep those few.
+    INSERT INTO idem_barriers VALUES (floor(random() * 32)) ON CONFLICT (slot) DO UPDATE SET slot = 0 WHERE false;
+    RETURN 1;
+END $$;

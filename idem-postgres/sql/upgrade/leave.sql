@@ -1,0 +1,23 @@
+
+-- Whoever runs this, the new functions get the owner and the grants of the one that every client calls.
+DO $$
+DECLARE
+    model constant pg_proc := (SELECT p FROM pg_proc p WHERE oid = 'idem_schema_version'::regproc);
+    added regprocedure;
+    grantee text;
+BEGIN
+    FOR added IN
+        SELECT oid FROM pg_proc
+        WHERE pronamespace = model.pronamespace AND oid <> ALL (current_setting('idem.functions')::oid[])
+    LOOP
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', added, model.proowner::regrole);
+        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', added);
+        FOR grantee IN
+            SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+            FROM aclexplode(coalesce(model.proacl, acldefault('f', model.proowner))) a
+        LOOP
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', added, grantee);
+        END LOOP;
+    END LOOP;
+    PERFORM set_config('search_path', current_setting('idem.search_path'), true);
+END $$;

@@ -1,0 +1,259 @@
+//! Handlers that end their transaction, and write afterwards.
+
+use idem_conformance::Result;
+use idem_core::{Job, Resolution, State, Steps, Tx};
+use idem_lab::Pooler;
+use tokio::sync::Notify;
+
+use super::*;
+use crate::drivers::Driver;
+
+const BORROWED_ROLLBACK: &str = "BEGIN; SELECT 1; ROLLBACK";
+
+/// What the handler does once it has tried its insert.
+#[derive(Debug, Clone, Copy)]
+enum Then {
+    Succeeds,
+    Fails,
+    FailsInAnotherTransaction,
+    IgnoresAFailureInAnotherTransaction,
+    IsDropped,
+}
+
+const EVERY_ENDING: [Then; 5] = [
+    Then::Succeeds,
+    Then::Fails,
+    Then::FailsInAnotherTransaction,
+    Then::IgnoresAFailureInAnotherTransaction,
+    Then::IsDropped,
+];
+
+async fn misbehave<S: Driver>(
+    tx: &mut Tx<S>,
+    end: &'static str,
+    then: Then,
+    stuck: &Notify,
+) -> Result {
+    let _ = S::batch(tx, end).await;
+    let _ = S::batch(tx, INSERT_ORDER).await;
+    match then {
+        Then::Succeeds => Ok(()),
+        Then::Fails => Err("declined".into()),
+        Then::FailsInAnotherTransaction => S::batch(tx, "BEGIN; SELECT 1/0").await,
+        Then::IgnoresAFailureInAnotherTransaction => {
+            S::batch(tx, "BEGIN; SELECT 1/0").await.or(Ok(()))
+        }
+        Then::IsDropped => {
+            stuck.notify_one();
+            std::future::pending().await
+        }
+    }
+}
+
+async fn attempt<S: Driver>(ledger: &Ledger<S>, key: &str, end: &'static str, then: Then) {
+    let (id, stuck) = (id(key), Notify::new());
+    let attempt = ledger.execute(&id, &5, async |tx| misbehave(tx, end, then, &stuck).await);
+    tokio::select! {
+        answer = attempt => drop(answer.unwrap_err()),
+        () = stuck.notified() => {}
+    }
+}
+
+/// Three attempts at each of five keys. It gives how many orders each key left, and its state once voided.
+async fn three_attempts<S: Driver>(shop: &Shop, store: S, end: &'static str) -> Vec<(i64, State)> {
+    let (ledger, mut left) = (Ledger::new(store).with_wait(Duration::from_secs(30)), Vec::new());
+    for then in EVERY_ENDING {
+        let (key, before) = (format!("{end} {then:?}"), shop.rows().await.0);
+        for _ in 0..3 {
+            attempt(&ledger, &key, end, then).await;
+        }
+        let state = ledger.void(&id(&key)).await.unwrap().state;
+        left.push((shop.rows().await.0 - before, state));
+    }
+    left
+}
+
+const NO_ORDER: [(i64, State); 5] = [(0, State::Voided); 5];
+const ONE_HELD: [(i64, State); 5] = [(1, State::Held); 5];
+
+async fn assert_unfenced<S: Driver>(shop: &Shop, open: impl Fn() -> Result<S>) {
+    assert_eq!(three_attempts(shop, open().unwrap(), BORROWED_ROLLBACK).await, ONE_HELD);
+    assert_eq!(three_attempts(shop, open().unwrap(), "COMMIT").await, NO_ORDER);
+}
+
+async fn assert_fenced<S: Driver>(shop: &Shop, open: impl Fn() -> Result<S>) {
+    for end in [BORROWED_ROLLBACK, "COMMIT"] {
+        assert_eq!(three_attempts(shop, open().unwrap(), end).await, NO_ORDER, "{end}");
+    }
+}
+
+#[tokio::test]
+async fn on_a_direct_connection_nothing_escapes_and_the_next_borrower_can_write() {
+    let shop = Shop::new().await;
+    let store = ledger(shop.database.url(), 1).store().clone();
+    assert_fenced(&shop, || Ok(store.clone())).await;
+    insert(&store.pool().get().await.unwrap()).await;
+    assert_eq!(shop.rows().await, (1, 10));
+}
+
+#[tokio::test]
+async fn a_session_that_overrules_a_read_only_role_keeps_its_setting() {
+    let shop = Shop::new().await;
+    shop.set("default_transaction_read_only", "on").await;
+    let ledger = ledger(shop.database.url(), 1);
+    let pool = ledger.store().pool();
+    pool.get()
+        .await
+        .unwrap()
+        .batch_execute("SET default_transaction_read_only = off")
+        .await
+        .unwrap();
+    assert_eq!(three_attempts(&shop, ledger.store().clone(), BORROWED_ROLLBACK).await, ONE_HELD);
+    insert(&pool.get().await.unwrap()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn through_pgbouncer_an_escaped_write_holds_its_key_and_no_client_is_left_read_only() {
+    let shop = Shop::new().await;
+    let pooler = Pooler::start(shop.database.url());
+    assert_unfenced(&shop, || PostgresStore::through_pooler(pooler.url())).await;
+    insert(&crate::drivers::pool(pooler.url()).unwrap().get().await.unwrap()).await;
+    assert_a_job_is_held(&shop, PostgresStore::through_pooler(pooler.url()).unwrap()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn through_pgbouncer_a_read_only_default_lets_nothing_escape() {
+    let shop = Shop::new().await;
+    shop.set("default_transaction_read_only", "on").await;
+    let pooler = Pooler::start(shop.database.url());
+    assert_fenced(&shop, || PostgresStore::through_pooler(pooler.url())).await;
+}
+
+/// A worker runs each job until it stops, and an operator then settles its step.
+async fn assert_a_job_is_held<S: Driver + idem_core::store::RecordStore>(shop: &Shop, store: S) {
+    let ledger = Ledger::new(store);
+    for then in EVERY_ENDING {
+        let job = Job::new("create_order", move |mut steps: Steps<S>, (): ()| async move {
+            let step = steps.local("order", async move |tx| {
+                Ok(misbehave(tx, BORROWED_ROLLBACK, then, &Notify::new()).await.map(|()| 0)?)
+            });
+            step.await
+        });
+        let (id, before) = (id(&format!("job {then:?}")), shop.rows().await.0);
+        let hurried = ledger.clone().with_hold_limit(Duration::from_secs(3));
+        let run = async || {
+            let ledger = if let Then::IsDropped = then { &hurried } else { &ledger };
+            ledger.run_job(&job, &id, &()).await
+        };
+        assert!(matches!(run().await, Err(Error::NeedsReconciliation { .. })), "{then:?}");
+        let resolve = async |resolution| {
+            let held = ledger.lookup(&id).await.unwrap();
+            ledger.resolve(&held, resolution, "on call", "checked").await.unwrap();
+        };
+        resolve(Resolution::Resume).await;
+        assert!(matches!(run().await, Err(Error::NeedsReconciliation { .. })), "{then:?}");
+        resolve(Resolution::Happened("17".into())).await;
+        assert_eq!(run().await.unwrap().value, 17);
+        assert_eq!(shop.rows().await.0, before + 1, "{then:?}");
+    }
+}
+
+#[cfg(feature = "sqlx")]
+mod on_sqlx {
+    use futures_util::FutureExt;
+    use idem_lab::Proxy;
+    use idem_postgres::SqlxStore;
+    use sqlx::{Connection, Executor, PgConnection};
+
+    use super::super::sqlx_driver::{hold, ledger, order};
+    use super::*;
+
+    #[tokio::test]
+    async fn an_escaped_write_holds_its_key() {
+        let shop = Shop::new().await;
+        assert_unfenced(&shop, || SqlxStore::direct(shop.database.url())).await;
+        assert_a_job_is_held(&shop, SqlxStore::direct(shop.database.url()).unwrap()).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PgBouncer"]
+    async fn an_escaped_write_holds_its_key_through_pgbouncer() {
+        let shop = Shop::new().await;
+        let pooler = Pooler::start(shop.database.url());
+        assert_unfenced(&shop, || SqlxStore::through_pooler(pooler.url())).await;
+    }
+
+    #[tokio::test]
+    async fn a_read_only_default_lets_nothing_escape() {
+        let shop = Shop::new().await;
+        shop.set("default_transaction_read_only", "on").await;
+        assert_fenced(&shop, || SqlxStore::direct(shop.database.url())).await;
+        let ledger = ledger(shop.database.url());
+        ledger.store().migrate().await.unwrap();
+        order(&ledger, "K1").await.unwrap();
+        assert_eq!(ledger.erase(&id("K1")).await.unwrap().requests, 1);
+    }
+
+    #[tokio::test]
+    async fn an_operator_completes_fails_or_frees_a_held_key() {
+        let shop = Shop::new().await;
+        let ledger = ledger(shop.database.url());
+        let resolve = async |key, resolution| {
+            attempt(&ledger, key, "ROLLBACK", Then::Succeeds).await;
+            assert!(matches!(order(&ledger, key).await, Err(Error::NeedsReconciliation { .. })));
+            let held = ledger.jobs(Some(State::Held), None, 9).await.unwrap().remove(0);
+            let resolve = async |how| ledger.resolve(&held, how, "on call", "checked").await;
+            assert!(matches!(resolve(Resolution::Resume).await, Err(Error::Unresolvable { .. })));
+            resolve(resolution).await.unwrap();
+            let answer = order(&ledger, key).await;
+            let again = resolve(Resolution::DidNotHappen).await;
+            assert!(matches!(again, Err(Error::Unresolvable { .. })));
+            answer.map(|outcome| (outcome.value, outcome.replayed))
+        };
+        assert_eq!(resolve("K1", Resolution::Happened("1".into())).await.unwrap(), (1, true));
+        assert!(matches!(resolve("K2", Resolution::Fail).await, Err(Error::JobFailed { .. })));
+        assert_eq!(resolve("K3", Resolution::DidNotHappen).await.unwrap(), (4, false));
+        assert_eq!(shop.rows().await, (4, 3));
+    }
+
+    #[tokio::test]
+    async fn after_a_failed_begin_the_connection_is_unusable_and_the_key_is_free() {
+        let shop = Shop::new().await;
+        let ledger = ledger(shop.database.url());
+        let (mut attempt, first) = hold(&ledger, "K1").await;
+        attempt.begin_with("BEGIN").await.unwrap_err();
+        let refusal = attempt.execute(INSERT_ORDER).await.unwrap_err();
+        assert!(matches!(idem_postgres::store_error(refusal), Error::TransactionEnded));
+        assert!(matches!(attempt.commit(&first).await, Err(Error::TransactionEnded)));
+        assert_eq!(shop.rows().await, (0, 0));
+        assert!(!order(&ledger, "K1").await.unwrap().replayed);
+    }
+
+    #[tokio::test]
+    async fn a_function_that_keeps_the_connection_past_a_failed_begin_holds_its_key() {
+        let shop = Shop::new().await;
+        let ledger = ledger(shop.database.url());
+        let (mut attempt, first) = hold(&ledger, "K1").await;
+        let connection: &mut PgConnection = &mut attempt;
+        connection.begin_with("BEGIN").await.unwrap_err();
+        connection.execute(INSERT_ORDER).await.unwrap();
+        assert!(matches!(attempt.commit(&first).await, Err(Error::TransactionEnded)));
+        assert!(matches!(order(&ledger, "K1").await, Err(Error::NeedsReconciliation { .. })));
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+
+    #[tokio::test]
+    async fn a_request_dropped_inside_a_nested_begin_holds_nothing() {
+        let shop = Shop::new().await;
+        let proxy = Proxy::start(shop.database.url()).await;
+        let ledger = ledger(proxy.url());
+        let (mut attempt, _) = hold(&ledger, "K1").await;
+        proxy.arm(b"SAVEPOINT", idem_lab::Fault::StallAfter);
+        assert!(attempt.begin().now_or_never().is_none());
+        drop(attempt);
+        assert!(!order(&ledger, "K1").await.unwrap().replayed);
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+}

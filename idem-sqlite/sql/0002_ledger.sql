@@ -1,0 +1,19 @@
+
+-- From format 1 to format 2. No table is rewritten.
+
+-- Each read and lease of format 1 names due_at, so a process that still runs it fails from here on.
+-- The pragma keeps a broken view of the application's from failing the renames.
+PRAGMA writable_schema = ON;
+ALTER TABLE idem_requests RENAME due_at TO due_from;
+ALTER TABLE idem_follow_ups RENAME due_at TO due_from;
+PRAGMA writable_schema = OFF;
+
+-- When due_from was set. If that is in the future, the clock has stepped back since.
+ALTER TABLE idem_requests ADD due_set_at INTEGER;
+ALTER TABLE idem_follow_ups ADD due_set_at INTEGER;
+UPDATE idem_requests SET due_set_at = min(due_from, max(created_at, strftime('%s') * 1000)) WHERE due_from IS NOT NULL;
+UPDATE idem_follow_ups SET due_set_at = min(due_from, max(created_at, strftime('%s') * 1000)) WHERE due_from IS NOT NULL;
+CREATE INDEX idem_jobs_due_set ON idem_requests (operation, due_set_at) WHERE due_set_at IS NOT NULL;
+CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, due_set_at) WHERE due_set_at IS NOT NULL;
+
+UPDATE idem_schema SET version = 2;
