@@ -106,7 +106,7 @@ impl<S: OutboxStore> Ledger<S> {
     ) -> Result<bool, Error> {
         check_name("message id", id)?;
         let settlement =
-            Settlement { id: id.into(), account: None, fence: None, state, due_in, error: None };
+            Settlement { id: id.into(), request: None, fence: None, state, due_in, error: None };
         Ok(self.settle(vec![settlement]).await? > 0)
     }
 

@@ -24,7 +24,7 @@ macro_rules! with_columns {
 const LEASE: &str =
     with_columns!("SELECT", ", fence, body, idem_has_standby() FROM idem_lease($1, $2, $3)");
 
-const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5, $6)";
+const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5, $6, $7, $8, $9)";
 
 const UNSETTLED: &str = with_columns!(
     "SELECT",
@@ -69,16 +69,23 @@ impl<P: Pool> OutboxStore for Store<P> {
     }
 
     async fn settle(&self, settlements: &[Settlement], deadline: Instant) -> Result<u64, Error> {
-        let columns = settlements.iter().map(|settlement| {
-            let Settlement { id, account, fence, state, due_in, error } = settlement;
-            let (pause, error) = (due_in.map(milliseconds), error.as_deref().map(str::as_bytes));
-            (account.as_deref(), Some(&**id), *fence, Some(state.as_str()), pause, error)
-        });
-        type Columns<A, B, C, D, E, F> = (Vec<A>, Vec<B>, Vec<C>, Vec<D>, Vec<E>, Vec<F>);
-        let (accounts, ids, fences, states, pauses, errors): Columns<_, _, _, _, _, _> =
+        let columns =
+            settlements.iter().map(|Settlement { id, fence, state, due_in, error, .. }| {
+                let error = error.as_deref().map(str::as_bytes);
+                (Some(&**id), *fence, Some(state.as_str()), due_in.map(milliseconds), error)
+            });
+        let (ids, fences, states, pauses, errors): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             columns.collect();
+        let requests: [Vec<_>; 4] = std::array::from_fn(|part| {
+            settlements.iter().map(|it| it.request.as_ref().map(|id| id.parts()[part])).collect()
+        });
+        let [accounts, users, operations, keys] =
+            requests.each_ref().map(|column| Param::Texts(column));
         let params = [
-            Param::Texts(&accounts),
+            accounts,
+            users,
+            operations,
+            keys,
             Param::Texts(&ids),
             Param::Ints(&fences),
             Param::Texts(&states),

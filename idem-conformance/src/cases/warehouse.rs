@@ -66,7 +66,7 @@ impl<F: Outbox> Shop<F> {
     pub(super) async fn settle(&self, leased: &Leased, state: Delivery) -> bool {
         let settlement = Settlement {
             id: leased.follow_up.id.clone(),
-            account: Some(leased.follow_up.request.account().into()),
+            request: Some(leased.follow_up.request.clone()),
             fence: Some(leased.fence),
             state,
             due_in: (state == Pending).then_some(DAY),

@@ -68,7 +68,7 @@ async fn attempt(
     limits: Limits,
 ) -> Settlement {
     let attempt = follow_up.attempts;
-    let account = Some(follow_up.request.account().to_owned());
+    let request = Some(follow_up.request.clone());
     let message = Message { id: follow_up.id.clone(), request: follow_up.request, attempt, body };
     // Attempts are counted when they are leased, so that a message that kills its process runs out too.
     let result = if attempt > limits.attempts {
@@ -93,7 +93,7 @@ async fn attempt(
     metrics::counter!("idem_deliveries_total", "topic" => topic, "outcome" => outcome).increment(1);
     Settlement {
         id,
-        account,
+        request,
         fence: Some(fence),
         state,
         due_in: (state == Delivery::Pending).then(|| backoff(limits.backoff, attempt)),

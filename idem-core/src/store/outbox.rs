@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{IdempotencyStore, async_trait};
-use crate::{Backlog, Delivery, Error, FollowUp};
+use crate::{Backlog, Delivery, Error, FollowUp, RequestId};
 
 /// Hands out the follow-ups that receipts stored. Each call is one short transaction, and fails
 /// with [`Error::StoreBusy`] when its `deadline` passes.
@@ -76,8 +76,8 @@ pub struct Leased {
 pub struct Settlement {
     /// Its message id.
     pub id: String,
-    /// Its account, which an operator does not give.
-    pub account: Option<String>,
+    /// Its request, which an operator does not give.
+    pub request: Option<RequestId>,
     /// With a fence, the condition is that this lease is the latest and has not lapsed. With none it
     /// comes from an operator: the follow-up must be its request's first unsettled one, and if it
     /// becomes pending its attempts start again from zero.

@@ -39,22 +39,25 @@ BEGIN
     END LOOP;
 END $$;
 
--- Applies each settlement whose condition holds, and counts them. An operator's has no account or fence.
+-- Applies each settlement whose condition holds, and counts them. An operator's has no request or fence.
 CREATE OR REPLACE FUNCTION idem_settle(
-    p_accounts text[], p_ids text[], p_fences bigint[], p_states text[], p_due_ms bigint[], p_errors bytea[]
+    p_accounts text[], p_users text[], p_operations text[], p_keys text[],
+    p_ids text[], p_fences bigint[], p_states text[], p_due_ms bigint[], p_errors bytea[]
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     now constant timestamptz := idem_now();
     given record;
     stays_open boolean;
-    done record;
+    settled_position bigint;
     changed bigint := 0;
 BEGIN
     FOR given IN
-        SELECT * FROM unnest(p_accounts, p_ids, p_fences, p_states, p_due_ms, p_errors) AS s (account, id, fence, state, due_ms, error)
+        SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys, p_ids, p_fences, p_states, p_due_ms, p_errors)
+            AS s (account, user_id, operation, key, id, fence, state, due_ms, error)
     LOOP
         IF given.account IS NULL THEN
-            given.account := (SELECT account FROM idem_follow_ups WHERE id = given.id AND settled_at IS NULL LIMIT 1);
+            SELECT account, user_id, operation, key INTO given.account, given.user_id, given.operation, given.key
+            FROM idem_follow_ups WHERE id = given.id AND settled_at IS NULL;
         END IF;
         stays_open := given.state IN ('pending', 'dead');
         UPDATE idem_follow_ups
@@ -63,20 +66,21 @@ BEGIN
             attempts = CASE WHEN given.fence IS NULL AND stays_open THEN 0 ELSE attempts END,
             settled = NOT stays_open, settled_at = CASE WHEN NOT stays_open THEN now END,
             body = CASE WHEN stays_open THEN body END
-        WHERE account = given.account AND id = given.id AND settled_at IS NULL
+        WHERE (account, user_id, operation, key) = (given.account, given.user_id, given.operation, given.key)
+          AND id = given.id AND settled_at IS NULL
           AND coalesce(CASE WHEN given.fence IS NULL THEN state = 'dead' OR due_from IS NOT NULL
                             ELSE fence = given.fence AND due_from > now END, false)
-        RETURNING user_id, operation, key, position INTO done;
+        RETURNING position INTO settled_position;
         CONTINUE WHEN NOT FOUND;
         changed := changed + 1;
         CONTINUE WHEN stays_open;
         -- A statement of its own, whose snapshot has what a job added while the one above waited.
         UPDATE idem_follow_ups SET due_from = now, due_set_at = now
         WHERE state = 'pending' AND due_from IS NULL
-          AND (account, user_id, operation, key, position) = (given.account, done.user_id, done.operation, done.key, (
+          AND (account, user_id, operation, key, position) = (given.account, given.user_id, given.operation, given.key, (
               SELECT position FROM idem_follow_ups
-              WHERE (account, user_id, operation, key) = (given.account, done.user_id, done.operation, done.key)
-                AND position > done.position
+              WHERE (account, user_id, operation, key) = (given.account, given.user_id, given.operation, given.key)
+                AND position > settled_position
               ORDER BY position LIMIT 1));
     END LOOP;
     RETURN changed;

@@ -250,9 +250,10 @@ mod on_sqlx {
         let proxy = Proxy::start(shop.database.url()).await;
         let ledger = ledger(proxy.url());
         let (mut attempt, _) = hold(&ledger, "K1").await;
-        proxy.arm(b"SAVEPOINT", idem_lab::Fault::StallAfter);
+        proxy.set_latency(Duration::from_millis(200));
         assert!(attempt.begin().now_or_never().is_none());
         drop(attempt);
+        proxy.set_latency(Duration::ZERO);
         assert!(!order(&ledger, "K1").await.unwrap().replayed);
         assert_eq!(shop.rows().await, (1, 1));
     }

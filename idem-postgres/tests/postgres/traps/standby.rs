@@ -287,12 +287,11 @@ async fn without_a_synchronous_standby_a_replay_writes_nothing<S: Driver>() {
     pair.standby.crash().unwrap();
     let next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
     let next_xid = async || client.query_one(next_xid, &[]).await.unwrap().get::<_, i64>(0);
+    assert!(!order(&ledger, "K1").await.unwrap().replayed);
     let before = next_xid().await;
 
-    assert!(!order(&ledger, "K1").await.unwrap().replayed);
     assert!(order(&ledger, "K1").await.unwrap().replayed);
-
-    assert_eq!(next_xid().await, before + 1);
+    assert_eq!(next_xid().await, before);
     assert_eq!(rows(&pair.primary).await, (1, 1));
 }
 
