@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use idem::postgres::deadpool_postgres::{Manager, Pool};
 use idem::postgres::{PostgresStore, tokio_postgres};
 use idem::{Error, Ledger, RequestId, Scope, State};
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 
 const TABLES: &str = "
     CREATE TABLE orders (id bigserial PRIMARY KEY, sku text NOT NULL);

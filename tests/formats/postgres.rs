@@ -8,7 +8,7 @@ use anyhow::Result;
 use idem::Ledger;
 use idem::postgres::deadpool_postgres::{Manager, Pool};
 use idem::postgres::{PostgresStore, tokio_postgres::NoTls, upgrade_from};
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 
 use crate::shop::{READ_AT, WRITTEN_AT};
 use crate::{Definitions, Upgrade, fill, output_of, replay, require_the_same};

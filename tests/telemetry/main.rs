@@ -10,7 +10,7 @@ use idem::postgres::deadpool_postgres::{Manager, Pool};
 use idem::postgres::{PostgresStore, tokio_postgres::NoTls};
 use idem::store::IdempotencyStore;
 use idem::{Begin, Error, Ledger, Outcome, RequestId, Scope, sqlite::SqliteStore};
-use idem_lab::{Fault, Proxy, TestDatabase};
+use idem_test_servers::{Fault, Proxy, TestDatabase};
 
 const PAYLOAD: &str = "secret payload";
 const RESULT: &str = "secret result";

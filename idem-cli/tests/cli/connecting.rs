@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 
 use crate::run::{Run, idem};
 

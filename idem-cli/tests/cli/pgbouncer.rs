@@ -1,6 +1,6 @@
 //! The binary behind PgBouncer in transaction mode.
 
-use idem_lab::Pooler;
+use idem_test_servers::Pooler;
 
 use crate::run::Run;
 use crate::shop::{Order, Shop};

@@ -3,7 +3,7 @@
 use std::fs;
 
 use idem::sqlite::rusqlite::Connection;
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 
 use crate::run::{Run, idem};
 

@@ -8,7 +8,7 @@ use idem::postgres::deadpool_postgres::{Manager, Pool};
 use idem::postgres::tokio_postgres::NoTls;
 use idem::sqlite::{SqliteStore, rusqlite::Connection};
 use idem::{DeliveryError, Error, Ledger, Message, Relay, RequestId, Scope, store::OutboxStore};
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 use serde_json::value::RawValue;
 use tempfile::TempDir;
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use idem_lab::TlsCluster;
+use idem_test_servers::TlsCluster;
 
 use crate::run::{Run, idem};
 

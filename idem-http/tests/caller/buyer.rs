@@ -48,7 +48,7 @@ pub async fn on_sqlite() -> Buyer<SqliteStore> {
 }
 
 pub async fn on_postgres() -> Buyer<PostgresStore> {
-    let database = idem_lab::TestDatabase::new().await;
+    let database = idem_test_servers::TestDatabase::new().await;
     let postgres = Some(database.connect().await);
     let open = Box::new(move || {
         let manager = Manager::new(database.url().parse().unwrap(), NoTls);

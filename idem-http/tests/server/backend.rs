@@ -4,11 +4,11 @@ use std::any::Any;
 
 use idem_core::store::{OutboxStore, RecordStore, async_trait};
 use idem_core::{Error, Tx};
-use idem_lab::TestDatabase;
 use idem_postgres::PostgresStore;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
 use idem_postgres::tokio_postgres::NoTls;
 use idem_sqlite::SqliteStore;
+use idem_test_servers::TestDatabase;
 
 const SCHEMA: &str = "
     CREATE TABLE orders (sku text);

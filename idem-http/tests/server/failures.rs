@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use idem_core::{Error, Ledger};
-use idem_lab::{Fault, Proxy, TestDatabase};
 use idem_postgres::PostgresStore;
 use idem_sqlite::{SqliteStore, rusqlite::Connection};
+use idem_test_servers::{Fault, Proxy, TestDatabase};
 
 use crate::backend::{self, Backend};
 use crate::client::{order, request};

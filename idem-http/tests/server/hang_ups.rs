@@ -1,6 +1,6 @@
 //! A client that goes away leaves one order or none.
 
-use idem_lab::Fault;
+use idem_test_servers::Fault;
 
 use crate::backend::Backend;
 use crate::client::{PATIENCE, Response, order};

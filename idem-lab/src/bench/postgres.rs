@@ -3,9 +3,9 @@
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use idem_core::{Ledger, RequestId, Tx};
-use idem_lab::Cluster;
 use idem_postgres::PostgresStore;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
+use idem_test_servers::Cluster;
 use tokio_postgres::NoTls;
 
 use super::order::{self, ACCOUNT, OPERATION, ORDER, Shop, Ways};

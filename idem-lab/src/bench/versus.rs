@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use idem_lab::{Cluster, Proxy};
+use idem_test_servers::{Cluster, Proxy};
 
 use super::order::Ways;
 use super::report::Measured;

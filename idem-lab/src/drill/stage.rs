@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use idem_lab::{Cluster, Proxy, Watchdog};
+use idem_test_servers::{Cluster, Proxy, Watchdog};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 

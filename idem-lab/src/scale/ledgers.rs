@@ -6,10 +6,10 @@
 use anyhow::Result;
 use idem_core::store::RecordStore;
 use idem_core::{RequestId, Scope};
-use idem_lab::Cluster;
 use idem_postgres::PostgresStore;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
 use idem_sqlite::{SqliteStore, rusqlite::Connection};
+use idem_test_servers::Cluster;
 use tempfile::TempDir;
 use tokio_postgres::NoTls;
 

@@ -5,9 +5,9 @@ use std::time::SystemTime;
 
 use idem_conformance::{Fault, Fixture, Result, async_trait};
 use idem_core::Tx;
-use idem_lab::{Pooler, TestDatabase};
 use idem_postgres::PostgresStore;
 use idem_postgres::tokio_postgres::Client;
+use idem_test_servers::{Pooler, TestDatabase};
 
 use crate::drivers::{Driver, pool};
 

@@ -1,8 +1,8 @@
 //! `pool_builder` on real servers. What depends on the environment is tested through the `idem`
 //! command, which has a process of its own.
 
-use idem_lab::{Cluster, TlsCluster};
 use idem_postgres::{PostgresStore, pool_builder};
+use idem_test_servers::{Cluster, TlsCluster};
 
 /// Whether the server sees an encrypted connection, or else the error with all its causes.
 async fn encrypted(url: &str) -> Result<bool, String> {

@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use idem_lab::{Pooler, TestDatabase};
+use idem_test_servers::{Pooler, TestDatabase};
 
 use crate::drivers::pool;
 use crate::fixture::POOLED;

@@ -5,10 +5,10 @@ mod workload;
 use std::process::Command;
 
 use idem_conformance::Result;
-use idem_lab::TestDatabase;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
 use idem_postgres::tokio_postgres::{Config, NoTls};
 use idem_postgres::{PostgresStore, SCHEMA};
+use idem_test_servers::TestDatabase;
 
 const LEVELS: [&str; 3] = ["read committed", "repeatable read", "serializable"];
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use idem::postgres::tokio_postgres::Client;
 use idem::sqlite::rusqlite::Connection;
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 use tempfile::TempDir;
 
 pub enum Database {

@@ -1,6 +1,6 @@
 //! What only a database server needs: TLS, and limits on waiting for it.
 
-use idem_lab::{Cluster, Fault, Proxy, TlsCluster};
+use idem_test_servers::{Cluster, Fault, Proxy, TlsCluster};
 use reqwest::Method;
 
 use crate::database::Database;

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 

@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 
 use idem::postgres::tokio_postgres::SimpleQueryMessage;
 use idem::sqlite::rusqlite::{Connection, types::Value};
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 use tempfile::TempDir;
 
 /// Makes a test on each database out of `async fn name(Db)`.
@@ -19,7 +19,7 @@ macro_rules! on_both_databases {
 
             #[tokio::test]
             async fn postgres() {
-                let database = idem_lab::TestDatabase::new().await;
+                let database = idem_test_servers::TestDatabase::new().await;
                 super::$name(crate::harness::Db::Postgres(database)).await;
             }
         }

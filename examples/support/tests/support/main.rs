@@ -13,7 +13,7 @@ async fn parameters_bind_by_number_in_a_spawned_handler_on_sqlite() -> Result<()
 
 #[tokio::test]
 async fn parameters_bind_by_number_in_a_spawned_handler_on_postgres() -> Result<()> {
-    let database = idem_lab::TestDatabase::new().await;
+    let database = idem_test_servers::TestDatabase::new().await;
     parameters_bind_by_number_in_a_spawned_handler(Database::postgres(database.url())?).await
 }
 

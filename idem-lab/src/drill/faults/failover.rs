@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use idem_lab::{Cluster, Replication};
+use idem_test_servers::{Cluster, Replication};
 use tokio::task::spawn_blocking;
 
 use super::{Fault, TRIES};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use idem_lab::Fault as Loss;
+use idem_test_servers::Fault as Loss;
 
 use super::messages::{Backend, Kind, Point, Twist};
 use super::stage::Stage;

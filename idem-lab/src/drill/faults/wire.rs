@@ -1,7 +1,7 @@
 //! Cutting and stalling connections to PostgreSQL.
 
 use anyhow::Result;
-use idem_lab::{Fault as Loss, Proxy};
+use idem_test_servers::{Fault as Loss, Proxy};
 
 use crate::drill::lock;
 use crate::drill::messages::{Kind, Order, Reply, Twist};

@@ -1,4 +1,4 @@
-use idem_lab::{Cluster, Fault, Proxy};
+use idem_test_servers::{Cluster, Fault, Proxy};
 
 use super::*;
 

@@ -2,7 +2,7 @@
 
 use idem_core::store::OutboxStore;
 use idem_core::{Delivery, DeliveryError, Forget, Job, Message, Relay, State, Steps};
-use idem_lab::{Cluster, Replication};
+use idem_test_servers::{Cluster, Replication};
 
 use super::*;
 
@@ -277,11 +277,11 @@ async fn an_internal_error_at_login_is_retryable() {
 #[ignore = "needs PgBouncer"]
 async fn behind_pgbouncer_a_connection_is_lent_again_only_after_its_rollback() {
     let shop = Shop::new().await;
-    let pooler = idem_lab::Pooler::start(shop.database.url());
-    let proxy = idem_lab::Proxy::start(pooler.url()).await;
+    let pooler = idem_test_servers::Pooler::start(shop.database.url());
+    let proxy = idem_test_servers::Proxy::start(pooler.url()).await;
     let ledger = ledger(proxy.url(), 1);
     order(&ledger, "K1").await.unwrap();
-    proxy.arm(b"ROLLBACK", idem_lab::Fault::StallAfter);
+    proxy.arm(b"ROLLBACK", idem_test_servers::Fault::StallAfter);
     assert!(order(&ledger, "K1").await.unwrap().replayed);
     // On the connection whose ROLLBACK has no answer, this would get none either.
     order(&ledger, "K2").await.unwrap();

@@ -2,7 +2,7 @@
 
 use idem_conformance::Result;
 use idem_core::{Job, Resolution, State, Steps, Tx};
-use idem_lab::Pooler;
+use idem_test_servers::Pooler;
 use tokio::sync::Notify;
 
 use super::*;
@@ -163,8 +163,8 @@ async fn assert_a_job_is_held<S: Driver + idem_core::store::RecordStore>(shop: &
 #[cfg(feature = "sqlx")]
 mod on_sqlx {
     use futures_util::FutureExt;
-    use idem_lab::Proxy;
     use idem_postgres::SqlxStore;
+    use idem_test_servers::Proxy;
     use sqlx::{Connection, Executor, PgConnection};
 
     use super::super::sqlx_driver::{hold, ledger, order};

@@ -17,10 +17,10 @@ mod standby;
 use std::time::Duration;
 
 use idem_core::{Attempt, Begin, Error, Ledger, Outcome, RequestId, Scope};
-use idem_lab::TestDatabase;
 use idem_postgres::PostgresStore;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
 use idem_postgres::tokio_postgres::{Client, Config, NoTls};
+use idem_test_servers::TestDatabase;
 
 const LEVELS: [&str; 3] = ["read committed", "repeatable read", "serializable"];
 const INSERT_ORDER: &str = "INSERT INTO orders DEFAULT VALUES RETURNING id";

@@ -1,4 +1,4 @@
-use idem_lab::{Fault, Proxy};
+use idem_test_servers::{Fault, Proxy};
 
 use super::*;
 

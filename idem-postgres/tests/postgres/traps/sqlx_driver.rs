@@ -3,8 +3,8 @@ use std::task::Poll;
 
 use futures_util::FutureExt;
 use idem_core::Tx;
-use idem_lab::{Fault, Pooler, Proxy};
 use idem_postgres::{ServerError, SqlxStore, store_error};
+use idem_test_servers::{Fault, Pooler, Proxy};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, Executor, PgConnection};
 

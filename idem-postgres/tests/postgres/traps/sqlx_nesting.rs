@@ -1,5 +1,5 @@
 use futures_util::FutureExt;
-use idem_lab::Proxy;
+use idem_test_servers::Proxy;
 use sqlx::{Connection, Executor};
 
 use super::sqlx_driver::{borrow_and_insert_two, hold, insert, ledger, order};

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures_util::future::join_all;
 use idem_core::store::{OutboxStore, RecordStore};
 use idem_core::{Job, JobError, State, Steps};
-use idem_lab::{Cluster, Replication};
 use idem_postgres::tokio_postgres;
+use idem_test_servers::{Cluster, Replication};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Client, Duration, Error, INSERT_ORDER, Ledger, NoTls, Outcome, id, ledger};

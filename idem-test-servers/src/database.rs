@@ -21,7 +21,7 @@ const DROP_LIMIT: Duration = Duration::from_secs(15);
 /// ```
 /// # #[tokio::main]
 /// # async fn main() {
-/// let database = idem_lab::TestDatabase::new().await;
+/// let database = idem_test_servers::TestDatabase::new().await;
 /// let client = database.connect().await;
 /// client.batch_execute("CREATE TABLE orders (sku text)").await.unwrap();
 /// # }

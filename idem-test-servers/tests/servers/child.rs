@@ -6,13 +6,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 use tempfile::TempDir;
 
 #[tokio::test]
 #[ignore = "the body of a child process, not a test"]
 async fn hold_a_database() {
-    if std::env::var_os("IDEM_LAB_CHILD").is_some() {
+    if std::env::var_os("IDEM_TEST_CHILD").is_some() {
         let database = TestDatabase::new().await;
         eprintln!("{}", database.url());
         std::io::stdin().read_line(&mut String::new()).unwrap();
@@ -31,7 +31,7 @@ impl TestProcess {
         fs::set_permissions(&temp, Permissions::from_mode(0o755)).unwrap();
         let child = Command::new(std::env::current_exe().unwrap())
             .args(["--exact", "child::hold_a_database", "--ignored", "--nocapture"])
-            .env("IDEM_LAB_CHILD", "1")
+            .env("IDEM_TEST_CHILD", "1")
             .env("TMPDIR", temp.path())
             .env_remove("IDEM_TEST_POSTGRES_URL")
             .envs(variables.iter().copied())

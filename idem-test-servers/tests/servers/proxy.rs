@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use idem_lab::{Fault, Proxy, TestDatabase};
+use idem_test_servers::{Fault, Proxy, TestDatabase};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_postgres::Client;

@@ -1,6 +1,6 @@
 //! Private servers from installed programs.
 
-use idem_lab::{Cluster, Replication};
+use idem_test_servers::{Cluster, Replication};
 
 use crate::child::TestProcess;
 use crate::{connect, eventually, value};

@@ -17,7 +17,7 @@ fn printed(output: Output) -> String {
 
 #[test]
 #[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
-fn every_case_reports_its_rates_and_six_are_drawn() {
+fn the_benchmark_reports_every_case_and_draws_six() {
     let folder = tempfile::tempdir().unwrap();
     let chart = folder.path().join("chart.svg");
 

@@ -46,7 +46,7 @@ pub use watchdog::Watchdog;
 static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread()
         .worker_threads(1)
-        .thread_name("idem-lab")
+        .thread_name("test-servers")
         .enable_all()
         .build()
         .expect("cannot start a background runtime")

@@ -1,6 +1,6 @@
 //! Test databases, and the choice of their server.
 
-use idem_lab::TestDatabase;
+use idem_test_servers::TestDatabase;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 

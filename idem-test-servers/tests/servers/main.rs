@@ -1,6 +1,5 @@
-//! Tests of the test tools. Those that start a `Cluster` cannot run on Docker alone, so are opt-in.
+//! Tests of the test servers. Those that start a `Cluster` cannot run on Docker alone, so are opt-in.
 
-mod bench;
 mod child;
 mod cluster;
 mod database;
