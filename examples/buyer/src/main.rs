@@ -1,7 +1,7 @@
 //! A buyer whose replies are lost still orders once, or says that it cannot tell.
 //!
 //! ```text
-//! cargo run -p example-buyer [-- --database <path or postgres:// URL>]
+//! cargo run -p example-buyer [-- --database <path>]
 //! ```
 //!
 //! [`caller`] is the part to copy. The [`story`] uses it on a real shop, over a [`link`] that drops
@@ -10,13 +10,24 @@
 mod link;
 mod story;
 
-use std::net::SocketAddr;
-use std::process::ExitCode;
-use std::time::Duration;
+use std::{env, net::SocketAddr, path::PathBuf, time::Duration};
 
-use example_support::Store;
-use idem::Ledger;
+use anyhow::{Result, ensure};
+use clap::Parser;
 use idem::http::caller::{Caller, Supplier};
+use idem::{Ledger, sqlite::SqliteStore};
+
+/// `send` saves an order with its key before the first attempt, and a `Worker` makes the later ones.
+fn caller(
+    ledger: &Ledger<SqliteStore>,
+    operation: &str,
+    shop: SocketAddr,
+) -> Result<Caller<SqliteStore>> {
+    // This shop drops old answers but never forgets a key, so a repeat is safe at any time.
+    let supplier = Supplier::new(format!("http://{shop}/orders"), Duration::MAX)
+        .with_credentials(async |request, _scope| Ok(request.bearer_auth("demo-A7")));
+    Ok(Caller::new(ledger, operation, supplier, reqwest::Client::builder())?)
+}
 
 #[derive(serde::Serialize)]
 struct Order {
@@ -24,17 +35,21 @@ struct Order {
     quantity: u32,
 }
 
-fn caller<S: Store>(
-    ledger: &Ledger<S>,
-    operation: &str,
-    shop: SocketAddr,
-) -> anyhow::Result<Caller<S>> {
-    // This shop drops old answers but never forgets a key, so a repeat is safe at any time.
-    let supplier = Supplier::new(format!("http://{shop}/orders"), Duration::MAX)
-        .with_credentials(async |request, _scope| Ok(request.bearer_auth("demo-A7")));
-    Ok(Caller::new(ledger, operation, supplier, reqwest::Client::builder())?)
+/// A buyer whose replies are lost orders once.
+#[derive(Parser)]
+struct Options {
+    /// A SQLite file, which gets rows under new account names [default: a temporary file]
+    #[arg(long, value_name = "PATH")]
+    database: Option<PathBuf>,
 }
 
-fn main() -> ExitCode {
-    example_support::run("A buyer whose replies are lost orders once.", story::tell, story::tell)
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Taken for a path, a connection string would put its password in a file name or a message.
+    let remote = |text: &str| text.contains("://") || text.contains("password=");
+    let misused = env::args_os().skip(1).any(|argument| remote(&argument.to_string_lossy()));
+    ensure!(!misused, "--database takes the path of a SQLite file");
+
+    let (options, folder) = (Options::parse(), tempfile::tempdir()?);
+    story::tell(&options.database.unwrap_or(folder.path().join("example.db"))).await
 }

@@ -1,7 +1,7 @@
 //! A checkout that crashes after charging the card still charges it once.
 //!
 //! ```text
-//! cargo run -p example-checkout [-- --database <path or postgres:// URL>]
+//! cargo run -p example-checkout [-- --database <path>]
 //! ```
 //!
 //! [`checkout`] is the part to copy. The [`story`] interrupts it, against each kind of [`provider`].
@@ -9,13 +9,60 @@
 mod provider;
 mod story;
 
-use std::{fmt, process::ExitCode};
+use std::{env, fmt, path::PathBuf};
 
-use example_support::{Sql, Store};
-use idem::{JobError, Steps, Tx};
+use anyhow::{Result, ensure};
+use clap::Parser;
+use idem::{JobError, Steps, Tx, sqlite::SqliteStore};
 use serde::{Deserialize, Serialize};
 
 use provider::{Offers, Provider};
+
+/// A resumed job starts again from the top, and each finished step gives its stored result.
+async fn checkout(
+    mut steps: Steps<SqliteStore>,
+    basket: Basket,
+    provider: Provider,
+) -> Result<Paid, JobError> {
+    let (account, provider) = (steps.id().account().to_owned(), &provider);
+    let order = steps.local("reserve", async |tx| reserve(tx, &account, &basket)).await?;
+
+    let charging = steps.remote("charge", |call| async move {
+        Ok(provider.charge(&call.key, order, basket.cents).await?)
+    });
+    // What the provider offers decides what becomes of a charge that may or may not have been made.
+    let charge = match provider.offers {
+        Offers::Keys => charging.repeatable_for(provider::KEYS_LAST).await?,
+        Offers::Lookup => {
+            charging.probe(|_| async move { Ok(provider.find(order).await?) }).await?
+        }
+        Offers::Neither => charging.await?,
+    };
+
+    steps.local("confirm", async |tx| confirm(tx, order, charge)).await?;
+    Ok(Paid { order, charge })
+}
+
+fn reserve(tx: &mut Tx<SqliteStore>, account: &str, basket: &Basket) -> Result<i64, JobError> {
+    let goods = (account, &basket.sku, basket.quantity);
+    let take = "UPDATE example_stock SET available = available - ?3
+        WHERE account = ?1 AND sku = ?2 AND available >= ?3";
+    if tx.execute(take, goods)? == 0 {
+        return Err(JobError::fail("out of stock"));
+    }
+    tx.execute(
+        "INSERT INTO example_checkouts (account, sku, quantity) VALUES (?1, ?2, ?3)",
+        goods,
+    )?;
+    let order = tx.last_insert_rowid();
+    tx.set_reference(format!("order/{order}"))?;
+    Ok(order)
+}
+
+fn confirm(tx: &mut Tx<SqliteStore>, order: i64, charge: i64) -> Result<(), JobError> {
+    tx.execute("UPDATE example_checkouts SET charge = ?2 WHERE id = ?1", [order, charge])?;
+    Ok(())
+}
 
 /// The payload. It is stored, so that a worker can go on without the buyer.
 #[derive(Serialize, Deserialize)]
@@ -38,64 +85,30 @@ impl fmt::Display for Paid {
     }
 }
 
-/// A resumed job starts again from the top, and each finished step gives its stored result.
-async fn checkout<S: Store>(
-    mut steps: Steps<S>,
-    basket: Basket,
-    provider: Provider<S>,
-) -> Result<Paid, JobError> {
-    let (account, provider) = (steps.id().account().to_owned(), &provider);
-    let order = steps.local("reserve", async |tx| reserve(tx, &account, &basket).await).await?;
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS example_stock
+        (account TEXT, sku TEXT, available INTEGER, PRIMARY KEY (account, sku));
+    CREATE TABLE IF NOT EXISTS example_checkouts
+        (id INTEGER PRIMARY KEY, account TEXT, sku TEXT, quantity INTEGER, charge INTEGER);
+    CREATE TABLE IF NOT EXISTS example_charges
+        (id INTEGER PRIMARY KEY, order_id INTEGER, cents INTEGER, key TEXT);
+    CREATE TABLE IF NOT EXISTS example_calls (order_id INTEGER, key TEXT)";
 
-    let charging = steps.remote("charge", |call| async move {
-        Ok(provider.charge(&call.key, order, basket.cents).await?)
-    });
-    // What the provider offers decides what becomes of a charge that may or may not have been made.
-    let charge = match provider.offers {
-        Offers::Keys => charging.repeatable_for(provider::KEYS_LAST).await?,
-        Offers::Lookup => {
-            charging.probe(|_| async move { Ok(provider.find(order).await?) }).await?
-        }
-        Offers::Neither => charging.await?,
-    };
-
-    steps.local("confirm", async |tx| confirm(tx, order, charge).await).await?;
-    Ok(Paid { order, charge })
+/// An interrupted checkout charges the card once.
+#[derive(Parser)]
+struct Options {
+    /// A SQLite file, which gets rows under new account names [default: a temporary file]
+    #[arg(long, value_name = "PATH")]
+    database: Option<PathBuf>,
 }
 
-async fn reserve(tx: &mut Tx<impl Store>, account: &str, basket: &Basket) -> Result<i64, JobError> {
-    let Basket { sku, quantity, .. } = basket;
-    let take = "UPDATE example_stock SET available = available - $3
-        WHERE account = $1 AND sku = $2 AND available >= $3 RETURNING available";
-    if tx.rows::<(i64,)>(take, &[&account, sku, quantity]).await?.is_empty() {
-        return Err(JobError::fail("out of stock"));
-    }
-    let insert =
-        "INSERT INTO example_checkouts (account, sku, quantity) VALUES ($1, $2, $3) RETURNING id";
-    let order = tx.number(insert, &[&account, sku, quantity]).await?;
-    tx.set_reference(format!("order/{order}"))?;
-    Ok(order)
-}
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Taken for a path, a connection string would put its password in a file name or a message.
+    let remote = |text: &str| text.contains("://") || text.contains("password=");
+    let misused = env::args_os().skip(1).any(|argument| remote(&argument.to_string_lossy()));
+    ensure!(!misused, "--database takes the path of a SQLite file");
 
-async fn confirm(tx: &mut Tx<impl Store>, order: i64, charge: i64) -> Result<(), JobError> {
-    Ok(tx.run("UPDATE example_checkouts SET charge = $2 WHERE id = $1", &[&order, &charge]).await?)
-}
-
-async fn create_tables<S: Store>(store: &S) -> anyhow::Result<()> {
-    let id = S::SERIAL_KEY;
-    for table in [
-        "example_stock (account TEXT, sku TEXT, available BIGINT, PRIMARY KEY (account, sku))",
-        &format!(
-            "example_checkouts (id {id}, account TEXT, sku TEXT, quantity BIGINT, charge BIGINT)"
-        ),
-        &format!("example_charges (id {id}, order_id BIGINT, cents BIGINT, key TEXT)"),
-        "example_calls (order_id BIGINT, key TEXT)",
-    ] {
-        store.run(&format!("CREATE TABLE IF NOT EXISTS {table}"), &[]).await?;
-    }
-    Ok(())
-}
-
-fn main() -> ExitCode {
-    example_support::run("An interrupted checkout charges the card once.", story::tell, story::tell)
+    let (options, folder) = (Options::parse(), tempfile::tempdir()?);
+    story::tell(&options.database.unwrap_or(folder.path().join("example.db"))).await
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use example_support::{Sql, Store};
+use idem::sqlite::{SqliteStore, rusqlite::OptionalExtension};
 use tokio::sync::Notify;
 
 /// How long a provider with keys remembers one.
@@ -20,25 +20,24 @@ pub enum Offers {
 }
 
 #[derive(Clone)]
-pub struct Provider<S> {
-    pub store: S,
+pub struct Provider {
+    pub store: SqliteStore,
     pub offers: Offers,
     /// If there is one, it is told once the card is charged, and the reply never comes.
     pub silent: Option<Arc<Notify>>,
 }
 
-impl<S: Store> Provider<S> {
+impl Provider {
     pub async fn charge(&self, key: &str, order: i64, cents: i64) -> Result<i64> {
-        self.store.run("INSERT INTO example_calls VALUES ($1, $2)", &[&order, &key]).await?;
-        if self.offers == Offers::Keys {
-            let seen = "SELECT id FROM example_charges WHERE key = $1";
-            if let Some((charge,)) = self.store.rows(seen, &[&key]).await?.pop() {
-                return Ok(charge);
-            }
-        }
-        let insert =
-            "INSERT INTO example_charges (order_id, cents, key) VALUES ($1, $2, $3) RETURNING id";
-        let charge = self.store.number(insert, &[&order, &cents, &key]).await?;
+        let db = self.store.transaction().await?;
+        db.execute("INSERT INTO example_calls VALUES (?1, ?2)", (order, key))?;
+        let seen = "SELECT id FROM example_charges WHERE key = ?1";
+        let insert = "INSERT INTO example_charges VALUES (NULL, ?1, ?2, ?3) RETURNING id";
+        let charge = match db.query_row(seen, [key], |row| row.get(0)).optional()? {
+            Some(charge) if self.offers == Offers::Keys => charge,
+            _ => db.query_one(insert, (order, cents, key), |row| row.get(0))?,
+        };
+        db.commit().await?;
         if let Some(charged) = &self.silent {
             charged.notify_one();
             std::future::pending::<()>().await;
@@ -47,7 +46,8 @@ impl<S: Store> Provider<S> {
     }
 
     pub async fn find(&self, order: i64) -> Result<Option<i64>> {
-        let select = "SELECT id FROM example_charges WHERE order_id = $1";
-        Ok(self.store.rows(select, &[&order]).await?.pop().map(|(charge,)| charge))
+        let db = self.store.transaction().await?;
+        let select = "SELECT id FROM example_charges WHERE order_id = ?1";
+        Ok(db.query_one(select, [order], |row| row.get(0)).optional()?)
     }
 }

@@ -1,25 +1,73 @@
 //! Changes to versioned documents, with keys that are private to each user of a company.
 //!
 //! ```text
-//! cargo run -p example-documents [-- --database <path or postgres:// URL>]
+//! cargo run -p example-documents [-- --database <path>]
 //! ```
 //!
 //! [`change_document`] is the part to copy. The [`story`] calls it as a company's users would.
 
 mod story;
 
-use std::{fmt, process::ExitCode};
+use std::{env, fmt, path::PathBuf};
 
 use anyhow::{Result, ensure};
-use example_support::{AppError, Sql, Store, fresh_account};
-use idem::{DeliveryError, Ledger, Message, Outcome, RequestId, Scope, Tx};
+use clap::Parser;
+use idem::{DeliveryError, Ledger, Message, Outcome, RequestId, Scope, Tx, sqlite::SqliteStore};
 use serde::{Deserialize, Serialize};
 
+const TOPIC: &str = "example-changes";
+
+async fn change_document(
+    ledger: &Ledger<SqliteStore>,
+    user: User<'_>,
+    key: &str,
+    change: Change<'_>,
+) -> Result<Outcome<Snapshot>> {
+    // A replay skips the handler, so access is checked before it, on every attempt. The version is
+    // checked inside it, since a request that succeeded has made its own expected version stale.
+    let id = authorize(ledger.store(), user, key).await?;
+    ledger.execute(&id, &change, async |tx| apply(tx, user, change)).await
+}
+
+async fn authorize(store: &SqliteStore, user: User<'_>, key: &str) -> Result<RequestId> {
+    let db = store.transaction().await?;
+    let member = "SELECT 1 FROM example_members WHERE company = ?1 AND name = ?2";
+    ensure!(db.prepare(member)?.exists([user.company, user.name])?, Refusal("access denied"));
+    Ok(RequestId::new(Scope::user(user.company, user.name), "change_document", key)?)
+}
+
+/// Writes the document, its event and its follow-up, which commit with the receipt or not at all.
+fn apply(tx: &mut Tx<SqliteStore>, user: User, change: Change) -> Result<Snapshot> {
+    let Change { action, document, expected_version, reason, quantity } = change;
+
+    let update = "UPDATE example_documents SET version = version + 1, quantity = ?4
+        WHERE company = ?1 AND document = ?2 AND version = ?3";
+    let updated = tx.execute(update, (user.company, document, expected_version, quantity))?;
+    // An `Err` is not stored, so the key stays free for a corrected change.
+    ensure!(updated == 1, Refusal("version conflict"));
+    let snapshot = Snapshot { document: document.into(), version: expected_version + 1, quantity };
+
+    let event = "INSERT INTO example_events VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+    tx.execute(event, (user.company, document, snapshot.version, user.name, action, reason))?;
+    tx.enqueue(TOPIC, &snapshot)?;
+    Ok(snapshot)
+}
+
+/// Stands in for telling a document's readers. A message may come twice, so it goes by the id.
+async fn notify(store: SqliteStore, message: Message<Snapshot>) -> Result<(), DeliveryError> {
+    let Message { id, request, body, .. } = message;
+    let sql =
+        "INSERT INTO example_notices VALUES (?1, ?2, ?3, ?4) ON CONFLICT (message) DO NOTHING";
+    let db = store.transaction().await?;
+    db.execute(sql, (id, request.account(), body.document, body.version))?;
+    Ok(db.commit().await?)
+}
+
 /// Who is calling, according to authentication.
-#[derive(Clone)]
-struct User {
-    company: String,
-    name: &'static str,
+#[derive(Clone, Copy)]
+struct User<'a> {
+    company: &'a str,
+    name: &'a str,
 }
 
 /// The payload: every field that changes what the request means.
@@ -46,79 +94,35 @@ impl fmt::Display for Snapshot {
     }
 }
 
-async fn change_document(
-    ledger: &Ledger<impl Store>,
-    user: &User,
-    key: &str,
-    change: &Change<'_>,
-) -> Result<Outcome<Snapshot>> {
-    // A replay skips the handler, so access is checked before it, on every attempt. The version is
-    // checked inside it, since a request that succeeded has made its own expected version stale.
-    let id = authorize(ledger.store(), user, key).await?;
-    ledger.execute(&id, change, async |tx| apply(tx, user, change).await).await
+/// An error of the application's own. Like any error, it rolls the request back.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refusal(&'static str);
+
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS example_members (company TEXT, name TEXT, PRIMARY KEY (company, name));
+    CREATE TABLE IF NOT EXISTS example_documents
+        (company TEXT, document TEXT, version INTEGER, quantity INTEGER, PRIMARY KEY (company, document));
+    CREATE TABLE IF NOT EXISTS example_events
+        (company TEXT, document TEXT, version INTEGER, author TEXT, action TEXT, reason TEXT);
+    CREATE TABLE IF NOT EXISTS example_notices
+        (message TEXT PRIMARY KEY, company TEXT, document TEXT, version INTEGER)";
+
+/// A retried change is applied once, and replayed only to its author.
+#[derive(Parser)]
+struct Options {
+    /// A SQLite file, which gets rows under new account names [default: a temporary file]
+    #[arg(long, value_name = "PATH")]
+    database: Option<PathBuf>,
 }
 
-async fn authorize(store: &impl Store, user: &User, key: &str) -> Result<RequestId> {
-    let sql = "SELECT count(*) FROM example_members WHERE company = $1 AND name = $2";
-    ensure!(store.number(sql, &[&user.company, &user.name]).await? == 1, AppError("access denied"));
-    Ok(RequestId::new(Scope::user(&user.company, user.name), "change_document", key)?)
-}
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Taken for a path, a connection string would put its password in a file name or a message.
+    let remote = |text: &str| text.contains("://") || text.contains("password=");
+    let misused = env::args_os().skip(1).any(|argument| remote(&argument.to_string_lossy()));
+    ensure!(!misused, "--database takes the path of a SQLite file");
 
-/// Writes the document, its event and its follow-up, which commit with the receipt or not at all.
-async fn apply(tx: &mut Tx<impl Store>, user: &User, change: &Change<'_>) -> Result<Snapshot> {
-    let User { company, name } = user;
-    let Change { action, document, expected_version, reason, quantity } = change;
-
-    let update = "UPDATE example_documents SET version = version + 1, quantity = $4
-        WHERE company = $1 AND document = $2 AND version = $3
-        RETURNING document, version, quantity";
-    let mut updated = tx.rows(update, &[company, document, expected_version, quantity]).await?;
-    // An `Err` is not stored, so the key stays free for a corrected change.
-    let snapshot: Snapshot = updated.pop().ok_or(AppError("version conflict"))?;
-
-    let event = "INSERT INTO example_events (company, document, version, author, action, reason)
-        VALUES ($1, $2, $3, $4, $5, $6)";
-    tx.run(event, &[company, document, &snapshot.version, name, action, reason]).await?;
-
-    tx.enqueue(&topic(company), &snapshot)?;
-    Ok(snapshot)
-}
-
-/// A service would say `"changes"`. With a topic for each of its companies, a run of the example
-/// takes no follow-up but its own.
-fn topic(company: &str) -> String {
-    format!("example-changes/{company}")
-}
-
-/// Stands in for telling a document's readers. A message may come twice, so it goes by the id.
-async fn notify(store: impl Store, message: Message<Snapshot>) -> Result<(), DeliveryError> {
-    let Message { id, request, body: Snapshot { document, version, .. }, .. } = &message;
-    let sql =
-        "INSERT INTO example_notices VALUES ($1, $2, $3, $4) ON CONFLICT (message) DO NOTHING";
-    Ok(store.run(sql, &[id, &request.account(), document, version]).await?)
-}
-
-const TABLES: [&str; 4] = [
-    "example_members (company TEXT, name TEXT, PRIMARY KEY (company, name))",
-    "example_documents
-        (company TEXT, document TEXT, version BIGINT, quantity BIGINT, PRIMARY KEY (company, document))",
-    "example_events
-        (company TEXT, document TEXT, version BIGINT, author TEXT, action TEXT, reason TEXT)",
-    "example_notices (message TEXT PRIMARY KEY, company TEXT, document TEXT, version BIGINT)",
-];
-
-/// A company with the users u1 and u2, and the document D1 at version 1.
-async fn create_company(store: &impl Store, name: &str) -> Result<String> {
-    let company = fresh_account(store, name).await?;
-    store.run("INSERT INTO example_members VALUES ($1, 'u1'), ($1, 'u2')", &[&company]).await?;
-    store.run("INSERT INTO example_documents VALUES ($1, 'D1', 1, 1)", &[&company]).await?;
-    Ok(company)
-}
-
-fn main() -> ExitCode {
-    example_support::run(
-        "A retried change is applied once, and replayed only to its author.",
-        story::tell,
-        story::tell,
-    )
+    let (options, folder) = (Options::parse(), tempfile::tempdir()?);
+    story::tell(&options.database.unwrap_or(folder.path().join("example.db"))).await
 }

@@ -1,7 +1,7 @@
 //! A retried purchase makes one order and gets the original answer.
 //!
 //! ```text
-//! cargo run -p example-purchase [-- --database <path or postgres:// URL>]
+//! cargo run -p example-purchase [-- --database <path>]
 //! ```
 //!
 //! [`create_order`] is the part to copy. The [`story`] calls it as an unlucky buyer would.
@@ -9,18 +9,46 @@
 mod story;
 mod warehouse;
 
-use std::{fmt, process::ExitCode, time::Duration};
+use std::{env, path::Path, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
-use example_support::{AppError, Sql, Store};
+use anyhow::{Result, bail, ensure};
+use clap::Parser;
+use idem::sqlite::{SqliteStore, rusqlite::Connection};
 use idem::{Ledger, Outcome, RequestId, Scope, Tx};
-use serde::{Deserialize, Serialize};
 
-/// How long an answer replays. After that its key is refused.
-const WINDOW: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// The order, its follow-up and its receipt commit together, so a retry finds all or none.
+async fn create_order(
+    ledger: &Ledger<SqliteStore>,
+    id: &RequestId,
+    order: &Order,
+) -> Result<Outcome<i64>> {
+    ledger.execute(id, order, async |tx| place(tx, id.account(), order)).await
+}
+
+/// Gives the order's id, which is stored and replayed.
+fn place(tx: &mut Tx<SqliteStore>, account: &str, order: &Order) -> Result<i64> {
+    let order_id = insert_order(tx, account, order)?;
+    tx.set_reference(format!("order/{order_id}"))?;
+    tx.enqueue(warehouse::TOPIC, &warehouse::Pick { order_id })?;
+    Ok(order_id)
+}
+
+/// The account comes from authentication, and the key from the buyer.
+fn request_id(account: &str, key: &str) -> Result<RequestId> {
+    Ok(RequestId::new(Scope::account(account), "create_order", key)?)
+}
+
+/// An answer replays for 30 days. After that its key is refused.
+async fn open(path: &Path) -> Result<Ledger<SqliteStore>> {
+    let store = SqliteStore::open(path).await?;
+    let db = store.transaction().await?;
+    db.execute_batch(TABLES)?;
+    db.commit().await?;
+    Ok(Ledger::new(store).with_retention(Duration::from_secs(30 * 24 * 60 * 60)))
+}
 
 /// The payload: every field that changes what the request means.
-#[derive(Clone, Serialize)]
+#[derive(Clone, serde::Serialize)]
 struct Order {
     sku: String,
     quantity: i64,
@@ -33,67 +61,49 @@ impl Order {
     /// Checks what the buyer typed.
     fn parse(sku: &str, quantity: &str) -> Result<Self> {
         let sku = sku.trim().to_owned();
-        ensure!(!sku.is_empty(), AppError("the SKU is empty"));
+        ensure!(!sku.is_empty(), Refusal("the SKU is empty"));
         match quantity.trim().parse() {
             Ok(quantity @ 1..) => Ok(Self { sku, quantity, purchase_order: None }),
-            _ => bail!(AppError("not a positive whole quantity")),
+            _ => bail!(Refusal("not a positive whole quantity")),
         }
     }
 }
 
-/// The result, which is stored and replayed.
-#[derive(Serialize, Deserialize)]
-struct OrderId(i64);
+/// An error of the application's own. Like any error, it rolls the request back.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refusal(&'static str);
 
-impl fmt::Display for OrderId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "order {}", self.0)
-    }
-}
-
-/// The account comes from authentication, and the key from the buyer.
-fn request_id(account: &str, key: &str) -> Result<RequestId, idem::Error> {
-    RequestId::new(Scope::account(account), "create_order", key)
-}
-
-/// The order, its follow-up and its receipt commit together, so a retry finds all or none.
-async fn create_order(
-    ledger: &Ledger<impl Store>,
-    id: &RequestId,
-    order: &Order,
-) -> Result<Outcome<OrderId>> {
-    ledger.execute(id, order, async |tx| place(tx, id.account(), order).await).await
-}
-
-async fn place(tx: &mut Tx<impl Store>, account: &str, order: &Order) -> Result<OrderId> {
-    let OrderId(order_id) = insert_order(&mut *tx, account, order).await?;
-    tx.set_reference(format!("order/{order_id}"))?;
-    tx.enqueue(&warehouse::topic(account), &warehouse::Pick { order_id })?;
-    Ok(OrderId(order_id))
-}
-
-async fn insert_order(db: impl Sql, account: &str, order: &Order) -> Result<OrderId> {
+fn insert_order(db: &Connection, account: &str, order: &Order) -> Result<i64> {
     let sql = "INSERT INTO example_orders (account, sku, quantity, purchase_order)
-        VALUES ($1, $2, $3, $4) ON CONFLICT (account, purchase_order) DO NOTHING RETURNING id";
-    let Order { sku, quantity, purchase_order } = order;
-    let mut made = db.rows(sql, &[&account, sku, quantity, purchase_order]).await?;
-    let (id,) = made.pop().context(AppError("that purchase order was used"))?;
-    Ok(OrderId(id))
+        VALUES (?1, ?2, ?3, ?4) ON CONFLICT (account, purchase_order) DO NOTHING";
+    let inserted = db.execute(sql, (account, &order.sku, order.quantity, &order.purchase_order))?;
+    ensure!(inserted == 1, Refusal("that purchase order was used"));
+    Ok(db.last_insert_rowid())
 }
 
-async fn create_tables<S: Store>(store: &S) -> Result<()> {
-    let orders = format!(
-        "CREATE TABLE IF NOT EXISTS example_orders (
-            id {}, account TEXT NOT NULL, sku TEXT NOT NULL, quantity BIGINT NOT NULL,
-            state TEXT NOT NULL DEFAULT 'open', purchase_order TEXT, UNIQUE (account, purchase_order))",
-        S::SERIAL_KEY
-    );
-    store.run(&orders, &[]).await?;
-    let picks = "CREATE TABLE IF NOT EXISTS example_picks
-        (message TEXT PRIMARY KEY, account TEXT NOT NULL, order_id BIGINT NOT NULL)";
-    store.run(picks, &[]).await
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS example_orders (
+        id INTEGER PRIMARY KEY, account TEXT NOT NULL, sku TEXT NOT NULL, quantity INTEGER NOT NULL,
+        state TEXT NOT NULL DEFAULT 'open', purchase_order TEXT, UNIQUE (account, purchase_order));
+    CREATE TABLE IF NOT EXISTS example_picks
+        (message TEXT PRIMARY KEY, account TEXT NOT NULL, order_id INTEGER NOT NULL)";
+
+/// A retried purchase makes one order.
+#[derive(Parser)]
+struct Options {
+    /// A SQLite file, which gets rows under new account names [default: a temporary file]
+    #[arg(long, value_name = "PATH")]
+    database: Option<PathBuf>,
 }
 
-fn main() -> ExitCode {
-    example_support::run("A retried purchase makes one order.", story::tell, story::tell)
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Taken for a path, a connection string would put its password in a file name or a message.
+    let remote = |text: &str| text.contains("://") || text.contains("password=");
+    let misused = env::args_os().skip(1).any(|argument| remote(&argument.to_string_lossy()));
+    ensure!(!misused, "--database takes the path of a SQLite file");
+
+    let (options, folder) = (Options::parse(), tempfile::tempdir()?);
+    story::tell(&options.database.unwrap_or(folder.path().join("example.db"))).await
 }

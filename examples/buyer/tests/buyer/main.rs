@@ -1,11 +1,8 @@
 //! The buyer example, as a user runs it.
 
-#[path = "../../../support/tests/support/harness.rs"]
 mod harness;
 
-use harness::{Db, failure, on_both_databases, run, table};
-
-const BINARY: &str = env!("CARGO_BIN_EXE_example-buyer");
+use harness::{Db, failure, run, table};
 
 const STORY: [&str; 10] = [
     "attempt | answer | shop's orders | shop's keys",
@@ -20,8 +17,6 @@ const STORY: [&str; 10] = [
     "another click | needs reconciliation | 2 | 2",
 ];
 
-on_both_databases!(every_run_confirms_one_purchase_and_holds_the_other);
-
 #[test]
 fn the_default_run_names_the_order_in_doubt_and_leaves_no_files() {
     let output = run(&[]);
@@ -31,18 +26,30 @@ fn the_default_run_names_the_order_in_doubt_and_leaves_no_files() {
 }
 
 #[test]
-fn a_database_that_cannot_be_opened_is_one_line_of_error() {
-    assert!(failure(&run(&["--database", "missing/buyer.db"])).contains("open"));
-}
-
-async fn every_run_confirms_one_purchase_and_holds_the_other(db: Db) {
+fn every_run_confirms_one_purchase_and_holds_the_other() {
+    let db = Db::new();
     assert_eq!(table(&db.run()), STORY);
     // As if that run had been killed: the next one has to leave its request alone.
     db.query(
         "UPDATE idem_requests SET state = 'running', due_from = created_at WHERE state = 'held'",
-    )
-    .await;
+    );
     assert_eq!(table(&db.run()), STORY);
-    let rows = db.query("SELECT key, state FROM idem_requests ORDER BY account, key").await;
+    let rows = db.query("SELECT key, state FROM idem_requests ORDER BY account, key");
     assert_eq!(rows, ["PO-17#1 completed", "PO-17#2 running", "PO-17#1 completed", "PO-17#2 held"]);
+}
+
+#[test]
+fn each_mistake_names_its_cause_and_never_a_password() {
+    let url = "postgres://shop:s3cret@127.0.0.1/shop";
+    for (arguments, cause) in [
+        (&["--database", url][..], "path of a SQLite file"),
+        (&["--database", "host=127.0.0.1 password=s3cret"], "path of a SQLite file"),
+        (&["--database", ""], "--database"),
+        (&["--database", "missing/shop.db"], "missing/shop.db"),
+        (&[url], "--database"),
+    ] {
+        let output = run(arguments);
+        let message = failure(&output);
+        assert!(message.contains(cause) && !message.contains("s3cret"), "{message}");
+    }
 }

@@ -1,16 +1,8 @@
 //! The checkout example, as a user runs it.
 
-#[path = "../../../support/tests/support/harness.rs"]
 mod harness;
 
-use harness::{Db, failure, on_both_databases, run, table};
-
-const BINARY: &str = env!("CARGO_BIN_EXE_example-checkout");
-
-on_both_databases!(
-    every_run_tells_the_story_and_charges_each_order_once,
-    a_failed_run_says_why_and_the_next_leaves_its_job_alone,
-);
+use harness::{Db, failure, run, table};
 
 /// The table for this account, when `earlier` orders and charges were there before it.
 fn story(b3: &str, earlier: i64) -> Vec<String> {
@@ -45,33 +37,50 @@ fn the_default_run_works_twice_and_leaves_no_files() {
     }
 }
 
-async fn every_run_tells_the_story_and_charges_each_order_once(db: Db) {
+#[test]
+fn every_run_tells_the_story_and_charges_each_order_once() {
+    let db = Db::new();
     assert_eq!(table(&db.run()), story("B3", 0));
     assert_eq!(table(&db.run()), story("B3-2", 4));
 
     let paid = Vec::from_iter((1..=8).map(|order| format!("{order} {order}")));
-    assert_eq!(db.query("SELECT id, charge FROM example_checkouts ORDER BY id").await, paid);
-    assert_eq!(db.query("SELECT order_id, id FROM example_charges ORDER BY id").await, paid);
-    assert_eq!(db.query("SELECT available FROM example_stock").await, ["0", "0"]);
-    assert_eq!(db.query("SELECT count(*), count(DISTINCT key) FROM example_calls").await, ["10 8"]);
+    assert_eq!(db.query("SELECT id, charge FROM example_checkouts ORDER BY id"), paid);
+    assert_eq!(db.query("SELECT order_id, id FROM example_charges ORDER BY id"), paid);
+    assert_eq!(db.query("SELECT available FROM example_stock"), ["0", "0"]);
+    assert_eq!(db.query("SELECT count(*), count(DISTINCT key) FROM example_calls"), ["10 8"]);
     let states = "SELECT state, count(*) FROM idem_requests GROUP BY state ORDER BY state";
-    assert_eq!(db.query(states).await, ["completed 8", "failed 2"]);
+    assert_eq!(db.query(states), ["completed 8", "failed 2"]);
 }
 
-async fn a_failed_run_says_why_and_the_next_leaves_its_job_alone(db: Db) {
-    db.query("CREATE TABLE example_calls (order_id BIGINT CONSTRAINT no_room CHECK (order_id > 1), key TEXT)").await;
+#[test]
+fn a_failed_run_says_why_and_the_next_leaves_its_job_alone() {
+    let db = Db::new();
+    db.query("CREATE TABLE example_calls (order_id BIGINT CONSTRAINT no_room CHECK (order_id > 1), key TEXT)");
     let output = db.run();
     assert!(failure(&output).contains("no_room"), "{output:?}");
 
-    db.query("UPDATE idem_requests SET due_from = created_at").await;
+    db.query("UPDATE idem_requests SET due_from = created_at");
     let abandoned = "SELECT * FROM idem_requests WHERE account = 'B3' AND state = 'running'";
-    let before = db.query(abandoned).await;
+    let before = db.query(abandoned);
     assert_eq!(before.len(), 1);
 
     assert_eq!(table(&db.run()).len(), story("B3-2", 0).len());
-    assert_eq!(db.query(abandoned).await, before);
-    assert_eq!(
-        db.query("SELECT order_id FROM example_charges ORDER BY id").await,
-        ["2", "3", "4", "5"]
-    );
+    assert_eq!(db.query(abandoned), before);
+    assert_eq!(db.query("SELECT order_id FROM example_charges ORDER BY id"), ["2", "3", "4", "5"]);
+}
+
+#[test]
+fn each_mistake_names_its_cause_and_never_a_password() {
+    let url = "postgres://shop:s3cret@127.0.0.1/shop";
+    for (arguments, cause) in [
+        (&["--database", url][..], "path of a SQLite file"),
+        (&["--database", "host=127.0.0.1 password=s3cret"], "path of a SQLite file"),
+        (&["--database", ""], "--database"),
+        (&["--database", "missing/shop.db"], "missing/shop.db"),
+        (&[url], "--database"),
+    ] {
+        let output = run(arguments);
+        let message = failure(&output);
+        assert!(message.contains(cause) && !message.contains("s3cret"), "{message}");
+    }
 }

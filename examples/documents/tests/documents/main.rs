@@ -1,16 +1,8 @@
 //! The documents example, as a user runs it.
 
-#[path = "../../../support/tests/support/harness.rs"]
 mod harness;
 
-use harness::{Db, failure, on_both_databases, run, table};
-
-const BINARY: &str = env!("CARGO_BIN_EXE_example-documents");
-
-on_both_databases!(
-    every_run_tells_the_story_and_leaves_the_rows_that_it_shows,
-    a_follow_up_that_the_database_refuses_takes_the_document_event_and_receipt_with_it,
-);
+use harness::{Db, failure, run, table};
 
 fn story(c1: &str, c2: &str) -> Vec<String> {
     let story = format!(
@@ -40,7 +32,7 @@ fn story(c1: &str, c2: &str) -> Vec<String> {
 }
 
 /// What one company has stored: its documents, events, notices, receipts and members.
-async fn stored(db: &Db, company: &str) -> Vec<String> {
+fn stored(db: &Db, company: &str) -> Vec<String> {
     let mut tables = Vec::new();
     for select in [
         "SELECT document, version, quantity FROM example_documents WHERE company",
@@ -49,7 +41,7 @@ async fn stored(db: &Db, company: &str) -> Vec<String> {
         "SELECT user_id, key FROM idem_requests WHERE account",
         "SELECT name FROM example_members WHERE company",
     ] {
-        let mut rows = db.query(&format!("{select} = '{company}'")).await;
+        let mut rows = db.query(&format!("{select} = '{company}'"));
         rows.sort();
         tables.push(rows.join(", "));
     }
@@ -63,7 +55,9 @@ fn the_default_run_works_twice_and_leaves_no_files() {
     }
 }
 
-async fn every_run_tells_the_story_and_leaves_the_rows_that_it_shows(db: Db) {
+#[test]
+fn every_run_tells_the_story_and_leaves_the_rows_that_it_shows() {
+    let db = Db::new();
     let runs = [("C1", "C2"), ("C1-2", "C2-2")];
     for (c1, c2) in runs {
         assert_eq!(table(&db.run()), story(c1, c2));
@@ -76,28 +70,40 @@ async fn every_run_tells_the_story_and_leaves_the_rows_that_it_shows(db: Db) {
             "u1 K1, u1 K2, u1 K3, u1 K4, u2 K1",
             "u2",
         ];
-        assert_eq!(stored(&db, c1).await, expected);
-        assert_eq!(
-            stored(&db, c2).await,
-            ["D1 2 3", "2 u1 amend recount", "D1 2", "u1 K1", "u1, u2"]
-        );
+        assert_eq!(stored(&db, c1), expected);
+        assert_eq!(stored(&db, c2), ["D1 2 3", "2 u1 amend recount", "D1 2", "u1 K1", "u1, u2"]);
     }
 }
 
-async fn a_follow_up_that_the_database_refuses_takes_the_document_event_and_receipt_with_it(
-    db: Db,
-) {
+#[test]
+fn a_follow_up_that_the_database_refuses_takes_the_document_event_and_receipt_with_it() {
+    let db = Db::new();
     table(&db.run());
-    db.query("CREATE UNIQUE INDEX one_each ON idem_follow_ups (account) WHERE account = 'C1-2'")
-        .await;
+    db.query("CREATE UNIQUE INDEX one_each ON idem_follow_ups (account) WHERE account = 'C1-2'");
 
     let output = db.run();
     assert!(failure(&output).to_lowercase().contains("unique constraint"), "{output:?}");
     let first = ["D1 2 5", "2 u1 amend recount", "", "u1 K1", "u1, u2"];
-    assert_eq!(stored(&db, "C1-2").await, first);
+    assert_eq!(stored(&db, "C1-2"), first);
 
-    // The next run's relay leaves alone what this one left.
+    // The next run's relay delivers what this one left.
     assert_eq!(table(&db.run()), story("C1-3", "C2-3"));
-    let left = "SELECT key, state, attempts FROM idem_follow_ups WHERE account = 'C1-2'";
-    assert_eq!(db.query(left).await, ["K1 pending 0"]);
+    let left = "SELECT key, state FROM idem_follow_ups WHERE account = 'C1-2'";
+    assert_eq!(db.query(left), ["K1 delivered"]);
+}
+
+#[test]
+fn each_mistake_names_its_cause_and_never_a_password() {
+    let url = "postgres://shop:s3cret@127.0.0.1/shop";
+    for (arguments, cause) in [
+        (&["--database", url][..], "path of a SQLite file"),
+        (&["--database", "host=127.0.0.1 password=s3cret"], "path of a SQLite file"),
+        (&["--database", ""], "--database"),
+        (&["--database", "missing/shop.db"], "missing/shop.db"),
+        (&[url], "--database"),
+    ] {
+        let output = run(arguments);
+        let message = failure(&output);
+        assert!(message.contains(cause) && !message.contains("s3cret"), "{message}");
+    }
 }

@@ -1,20 +1,9 @@
 //! The purchase example, as a user runs it.
 
-mod command_line;
-#[path = "../../../support/tests/support/harness.rs"]
 mod harness;
 
-use example_support::Database;
-use harness::{Db, failure, on_both_databases, run, table};
-use idem::{Error, Ledger, RequestId, Scope, store::OutboxStore};
-
-const BINARY: &str = env!("CARGO_BIN_EXE_example-purchase");
-
-on_both_databases!(
-    every_run_tells_the_story_and_leaves_the_rows_that_it_shows,
-    an_applications_own_account_orders_and_follow_ups_are_left_alone,
-    a_failing_database_ends_the_run_and_is_not_shown_as_an_answer,
-);
+use harness::{Db, failure, run, table};
+use idem::{Error, Ledger, RequestId, Scope, sqlite::SqliteStore};
 
 /// The table for these accounts, when the orders that were stored have these ids.
 fn story(a7: &str, a8: &str, ids: &[impl std::fmt::Display]) -> Vec<String> {
@@ -23,8 +12,8 @@ fn story(a7: &str, a8: &str, ids: &[impl std::fmt::Display]) -> Vec<String> {
         r#"attempt | answer | orders | receipts | follow-ups | picks
         {a7} K1, 5 of FILTER-5, PO-1001 | (never arrives) | 1 | 1 | 1 | 0
         {a7} K1, again | replayed order {k1} | 1 | 1 | 1 | 0
-        {a7} K1, looked up | accepted, warehouse not yet told | 1 | 1 | 1 | 0
-        {a7} K1, after a relay has run | accepted, warehouse told | 1 | 1 | 1 | 1
+        {a7} K1, looked up | completed, follow-up pending | 1 | 1 | 1 | 0
+        {a7} K1, after a relay has run | completed, follow-up delivered | 1 | 1 | 1 | 1
         {a7} K1, quantity 6 | PayloadMismatch (request_key_reused) | 1 | 1 | 1 | 1
         {a7} K2, the same goods | created order {k2} | 2 | 2 | 2 | 1
         {a8} K1, the same goods | created order {other} | 3 | 3 | 3 | 1
@@ -45,38 +34,38 @@ fn story(a7: &str, a8: &str, ids: &[impl std::fmt::Display]) -> Vec<String> {
         {a7} K6, again | created order {k6} | 7 | 4 | 5 | 1
         {a7} K2, its row deleted | - | 7 | 3 | 5 | 1
         {a7} K2, again | created order {forgotten} | 8 | 4 | 6 | 1
-        {a7} K2, after a relay has run | accepted, warehouse told | 8 | 4 | 6 | 6"#
+        {a7} K2, after a relay has run | completed, follow-up delivered | 8 | 4 | 6 | 6"#
     );
     story.lines().map(|line| line.trim().to_owned()).collect()
 }
 
-async fn check_rows(db: &Db, printed: &[String], a7: &str, a8: &str) {
+fn check_rows(db: &Db, printed: &[String], a7: &str, a8: &str) {
     let ours = format!("WHERE account IN ('{a7}', '{a8}')");
-    let ids = db.query(&format!("SELECT id FROM example_orders {ours} ORDER BY id")).await;
+    let ids = db.query(&format!("SELECT id FROM example_orders {ours} ORDER BY id"));
     assert_eq!(printed, story(a7, a8, &ids));
 
     let orders = format!("SELECT account, sku, quantity FROM example_orders {ours} ORDER BY id");
     let owners = [a7, a7, a8, a7, a7, a7, a7, a7];
-    assert_eq!(db.query(&orders).await, owners.map(|account| format!("{account} FILTER-5 5")));
+    assert_eq!(db.query(&orders), owners.map(|account| format!("{account} FILTER-5 5")));
 
     let special = format!(
         "SELECT id, purchase_order, state FROM example_orders
          {ours} AND (purchase_order IS NOT NULL OR state <> 'open')"
     );
-    assert_eq!(db.query(&special).await, [format!("{} PO-1001 cancelled", ids[0])]);
+    assert_eq!(db.query(&special), [format!("{} PO-1001 cancelled", ids[0])]);
 
     // The two orders that were made without the ledger told no one.
     let picks = format!("SELECT order_id FROM example_picks {ours} ORDER BY order_id");
-    assert_eq!(db.query(&picks).await, [&ids[..5], &ids[7..]].concat());
+    assert_eq!(db.query(&picks), [&ids[..5], &ids[7..]].concat());
     let states = format!("SELECT DISTINCT state FROM idem_follow_ups {ours}");
-    assert_eq!(db.query(&states).await, ["delivered"]);
+    assert_eq!(db.query(&states), ["delivered"]);
 
     let mut receipts =
-        db.query(&format!("SELECT account, operation, key FROM idem_requests {ours}")).await;
+        db.query(&format!("SELECT account, operation, key FROM idem_requests {ours}"));
     receipts.sort();
     let keys = [(a7, "K2"), (a7, "K3"), (a7, "K4"), (a8, "K1")];
     assert_eq!(receipts, keys.map(|(account, key)| format!("{account} create_order {key}")));
-    assert_eq!(db.query(&format!("SELECT key FROM example_broken_keys {ours}")).await, ["K6"]);
+    assert_eq!(db.query(&format!("SELECT key FROM example_broken_keys {ours}")), ["K6"]);
 }
 
 #[test]
@@ -95,53 +84,75 @@ fn the_two_controls_come_last_and_are_labelled_as_broken() {
     assert!(!sound.concat().contains("BROKEN"), "{printed}");
 }
 
-async fn every_run_tells_the_story_and_leaves_the_rows_that_it_shows(db: Db) {
+#[test]
+fn every_run_tells_the_story_and_leaves_the_rows_that_it_shows() {
+    let db = Db::new();
     let (first, second) = (table(&db.run()), table(&db.run()));
     assert!(first[2].contains("replayed order 1 ") && first[6].contains("created order 2 "));
-    check_rows(&db, &first, "A7", "A8").await;
-    check_rows(&db, &second, "A7-2", "A8-2").await;
+    check_rows(&db, &first, "A7", "A8");
+    check_rows(&db, &second, "A7-2", "A8-2");
 }
 
-async fn an_applications_own_account_orders_and_follow_ups_are_left_alone(db: Db) {
-    async fn use_k1(store: impl OutboxStore) {
-        let id = RequestId::new(Scope::account("A7"), "create_order", "K1").unwrap();
-        let ledger = Ledger::new(store);
-        let order = ledger.execute(&id, "real", async |tx| {
-            tx.enqueue("mail", &41)?;
-            tx.enqueue("warehouse", &41)?;
-            Ok::<_, Error>(41)
-        });
-        order.await.unwrap();
-        let mail = &ledger.lookup(&id).await.unwrap().follow_ups[0];
-        assert!(ledger.skip_follow_up(&mail.id).await.unwrap());
-    }
-    match db {
-        Db::Sqlite(_) => use_k1(Database::sqlite(db.location()).open().await.unwrap()).await,
-        Db::Postgres(_) => {
-            use_k1(Database::postgres(&db.location()).unwrap().open().await.unwrap()).await
-        }
-    }
-    db.query("CREATE TABLE orders AS SELECT 41 AS id").await;
-    let long_ago = if matches!(db, Db::Sqlite(_)) { "0" } else { "'epoch'" };
-    db.query(&format!("UPDATE idem_follow_ups SET settled_at = {long_ago} WHERE topic = 'mail'"))
-        .await;
+#[tokio::test]
+async fn an_applications_own_account_orders_and_follow_ups_are_left_alone() {
+    let db = Db::new();
+    let ledger = Ledger::new(SqliteStore::open(db.path()).await.unwrap());
+    let id = RequestId::new(Scope::account("A7"), "create_order", "K1").unwrap();
+    let order = ledger.execute(&id, "real", async |tx| {
+        tx.enqueue("mail", &41)?;
+        tx.enqueue("warehouse", &41)?;
+        Ok::<_, Error>(41)
+    });
+    order.await.unwrap();
+    let mail = &ledger.lookup(&id).await.unwrap().follow_ups[0];
+    assert!(ledger.skip_follow_up(&mail.id).await.unwrap());
+    db.query("CREATE TABLE orders AS SELECT 41 AS id");
+    db.query("UPDATE idem_follow_ups SET settled_at = 0 WHERE topic = 'mail'");
     let receipts = "SELECT * FROM idem_requests r JOIN idem_follow_ups f USING (account, key)
         WHERE account = 'A7' ORDER BY f.position";
-    let before = db.query(receipts).await;
+    let before = db.query(receipts);
     assert_eq!(before.len(), 2);
 
-    check_rows(&db, &table(&db.run()), "A7-2", "A8").await;
-    assert_eq!(db.query(receipts).await, before);
-    assert_eq!(db.query("SELECT * FROM orders").await, ["41"]);
+    check_rows(&db, &table(&db.run()), "A7-2", "A8");
+    assert_eq!(db.query(receipts), before);
+    assert_eq!(db.query("SELECT * FROM orders"), ["41"]);
 }
 
-async fn a_failing_database_ends_the_run_and_is_not_shown_as_an_answer(db: Db) {
+#[test]
+fn a_failing_database_ends_the_run_and_is_not_shown_as_an_answer() {
+    let db = Db::new();
     table(&db.run());
-    db.query("CREATE UNIQUE INDEX one_each ON example_orders (account) WHERE account = 'A7-2'")
-        .await;
+    db.query("CREATE UNIQUE INDEX one_each ON example_orders (account) WHERE account = 'A7-2'");
 
     let output = db.run();
     assert!(failure(&output).to_lowercase().contains("unique constraint"), "{output:?}");
-    assert_eq!(db.query("SELECT key FROM idem_requests WHERE account = 'A7-2'").await, ["K1"]);
-    assert_eq!(db.query("SELECT key FROM idem_follow_ups WHERE account = 'A7-2'").await, ["K1"]);
+    assert_eq!(db.query("SELECT key FROM idem_requests WHERE account = 'A7-2'"), ["K1"]);
+    assert_eq!(db.query("SELECT key FROM idem_follow_ups WHERE account = 'A7-2'"), ["K1"]);
+}
+
+#[test]
+fn a_file_that_is_no_database_is_named_and_left_as_it_was() {
+    let (db, text) = (Db::new(), "Order more filters.\n".repeat(50));
+    std::fs::write(db.path(), &text).unwrap();
+
+    let output = db.run();
+    let message = failure(&output);
+    assert!(message.contains("my data.db") && message.contains("not a database"), "{message}");
+    assert_eq!(std::fs::read_to_string(db.path()).unwrap(), text);
+}
+
+#[test]
+fn each_mistake_names_its_cause_and_never_a_password() {
+    let url = "postgres://shop:s3cret@127.0.0.1/shop";
+    for (arguments, cause) in [
+        (&["--database", url][..], "path of a SQLite file"),
+        (&["--database", "host=127.0.0.1 password=s3cret"], "path of a SQLite file"),
+        (&["--database", ""], "--database"),
+        (&["--database", "missing/shop.db"], "missing/shop.db"),
+        (&[url], "--database"),
+    ] {
+        let output = run(arguments);
+        let message = failure(&output);
+        assert!(message.contains(cause) && !message.contains("s3cret"), "{message}");
+    }
 }
