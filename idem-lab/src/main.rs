@@ -2,7 +2,6 @@
 
 mod bench;
 mod drill;
-mod scale;
 
 use clap::Parser;
 
@@ -15,8 +14,6 @@ enum Command {
     Drill(drill::Options),
     #[command(hide = true)]
     DrillWorker,
-    /// Compare lookups, lists and retention at two sizes of ledger
-    Scale(scale::Options),
 }
 
 #[tokio::main]
@@ -25,6 +22,5 @@ async fn main() -> anyhow::Result<()> {
         Command::Bench(options) => bench::run(options).await,
         Command::Drill(options) => drill::run(options).await,
         Command::DrillWorker => drill::work().await,
-        Command::Scale(options) => scale::run(options).await,
     }
 }

@@ -25,7 +25,7 @@ fn the_benchmark_reports_every_case_and_draws_six() {
 
     let rows: Vec<Value> = serde_json::from_str(&json).unwrap();
     let chart = std::fs::read_to_string(chart).unwrap();
-    assert_eq!(rows.len(), 16);
+    assert_eq!(rows.len(), 18);
     for (place, row) in rows.iter().enumerate() {
         let case = row["case"].as_str().unwrap();
         let has = |way| row.get(way).unwrap().is_number();
@@ -34,6 +34,11 @@ fn the_benchmark_reports_every_case_and_draws_six() {
         assert!(has("idem"), "{row}");
         assert_eq!(has("hand_written"), three_ways || two_ways, "{row}");
         assert_eq!(has("unprotected"), three_ways, "{row}");
+        if case.ends_with("upkeep") {
+            let findings = row["findings"].as_array().unwrap();
+            assert_eq!(findings.len(), 19, "{row}");
+            assert!(findings.iter().all(|it| it["value"].as_f64().unwrap() > 0.0), "{row}");
+        }
         assert_eq!(chart.contains(case), place < 6, "{case}");
     }
 }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use idem_core::{Ledger, RequestId};
 
+use super::ledgers::{ACCOUNTS, Filled, scope};
 use super::order::{self, OPERATION, Shop};
 use super::report::{Measured, Target, count};
 use super::rounds::{Effort, Load, Way};
-use crate::scale::ledgers::{ACCOUNTS, Filled, scope};
 
 pub async fn measure<D: Filled<Store: Shop>>(rows: u64, effort: Effort) -> Result<Measured> {
     let (small, large) = tokio::try_join!(ledger::<D>(rows), ledger::<D>(10 * rows))?;

@@ -2,10 +2,9 @@
 
 use std::fs;
 use std::io::{Write, stdout};
-use std::process::Stdio;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use idem_core::Ledger;
 
 use super::order::{self, Shop};
@@ -15,10 +14,7 @@ use super::{postgres, sqlite};
 
 /// In a new process, since a leak could hide in what the allocator kept from earlier cases.
 pub fn measure(effort: Effort) -> Result<Measured> {
-    let output =
-        super::child(effort)?.arg("--child-for-memory").stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the measured process failed: {}", output.status);
-    Ok(serde_json::from_slice(&output.stdout)?)
+    super::printed_by(super::child(effort)?.arg("--child-for-memory"))
 }
 
 pub async fn child(effort: Effort) -> Result<()> {
@@ -34,7 +30,7 @@ pub async fn child(effort: Effort) -> Result<()> {
             let [one, other] = ways.each_ref().map(|way| load.round(way, effort.time()));
             tokio::try_join!(one, other)?;
         }
-        *quarter = resident_mib()?;
+        *quarter = status_mib("VmRSS")?;
     }
     let firsts = ways.each_ref().map(Way::firsts);
     let (requests, seconds) = (2 * (firsts[0] + firsts[1]), started.elapsed().as_secs_f64());
@@ -66,8 +62,18 @@ fn with_retry(way: Way) -> Way {
     })
 }
 
-fn resident_mib() -> Result<f64> {
+/// The most that this process has resident during `work`, in MiB. A counting allocator would miss
+/// SQLite's own memory.
+pub async fn peak_during<T>(work: impl Future<Output = T>) -> Result<(T, f64)> {
+    fs::write("/proc/self/clear_refs", "5").context("measuring memory needs Linux")?;
+    Ok((work.await, status_mib("VmHWM")?))
+}
+
+fn status_mib(field: &str) -> Result<f64> {
     let status = fs::read_to_string("/proc/self/status").context("measuring memory needs Linux")?;
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(resident.context("the kernel reports no VmRSS")?.trim().parse::<f64>()? / 1024.0)
+    let size = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"))
+        .with_context(|| format!("the kernel reports no {field}"))?;
+    Ok(size.trim().parse::<f64>()? / 1024.0)
 }

@@ -4,6 +4,7 @@ mod bystander;
 mod chart;
 mod fingerprint;
 mod growth;
+mod ledgers;
 mod memory;
 mod order;
 mod postgres;
@@ -13,17 +14,19 @@ mod report;
 mod rounds;
 mod sqlite;
 mod sqlx;
+mod upkeep;
 mod versus;
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use serde::de::DeserializeOwned;
 
-use crate::scale::ledgers::{Postgres, Sqlite};
+use ledgers::{Postgres, Sqlite};
 use report::{Measured, Row};
 use rounds::Effort;
 
@@ -45,6 +48,8 @@ enum Case {
     FingerprintSmall,
     FingerprintLarge,
     Memory,
+    PgUpkeep,
+    SqliteUpkeep,
 }
 
 #[derive(clap::Args)]
@@ -68,15 +73,23 @@ pub struct Options {
     /// Be the process whose memory is measured
     #[arg(long, hide = true)]
     child_for_memory: bool,
+    /// Be the process that measures the named upkeep case, on a ledger of this many rows
+    #[arg(long, hide = true)]
+    child_for_upkeep: Option<u64>,
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let Options { mut cases, json, chart, effort, rows, child_on, child_for_memory } = options;
-    if let Some(path) = child_on {
+    let Options { mut cases, json, chart, effort, rows, .. } = options;
+    if let Some(path) = options.child_on {
         return processes::child(&path, effort).await;
     }
-    if child_for_memory {
+    if options.child_for_memory {
         return memory::child(effort).await;
+    }
+    match options.child_for_upkeep {
+        Some(rows) if cases == [Case::PgUpkeep] => return upkeep::child::<Postgres>(rows).await,
+        Some(rows) => return upkeep::child::<Sqlite>(rows).await,
+        None => {}
     }
     if cases.is_empty() {
         cases = Case::value_variants().into();
@@ -88,7 +101,7 @@ pub async fn run(options: Options) -> Result<()> {
 
     let (started, mut report) = (Instant::now(), Vec::new());
     for (number, case) in (1..).zip(&cases) {
-        let name = case.to_possible_value().context("a case has no name")?.get_name().to_owned();
+        let name = case.name()?;
         eprintln!("[{:>3} s] {number}/{} {name}", started.elapsed().as_secs(), cases.len());
         let measured = case.measure(effort, rows).await.with_context(|| name.clone())?;
         report.push(Row { case: name, measured });
@@ -109,6 +122,10 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 impl Case {
+    fn name(self) -> Result<String> {
+        Ok(self.to_possible_value().context("a case has no name")?.get_name().to_owned())
+    }
+
     fn is_charted(self) -> bool {
         self <= Self::SqliteReplayUnderLoad
     }
@@ -131,6 +148,8 @@ impl Case {
             Self::FingerprintSmall => fingerprint::measure(1, effort).await,
             Self::FingerprintLarge => fingerprint::measure(1000, effort).await,
             Self::Memory => memory::measure(effort),
+            Self::PgUpkeep => upkeep::measure::<Postgres>(self, rows, effort).await,
+            Self::SqliteUpkeep => upkeep::measure::<Sqlite>(self, rows, effort).await,
         }
     }
 }
@@ -144,4 +163,11 @@ fn child(Effort { rounds, milliseconds }: Effort) -> Result<Command> {
         &format!("--milliseconds={milliseconds}"),
     ]);
     Ok(command)
+}
+
+/// Runs a [`child`] to its end, and reads the JSON that it printed.
+fn printed_by<T: DeserializeOwned>(child: &mut Command) -> Result<T> {
+    let output = child.stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the measured process failed: {}", output.status);
+    Ok(serde_json::from_slice(&output.stdout)?)
 }

@@ -10,10 +10,10 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::ledgers::{ACCOUNTS, Filled};
 use super::order::{OPERATION, Shop};
 use super::report::{Measured, count};
 use super::rounds::{Effort, Round};
-use crate::scale::ledgers::{ACCOUNTS, Filled};
 
 pub async fn measure<D: Filled<Store: Shop>>(backlog: u64, effort: Effort) -> Result<Measured> {
     let (short, long) = (Queue::<D>::of(backlog).await?, Queue::<D>::of(10 * backlog).await?);

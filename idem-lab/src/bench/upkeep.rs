@@ -1,80 +1,51 @@
 //! Whether support's reads and retention's batches cost more in a larger ledger.
 
-pub mod ledgers;
-
-use std::fs;
-use std::process::{Command, Stdio};
+use std::io::{Write, stdout};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use idem_core::{Forget, Ledger, State};
 
-use ledgers::{ACCOUNTS, Filled, Postgres, Sqlite, id, reference, scope};
+use super::Case;
+use super::ledgers::{ACCOUNTS, Filled, id, reference, scope};
+use super::memory::peak_during;
+use super::report::{Measured, count};
+use super::rounds::Effort;
 
 const PAGE: usize = 50;
+/// With fewer, an account has no two pages and a sweep no two batches.
+const FEWEST_ROWS: u64 = 10_000;
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// Rows in the smaller ledger. The larger has ten times as many
-    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(10_000..=1_000_000))]
-    rows: u64,
-    /// Measure one size of this database, and print the figures for the parent process
-    #[arg(long, hide = true, value_parser = [Sqlite::NAME, Postgres::NAME])]
-    child: Option<String>,
-    /// How many times `rows` the child's ledger has
-    #[arg(long, hide = true, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=10))]
-    times: u64,
-}
-
-pub async fn run(Options { rows, child, times }: Options) -> Result<()> {
-    let figures = match child.as_deref() {
-        Some(Sqlite::NAME) => costs::<Sqlite>(times * rows).await?,
-        Some(_) => costs::<Postgres>(times * rows).await?,
-        None => {
-            let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-            println!("Profile: {profile}. Times are medians, except for forget.");
-            report::<Sqlite>(rows).await?;
-            return report::<Postgres>(rows).await;
-        }
+/// Each size is measured in a new process, since the allocator keeps what an earlier one has freed.
+/// The case's rate is that of lookups in the larger ledger.
+pub async fn measure<D: Filled>(case: Case, rows: u64, effort: Effort) -> Result<Measured> {
+    let rows = rows.max(FEWEST_ROWS);
+    let apart = |rows| -> Result<Vec<(String, f64)>> {
+        let arguments = [case.name()?, format!("--child-for-upkeep={rows}")];
+        super::printed_by(super::child(effort)?.args(arguments))
     };
-    for (name, value) in figures {
-        println!("{name}\t{value}");
-    }
-    Ok(())
-}
-
-/// [`costs`] in a new process, since the allocator keeps what an earlier measurement has freed.
-fn costs_apart<D: Filled>(rows: u64, times: u64) -> Result<Vec<(String, f64)>> {
-    let output = Command::new(std::env::current_exe()?)
-        .args(["scale", "--child", D::NAME])
-        .args([format!("--rows={rows}"), format!("--times={times}")])
-        .stderr(Stdio::inherit())
-        .output()?;
-    ensure!(output.status.success(), "measuring {} failed: {}", D::NAME, output.status);
-    let figure = |line: &str| {
-        let (name, value) = line.split_once('\t').context("a figure has no name")?;
-        Ok((name.to_owned(), value.parse()?))
-    };
-    str::from_utf8(&output.stdout)?.lines().map(figure).collect()
-}
-
-async fn report<D: Filled>(rows: u64) -> Result<()> {
-    let (small, large) = (costs_apart::<D>(rows, 1)?, costs_apart::<D>(rows, 10)?);
-    println!("\n| {} | {rows} rows | {} rows | ratio |\n|---|--:|--:|--:|", D::NAME, 10 * rows);
+    let (small, large) = (apart(rows)?, apart(10 * rows)?);
+    let (_, lookup_ms) = large.first().context("nothing was measured")?;
+    let mut measured = Measured::new(1000.0 / lookup_ms);
     for ((name, small), (_, large)) in small.into_iter().zip(large) {
-        println!("| {name} | {small:.3} | {large:.3} | {:.2} |", large / small);
+        for (rows, value) in [(rows, small), (10 * rows, large)] {
+            measured = measured.finding(format!("{} rows: {name}", count(rows)), value, None);
+        }
     }
-    let [written, request, tombstone] = bytes_per_row::<D>(rows).await?;
-    println!(
-        "\nBytes per request: {written} as written, {request} compacted. Per tombstone: {tombstone} compacted."
-    );
-    Ok(())
+    let kinds = ["a request, as written", "a request, compacted", "a tombstone, compacted"];
+    for (kind, bytes) in kinds.into_iter().zip(bytes_per_row::<D>(rows).await?) {
+        measured = measured.finding(format!("{kind}, bytes"), bytes as f64, None);
+    }
+    Ok(measured)
+}
+
+pub async fn child<D: Filled>(rows: u64) -> Result<()> {
+    Ok(writeln!(stdout(), "{}", serde_json::to_string(&costs::<D>(rows).await?)?)?)
 }
 
 /// Each figure by name, in a ledger whose oldest tenth has expired.
 async fn costs<D: Filled>(rows: u64) -> Result<Vec<(&'static str, f64)>> {
-    eprintln!("measuring {} with {rows} rows", D::NAME);
     let expired = rows / 10;
     let database = D::with(rows, expired).await?;
     let ledger = Ledger::new(database.store().clone());
@@ -100,15 +71,17 @@ async fn costs<D: Filled>(rows: u64) -> Result<Vec<(&'static str, f64)>> {
 
     let (batch_ended, ends) = mpsc::channel();
     let sweeper = ledger.clone().with_progress(move |_| _ = batch_ended.send(Instant::now()));
-    let (swept, sweep_memory) = peak_memory(sweeper.sweep()).await?;
+    let (swept, sweep_memory) = peak_during(sweeper.sweep()).await?;
+    let swept = swept?;
     ensure!(swept == expired, "the sweep took {swept} of {expired} expired rows");
     let ends: Vec<_> = ends.try_iter().collect();
     let batch = median(ends.windows(2).map(|pair| pair[1] - pair[0]).collect())?;
 
     let started = Instant::now();
     let (forgotten, forget_memory) =
-        peak_memory(ledger.forget(Forget::older_than(Duration::ZERO))).await?;
+        peak_during(ledger.forget(Forget::older_than(Duration::ZERO))).await?;
     let forget = started.elapsed().as_secs_f64();
+    let forgotten = forgotten?;
     ensure!(forgotten.refused == expired, "{forgotten:?} of {expired} tombstones");
 
     Ok(vec![
@@ -150,16 +123,4 @@ async fn sample(times: usize, rows: u64, read: impl AsyncFn(u64) -> Result<bool>
 fn median(mut times: Vec<Duration>) -> Result<f64> {
     times.sort_unstable();
     Ok(times.get(times.len() / 2).context("nothing was timed")?.as_secs_f64() * 1000.0)
-}
-
-/// The most that this process has resident during `work`, in MiB. A counting allocator would miss
-/// SQLite's own memory.
-async fn peak_memory<T>(
-    work: impl Future<Output = Result<T, idem_core::Error>>,
-) -> Result<(T, f64)> {
-    fs::write("/proc/self/clear_refs", "5").context("measuring peak memory needs Linux")?;
-    let value = work.await?;
-    let status = fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok((value, peak.context("the kernel reports no VmHWM")?.trim().parse::<f64>()? / 1024.0))
 }

@@ -35,7 +35,6 @@ pub fn reference(n: u64) -> String {
 /// A database that is removed on drop.
 pub trait Filled: Sized {
     type Store: RecordStore + Clone;
-    const NAME: &str;
 
     async fn with(rows: u64, expired: u64) -> Result<Self>;
     fn store(&self) -> &Self::Store;
@@ -53,11 +52,10 @@ pub struct Sqlite {
 
 impl Filled for Sqlite {
     type Store = SqliteStore;
-    const NAME: &str = "SQLite";
 
     async fn with(rows: u64, expired: u64) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let path = folder.path().join("scale.db");
+        let path = folder.path().join("filled.db");
         let store = SqliteStore::open(&path).await?;
         let raw = Connection::open(&path)?;
         raw.execute_batch(&format!(
@@ -95,7 +93,6 @@ pub struct Postgres {
 
 impl Filled for Postgres {
     type Store = PostgresStore;
-    const NAME: &str = "PostgreSQL";
 
     async fn with(rows: u64, expired: u64) -> Result<Self> {
         let durable = || Cluster::start(&[("fsync", "on"), ("full_page_writes", "on")]);
