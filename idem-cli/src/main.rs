@@ -10,7 +10,6 @@ mod lookup;
 mod output;
 mod payload;
 mod retention;
-mod secrets;
 mod set_up;
 mod void;
 

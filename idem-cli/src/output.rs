@@ -10,8 +10,6 @@ use comfy_table::Table;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::secrets;
-
 /// Answers go to standard output, and all else to standard error.
 pub struct Output {
     pub json: bool,
@@ -85,7 +83,7 @@ pub fn usage_error(error: &clap::Error) {
     let mut message = error.to_string();
     for (_, value) in error.context() {
         if let ContextValue::String(text) = value
-            && secrets::may_hold_password(text)
+            && idem::postgres::may_hold_password(text)
         {
             message = message.replace(&format!("{text}'"), "(not shown)'");
         }

@@ -12,6 +12,7 @@ mod migrate;
 mod outbox;
 mod records;
 mod requests;
+mod secrets;
 mod standby;
 mod store;
 #[cfg(feature = "tls")]
@@ -25,6 +26,7 @@ pub use deadpool_postgres;
 pub use driver::store_error;
 pub use error::ServerError;
 pub use migrate::{SCHEMA, upgrade_from};
+pub use secrets::may_hold_password;
 #[cfg(feature = "sqlx")]
 pub use sqlx;
 pub use store::Store;

@@ -49,13 +49,6 @@ impl Options {
         let listen = ([127, 0, 0, 1], 0).into();
         Self { database: database.into(), listen, keep_results: None, warehouse: None }
     }
-
-    /// Whether `text` looks like a connection string, even a mistyped one.
-    pub fn may_hold_password(text: &str) -> bool {
-        text.contains("://")
-            || text.contains("password=")
-            || text.contains(':') && text.contains('@')
-    }
 }
 
 /// A running shop. Dropping it stops it without waiting.
@@ -75,7 +68,7 @@ impl Shop {
         if database.starts_with("postgres://") || database.starts_with("postgresql://") {
             let store = postgres::open(database).await.context("cannot open PostgreSQL")?;
             Self::serve(store, options).await
-        } else if Options::may_hold_password(database) {
+        } else if idem::postgres::may_hold_password(database) {
             bail!("--database is neither a plain path nor a postgres:// URL")
         } else {
             Self::serve(sqlite::open(database).await.context("cannot open SQLite")?, options).await

@@ -1,19 +1,14 @@
 //! Runs the shop until it is told to stop.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Parser;
+use clap::error::ContextValue;
 use example_shop::{Options, Shop};
+use idem::postgres::may_hold_password;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let options = match Options::try_parse() {
-        Ok(options) => options,
-        // clap quotes the argument that it refuses.
-        Err(error) if error.use_stderr() && Options::may_hold_password(&error.to_string()) => {
-            bail!("{} (it is not shown, in case it holds a password); see --help", error.kind())
-        }
-        Err(error) => error.exit(),
-    };
+    let options = Options::try_parse().unwrap_or_else(|error| exit_with(error));
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
 
     let stop = stop_signal()?;
@@ -25,6 +20,16 @@ async fn main() -> Result<()> {
     }
     stop.await;
     shop.stop().await
+}
+
+/// clap quotes the argument that it refuses, which may be a URL that has lost its `--database`.
+fn exit_with(mut error: clap::Error) -> ! {
+    let doubtful = |value: &ContextValue| matches!(value, ContextValue::String(text) if may_hold_password(text));
+    let kinds = error.context().filter(|(_, value)| doubtful(value)).map(|(kind, _)| kind);
+    for kind in kinds.collect::<Vec<_>>() {
+        error.insert(kind, ContextValue::String("(not shown)".into()));
+    }
+    error.exit()
 }
 
 #[cfg(unix)]

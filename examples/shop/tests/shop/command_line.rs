@@ -63,6 +63,7 @@ pub async fn refusals_name_their_cause_and_never_a_password() {
         (format!("postgres://nobody@{at}/shop&password=hunter2"), "%26"),
         (format!("postgres://nobody@{at}/shop?password=a&hunter2=b"), "%26"),
         (format!("postgress://nobody:hunter2@{at}/shop"), "neither"),
+        ("host=127.0.0.1 password = hunter2".into(), "neither"),
     ] {
         let said = refusal(&["--database", &database]).await;
         assert!(said.contains(cause) && !said.contains("hunter2"), "{said}");
@@ -71,6 +72,8 @@ pub async fn refusals_name_their_cause_and_never_a_password() {
         (&["--warehouse", &format!("ftp://a:hunter2@{at}")][..], "http://"),
         (&["--warehouse", "http://a:hunter2@"], "not a URL"),
         (&[&format!("postgres://a:hunter2@{at}")], "unexpected argument"),
+        (&["password = hunter2"], "unexpected argument"),
+        (&["--listen", &format!("postgres://a:hunter2@{at}")], "--listen"),
         (&["--keep-results", "soon"], "--keep-results"),
     ] {
         let said = refusal(&[&["--database", &sqlite.argument()], more].concat()).await;
