@@ -1,4 +1,4 @@
-//! A TCP proxy that counts, delays and loses a database's traffic.
+//! A TCP proxy that counts, delays, holds and loses a database's traffic.
 
 use std::future::pending;
 use std::io;
@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 use url::Url;
@@ -72,7 +72,7 @@ impl Proxy {
     ///
     /// The count covers all connections and their logins, so compare it before and after. Requests
     /// that are pipelined count as one provided that all are sent before the first reply arrives:
-    /// use [`set_latency`](Self::set_latency) to make sure of it.
+    /// use [`hold_replies_after`](Self::hold_replies_after) to make sure of it.
     pub fn round_trips(&self) -> u64 {
         self.controls.round_trips.load(SeqCst)
     }
@@ -80,6 +80,24 @@ impl Proxy {
     /// Delays traffic by `latency` in each direction. Chunks that are sent together arrive together.
     pub fn set_latency(&self, latency: Duration) {
         *lock(&self.controls.latency) = latency;
+    }
+
+    /// Lets this many more round trips finish, and then keeps every reply until
+    /// [`release_replies`](Self::release_replies). Requests still reach the server.
+    pub fn hold_replies_after(&self, round_trips: u64) {
+        let at = self.round_trips() + round_trips;
+        self.controls.hold.send_replace(Some(Hold { at, reached: false }));
+    }
+
+    /// Returns once a reply is being kept, so that a client is certainly waiting for it.
+    pub async fn reply_held(&self) {
+        let mut hold = self.controls.hold.subscribe();
+        let _ = hold.wait_for(|hold| hold.is_some_and(|hold| hold.reached)).await;
+    }
+
+    /// Passes on the replies that were kept, and all later ones.
+    pub fn release_replies(&self) {
+        self.controls.hold.send_replace(None);
     }
 
     /// Makes `fault` happen once, to the next connection whose client sends `needle`.
@@ -120,9 +138,32 @@ struct Controls {
     armed: Mutex<Option<(Vec<u8>, Fault)>>,
     round_trips: AtomicU64,
     fired: AtomicU64,
+    hold: watch::Sender<Option<Hold>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Hold {
+    /// The count of round trips from which replies are kept.
+    at: u64,
+    reached: bool,
 }
 
 impl Controls {
+    async fn wait_while_held(&self) {
+        let applies = |hold: &Hold| self.round_trips.load(SeqCst) >= hold.at;
+        let held = self.hold.send_if_modified(|hold| match hold {
+            Some(hold) if applies(hold) => {
+                hold.reached = true;
+                true
+            }
+            _ => false,
+        });
+        if held {
+            let mut hold = self.hold.subscribe();
+            let _ = hold.wait_for(|hold| !hold.is_some_and(|hold| hold.reached)).await;
+        }
+    }
+
     /// Takes the armed fault if its needle ends in `chunk`.
     fn fire(&self, previous: &[u8], chunk: &[u8]) -> Option<Fault> {
         let (_, fault) = lock(&self.armed).take_if(|(needle, _)| {
@@ -239,6 +280,9 @@ impl Link {
                 let bytes = chunk.arrive().await;
                 if self.fault.get().is_some() {
                     continue;
+                }
+                if self.unanswered.load(SeqCst) {
+                    self.controls.wait_while_held().await;
                 }
                 // Counted first, so that a client that has its reply sees the new count.
                 if self.unanswered.swap(false, SeqCst) {

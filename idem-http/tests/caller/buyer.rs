@@ -43,7 +43,7 @@ pub async fn on_sqlite() -> Buyer<SqliteStore> {
         });
         opening.map(Result::unwrap).boxed()
     });
-    let (script, ledger) = (Script::start().await, Ledger::new(open().await));
+    let (script, ledger) = (Script::start().await, Ledger::new(open().await).with_wait(MINUTE));
     Buyer { script, ledger, open, now, postgres: None }
 }
 
@@ -54,7 +54,7 @@ pub async fn on_postgres() -> Buyer<PostgresStore> {
         let manager = Manager::new(database.url().parse().unwrap(), NoTls);
         std::future::ready(PostgresStore::new(Pool::builder(manager).build().unwrap())).boxed()
     });
-    let (script, ledger) = (Script::start().await, Ledger::new(open().await));
+    let (script, ledger) = (Script::start().await, Ledger::new(open().await).with_wait(MINUTE));
     ledger.store().migrate().await.unwrap();
     let buyer = Buyer { script, ledger, open, now: clock(), postgres };
     buyer.pass(Duration::ZERO).await;
@@ -72,7 +72,7 @@ impl<S: RecordStore> Buyer<S> {
 
     /// A caller that shares nothing with earlier ones but the database.
     pub async fn restart(&self, supplier: Supplier) -> Caller<S> {
-        caller(&Ledger::new((self.open)().await), supplier)
+        caller(&Ledger::new((self.open)().await).with_wait(MINUTE), supplier)
     }
 
     pub fn id(&self, reference: &str) -> RequestId {

@@ -53,7 +53,7 @@ impl<S: Backend> Server<S> {
 
     pub async fn with(settings: impl FnOnce(Ledger<S>) -> Ledger<S>) -> Self {
         let (store, database) = S::create().await;
-        Self::on(settings(Ledger::new(store)), database).await
+        Self::on(settings(Ledger::new(store).with_wait(crate::client::PATIENCE)), database).await
     }
 
     pub async fn on(ledger: Ledger<S>, database: Box<dyn Any + Send + Sync>) -> Self {

@@ -23,7 +23,8 @@ pub async fn run(store: PostgresStore, level: &str) -> Result {
     let isolation = store.pool().get().await?.query_one("SHOW transaction_isolation", &[]).await?;
     assert_eq!(isolation.get::<_, &str>(0), level);
 
-    let (ledger, scope) = (Ledger::new(store), Scope::account("A7"));
+    let (ledger, scope) =
+        (Ledger::new(store).with_wait(Duration::from_secs(60)), Scope::account("A7"));
     let [request, job] = KEYS.map(|key| RequestId::new(scope.clone(), level, key).unwrap());
     let order = async || ledger.execute(&request, &5, async |tx| place(tx).await).await;
     assert_eq!((order().await?.replayed, order().await?.replayed), (false, true));

@@ -54,13 +54,39 @@ async fn pipelined_requests_are_one_round_trip_and_sequential_ones_are_one_each(
     order().await;
     assert_eq!(shop.proxy.round_trips() - before, 2);
 
-    let latency = Duration::from_millis(250);
+    shop.proxy.hold_replies_after(0);
+    tokio::join!(order(), order(), order(), async {
+        eventually("all three have run", async || orders(&shop.direct).await == 5).await;
+        shop.proxy.release_replies();
+    });
+    assert_eq!(shop.proxy.round_trips() - before, 3);
+}
+
+#[tokio::test]
+async fn a_held_reply_arrives_only_once_it_is_released() {
+    let shop = shop().await;
+    let before = shop.proxy.round_trips();
+    shop.proxy.hold_replies_after(1);
+    shop.proxied.batch_execute(ORDER).await.unwrap();
+
+    let mut second = std::pin::pin!(shop.proxied.batch_execute(ORDER));
+    tokio::select! {
+        answer = &mut second => panic!("{answer:?}"),
+        () = shop.proxy.reply_held() => {}
+    }
+    assert_eq!((orders(&shop.direct).await, shop.proxy.round_trips() - before), (2, 1));
+
+    shop.proxy.release_replies();
+    second.await.unwrap();
+}
+
+#[tokio::test]
+async fn latency_delays_each_direction() {
+    let (shop, latency) = (shop().await, Duration::from_millis(100));
     shop.proxy.set_latency(latency);
     let start = Instant::now();
-    tokio::join!(order(), order(), order());
+    shop.proxied.batch_execute(ORDER).await.unwrap();
     assert!(start.elapsed() >= 2 * latency);
-    assert_eq!(shop.proxy.round_trips() - before, 3);
-    assert_eq!(orders(&shop.direct).await, 5);
 }
 
 #[tokio::test]

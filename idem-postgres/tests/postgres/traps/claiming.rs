@@ -41,10 +41,11 @@ async fn a_replay_does_not_wait_for_a_writer_of_its_row() {
     for level in &LEVELS[..2] {
         let shop = Shop::new().await;
         shop.set("default_transaction_isolation", level).await;
-        let ledger = shop.ledger().with_wait(Duration::ZERO);
+        let ledger = shop.ledger();
         order(&ledger, "K1").await.unwrap();
         shop.sql("BEGIN; UPDATE idem_requests SET result = NULL").await;
 
+        // The writer stays until the replay has its answer, so no wait would be long enough.
         assert!(order(&ledger, "K1").await.unwrap().replayed, "{level}");
         shop.sql("ROLLBACK").await;
         assert_eq!(shop.rows().await, (1, 1));
@@ -97,6 +98,7 @@ async fn a_zero_wait_does_not_fail_distinct_keys() {
     let orders = (0..8).map(|worker| {
         let ledger = shop.ledger().with_wait(Duration::ZERO);
         tokio::spawn(async move {
+            drop(ledger.store().pool().get().await.unwrap());
             for n in 0..20 {
                 order(&ledger, &format!("K{worker}-{n}")).await.unwrap();
             }
@@ -110,6 +112,7 @@ async fn a_zero_wait_does_not_fail_distinct_keys() {
 async fn a_wait_that_runs_out_behind_a_migration_is_store_busy() {
     let shop = Shop::new().await;
     let ledger = shop.ledger().with_wait(Duration::ZERO);
+    drop(ledger.store().pool().get().await.unwrap());
     shop.sql("BEGIN; LOCK idem_requests").await;
     assert!(matches!(order(&ledger, "K1").await, Err(Error::StoreBusy)));
     shop.sql("ROLLBACK").await;
@@ -138,8 +141,15 @@ async fn the_handler_keeps_the_applications_timeouts_and_ours_end_with_the_trans
 async fn a_frozen_holder_loses_its_key() {
     let shop = Shop::new().await;
     let ledger = shop.ledger();
-    let (frozen, lost) =
-        hold(&ledger.clone().with_hold_limit(Duration::from_millis(500)), "K1").await;
+    let hurried = ledger.clone().with_hold_limit(Duration::from_millis(500));
+    let ordering = async || {
+        let Begin::First(attempt) = hurried.begin::<_, i64>(&id("K1"), &5).await.ok()? else {
+            panic!("K1 replayed")
+        };
+        let order: i64 = attempt.query_typed_one(INSERT_ORDER, &[]).await.ok()?.get(0);
+        Some((attempt, order))
+    };
+    let (frozen, lost) = reaching(ordering, Option::is_some).await.unwrap();
     shop.until_sessions(0, "state = 'idle in transaction'").await;
 
     // The same ledger: the frozen attempt must not keep its turn in memory either.

@@ -78,10 +78,12 @@ async fn a_lost_verdict_is_unknown_and_the_retry_settles_it() {
     {
         let shop = Shop::new().await;
         let proxy = Proxy::start(shop.database.url()).await;
-        let ledger = ledger(proxy.url(), 1).with_hold_limit(Duration::from_secs(2));
+        let ledger = ledger(proxy.url(), 1);
+        let hurried = ledger.clone().with_hold_limit(Duration::from_secs(2));
         proxy.arm(b"COMMIT\0", fault);
 
-        let error = order(&ledger, "K1").await.unwrap_err();
+        let lost = reaching(async || hurried_order(&hurried, "K1").await, |_| proxy.fired() == 1);
+        let error = lost.await.unwrap_err();
         assert!(
             matches!(error, Error::CommitUnknown { .. }) && error.is_retryable(),
             "{fault:?}: {error}"
@@ -100,12 +102,15 @@ async fn a_commit_that_waits_for_a_missing_standby_is_unknown() {
     let ledger = ledger(cluster.url(), 2);
     ledger.store().migrate().await.unwrap();
 
-    let answer = (ledger.clone().with_hold_limit(Duration::from_secs(1)))
-        .execute(&id("K1"), &5, async |tx| {
-            tx.batch_execute("SET LOCAL synchronous_commit = on").await.unwrap();
-            Ok::<_, Error>(1)
-        })
-        .await;
+    let hurried = ledger.clone().with_hold_limit(Duration::from_secs(1));
+    let attempt = async || {
+        let synchronous = async |tx: &mut idem_core::Tx<PostgresStore>| {
+            let set = tx.batch_execute("SET LOCAL synchronous_commit = on").await;
+            set.map_err(idem_postgres::store_error)
+        };
+        hurried.execute(&id("K1"), &5, synchronous).await
+    };
+    let answer = reaching(attempt, tried_to_commit).await;
     assert!(matches!(answer, Err(Error::CommitUnknown { .. })), "{answer:?}");
     // Had the wait been cancelled, the commit would be visible by now.
     assert!(matches!(
@@ -120,10 +125,20 @@ async fn the_ledger_adds_no_round_trip_and_a_replay_waits_for_one() {
     let proxy = Proxy::start(shop.database.url()).await;
     let ledger = ledger(proxy.url(), 1);
     order(&ledger, "K0").await.unwrap();
-    proxy.set_latency(Duration::from_millis(100));
 
+    // The server gets all the way to the claim, and to the commit, with no reply passed on.
     let before = proxy.round_trips();
-    order(&ledger, "K1").await.unwrap();
+    proxy.hold_replies_after(0);
+    let ((attempt, first), ()) = tokio::join!(hold(&ledger, "K1"), async {
+        shop.until_sessions(1, "state = 'idle in transaction' AND backend_xid IS NOT NULL").await;
+        proxy.release_replies();
+    });
+    proxy.hold_replies_after(0);
+    let (committed, ()) = tokio::join!(attempt.commit(&first), async {
+        until("the order is committed", async || shop.rows().await == (2, 2)).await;
+        proxy.release_replies();
+    });
+    committed.unwrap();
     assert_eq!(proxy.round_trips() - before, 3, "BEGIN, the insert and COMMIT");
 
     proxy.arm(b"ROLLBACK", Fault::StallBefore);

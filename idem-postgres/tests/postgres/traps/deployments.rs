@@ -12,15 +12,6 @@ async fn connect(url: &str) -> idem_postgres::deadpool_postgres::Object {
     crate::drivers::pool(url).unwrap().get().await.unwrap()
 }
 
-async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    let watching = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), watching).await.expect("it never came about");
-}
-
 /// Stores a follow-up for each body, and relays until each has been tried. `bad` ones fail for good.
 async fn deliver(ledger: &Ledger<PostgresStore>, bodies: &[&str]) -> Vec<idem_core::FollowUp> {
     for body in bodies {
@@ -42,7 +33,11 @@ async fn deliver(ledger: &Ledger<PostgresStore>, bodies: &[&str]) -> Vec<idem_co
             if message.body == "bad" { Err(DeliveryError::permanent("can’t")) } else { Ok(()) }
         }
     });
-    relay.run(until(async || stored().await.iter().all(|found| found.attempts > 0))).await;
+    relay
+        .run(until("each has been tried", async || {
+            stored().await.iter().all(|found| found.attempts > 0)
+        }))
+        .await;
     stored().await
 }
 
@@ -145,7 +140,7 @@ async fn a_subscriber_cluster_copies_the_ledger_and_follows_its_deliveries() {
     );
     theirs.batch_execute(&subscribe).await.unwrap();
     let copied = "SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel";
-    until(async || theirs.query_one(copied, &[]).await.unwrap().get(0)).await;
+    until(copied, async || theirs.query_one(copied, &[]).await.unwrap().get(0)).await;
     assert_eq!(copy.lookup(&id(OLD_KEY)).await.unwrap().state, State::Expired);
 
     let found = deliver(&ledger, &["K2", "bad"]).await;
@@ -153,7 +148,7 @@ async fn a_subscriber_cluster_copies_the_ledger_and_follows_its_deliveries() {
     let minute = tokio::time::Instant::now() + Duration::from_secs(60);
     assert_eq!(ledger.store().clean("mail", Duration::ZERO, 9, minute).await.unwrap(), 2);
     let left = "SELECT string_agg(state, ' ') = 'dead' IS TRUE FROM idem_follow_ups";
-    until(async || theirs.query_one(left, &[]).await.unwrap().get(0)).await;
+    until(left, async || theirs.query_one(left, &[]).await.unwrap().get(0)).await;
 }
 
 #[tokio::test]
@@ -242,8 +237,8 @@ async fn a_looser_timeout_that_is_already_running_is_restarted() {
         shop.number("SELECT count(*) FROM pg_settings WHERE name = 'transaction_timeout'").await;
     let setting = if since_17 > 0 { "transaction_timeout" } else { "statement_timeout" };
     shop.sql(&format!("SET {setting} = '1h'")).await;
-    shop.sql(&format!("BEGIN; SELECT idem_tighten('{setting}', 200)")).await;
-    let error = shop.raw.batch_execute("SELECT pg_sleep(60)").await.unwrap_err();
+    let sleeping = format!("BEGIN; SELECT idem_tighten('{setting}', 200); SELECT pg_sleep(60)");
+    let error = shop.raw.batch_execute(&sleeping).await.unwrap_err();
     assert!(error.as_db_error().unwrap().message().contains("timeout"), "{error}");
 }
 

@@ -133,7 +133,7 @@ async fn through_pgbouncer_a_read_only_default_lets_nothing_escape() {
 
 /// A worker runs each job until it stops, and an operator then settles its step.
 async fn assert_a_job_is_held<S: Driver + idem_core::store::RecordStore>(shop: &Shop, store: S) {
-    let ledger = Ledger::new(store);
+    let ledger = Ledger::new(store).with_wait(Duration::from_secs(30));
     for then in EVERY_ENDING {
         let job = Job::new("create_order", move |mut steps: Steps<S>, (): ()| async move {
             let step = steps.local("order", async move |tx| {
@@ -221,10 +221,16 @@ mod on_sqlx {
     #[tokio::test]
     async fn after_a_failed_begin_the_connection_is_unusable_and_the_key_is_free() {
         let shop = Shop::new().await;
-        let ledger = ledger(shop.database.url());
+        let proxy = Proxy::start(shop.database.url()).await;
+        let ledger = ledger(proxy.url());
         let (mut attempt, first) = hold(&ledger, "K1").await;
         attempt.begin_with("BEGIN").await.unwrap_err();
-        let refusal = attempt.execute(INSERT_ORDER).await.unwrap_err();
+        // Borrowing the connection sends the guard's refusal. Were it answered at once, the
+        // statement would find only a closed connection.
+        proxy.hold_replies_after(0);
+        let insert = attempt.execute(INSERT_ORDER);
+        proxy.release_replies();
+        let refusal = insert.await.unwrap_err();
         assert!(matches!(idem_postgres::store_error(refusal), Error::TransactionEnded));
         assert!(matches!(attempt.commit(&first).await, Err(Error::TransactionEnded)));
         assert_eq!(shop.rows().await, (0, 0));
@@ -250,10 +256,10 @@ mod on_sqlx {
         let proxy = Proxy::start(shop.database.url()).await;
         let ledger = ledger(proxy.url());
         let (mut attempt, _) = hold(&ledger, "K1").await;
-        proxy.set_latency(Duration::from_millis(200));
+        proxy.hold_replies_after(0);
         assert!(attempt.begin().now_or_never().is_none());
         drop(attempt);
-        proxy.set_latency(Duration::ZERO);
+        proxy.release_replies();
         assert!(!order(&ledger, "K1").await.unwrap().replayed);
         assert_eq!(shop.rows().await, (1, 1));
     }

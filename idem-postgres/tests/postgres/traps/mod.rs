@@ -73,13 +73,35 @@ impl Shop {
         let sql = format!(
             "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND {condition}"
         );
-        let watching = async {
-            while self.number(&sql).await != count {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        tokio::time::timeout(Duration::from_secs(30), watching).await.expect(condition);
+        until(condition, async || self.number(&sql).await == count).await;
     }
+}
+
+/// Waits for something that the server or another task does, and does not announce.
+async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let watching = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), watching).await.expect(what);
+}
+
+/// Repeats an attempt under a short limit until it has `reached` the point at which the limit is
+/// meant to run out. On a busy machine it can run out sooner, which stores nothing.
+async fn reaching<T>(attempt: impl AsyncFn() -> T, reached: impl Fn(&T) -> bool) -> T {
+    for _ in 0..20 {
+        let answer = attempt().await;
+        if reached(&answer) {
+            return answer;
+        }
+    }
+    panic!("no attempt reached its point");
+}
+
+/// Whether an attempt had not already passed its hold limit when it came to commit.
+fn tried_to_commit<T>(answer: &Result<T, Error>) -> bool {
+    !matches!(answer, Err(Error::HeldTooLong { .. }))
 }
 
 fn ledger(url: &str, connections: usize) -> Ledger<PostgresStore> {
@@ -98,6 +120,15 @@ async fn insert(client: &Client) -> i64 {
 
 async fn order(ledger: &Ledger<PostgresStore>, key: &str) -> Result<Outcome<i64>, Error> {
     ledger.execute(&id(key), &5, async |tx| Ok(insert(tx).await)).await
+}
+
+/// As [`order`], for a hold limit so short that the server may end the session before the insert.
+async fn hurried_order(ledger: &Ledger<PostgresStore>, key: &str) -> Result<Outcome<i64>, Error> {
+    let insert = async |tx: &mut idem_core::Tx<PostgresStore>| {
+        let row = tx.query_typed_one(INSERT_ORDER, &[]).await;
+        Ok(row.map_err(idem_postgres::store_error)?.get(0))
+    };
+    ledger.execute(&id(key), &5, insert).await
 }
 
 fn spawn_order(

@@ -38,13 +38,15 @@ async fn duplicates_of_a_slow_key_leave_the_pool_to_others() {
     let shop = Shop::new().await;
     let ledger = ledger(shop.database.url(), 2);
     let (slow, first) = hold(&ledger, "K1").await;
-    let duplicates: Vec<_> = (0..20).map(|_| spawn_order(ledger.clone(), "K1")).collect();
-    tokio::task::yield_now().await;
+    let duplicates = futures_util::future::join_all((0..20).map(|_| order(&ledger, "K1")));
 
-    order(&ledger, "K2").await.unwrap();
-    slow.commit(&first).await.unwrap();
+    // In this order, every duplicate is waiting before the other key asks for a connection.
+    let (duplicates, ()) = tokio::join!(biased; duplicates, async {
+        order(&ledger, "K2").await.unwrap();
+        slow.commit(&first).await.unwrap();
+    });
     for duplicate in duplicates {
-        assert_eq!(duplicate.await.unwrap().unwrap().value, first);
+        assert_eq!(duplicate.unwrap().value, first);
     }
     assert_eq!(shop.rows().await, (2, 2));
 }
@@ -52,8 +54,9 @@ async fn duplicates_of_a_slow_key_leave_the_pool_to_others() {
 #[tokio::test]
 async fn a_full_pool_is_store_busy_for_other_keys_and_in_progress_for_its_holders() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 1).with_wait(Duration::ZERO);
+    let ledger = ledger(shop.database.url(), 1);
     let (attempt, first) = hold(&ledger, "K1").await;
+    let ledger = ledger.with_wait(Duration::ZERO);
     assert!(matches!(order(&ledger, "K2").await, Err(Error::StoreBusy)));
     assert!(matches!(order(&ledger, "K1").await, Err(Error::InProgress { .. })));
     attempt.commit(&first).await.unwrap();
@@ -79,7 +82,9 @@ async fn a_stalled_claim_is_given_up() {
     let shop = Shop::new().await;
     let proxy = Proxy::start(shop.database.url()).await;
     proxy.arm(b"idem_claim", Fault::StallBefore);
-    let error = order(&ledger(proxy.url(), 1).with_wait(Duration::ZERO), "K1").await.unwrap_err();
+    let ledger = ledger(proxy.url(), 1).with_wait(Duration::ZERO);
+    let stalled = reaching(async || order(&ledger, "K1").await, |_| proxy.fired() == 1);
+    let error = stalled.await.unwrap_err();
     assert!(matches!(error, Error::Store { retryable: true, .. }), "{error}");
     assert_eq!(shop.rows().await, (0, 0));
 }

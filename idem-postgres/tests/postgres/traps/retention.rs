@@ -106,7 +106,7 @@ async fn a_retry_does_not_wait_for_a_sweep_of_its_row_below_serializable() {
         let sweep = tokio::spawn(async move { sweeper.sweep().await });
         shop.until_sessions(1, "wait_event = 'transactionid'").await;
 
-        let ledger = ledger.with_wait(Duration::ZERO);
+        // The sweep stays stopped until both have their answers, so no wait would be long enough.
         assert!(matches!(order(&ledger, "K1").await, Err(Error::Expired { .. })), "{level}");
         assert!(order(&ledger, "K3").await.unwrap().replayed, "{level}");
         blocker.batch_execute("ROLLBACK").await.unwrap();

@@ -1,14 +1,14 @@
 use std::error::Error as _;
-use std::task::Poll;
 
-use futures_util::FutureExt;
 use idem_core::Tx;
 use idem_postgres::{ServerError, SqlxStore, store_error};
 use idem_test_servers::{Fault, Pooler, Proxy};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, Executor, PgConnection};
 
-use super::{Attempt, Begin, Duration, Error, INSERT_ORDER, Ledger, Outcome, Shop, id};
+use super::{
+    Attempt, Begin, Duration, Error, INSERT_ORDER, Ledger, Outcome, Shop, id, reaching, until,
+};
 use crate::drivers::Driver;
 
 /// On one connection, so that whatever is left on it meets the next borrower.
@@ -31,6 +31,11 @@ pub async fn hold(ledger: &Ledger<SqlxStore>, key: &str) -> (Attempt<SqlxStore, 
     };
     let order = insert(&mut attempt).await;
     (attempt, order)
+}
+
+/// Returns once the pool has its connection back, and has pinged it.
+async fn until_idle(ledger: &Ledger<SqlxStore>) {
+    until("the connection is idle", async || ledger.store().pool().num_idle() == 1).await;
 }
 
 /// Adds one order without a transaction, and one in a transaction of sqlx's own.
@@ -72,10 +77,18 @@ async fn a_lost_verdict_is_unknown_and_a_lost_receipt_is_rejected() {
     ] {
         let shop = Shop::new().await;
         let proxy = Proxy::start(shop.database.url()).await;
-        let ledger = ledger(proxy.url()).with_hold_limit(Duration::from_secs(2));
+        let ledger = ledger(proxy.url());
+        let hurried = ledger.clone().with_hold_limit(Duration::from_secs(2));
         proxy.arm(needle.as_bytes(), fault);
 
-        let error = order(&ledger, "K1").await.unwrap_err();
+        let attempt = async || {
+            let insert = sqlx::query_scalar::<_, i64>(INSERT_ORDER);
+            let insert = async |tx: &mut Tx<SqlxStore>| {
+                insert.fetch_one(&mut **tx).await.map_err(store_error)
+            };
+            hurried.execute(&id("K1"), &5, insert).await
+        };
+        let error = reaching(attempt, |_| proxy.fired() == 1).await.unwrap_err();
         assert!(error.code() == code && error.is_retryable(), "{fault:?}: {error}");
         assert_eq!(order(&ledger, "K1").await.unwrap().replayed, committed, "{fault:?}");
         assert_eq!(shop.rows().await, (1, 1));
@@ -85,21 +98,20 @@ async fn a_lost_verdict_is_unknown_and_a_lost_receipt_is_rejected() {
 #[tokio::test]
 async fn a_begin_dropped_at_any_await_leaves_no_transaction_in_the_pool() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url());
-    let id = id("K1");
-    for polls in 1.. {
-        let mut begin = Box::pin(ledger.begin::<_, i64>(&id, &5));
-        let mut left = polls;
-        let finished = std::future::poll_fn(|context| {
-            left -= 1;
-            let finished = begin.poll_unpin(context).map(Result::unwrap).is_ready();
-            if finished || left == 0 { Poll::Ready(finished) } else { Poll::Pending }
-        })
-        .await;
-        drop(begin);
+    let proxy = Proxy::start(shop.database.url()).await;
+    let (ledger, id) = (ledger(proxy.url()), id("K1"));
+    borrow_and_insert_two(&ledger, &shop).await;
+    for replies in 0.. {
+        until_idle(&ledger).await;
+        proxy.hold_replies_after(replies);
+        let finished = tokio::select! {
+            begun = ledger.begin::<_, i64>(&id, &5) => matches!(begun.unwrap(), Begin::First(_)),
+            () = proxy.reply_held() => false,
+        };
+        proxy.release_replies();
         borrow_and_insert_two(&ledger, &shop).await;
         if finished {
-            assert!(polls > 2, "no drop came between BEGIN and the claim");
+            assert!(replies >= 3, "the ping, BEGIN and the claim did not each have a drop");
             break;
         }
     }
@@ -237,14 +249,17 @@ async fn a_batch_that_freezes_before_its_commit_loses_its_locks() {
     let ledger = ledger(proxy.url());
     proxy.arm(b"COMMIT\0", Fault::StallBefore);
 
-    let deadline = tokio::time::Instant::now() + Duration::from_secs(2);
-    let mut frozen =
-        ledger.store().raise_horizon("create_order", std::time::SystemTime::now(), deadline);
+    let freezing = async || {
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(2);
+        let mut batch =
+            ledger.store().raise_horizon("create_order", std::time::SystemTime::now(), deadline);
+        tokio::select! {
+            _ = &mut batch => None,
+            () = until("it sends COMMIT", async || proxy.fired() == 1) => Some(batch),
+        }
+    };
+    let _frozen = reaching(freezing, Option::is_some).await;
     let writing = "state = 'idle in transaction' AND backend_xid IS NOT NULL";
-    tokio::select! {
-        ended = &mut frozen => panic!("{ended:?}"),
-        () = shop.until_sessions(1, writing) => {}
-    }
     shop.until_sessions(0, writing).await;
     assert_eq!(shop.number("SELECT count(*) FROM idem_horizons WHERE operation <> ''").await, 0);
 }
@@ -267,6 +282,7 @@ async fn a_wait_that_ends_while_the_pool_is_testing_a_connection_does_not_cost_i
         answer.await.unwrap().value
     };
     let first = server("K1").await;
+    until_idle(&ledger).await;
 
     let hurried = ledger.clone().with_wait(Duration::ZERO);
     let (answer, _) = tokio::join!(order(&hurried, "K2"), arrivals.recv());

@@ -3,7 +3,7 @@ use idem_test_servers::Proxy;
 use sqlx::{Connection, Executor};
 
 use super::sqlx_driver::{borrow_and_insert_two, hold, insert, ledger, order};
-use super::{Duration, Error, Shop};
+use super::{Error, Shop};
 
 #[tokio::test]
 async fn nested_transactions_are_savepoints() {
@@ -47,9 +47,9 @@ async fn a_nested_begin_dropped_half_way_never_commits_part_of_a_request() {
     let proxy = Proxy::start(shop.database.url()).await;
     let ledger = ledger(proxy.url());
     let (mut attempt, first) = hold(&ledger, "K1").await;
-    proxy.set_latency(Duration::from_millis(200));
+    proxy.hold_replies_after(0);
     assert!(attempt.begin().now_or_never().is_none());
-    proxy.set_latency(Duration::ZERO);
+    proxy.release_replies();
 
     // sqlx 0.9.1 rolls back twice here. One that does it once leaves the request whole.
     match attempt.commit(&first).await {

@@ -11,6 +11,7 @@ use idem_test_servers::{Cluster, Replication};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Client, Duration, Error, INSERT_ORDER, Ledger, NoTls, Outcome, id, ledger};
+use super::{reaching, tried_to_commit};
 use crate::drivers::Driver;
 
 macro_rules! on_both_drivers {
@@ -110,7 +111,8 @@ fn open<S: Driver>(server: &Cluster) -> Ledger<S> {
 
 async fn order<S: Driver>(ledger: &Ledger<S>, key: &str) -> Result<Outcome<i64>, Error> {
     let ordering = async |tx: &mut _| {
-        S::batch(tx, INSERT_ORDER).await.unwrap();
+        // It fails once a short hold limit has passed, which the ledger reports itself.
+        let _ = S::batch(tx, INSERT_ORDER).await;
         Ok(1)
     };
     ledger.execute(&id(key), &5, ordering).await
@@ -208,7 +210,8 @@ async fn a_connected_bystander_confirms_nothing<S: Driver>() {
 
     let brief = ledger.clone().with_hold_limit(Duration::from_secs(3));
     let cancel_once = format!("count(pg_cancel_backend(pid)) = 1 {WAITING}");
-    assert_unknown(tokio::join!(order(&brief, "K1"), pair.until(&cancel_once)).0);
+    let first = reaching(async || order(&brief, "K1").await, tried_to_commit);
+    assert_unknown(tokio::join!(first, pair.until(&cancel_once)).0);
     assert_eq!(rows(&pair.primary).await, (1, 1));
 
     // Each gives its connection up, and yet they do not pile up on the server.
@@ -275,7 +278,7 @@ async fn no_timeout_of_the_ledger_ends_the_wait<S: Driver>() {
     pair.stop_standby().await;
 
     let ledger = open::<S>(&pair.primary).with_hold_limit(Duration::from_secs(1));
-    assert_unknown(order(&ledger, "K1").await);
+    assert_unknown(reaching(async || order(&ledger, "K1").await, tried_to_commit).await);
 
     pair.until(&format!("count(*) = 1 {WAITING} AND query_start < now() - interval '6 s'")).await;
     assert_eq!(rows(&pair.primary).await, (0, 0));

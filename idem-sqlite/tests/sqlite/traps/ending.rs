@@ -91,12 +91,23 @@ async fn an_endless_statement_is_interrupted_at_the_hold_limit() {
     let shop = Shop::new().await;
     let endless =
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n";
-    let error: AnyError = (shop.ledger.clone().with_hold_limit(Duration::from_millis(100)))
-        .execute(&id("K1"), &5, async |tx| {
-            Ok(tx.execute_batch(&format!("{INSERT_ORDER}; {endless}"))?)
-        })
-        .await
-        .unwrap_err();
-    assert!(matches!(error.downcast_ref(), Some(Error::HeldTooLong { .. })), "{error}");
+    let hurried = shop.ledger.clone().with_hold_limit(Duration::from_millis(100));
+    // On a busy machine the limit can pass before the statement starts.
+    let mut interrupted = false;
+    for _ in 0..100 {
+        let run = async |tx: &mut idem_core::Tx<SqliteStore>| {
+            tx.execute_batch(INSERT_ORDER)?;
+            let error = tx.execute_batch(endless).unwrap_err();
+            interrupted =
+                error.sqlite_error_code() == Some(rusqlite::ErrorCode::OperationInterrupted);
+            Err::<(), AnyError>(error.into())
+        };
+        let error = hurried.execute(&id("K1"), &5, run).await.unwrap_err();
+        assert!(matches!(error.downcast_ref(), Some(Error::HeldTooLong { .. })), "{error}");
+        if interrupted {
+            break;
+        }
+    }
+    assert!(interrupted);
     shop.assert_empty_and_usable().await;
 }

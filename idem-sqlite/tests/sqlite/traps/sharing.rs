@@ -43,8 +43,7 @@ async fn no_busy_store_starves_the_others() {
     let finished = Arc::new(AtomicUsize::new(0));
     let mut stores = tokio::task::JoinSet::new();
     for store in 0..3 {
-        let (ledger, finished) =
-            (open(&shop.path).await.with_wait(Duration::from_secs(10)), finished.clone());
+        let (ledger, finished) = (open(&shop.path).await, finished.clone());
         stores.spawn(async move {
             let mut made = 0;
             while finished.load(SeqCst) < 3 && made < 50_000 {
@@ -64,10 +63,10 @@ async fn no_busy_store_starves_the_others() {
 async fn overlapping_readers_do_not_grow_the_log_without_bound() {
     let shop = Shop::new().await;
     let stop = Arc::new(AtomicBool::new(false));
-    let (path, stopped) = (shop.path.clone(), stop.clone());
+    let mut readers = [(); 2].map(|()| Connection::open(&shop.path).unwrap());
+    readers[0].execute_batch("BEGIN; SELECT 1 FROM orders").unwrap();
+    let stopped = stop.clone();
     let readers = std::thread::spawn(move || {
-        let mut readers = [Connection::open(&path).unwrap(), Connection::open(&path).unwrap()];
-        readers[0].execute_batch("BEGIN; SELECT 1 FROM orders").unwrap();
         while !stopped.load(SeqCst) {
             readers[1].execute_batch("BEGIN; SELECT 1 FROM orders").unwrap();
             readers[0].execute_batch("COMMIT").unwrap();
