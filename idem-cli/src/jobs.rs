@@ -1,7 +1,7 @@
 //! `jobs` and `resolve`.
 
 use anyhow::{Context, Result, ensure};
-use idem::{JobStatus, Ledger, Lookup, Resolution, State, store::RecordStore};
+use idem::{JobStatus, Ledger, Lookup, Resolution, State, store::JobStore};
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::json;
 
@@ -88,7 +88,7 @@ struct Row<'a> {
     job: Option<Status<'a>>,
 }
 
-pub async fn list(ledger: &Ledger<impl RecordStore>, which: Jobs, output: &Output) -> Result<()> {
+pub async fn list(ledger: &Ledger<impl JobStore>, which: Jobs, output: &Output) -> Result<()> {
     let after = which.paging.after.as_deref();
     let after = after.map(|cursor| listing::position(cursor).context(listing::CURSOR));
     let limit = which.paging.limit as usize;
@@ -134,7 +134,7 @@ fn row(found: &Lookup) -> Row<'_> {
 }
 
 pub async fn resolve(
-    ledger: &Ledger<impl RecordStore>,
+    ledger: &Ledger<impl JobStore>,
     which: Resolve,
     output: &Output,
 ) -> Result<()> {

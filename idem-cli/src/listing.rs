@@ -52,7 +52,7 @@ pub async fn stats(
     if which.scope().is_none() {
         let topics = ledger.backlog().await?;
         text = format!("{text}\n\n{}", backlog_text(&topics));
-        backlog = Some(Vec::from_iter(topics.iter().map(|Backlog { topic, pending, dead, oldest }| {
+        backlog = Some(Vec::from_iter(topics.iter().map(|Backlog { topic, pending, dead, oldest, .. }| {
             json!({ "topic": topic, "pending": pending, "dead": dead, "oldest_seconds": oldest.as_secs_f64() })
         })));
     }
@@ -60,7 +60,7 @@ pub async fn stats(
 }
 
 fn backlog_text(topics: &[Backlog]) -> String {
-    let rows = topics.iter().map(|Backlog { topic, pending, dead, oldest }| {
+    let rows = topics.iter().map(|Backlog { topic, pending, dead, oldest, .. }| {
         let age = humantime::format_duration(Duration::from_secs(oldest.as_secs()));
         [topic.clone(), pending.to_string(), dead.to_string(), age.to_string()]
     });

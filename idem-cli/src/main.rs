@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use idem::Ledger;
-use idem::store::{OutboxStore, RecordStore};
+use idem::store::{JobStore, OutboxStore, RecordStore};
 
 use arguments::{Arguments, Command, LedgerCommand};
 use connect::Database;
@@ -68,7 +68,7 @@ async fn run(Arguments { database, json, command }: Arguments) -> Result<()> {
 }
 
 async fn on(
-    store: impl RecordStore + OutboxStore,
+    store: impl RecordStore + JobStore + OutboxStore,
     command: LedgerCommand,
     output: &Output,
 ) -> Result<()> {

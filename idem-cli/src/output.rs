@@ -68,14 +68,7 @@ fn tell(line: &str) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    let mut message = String::from("error");
-    for cause in error.chain().map(ToString::to_string) {
-        // The library's messages already hold their sources.
-        if !message.contains(&cause) {
-            message = format!("{message}: {cause}");
-        }
-    }
-    tell(&message.replace('\n', "; "));
+    tell(&format!("error: {error:#}").replace('\n', "; "));
 }
 
 /// clap quotes a stray argument, which may be a URL that has lost its `--database`.

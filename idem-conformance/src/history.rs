@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use idem_core::store::{RecordStore, timestamp};
+use idem_core::store::{JobStore, RecordStore, timestamp};
 use idem_core::{Error, Lookup, RequestId, State};
 
 use crate::Fixture;
@@ -18,6 +18,10 @@ pub(crate) const OVER_A_BATCH: u64 = 510;
 /// A fixture whose store is a [`RecordStore`].
 pub(crate) trait Records: Fixture<Store: RecordStore> {}
 impl<F: Fixture<Store: RecordStore>> Records for F {}
+
+/// A fixture whose store has jobs too.
+pub(crate) trait Jobs: Fixture<Store: RecordStore + JobStore> {}
+impl<F: Fixture<Store: RecordStore + JobStore>> Jobs for F {}
 
 /// No whole second, so that a store that rounds its times is found out.
 pub(crate) fn day(number: u32) -> SystemTime {

@@ -1,11 +1,12 @@
-//! What the relay and the job worker have in common.
+//! What the relay, the job worker and the sweeper have in common.
 
-use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
+
+use crate::model::{Error, chain};
 
 pub(crate) const LEASE: Duration = Duration::from_secs(30);
 pub(crate) const POLL: Duration = Duration::from_secs(1);
@@ -15,13 +16,6 @@ const HOUSEKEEPING: Duration = Duration::from_secs(15);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60 * 60);
 const LONGEST_NOTE: usize = 1000;
 
-/// Wakes this process's relays and workers, which otherwise find their work by polling.
-#[derive(Default)]
-pub(crate) struct Signals {
-    pub follow_ups: watch::Sender<()>,
-    pub jobs: watch::Sender<()>,
-}
-
 /// The pause after a failed attempt: about `first`, doubling each time up to an hour.
 pub(crate) fn backoff(first: Duration, attempts: u32) -> Duration {
     let doubled = first.saturating_mul(2u32.saturating_pow(attempts.saturating_sub(1)));
@@ -30,13 +24,7 @@ pub(crate) fn backoff(first: Duration, attempts: u32) -> Duration {
 
 /// An application's error as a line of text that any database can store.
 pub(crate) fn note(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).take(8) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
+    let text = Vec::from_iter(chain(error).map(ToString::to_string)).join(": ");
     text.chars().take(LONGEST_NOTE).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
@@ -46,8 +34,8 @@ pub(crate) async fn caught<F: Future>(work: F) -> Option<F::Output> {
 }
 
 /// Logs a failure that the next round will get past.
-pub(crate) fn logged<T>(what: &str, result: Result<T, impl Display>) -> Option<T> {
-    result.inspect_err(|error| tracing::warn!(%error, "{what} failed")).ok()
+pub(crate) fn logged<T>(what: &str, result: Result<T, Error>) -> Option<T> {
+    result.inspect_err(|error| tracing::warn!(error = format!("{error:#}"), "{what} failed")).ok()
 }
 
 /// Runs `loops` to their end, telling them when `shutdown` completes, with `chores` now and then.

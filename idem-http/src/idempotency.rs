@@ -1,7 +1,7 @@
 //! Running a handler under a request's key.
 
 use http::{HeaderMap, Method, StatusCode, Uri};
-use idem_core::store::{IdempotencyStore, RecordStore};
+use idem_core::store::{IdempotencyStore, JobStore};
 use idem_core::{Error, Job, Ledger, RequestId, Scope, Tx};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
@@ -64,7 +64,7 @@ impl Idempotency {
 
     /// [`Ledger::accept_job`] under this key. Until the job has ended the answer is 202, whose
     /// `Location` is `lookup_path` with `?key=…`; serve that with [`Answer::lookup`].
-    pub async fn accept<S: RecordStore, P: Serialize + DeserializeOwned>(
+    pub async fn accept<S: JobStore, P: Serialize + DeserializeOwned>(
         &self,
         ledger: &Ledger<S>,
         scope: Scope,

@@ -119,7 +119,7 @@ impl From<Error> for Problem {
             ),
         };
         if problem.status.is_server_error() {
-            tracing::error!(code, %error, "a request failed");
+            tracing::error!(code, error = format!("{error:#}"), "a request failed");
         }
         problem
     }

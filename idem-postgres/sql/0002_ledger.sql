@@ -32,6 +32,30 @@ ALTER TABLE idem_follow_ups ADD error bytea;
 UPDATE idem_follow_ups SET error = convert_to(error_text, 'UTF8') WHERE error_text IS NOT NULL AND settled_at IS NULL;
 ALTER TABLE idem_follow_ups DROP error_text;
 
+-- An unfinished job's payload and finished steps, so that a later write need not repeat them.
+CREATE TABLE idem_checkpoints (
+    account   text COLLATE "C",
+    user_id   text COLLATE "C",
+    operation text COLLATE "C",
+    key       text COLLATE "C",
+    position  bigint,
+    content   bytea NOT NULL,
+    PRIMARY KEY (account, user_id, operation, key, position)
+);
+
+-- It gets the owner and the grants of idem_requests.
+DO $$
+DECLARE
+    model constant pg_class := (SELECT c FROM pg_class c WHERE oid = 'idem_requests'::regclass);
+    given record;
+BEGIN
+    EXECUTE format('ALTER TABLE idem_checkpoints OWNER TO %s', model.relowner::regrole);
+    FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP
+        EXECUTE format('GRANT %s ON idem_checkpoints TO %s', given.privilege_type,
+                       CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
+    END LOOP;
+END $$;
+
 -- A new ledger has no rows, which would collide with a subscriber's initial copy. The first raise
 -- of a horizon adds this one.
 DELETE FROM idem_horizons WHERE NOT EXISTS (SELECT FROM idem_horizons WHERE operation <> '');
@@ -45,7 +69,7 @@ BEGIN
         SELECT oid FROM pg_roles WHERE rolname IN ('anon', 'authenticated')
         AND oid <> (SELECT relowner FROM pg_class WHERE oid = 'idem_requests'::regclass)
     LOOP
-        EXECUTE format('REVOKE ALL ON idem_requests, idem_follow_ups, idem_references, idem_horizons, idem_barriers
-                        FROM %s CASCADE', stranger);
+        EXECUTE format('REVOKE ALL ON idem_requests, idem_follow_ups, idem_checkpoints, idem_references, idem_horizons,
+                        idem_barriers FROM %s CASCADE', stranger);
     END LOOP;
 END $$;

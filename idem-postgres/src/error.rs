@@ -19,14 +19,6 @@ pub struct ServerError {
     ends_session: bool,
 }
 
-/// A driver's error, with its causes in its message.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-struct DriverError {
-    message: String,
-    source: Box<dyn std::error::Error + Send + Sync>,
-}
-
 /// How a call to a driver failed.
 pub enum Failure {
     Server(ServerError),
@@ -44,14 +36,7 @@ pub enum Failure {
 
 impl Failure {
     pub(crate) fn connection(error: impl std::error::Error + Send + Sync + 'static) -> Self {
-        let mut message = error.to_string();
-        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-            let cause = cause.to_string();
-            if !message.contains(&cause) {
-                message = format!("{message}: {cause}");
-            }
-        }
-        Self::Connection(Box::new(DriverError { message, source: Box::new(error) }))
+        Self::Connection(error.into())
     }
 
     pub(crate) fn code(&self) -> &str {
@@ -187,7 +172,7 @@ impl From<Failure> for Error {
                 },
                 // lock_timeout, and the application's own statement_timeout.
                 "55P03" | "57014" => Self::StoreBusy,
-                "42883" | "42P01" => crate::migrate::missing(),
+                "42883" | "42P01" => missing(),
                 _ => Self::Store { retryable: error.passes(), source: error.into() },
             },
             Failure::Connection(source) => Self::Store { retryable: true, source },
@@ -200,4 +185,9 @@ impl From<Failure> for Error {
             Failure::BeforeCommit(failure) => (*failure).into(),
         }
     }
+}
+
+pub(crate) fn missing() -> Error {
+    let problem = "the ledger's tables are not on this connection's search path; if they do not exist yet, call migrate() on the store, run `idem migrate`, or apply idem::postgres::SCHEMA";
+    Error::Schema { problem: problem.into() }
 }

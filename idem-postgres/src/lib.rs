@@ -8,6 +8,7 @@ mod driver;
 mod error;
 #[cfg(feature = "tls")]
 mod hosts;
+mod jobs;
 mod migrate;
 mod outbox;
 mod records;
@@ -20,6 +21,8 @@ mod tls;
 mod transaction;
 #[cfg(feature = "tls")]
 mod url;
+#[cfg(feature = "tls")]
+mod url_settings;
 
 #[cfg(feature = "tokio-postgres")]
 pub use deadpool_postgres;
@@ -34,7 +37,9 @@ pub use store::Store;
 pub use tokio_postgres;
 pub use transaction::Transaction;
 #[cfg(feature = "tls")]
-pub use url::{UrlError, pool_builder};
+pub use url::pool_builder;
+#[cfg(feature = "tls")]
+pub use url_settings::UrlError;
 
 /// The ledger on a deadpool-postgres pool.
 #[cfg(feature = "tokio-postgres")]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use idem_core::Error;
 
 use crate::driver::{BEGIN_BATCH, Driver, Row, Session};
+use crate::error::missing;
 
 macro_rules! sql {
     ($($file:literal),*) => { concat!($(include_str!(concat!("../sql/", $file, ".sql"))),*) };
@@ -135,11 +136,6 @@ async fn find(session: &mut impl Session, place: Place) -> Result<Found, Error> 
 
 async fn number(session: &mut impl Session, sql: &'static str) -> Result<i64, Error> {
     Row::only(session.query(sql, &[]).await?)?.some(Row::int)
-}
-
-pub(crate) fn missing() -> Error {
-    let problem = "the ledger's tables are not on this connection's search path; if they do not exist yet, call migrate() on the store, run `idem migrate`, or apply idem::postgres::SCHEMA";
-    Error::Schema { problem: problem.into() }
 }
 
 /// A second ledger would know none of the first one's keys.

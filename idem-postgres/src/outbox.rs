@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use idem_core::store::{Leased, OutboxStore, Settlement, async_trait, milliseconds};
+use idem_core::store::{Enqueued, Leased, OutboxStore, Settlement, async_trait, milliseconds};
 use idem_core::{Backlog, Error, FollowUp, RequestId};
 use tokio::time::Instant;
 
-use crate::Store;
-use crate::driver::{Param, Pool, Row, Session, unexpected};
-use crate::requests::parts;
+use crate::driver::{Param, Pool, Row, Session, parts, unexpected};
 use crate::standby::has_standby;
+use crate::store::Store;
+use crate::transaction::Transaction;
 
 macro_rules! with_columns {
     ($before:literal, $after:literal) => {
         concat!(
             $before,
-            " id, account, user_id, operation, key, topic, state, attempts, idem_ms(created_at), idem_ms(due_from), error",
+            " id, account, user_id, operation, key, topic, idem_ms(created_at), state, attempts, idem_ms(due_from), error",
             $after
         )
     };
@@ -44,6 +44,10 @@ const CLEAN: &str = "SELECT idem_clean($1, $2, $3)";
 
 #[async_trait]
 impl<P: Pool> OutboxStore for Store<P> {
+    fn stage_follow_ups(transaction: &mut Transaction<P>, follow_ups: Vec<Enqueued>) {
+        transaction.follow_ups = follow_ups;
+    }
+
     async fn lease(
         &self,
         topic: &str,
@@ -53,11 +57,7 @@ impl<P: Pool> OutboxStore for Store<P> {
     ) -> Result<Vec<Leased>, Error> {
         let params = [topic.into(), i64::from(limit).into(), lease.into()];
         let leased = |row: &mut Row| {
-            Ok(Leased {
-                follow_up: follow_up(row)?,
-                fence: row.some(Row::int)?,
-                body: row.some(Row::bytes)?,
-            })
+            Ok(Leased::new(follow_up(row)?, row.some(Row::int)?, row.some(Row::bytes)?))
         };
         let (mut rows, _) = self.batch(LEASE, &params, deadline).await?;
         let leased = rows.iter_mut().map(leased).collect::<Result<_, Error>>()?;
@@ -108,12 +108,8 @@ impl<P: Pool> OutboxStore for Store<P> {
 
     async fn backlog(&self, deadline: Instant) -> Result<Vec<Backlog>, Error> {
         let topic = |mut row: Row| {
-            Ok(Backlog {
-                topic: row.some(Row::text)?,
-                pending: row.count()?,
-                dead: row.count()?,
-                oldest: Duration::from_millis(row.count()?),
-            })
+            let (topic, pending, dead) = (row.some(Row::text)?, row.count()?, row.count()?);
+            Ok(Backlog::new(topic, pending, dead, Duration::from_millis(row.count()?)))
         };
         self.batch(BACKLOG, &[], deadline).await?.0.into_iter().map(topic).collect()
     }
@@ -138,14 +134,11 @@ pub(crate) async fn of_request(
 }
 
 fn follow_up(row: &mut Row) -> Result<FollowUp, Error> {
-    Ok(FollowUp {
-        id: row.some(Row::text)?,
-        request: row.id()?,
-        topic: row.some(Row::text)?,
-        state: row.some(Row::text)?.parse().map_err(|_| unexpected())?,
-        attempts: row.count()?.try_into().unwrap_or(u32::MAX),
-        created_at: row.some(Row::time)?,
-        due_at: row.time()?,
-        error: row.bytes()?.map(|error| String::from_utf8_lossy(&error).into_owned()),
-    })
+    let mut found =
+        FollowUp::new(row.some(Row::text)?, row.id()?, row.some(Row::text)?, row.some(Row::time)?);
+    found.state = row.some(Row::text)?.parse().map_err(|_| unexpected())?;
+    found.attempts = row.count()?.try_into().unwrap_or(u32::MAX);
+    found.due_at = row.time()?;
+    found.error = row.bytes()?.map(|error| String::from_utf8_lossy(&error).into_owned());
+    Ok(found)
 }

@@ -3,21 +3,19 @@
 use std::time::SystemTime;
 
 use idem_core::store::{
-    Change, Deadlines, Entry, Reading, RecordStore, Scan, Selection, async_trait, milliseconds,
-    timestamp,
+    Change, Entry, RecordStore, Scan, Selection, async_trait, milliseconds, timestamp,
 };
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
-use crate::driver::{Param, Pool, Row};
-use crate::requests::parts;
-use crate::{Store, Transaction};
+use crate::driver::{Param, Pool, Row, parts};
+use crate::store::Store;
 
 macro_rules! entries {
     ($from:literal) => {
         concat!(
             "SELECT account, user_id, operation, key,
-                 state, reference, idem_ms(created_at), idem_ms(expires_at), idem_ms(due_from), idem_ms(due_set_at),
+                 state, reference, idem_ms(created_at), idem_ms(expires_at),
                  coalesce(octet_length(result), 0)::bigint + coalesce(octet_length(payload), 0)
                      + coalesce(octet_length(journal), 0),
                  (SELECT count(*) FROM idem_follow_ups f WHERE NOT f.settled
@@ -46,20 +44,9 @@ const REFERENCE: &str = entries!(
 );
 
 const LAPSED: &str = entries!(
-    "idem_requests r WHERE expires_at BETWEEN idem_time($2) AND (SELECT idem_now()) AND state <> 'expired'
+    "idem_requests r WHERE expires_at BETWEEN idem_time($2) AND (SELECT idem_now())
+         AND state <> 'expired' AND state IN ('completed', 'failed')
      ORDER BY expires_at"
-);
-
-const UNFINISHED: &str = entries!(
-    "idem_requests r WHERE (account, user_id, operation, key) > ($2, $3, $4, $5) AND state IN ('running', 'held')
-     ORDER BY account, user_id, operation, key"
-);
-
-const DUE: &str = entries!(
-    "((SELECT * FROM idem_requests WHERE operation = $2 AND due_from <= (SELECT idem_now()) ORDER BY due_from LIMIT $1)
-      UNION ALL
-      (SELECT * FROM idem_requests WHERE operation = $2 AND due_set_at > (SELECT idem_now()) ORDER BY due_set_at LIMIT $1)) r
-     ORDER BY due_from"
 );
 
 const CHANGE: &str = "SELECT idem_change($1, $2, $3, $4, $5, $6)";
@@ -69,14 +56,6 @@ const RAISE: &str = "INSERT INTO idem_horizons AS h VALUES ('', 'epoch'), ($1, i
 
 #[async_trait]
 impl<P: Pool> RecordStore for Store<P> {
-    async fn lock(
-        &self,
-        id: &RequestId,
-        deadlines: Deadlines,
-    ) -> Result<(Transaction<P>, Reading), Error> {
-        self.lock_record(id, deadlines).await
-    }
-
     async fn scan(
         &self,
         selection: Selection<'_>,
@@ -94,14 +73,6 @@ impl<P: Pool> RecordStore for Store<P> {
                 params.push(reference.into());
                 REFERENCE
             }
-            Selection::Unfinished { after } => {
-                params.extend(parts(after));
-                UNFINISHED
-            }
-            Selection::Due { operation } => {
-                params.push(operation.into());
-                DUE
-            }
             Selection::Lapsed { from } => {
                 params.push(timestamp(from).into());
                 LAPSED
@@ -109,14 +80,9 @@ impl<P: Pool> RecordStore for Store<P> {
         };
         let (rows, now) = self.batch(sql, &params, deadline).await?;
         let entry = |mut row: Row| {
-            Ok(Entry {
-                id: row.id()?,
-                header: row.some(Row::header)?,
-                bytes: row.count()?,
-                unsettled: row.count()?,
-            })
+            Ok(Entry::new(row.id()?, row.some(Row::header)?, row.count()?, row.count()?))
         };
-        Ok(Scan { entries: rows.into_iter().map(entry).collect::<Result<_, Error>>()?, now })
+        Ok(Scan::new(rows.into_iter().map(entry).collect::<Result<_, Error>>()?, now))
     }
 
     async fn change(
@@ -129,7 +95,6 @@ impl<P: Pool> RecordStore for Store<P> {
             Change::Stamp(window) => ("stamp", Some(milliseconds(window))),
             Change::Expire => ("expire", None),
             Change::Erase => ("erase", None),
-            Change::Release { created_at } => ("release", Some(timestamp(created_at))),
             Change::Delete { created_by } => ("delete", Some(timestamp(created_by))),
         };
         let columns: [Vec<_>; 4] =

@@ -3,21 +3,22 @@
 use std::time::Duration;
 
 use idem_core::store::{
-    Claim, Claimed, Deadlines, IdempotencyStore, Purpose, Reading, Receipt, Record, async_trait,
-    milliseconds,
+    Claim, Claimed, Deadlines, Detail, Enqueued, IdempotencyStore, JobUpdate, Purpose, Reading,
+    Receipt, async_trait, milliseconds,
 };
 use idem_core::{Error, RequestId, State};
 use tokio::time::{Instant, timeout};
 
-use crate::driver::{Param, Pool, Row, Session, unexpected};
+use crate::driver::{Param, Pool, Row, Rows, Session, parts, unexpected};
 use crate::error::Failure;
+use crate::outbox;
 use crate::standby::has_standby;
-use crate::store::lock_wait;
-use crate::{Store, Transaction, outbox};
+use crate::store::{Store, lock_wait};
+use crate::transaction::Transaction;
 
 const CLAIM: &str = "SELECT idem_claim_request($1, $2, $3, $4, $5, $6, $7, $8)";
-const LOCK: &str = "SELECT idem_lock_request($1, $2, $3, $4, $5, $6)";
-const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
+const LOCK: &str = "SELECT idem_lock_request($1, $2, $3, $4, $5, $6, $7)";
+const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
 const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4, $5)";
 const READ: &str = "SELECT idem_read_request($1, $2, $3, $4, $5)";
 
@@ -40,52 +41,24 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             let wait = (deadlines.duplicate - Instant::now()).into();
             [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold(deadlines)]
         };
-        Ok(match self.open(CLAIM, params, deadlines).await? {
-            (Some(transaction), reading) => Claimed::Won { transaction, horizon: reading.horizon },
-            (None, Reading { record: None, .. }) => Claimed::InProgress,
-            (None, reading) => Claimed::Found(reading),
-        })
+        match self.open(CLAIM, params, deadlines).await? {
+            (Some(transaction), reading) => Ok(Claimed::Won(transaction, reading)),
+            (None, Reading { record: None, .. }) => Err(Error::InProgress { id: claim.id.clone() }),
+            (None, reading) => Ok(Claimed::Found(reading)),
+        }
+    }
+
+    async fn lock(&self, id: &RequestId, deadlines: Deadlines) -> Result<Transaction<P>, Error> {
+        Ok(self.lock_record(id, Detail::Journal, deadlines).await?.0)
     }
 
     async fn commit(&self, transaction: Transaction<P>, receipt: Receipt) -> Result<(), Error> {
-        let Transaction { mut session, row, writer, hold, .. } = transaction;
+        let Transaction { mut session, row, writer, hold, follow_ups, job, .. } = transaction;
         if session.is_closed() {
             let source = "the connection was lost before the commit was sent".into();
             return Err(Error::CommitRejected { retryable: true, source });
         }
-        let [account, user, operation, key] = parts(&receipt.id);
-        let (row, writer) = (Param::from(&*row), Param::from(&*writer));
-        let (fingerprint, result) =
-            (Param::Bytes(receipt.fingerprint.as_deref()), Param::Bytes(receipt.result.as_deref()));
-        let new = &receipt.follow_ups;
-        let (ids, topics): (Vec<_>, Vec<_>) =
-            new.iter().map(|new| (Some(&*new.id), Some(&*new.topic))).unzip();
-        let bodies = Vec::from_iter(new.iter().map(|new| Some(&*new.body)));
-        let params = [
-            account,
-            user,
-            operation,
-            key,
-            row,
-            writer,
-            receipt.state.as_str().into(),
-            Param::Text(receipt.reference.as_deref()),
-            Param::Int(receipt.keep.map(milliseconds)),
-            Param::Int(receipt.due_in.map(milliseconds)),
-            fingerprint,
-            result,
-            Param::Bytes(receipt.payload.as_deref()),
-            Param::Bytes(receipt.journal.as_deref()),
-            Param::Texts(&ids),
-            Param::Texts(&topics),
-            Param::Blobs(&bodies),
-        ];
-
-        let rows = if is_plain(&receipt) {
-            session.commit(PLAIN_RECEIPT, &[account, row, writer, fingerprint, result]).await
-        } else {
-            session.commit(RECEIPT, &params).await
-        };
+        let rows = write(&mut session, [&row, &writer], &receipt, &follow_ups, job.as_ref()).await;
         let rows = match rows {
             Ok(rows) => rows,
             Err(failure @ Failure::BeforeCommit(_)) => {
@@ -123,12 +96,12 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             session.query(READ, &[account, user, operation, key, lock_wait(deadline)]).await?;
         let mut row = Row::unpacked(rows)?;
         let _not_held = (row.text()?, row.text()?, row.bytes()?);
-        let (standby, mut reading) = (has_standby(&mut row)?, reading(&mut row)?);
+        let (standby, mut reading) = (has_standby(&mut row)?, row.reading()?);
         if reading.record.is_some() {
-            reading.follow_ups = outbox::of_request(&mut session, id).await?;
+            reading.extras.follow_ups = outbox::of_request(&mut session, id).await?;
         }
         drop(session);
-        let found = reading.record.is_some() || reading.horizon.is_some();
+        let found = reading.record.is_some() || reading.extras.horizon.is_some();
         if let Some(server) = standby.filter(|_| found && purpose == Purpose::Answer) {
             self.barrier(server, deadline).await?;
         }
@@ -140,11 +113,22 @@ impl<P: Pool> Store<P> {
     pub(crate) async fn lock_record(
         &self,
         id: &RequestId,
+        detail: Detail,
         deadlines: Deadlines,
     ) -> Result<(Transaction<P>, Reading), Error> {
         let [account, user, operation, key] = parts(id);
-        let params =
-            || [account, user, operation, key, lock_wait(deadlines.store), hold(deadlines)];
+        let checkpoints = i64::from(detail == Detail::Checkpoints).into();
+        let params = || {
+            [
+                account,
+                user,
+                operation,
+                key,
+                lock_wait(deadlines.store),
+                hold(deadlines),
+                checkpoints,
+            ]
+        };
         let (transaction, reading) = self.open(LOCK, params, deadlines).await?;
         Ok((transaction.ok_or_else(unexpected)?, reading))
     }
@@ -173,45 +157,66 @@ impl<P: Pool> Store<P> {
             (row.text()?.zip(row.text()?), row.bytes()?.is_some_and(|it| it == [1]));
         let transaction = held.map(|(row, writer)| {
             session.lend();
-            Transaction { session, row, writer, fenced, hold }
+            Transaction { session, row, writer, fenced, hold, follow_ups: Vec::new(), job: None }
         });
         // Only a claim that found a record reports this, and its connection has just been given back.
         if let Some(server) = has_standby(&mut row)? {
             self.barrier(server, deadline).await?;
         }
-        Ok((transaction, reading(&mut row)?))
+        Ok((transaction, row.reading()?))
     }
 }
 
-/// Whether the claim has already written all but the fingerprint and the result.
-fn is_plain(receipt: &Receipt) -> bool {
-    let Receipt { state, reference, payload, journal, follow_ups, .. } = receipt;
-    *state == State::Completed
-        && reference.is_none()
-        && payload.is_none()
-        && journal.is_none()
+/// Writes the receipt to the claimed row, and commits.
+async fn write(
+    session: &mut impl Session,
+    claimed: [&str; 2],
+    receipt: &Receipt,
+    follow_ups: &[Enqueued],
+    job: Option<&JobUpdate>,
+) -> Rows {
+    let ([account, user, operation, key], [row, writer]) =
+        (parts(&receipt.id), claimed.map(Param::from));
+    let [fingerprint, result, payload] = [&receipt.fingerprint, &receipt.result, &receipt.payload]
+        .map(|bytes| Param::Bytes(bytes.as_deref()));
+    // The claim has already written the rest.
+    if receipt.state == State::Completed
+        && receipt.reference.is_none()
+        && receipt.payload.is_none()
+        && job.is_none()
         && follow_ups.is_empty()
+    {
+        return session.commit(PLAIN_RECEIPT, &[account, row, writer, fingerprint, result]).await;
+    }
+    let new = follow_ups.iter().map(|new| (Some(&*new.id), Some(&*new.topic), Some(&*new.body)));
+    let (ids, topics, bodies): (Vec<_>, Vec<_>, Vec<_>) = new.collect();
+    let checkpoints = job.iter().flat_map(|job| &job.checkpoints);
+    let (positions, checkpoints): (Vec<_>, Vec<_>) =
+        checkpoints.map(|(position, bytes)| (Some(i64::from(*position)), Some(&**bytes))).unzip();
+    let params = [
+        account,
+        user,
+        operation,
+        key,
+        row,
+        writer,
+        receipt.state.as_str().into(),
+        Param::Text(receipt.reference.as_deref()),
+        Param::Int(receipt.keep.map(milliseconds)),
+        Param::Int(job.and_then(|job| job.due_in).map(milliseconds)),
+        fingerprint,
+        result,
+        payload,
+        Param::Bytes(job.map(|job| &*job.journal)),
+        Param::Texts(&ids),
+        Param::Texts(&topics),
+        Param::Blobs(&bodies),
+        Param::Ints(&positions),
+        Param::Blobs(&checkpoints),
+    ];
+    session.commit(RECEIPT, &params).await
 }
 
 fn hold(deadlines: Deadlines) -> Param<'static> {
     (deadlines.hold + HOLD_MARGIN).into()
-}
-
-fn reading(row: &mut Row) -> Result<Reading, Error> {
-    let (now, horizon) = (row.some(Row::time)?, row.time()?);
-    let record = match row.header()? {
-        None => None,
-        Some(header) => Some(Record {
-            header,
-            fingerprint: row.bytes()?,
-            result: row.bytes()?,
-            payload: row.bytes()?,
-            journal: row.bytes()?,
-        }),
-    };
-    Ok(Reading { record, horizon, follow_ups: Vec::new(), now })
-}
-
-pub(crate) fn parts(id: &RequestId) -> [Param<'_>; 4] {
-    id.parts().map(Param::from)
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use idem_core::Error;
 use tokio::time::{Instant, timeout_at};
 
-use crate::Store;
 use crate::driver::{Pool, Row};
+use crate::store::Store;
 
 /// A claim may have spent its whole wait behind a duplicate. This fits in the ledger's grace.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
@@ -18,6 +18,10 @@ const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 pub(crate) fn has_standby(row: &mut Row) -> Result<Option<i64>, Error> {
     row.int()
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the synchronous standby did not confirm it{}", if .0.is_none() { " in time" } else { "" })]
+struct Unconfirmed(#[source] Option<Box<dyn std::error::Error + Send + Sync>>);
 
 impl<P: Pool> Store<P> {
     /// Returns once the standby has every commit that `server` shows now. Hold no connection meanwhile.
@@ -30,12 +34,11 @@ impl<P: Pool> Store<P> {
         .await
         {
             Ok(Ok(_)) => return Ok(()),
-            Ok(Err(Error::Store { source, .. })) => format!(": {source}"),
-
-            Ok(Err(Error::StoreBusy)) | Err(_) => " in time".into(),
-            Ok(Err(error)) => format!(": {error}"),
+            Ok(Err(Error::Store { source, .. })) => Some(source),
+            Ok(Err(Error::StoreBusy)) | Err(_) => None,
+            Ok(Err(error)) => Some(error.into()),
         };
-        let source = format!("the synchronous standby did not confirm it{why}").into();
+        let source = Unconfirmed(why).into();
         Err(Error::CommitUnknown { source })
     }
 }

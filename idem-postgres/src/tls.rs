@@ -17,7 +17,7 @@ use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config, NoTls, error::SqlState};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::url::{Settings, UrlError};
+use crate::url_settings::{Settings, UrlError};
 
 /// libpq's other TLS options. To ignore one could give less than its user counts on.
 pub(crate) const UNSUPPORTED: [&str; 12] = [

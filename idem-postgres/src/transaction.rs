@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use idem_core::Error;
-use idem_core::store::{Savepoints, async_trait};
+use idem_core::store::{Enqueued, JobUpdate, Savepoints, async_trait};
 
 use crate::driver::{Driver, Pool, Session};
 
@@ -18,6 +18,8 @@ pub struct Transaction<P: Pool> {
     pub(crate) fenced: bool,
     /// The hold limit, which also bounds the wait for a standby.
     pub(crate) hold: Duration,
+    pub(crate) follow_ups: Vec<Enqueued>,
+    pub(crate) job: Option<JobUpdate>,
 }
 
 impl<P: Pool> Deref for Transaction<P> {

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::error::Error as _;
-use std::ffi::OsString;
 use std::time::Duration;
 
 use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolBuilder, Runtime};
@@ -12,6 +11,7 @@ use tokio_postgres::config::ChannelBinding;
 
 use crate::hosts::Hosts;
 use crate::tls;
+use crate::url_settings::{Settings, UrlError};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 
@@ -55,36 +55,6 @@ pub fn pool_builder(url: &str) -> Result<PoolBuilder, UrlError> {
     let hosts = Hosts { connector: tls::connector(&configs, &settings)?, configs, limit };
     let builder = Pool::builder(Manager::from_connect(config, hosts, ManagerConfig::default()));
     Ok(builder.runtime(Runtime::Tokio1).create_timeout(Some(total)))
-}
-
-/// Why [`pool_builder`] refused a URL. It quotes no part of it.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct UrlError(String);
-
-impl UrlError {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
-    }
-
-    fn malformed(cause: &str) -> Self {
-        Self(format!(
-            "the PostgreSQL URL is not valid: {cause}; write postgres://USER:PASSWORD@HOST:PORT/NAME?OPTION=VALUE, with any @, &, ? or % in a password or a value as %40, %26, %3F or %25"
-        ))
-    }
-}
-
-/// The URL's options that are read here, over the environment's.
-pub(crate) struct Settings(HashMap<String, String>);
-
-impl Settings {
-    pub(crate) fn get(&self, name: &str) -> Option<OsString> {
-        self.0.get(name).map(OsString::from).or_else(|| std::env::var_os(Self::variable(name)))
-    }
-
-    pub(crate) fn variable(name: &str) -> String {
-        format!("PG{}", name.replace('_', "").to_uppercase())
-    }
 }
 
 /// Takes out the servers, which the driver would add to one list, and the TLS options, most of which

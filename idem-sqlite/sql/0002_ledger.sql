@@ -16,4 +16,15 @@ UPDATE idem_follow_ups SET due_set_at = min(due_from, max(created_at, strftime('
 CREATE INDEX idem_jobs_due_set ON idem_requests (operation, due_set_at) WHERE due_set_at IS NOT NULL;
 CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, due_set_at) WHERE due_set_at IS NOT NULL;
 
+-- An unfinished job's payload and finished steps, so that a later write need not repeat them.
+CREATE TABLE idem_checkpoints (
+    account   TEXT NOT NULL,
+    user_id   TEXT NOT NULL,
+    operation TEXT NOT NULL,
+    key       TEXT NOT NULL,
+    position  INTEGER NOT NULL,
+    content   BLOB NOT NULL,
+    PRIMARY KEY (account, user_id, operation, key, position)
+) STRICT;
+
 UPDATE idem_schema SET version = 2;

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use idem_core::Error;
 
-use crate::SqliteStore;
-use crate::connection::{beside, blocking};
+use crate::connection::blocking;
 use crate::error::permanent;
+use crate::files::beside;
+use crate::store::SqliteStore;
 
 impl SqliteStore {
     /// Copies the whole database, your tables too, to a new file at `path`. The copy is of one moment,

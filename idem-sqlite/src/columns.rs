@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use idem_core::RequestId;
-use idem_core::store::{self, Header, stored_id};
+use idem_core::store::{self, Due, Header, Reading, Record, StoredJob, stored_id};
 use rusqlite::types::{FromSql, Type};
 use rusqlite::{Connection, Result, Row};
 
@@ -51,18 +51,33 @@ impl<'a> Columns<'a> {
     }
 
     pub fn header(&mut self) -> Result<Header> {
-        Ok(Header {
-            state: self.parse()?,
-            reference: self.get()?,
-            created_at: self.time()?,
-            expires_at: self.optional_time()?,
-            due_at: self.optional_time()?,
-            due_set_at: self.optional_time()?,
-        })
+        Ok(Header::new(self.parse()?, self.get()?, self.time()?, self.optional_time()?))
+    }
+
+    /// The row of `read.sql`.
+    pub fn reading(&mut self) -> Result<Reading> {
+        let mut reading = Reading::new(None, self.time()?);
+        reading.extras.horizon = self.optional_time()?;
+        if self.is_null()? {
+            return Ok(reading);
+        }
+        reading.record = Some(Record::new(self.header()?, self.get()?, self.get()?, self.get()?));
+        if let Some(journal) = self.get()? {
+            let (from, set_at) = (self.optional_time()?, self.optional_time()?);
+            let due = from.map(|from| Due::new(from, set_at.unwrap_or(SystemTime::UNIX_EPOCH)));
+            reading.extras.job = Some(StoredJob::new(journal, due));
+        }
+        Ok(reading)
     }
 }
 
 /// The database's time, as a timestamp.
 pub(crate) fn now(connection: &Connection) -> Result<i64> {
     connection.prepare_cached("SELECT idem_now()")?.query_row([], |row| row.get(0))
+}
+
+/// What is stored for the id, without its follow-ups and checkpoints.
+pub(crate) fn select(connection: &Connection, id: &RequestId) -> Result<Reading> {
+    let mut select = connection.prepare_cached(include_str!("../sql/read.sql"))?;
+    select.query_row(id.parts(), |row| Columns::of(row).reading())
 }

@@ -81,13 +81,6 @@ impl Opener {
     }
 }
 
-/// The name of one of SQLite's files beside `database`.
-pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
-    let mut name = database.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
 /// Runs `work` off the async threads. It runs to its end even if the future is dropped.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,

@@ -36,7 +36,7 @@ pub fn store_error(error: rusqlite::Error) -> Error {
 
 pub(crate) fn failure(error: rusqlite::Error) -> Error {
     if error.to_string().contains("no such table: idem_") {
-        return crate::migrate::missing();
+        return missing();
     }
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Error::StoreBusy,
@@ -78,4 +78,9 @@ fn passes(error: &rusqlite::Error) -> bool {
 
 pub(crate) fn permanent(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
     Error::Store { retryable: false, source: source.into() }
+}
+
+pub(crate) fn missing() -> Error {
+    let problem = "the database has no ledger tables; SqliteStore::open creates them, and so does `idem migrate`";
+    Error::Schema { problem: problem.into() }
 }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
 
-use crate::connection::beside;
 #[cfg(target_os = "linux")]
 use crate::locks::Locks;
 
@@ -146,4 +145,11 @@ fn astray(path: &Path, how: &str) -> io::Error {
     io::Error::other(format!(
         "{path:?} was {how} while the store had it open; stop every process that uses the database, check its files, and start again"
     ))
+}
+
+/// The name of one of SQLite's files beside `database`.
+pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }

@@ -12,6 +12,7 @@ mod connection;
 mod error;
 #[cfg_attr(windows, path = "files_on_windows.rs")]
 mod files;
+mod jobs;
 #[cfg(target_os = "linux")]
 mod locks;
 mod migrate;

@@ -6,7 +6,7 @@ use idem_core::Error;
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::connection::{WAIT, pause};
-use crate::error::{failure, permanent};
+use crate::error::{failure, missing, permanent};
 
 /// The SQL that creates the ledger's tables, for an application that runs its own migrations.
 pub const SCHEMA: &str =
@@ -67,11 +67,6 @@ fn owed_sql(connection: &Connection) -> Result<&'static str, Error> {
             "the ledger's tables have format {format}, and this version of idem reads format {FORMAT}; upgrade idem"
         ),
     })
-}
-
-pub(crate) fn missing() -> Error {
-    let problem = "the database has no ledger tables; SqliteStore::open creates them, and so does `idem migrate`";
-    Error::Schema { problem: problem.into() }
 }
 
 pub(crate) fn switch_to_wal(connection: &Connection) -> Result<(), Error> {

@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use idem_core::store::{
-    Enqueued, Leased, OutboxStore, Receipt, Settlement, async_trait, milliseconds,
-};
+use idem_core::store::{Enqueued, Leased, OutboxStore, Settlement, async_trait, milliseconds};
 use idem_core::{Backlog, Error, FollowUp, RequestId};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use tokio::time::Instant;
 
 use crate::columns::{Columns, now};
-use crate::{SqliteStore, Transaction};
+use crate::store::SqliteStore;
+use crate::transaction::Transaction;
 
 const COLUMNS: &str =
-    "id, account, user_id, operation, key, topic, state, attempts, created_at, due_from, error";
+    "id, account, user_id, operation, key, topic, created_at, state, attempts, due_from, error";
 const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_from <= (SELECT idem_now()) ORDER BY due_from";
 const SET_AHEAD: &str =
     "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_set_at > (SELECT idem_now())";
@@ -28,6 +27,10 @@ const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead')
 
 #[async_trait]
 impl OutboxStore for SqliteStore {
+    fn stage_follow_ups(transaction: &mut Transaction, follow_ups: Vec<Enqueued>) {
+        transaction.follow_ups = follow_ups;
+    }
+
     async fn lease(
         &self,
         topic: &str,
@@ -57,7 +60,7 @@ impl OutboxStore for SqliteStore {
             let values = (&topic, limit, now, lease);
             let leased = update.query_map(values, |row| {
                 let mut row = Columns::of(row);
-                Ok(Leased { follow_up: follow_up(&mut row)?, fence: row.get()?, body: row.get()? })
+                Ok(Leased::new(follow_up(&mut row)?, row.get()?, row.get()?))
             })?;
             leased.collect()
         })
@@ -94,12 +97,8 @@ impl OutboxStore for SqliteStore {
             let mut select = connection.prepare_cached(BACKLOG)?;
             let topics = select.query_map([], |row| {
                 let mut row = Columns::of(row);
-                Ok(Backlog {
-                    topic: row.get()?,
-                    pending: row.count()?,
-                    dead: row.count()?,
-                    oldest: Duration::from_millis(row.count()?),
-                })
+                let (topic, pending, dead) = (row.get()?, row.count()?, row.count()?);
+                Ok(Backlog::new(topic, pending, dead, Duration::from_millis(row.count()?)))
             })?;
             topics.collect()
         })
@@ -128,17 +127,18 @@ impl OutboxStore for SqliteStore {
 
 pub(crate) fn enqueue(
     connection: &Connection,
-    receipt: &Receipt,
+    request: &RequestId,
+    follow_ups: &[Enqueued],
     now: i64,
 ) -> rusqlite::Result<()> {
-    if receipt.follow_ups.is_empty() {
+    if follow_ups.is_empty() {
         return Ok(());
     }
-    let [account, user, operation, key] = receipt.id.parts();
-    let waiting = connection.prepare_cached(WAITING)?.exists(receipt.id.parts())?;
+    let [account, user, operation, key] = request.parts();
+    let waiting = connection.prepare_cached(WAITING)?.exists(request.parts())?;
     let mut due = (!waiting).then_some(now);
     let mut insert = connection.prepare_cached(include_str!("../sql/enqueue.sql"))?;
-    for Enqueued { id, topic, body } in &receipt.follow_ups {
+    for Enqueued { id, topic, body, .. } in follow_ups {
         insert.execute(params![account, user, operation, key, id, topic, body, now, due.take()])?;
     }
     Ok(())
@@ -191,14 +191,8 @@ fn select(
 }
 
 fn follow_up(row: &mut Columns<'_>) -> rusqlite::Result<FollowUp> {
-    Ok(FollowUp {
-        id: row.get()?,
-        request: row.id()?,
-        topic: row.get()?,
-        state: row.parse()?,
-        attempts: row.get()?,
-        created_at: row.time()?,
-        due_at: row.optional_time()?,
-        error: row.get()?,
-    })
+    let mut found = FollowUp::new(row.get()?, row.id()?, row.get()?, row.time()?);
+    (found.state, found.attempts) = (row.parse()?, row.get()?);
+    (found.due_at, found.error) = (row.optional_time()?, row.get()?);
+    Ok(found)
 }

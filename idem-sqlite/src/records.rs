@@ -3,8 +3,7 @@
 use std::time::SystemTime;
 
 use idem_core::store::{
-    Change, Deadlines, Entry, Reading, RecordStore, Scan, Selection, async_trait, milliseconds,
-    time, timestamp,
+    Change, Entry, RecordStore, Scan, Selection, async_trait, milliseconds, time, timestamp,
 };
 use idem_core::{Error, RequestId};
 use rusqlite::types::{ToSqlOutput, Value};
@@ -12,12 +11,10 @@ use rusqlite::{Connection, params_from_iter};
 use tokio::time::Instant;
 
 use crate::columns::{Columns, now};
-use crate::error::failure;
-use crate::requests::select;
-use crate::{SqliteStore, Transaction};
+use crate::store::SqliteStore;
 
 const ENTRIES: &str =
-    "SELECT account, user_id, operation, key, state, reference, created_at, expires_at, due_from, due_set_at,
+    "SELECT account, user_id, operation, key, state, reference, created_at, expires_at,
     coalesce(length(result), 0) + coalesce(length(payload), 0) + coalesce(length(journal), 0),
     (SELECT count(*) FROM idem_follow_ups f WHERE f.settled_at IS NULL
      AND (f.account, f.user_id, f.operation, f.key) = (r.account, r.user_id, r.operation, r.key))
@@ -25,23 +22,11 @@ const ENTRIES: &str =
 const AFTER: &str = "(account, user_id, operation, key) > (?1, ?2, ?3, ?4)";
 const BY_ID: &str = "ORDER BY account, user_id, operation, key";
 const THIS_ROW: &str = "(account, user_id, operation, key) = (+?1, +?2, +?3, +?4)";
-const OF_OPERATION: &str = "SELECT rowid FROM idem_requests WHERE operation = +?1";
 const BURY: &str = "UPDATE idem_requests
     SET state = 'expired', fingerprint = NULL, result = NULL, payload = NULL, journal = NULL";
 
 #[async_trait]
 impl RecordStore for SqliteStore {
-    async fn lock(
-        &self,
-        id: &RequestId,
-        deadlines: Deadlines,
-    ) -> Result<(Transaction, Reading), Error> {
-        let transaction = self.begin(deadlines.store).await?;
-        let reading = select(&transaction, id).map_err(failure)?;
-        transaction.limit(deadlines.hold);
-        Ok((transaction, reading))
-    }
-
     async fn scan(
         &self,
         selection: Selection<'_>,
@@ -61,22 +46,9 @@ impl RecordStore for SqliteStore {
                 ),
                 text(&[&after.parts()[..], &[reference]].concat()),
             ),
-            Selection::Unfinished { after } => (
-                format!("INDEXED BY idem_jobs_unfinished WHERE {AFTER} AND state IN ('running', 'held') {BY_ID}"),
-                text(&after.parts()),
-            ),
-            Selection::Due { operation } => (
-                format!(
-                    "WHERE rowid IN (
-                         SELECT * FROM ({OF_OPERATION} AND due_from <= (SELECT idem_now()) ORDER BY due_from LIMIT {limit})
-                         UNION ALL
-                         SELECT * FROM ({OF_OPERATION} AND due_set_at > (SELECT idem_now()) ORDER BY due_set_at LIMIT {limit})
-                     ) ORDER BY due_from"
-                ),
-                text(&[operation]),
-            ),
             Selection::Lapsed { from } => (
-                "WHERE expires_at BETWEEN ?1 AND (SELECT idem_now()) AND state <> 'expired' ORDER BY expires_at".into(),
+                "WHERE expires_at BETWEEN ?1 AND (SELECT idem_now())
+                 AND state <> 'expired' AND state IN ('completed', 'failed') ORDER BY expires_at".into(),
                 vec![timestamp(from).into()],
             ),
         };
@@ -85,14 +57,9 @@ impl RecordStore for SqliteStore {
                 connection.prepare_cached(&format!("{ENTRIES} {clauses} LIMIT {limit}"))?;
             let entries = select.query_map(params_from_iter(values), |row| {
                 let mut row = Columns::of(row);
-                Ok(Entry {
-                    id: row.id()?,
-                    header: row.header()?,
-                    bytes: row.count()?,
-                    unsettled: row.count()?,
-                })
+                Ok(Entry::new(row.id()?, row.header()?, row.count()?, row.count()?))
             })?;
-            Ok(Scan { entries: entries.collect::<Result<_, _>>()?, now: time(now(connection)?) })
+            Ok(Scan::new(entries.collect::<Result<_, _>>()?, time(now(connection)?)))
         })
         .await
     }
@@ -138,7 +105,7 @@ fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite
             vec![milliseconds(window)],
         ),
         Change::Expire => {
-            (format!("{BURY} WHERE {THIS_ROW} AND expires_at <= ?5 AND state <> 'expired'"), vec![now])
+            (format!("{BURY} WHERE {THIS_ROW} AND expires_at <= ?5 AND state IN ('completed', 'failed')"), vec![now])
         }
         Change::Erase => (
             format!(
@@ -146,10 +113,6 @@ fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite
                  WHERE {THIS_ROW} AND state IN ('completed', 'failed')"
             ),
             vec![now],
-        ),
-        Change::Release { created_at } => (
-            format!("DELETE FROM idem_requests WHERE {THIS_ROW} AND state = 'held' AND journal IS NULL AND created_at = ?5"),
-            vec![timestamp(created_at)],
         ),
         Change::Delete { created_by } => (
             format!(

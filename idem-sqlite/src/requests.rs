@@ -1,15 +1,18 @@
 //! Claims and receipts. The write lock is the claim, so the row is written once, with its result.
 
 use idem_core::store::{
-    Claim, Claimed, IdempotencyStore, Purpose, Reading, Receipt, Record, async_trait, milliseconds,
+    Claim, Claimed, Deadlines, IdempotencyStore, Purpose, Reading, Receipt, async_trait,
+    milliseconds,
 };
 use idem_core::{Error, RequestId};
-use rusqlite::{Connection, params};
+use rusqlite::params;
 use tokio::time::Instant;
 
-use crate::columns::{Columns, now};
+use crate::columns::{now, select};
 use crate::error::failure;
-use crate::{SqliteStore, Transaction, outbox};
+use crate::store::SqliteStore;
+use crate::transaction::Transaction;
+use crate::{jobs, outbox};
 
 #[async_trait]
 impl IdempotencyStore for SqliteStore {
@@ -17,6 +20,13 @@ impl IdempotencyStore for SqliteStore {
 
     const SINGLE_WRITER: bool = true;
 
+    async fn lock(&self, _: &RequestId, deadlines: Deadlines) -> Result<Transaction, Error> {
+        let transaction = self.begin(deadlines.store).await?;
+        transaction.limit(deadlines.hold);
+        Ok(transaction)
+    }
+
+    /// Reads on the writing connection where it can, since only its cache outlives a commit.
     async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Transaction>, Error> {
         let read = || self.read_inline(|connection| select(connection, claim.id));
         let reading = self
@@ -25,7 +35,7 @@ impl IdempotencyStore for SqliteStore {
         if reading.record.is_some() {
             return Ok(Claimed::Found(reading));
         }
-        let transaction = match self.begin(claim.deadlines.store).await {
+        let transaction = match self.lock(claim.id, claim.deadlines).await {
             // Another process may have finished this request before it went on to others.
             Err(Error::StoreBusy) => {
                 let reading = read()?;
@@ -41,12 +51,11 @@ impl IdempotencyStore for SqliteStore {
         if reading.record.is_some() {
             return Ok(Claimed::Found(reading));
         }
-        transaction.limit(claim.deadlines.hold);
-        Ok(Claimed::Won { transaction, horizon: reading.horizon })
+        Ok(Claimed::Won(transaction, reading))
     }
 
     async fn commit(&self, transaction: Transaction, receipt: Receipt) -> Result<(), Error> {
-        transaction.commit_with(|connection| insert(connection, &receipt)).await
+        transaction.commit_with(|transaction| insert(transaction, &receipt)).await
     }
 
     async fn rollback(&self, transaction: Transaction) -> Result<(), Error> {
@@ -56,36 +65,17 @@ impl IdempotencyStore for SqliteStore {
 
     async fn read(&self, id: &RequestId, _: Purpose, _: Instant) -> Result<Reading, Error> {
         self.read_inline(|connection| {
-            let reading = select(connection, id)?;
-            Ok(Reading { follow_ups: outbox::of_request(connection, id)?, ..reading })
+            let mut reading = select(connection, id)?;
+            reading.extras.follow_ups = outbox::of_request(connection, id)?;
+            jobs::add_checkpoints(connection, id, &mut reading).map(|()| reading)
         })
     }
 }
 
-pub(crate) fn select(connection: &Connection, id: &RequestId) -> rusqlite::Result<Reading> {
-    let mut select = connection.prepare_cached(include_str!("../sql/read.sql"))?;
-    select.query_row(id.parts(), |row| {
-        let mut row = Columns::of(row);
-        let (now, horizon) = (row.time()?, row.optional_time()?);
-        let record = if row.is_null()? {
-            None
-        } else {
-            Some(Record {
-                header: row.header()?,
-                fingerprint: row.get()?,
-                result: row.get()?,
-                payload: row.get()?,
-                journal: row.get()?,
-            })
-        };
-        Ok(Reading { record, horizon, follow_ups: Vec::new(), now })
-    })
-}
-
-fn insert(connection: &Connection, receipt: &Receipt) -> rusqlite::Result<()> {
+fn insert(transaction: &Transaction, receipt: &Receipt) -> rusqlite::Result<()> {
     let [account, user, operation, key] = receipt.id.parts();
-    let now = now(connection)?;
-    connection.prepare_cached(include_str!("../sql/receipt.sql"))?.insert(params![
+    let (now, job) = (now(transaction)?, transaction.job.as_ref());
+    transaction.prepare_cached(include_str!("../sql/receipt.sql"))?.insert(params![
         account,
         user,
         operation,
@@ -94,11 +84,12 @@ fn insert(connection: &Connection, receipt: &Receipt) -> rusqlite::Result<()> {
         receipt.reference,
         now,
         receipt.keep.map(milliseconds),
-        receipt.due_in.map(milliseconds),
+        job.and_then(|job| job.due_in).map(milliseconds),
         receipt.fingerprint,
         receipt.result,
         receipt.payload,
-        receipt.journal,
+        job.map(|job| &job.journal),
     ])?;
-    outbox::enqueue(connection, receipt, now)
+    job.map_or(Ok(()), |job| jobs::store_checkpoints(transaction, receipt, job))?;
+    outbox::enqueue(transaction, &receipt.id, &transaction.follow_ups, now)
 }

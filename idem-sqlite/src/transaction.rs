@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use idem_core::Error;
-use idem_core::store::{Savepoints, async_trait};
+use idem_core::store::{Enqueued, JobUpdate, Savepoints, async_trait};
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::OwnedMutexGuard;
 
@@ -18,6 +18,8 @@ use crate::writer::{Watch, Writer};
 pub struct Transaction {
     writer: OwnedMutexGuard<Writer>,
     files_astray: bool,
+    pub(crate) follow_ups: Vec<Enqueued>,
+    pub(crate) job: Option<JobUpdate>,
 }
 
 impl Transaction {
@@ -26,7 +28,7 @@ impl Transaction {
         opener: &Arc<Opener>,
         wait: Duration,
     ) -> Result<Self, Error> {
-        let mut this = Self { writer, files_astray: false };
+        let mut this = Self { writer, files_astray: false, follow_ups: Vec::new(), job: None };
         // Without a rival process this does not block, and it saves a trip to another thread.
         if !this.writer.spoiled {
             match this.try_begin(None) {
@@ -90,7 +92,7 @@ impl Transaction {
     /// `last` makes the ledger's own writes, once it is known that the transaction is still ours.
     pub(crate) async fn commit_with(
         self,
-        last: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+        last: impl FnOnce(&Self) -> rusqlite::Result<()>,
     ) -> Result<(), Error> {
         let rolled_back = self.writer.watch.with(|watch| {
             watch.interrupt_at = None;

@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use idem::store::{OutboxStore, RecordStore};
+use idem::store::{JobStore, OutboxStore, RecordStore};
 use idem::{Delivery, DeliveryError, Error, Forget, Ledger, Message, Relay, Resolution};
 
 use crate::shop::{DAY, FORGOTTEN, Provider, checkout, id, order, post, until};
 
 /// Returns the crashed job's owner, which names this machine.
-pub async fn every_state<S: RecordStore + OutboxStore>(store: S) -> Result<String> {
+pub async fn every_state<S: RecordStore + JobStore + OutboxStore>(store: S) -> Result<String> {
     let ledger = Ledger::new(store).with_retention(30 * DAY).with_payload_kept("create_order");
     requests(&ledger).await?;
     follow_ups(&ledger).await?;
     jobs(&ledger).await
 }
 
-async fn requests<S: RecordStore>(ledger: &Ledger<S>) -> Result<()> {
+async fn requests<S: RecordStore + JobStore>(ledger: &Ledger<S>) -> Result<()> {
     let minute = Duration::from_secs(60);
     let windows = [
         ("completed", Some(30 * DAY)),
@@ -41,7 +41,7 @@ async fn requests<S: RecordStore>(ledger: &Ledger<S>) -> Result<()> {
     Ok(())
 }
 
-async fn follow_ups<S: RecordStore + OutboxStore>(ledger: &Ledger<S>) -> Result<()> {
+async fn follow_ups<S: RecordStore + JobStore + OutboxStore>(ledger: &Ledger<S>) -> Result<()> {
     let enqueue = async |key, bodies: &[&str]| {
         let id = id("ship", key);
         ledger
@@ -63,7 +63,7 @@ async fn follow_ups<S: RecordStore + OutboxStore>(ledger: &Ledger<S>) -> Result<
     enqueue("due", &["due"]).await.map(drop)
 }
 
-async fn jobs<S: RecordStore>(ledger: &Ledger<S>) -> Result<String> {
+async fn jobs<S: RecordStore + JobStore>(ledger: &Ledger<S>) -> Result<String> {
     let run = async |key, provider| {
         ledger.run_job(&checkout(17, provider).0, &id("checkout", key), &order(5)).await
     };

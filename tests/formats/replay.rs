@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use idem::Delivery::{Dead, Delivered, Pending, Skipped};
-use idem::store::{OutboxStore, RecordStore, time};
+use idem::store::{JobStore, OutboxStore, RecordStore, time};
 use idem::{Error, Ledger, Lookup, Message, Relay, Resolution, Scope, State, Worker};
 
 use crate::shop::{DAY, FORGOTTEN, Provider, WRITTEN_AT, checkout, id, order, post, until};
 
-pub async fn every_state<S: RecordStore + OutboxStore>(store: S) -> Result<()> {
+pub async fn every_state<S: RecordStore + JobStore + OutboxStore>(store: S) -> Result<()> {
     let ledger = Ledger::new(store);
     requests(&ledger).await?;
     follow_ups(&ledger).await?;
@@ -29,7 +29,7 @@ pub async fn every_state<S: RecordStore + OutboxStore>(store: S) -> Result<()> {
     Ok(())
 }
 
-async fn requests<S: RecordStore>(ledger: &Ledger<S>) -> Result<()> {
+async fn requests<S: RecordStore + JobStore>(ledger: &Ledger<S>) -> Result<()> {
     let retry = async |key, quantity| {
         let id = id("create_order", key);
         ledger.execute(&id, &order(quantity), async |_| Ok::<_, Error>((99_u64, 99.0))).await
@@ -59,7 +59,7 @@ async fn requests<S: RecordStore>(ledger: &Ledger<S>) -> Result<()> {
     Ok(())
 }
 
-async fn follow_ups<S: RecordStore + OutboxStore>(ledger: &Ledger<S>) -> Result<()> {
+async fn follow_ups<S: RecordStore + JobStore + OutboxStore>(ledger: &Ledger<S>) -> Result<()> {
     let stuck = ledger.lookup(&id("ship", "stuck")).await?.follow_ups;
     let due = ledger.lookup(&id("ship", "due")).await?.follow_ups;
     assert_eq!(
@@ -86,7 +86,7 @@ async fn follow_ups<S: RecordStore + OutboxStore>(ledger: &Ledger<S>) -> Result<
     Ok(())
 }
 
-async fn jobs<S: RecordStore>(ledger: &Ledger<S>) -> Result<()> {
+async fn jobs<S: RecordStore + JobStore>(ledger: &Ledger<S>) -> Result<()> {
     let (job, mut calls) = checkout(99, Provider::Charges);
     let retry = async |key| ledger.run_job(&job, &id("checkout", key), &order(5)).await;
     let lookup = async |key| ledger.lookup(&id("checkout", key)).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use axum::http::{HeaderMap, HeaderValue, Method, Response};
 use idem::http::{Idempotency, Reply};
-use idem::store::RecordStore;
+use idem::store::JobStore;
 use idem::{Call, Error, Job, JobError, Ledger, Lookup, RequestId, Scope, Steps};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -43,7 +43,7 @@ pub enum Provider {
 pub type Checkout<S> = Job<S, Order, String>;
 
 /// A job whose first step gives `number`, and the calls that its second makes.
-pub fn checkout<S: RecordStore>(
+pub fn checkout<S: JobStore>(
     number: u32,
     provider: Provider,
 ) -> (Checkout<S>, UnboundedReceiver<Call>) {
@@ -69,7 +69,7 @@ pub fn checkout<S: RecordStore>(
 }
 
 /// An HTTP request whose handler would make order `number`.
-pub async fn post<S: RecordStore>(ledger: &Ledger<S>, number: u32) -> Result<Response<String>> {
+pub async fn post<S: JobStore>(ledger: &Ledger<S>, number: u32) -> Result<Response<String>> {
     let headers =
         HeaderMap::from_iter([("idempotency-key".parse()?, HeaderValue::from_static("http"))]);
     let uri = "/orders?gift=yes&note=a+b".parse()?;
@@ -82,7 +82,7 @@ pub async fn post<S: RecordStore>(ledger: &Ledger<S>, number: u32) -> Result<Res
 }
 
 /// For a relay's or a worker's `shutdown`. It panics after a minute.
-pub async fn until<S: RecordStore>(ledger: &Ledger<S>, id: RequestId, done: fn(&Lookup) -> bool) {
+pub async fn until<S: JobStore>(ledger: &Ledger<S>, id: RequestId, done: fn(&Lookup) -> bool) {
     for _ in 0..6000 {
         if done(&ledger.lookup(&id).await.unwrap()) {
             return;

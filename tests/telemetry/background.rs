@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use idem::store::{OutboxStore, RecordStore};
+use idem::store::{JobStore, OutboxStore};
 use idem::{DeliveryError, Job, JobError, Ledger, Message, Relay, Steps, Worker};
 
 use crate::{PAYLOAD, RESULT, WAIT, capture, id};
@@ -59,7 +59,7 @@ pub async fn relay_on(store: impl OutboxStore) -> Result<()> {
     Ok(())
 }
 
-async fn work(mut steps: Steps<impl RecordStore>, payload: String) -> Result<String, JobError> {
+async fn work(mut steps: Steps<impl JobStore>, payload: String) -> Result<String, JobError> {
     steps.local("reserve", async |_| Ok(RESULT.to_owned())).await?;
     let charging = steps.remote("charge", |_| async move {
         match payload.as_str() {
@@ -72,7 +72,7 @@ async fn work(mut steps: Steps<impl RecordStore>, payload: String) -> Result<Str
     charging.await
 }
 
-pub async fn worker_on(store: impl RecordStore) -> Result<()> {
+pub async fn worker_on(store: impl JobStore) -> Result<()> {
     let (ledger, started) = (Ledger::new(store), Instant::now());
     let job = Job::new("create_order", work).with_backoff(HOUR);
     let requests =

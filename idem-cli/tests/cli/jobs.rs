@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::Arc;
 
-use idem::store::RecordStore;
+use idem::store::JobStore;
 use idem::{Error, Job, JobError, Ledger, RequestId, Scope, Steps};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -38,11 +38,7 @@ async fn pay(shop: &Shop, key: &str, provider: Provider) -> Result<i64, &'static
     }
 }
 
-async fn pay_on<S: RecordStore>(
-    store: S,
-    key: &str,
-    provider: Provider,
-) -> Result<i64, &'static str> {
+async fn pay_on<S: JobStore>(store: S, key: &str, provider: Provider) -> Result<i64, &'static str> {
     let hung = Arc::new(Notify::new());
     let signal = hung.clone();
     let job = Job::new("pay", move |mut steps: Steps<S>, _: String| {

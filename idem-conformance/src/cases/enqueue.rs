@@ -38,15 +38,11 @@ async fn follow_ups_commit_with_the_receipt_and_show_in_lookup(shop: Shop<impl O
 
     let found = other.lookup(&key("K1")).await;
     assert_eq!((found.state, found.value().unwrap()), (State::Completed, Some(number)));
-    let expected = |position: usize, topic: &str, due_at| FollowUp {
-        id: found.follow_ups[position].id.clone(),
-        request: key("K1"),
-        topic: topic.into(),
-        state: Pending,
-        attempts: 0,
-        created_at: day(0),
-        due_at,
-        error: None,
+    let expected = |position: usize, topic: &str, due_at| {
+        let id = found.follow_ups[position].id.clone();
+        let mut expected = FollowUp::new(id, key("K1"), topic.into(), day(0));
+        expected.due_at = due_at;
+        expected
     };
     assert_eq!(found.follow_ups, [expected(0, "ship", Some(day(0))), expected(1, "pick", None)]);
     assert_ne!(found.follow_ups[0].id, found.follow_ups[1].id);

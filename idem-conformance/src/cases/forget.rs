@@ -79,10 +79,10 @@ async fn an_old_key_that_was_never_seen_is_refused_and_leaves_no_row(shop: Shop<
 
 async fn the_horizon_only_rises(shop: Shop<impl Records>) {
     shop.set_clock(day(9)).await;
-    assert_eq!(shop.read(&key("K1")).await.horizon, None);
+    assert_eq!(shop.read(&key("K1")).await.extras.horizon, None);
     for (to, expected) in [(3, 3), (1, 3), (5, 5)] {
         raise(&shop, day(to)).await;
-        assert_eq!(shop.read(&key("K1")).await.horizon, Some(day(expected)), "the wrong horizon");
+        assert_eq!(shop.read(&key("K1")).await.extras.horizon, Some(day(expected)), "the wrong horizon");
     }
     shop.assert_forgotten(&dated_key(day(4))).await;
     shop.rows().await.are(&[], 0);
@@ -127,7 +127,7 @@ async fn a_clock_that_is_ahead_refuses_no_new_key(shop: Shop<impl Records>) {
     assert_eq!(forget(&shop, older_than(30)).await, [1, 0, 0]);
 
     shop.set_clock(day(9)).await;
-    assert_eq!(shop.read(&key("K1")).await.horizon, Some(day(2) + MILLISECOND));
+    assert_eq!(shop.read(&key("K1")).await.extras.horizon, Some(day(2) + MILLISECOND));
     shop.assert_forgotten(&dated_key(day(2))).await;
     let new = shop.place(&dated_key(day(2) + MILLISECOND)).await;
     shop.rows().await.are(&[old, new], 1);
@@ -187,7 +187,7 @@ async fn a_dry_run_counts_and_changes_nothing(shop: Shop<impl Records>) {
     shop.set_clock(day(9)).await;
 
     assert_eq!(forget(&shop, older_than(1).allow_reuse().dry_run()).await, [1, 1, 0]);
-    assert_eq!(shop.read(&key("unused")).await.horizon, None);
+    assert_eq!(shop.read(&key("unused")).await.extras.horizon, None);
     shop.rows().await.are(&numbers, 2);
     assert_eq!(forget(&shop, older_than(1).allow_reuse()).await, [1, 1, 0]);
     shop.rows().await.are(&numbers, 0);

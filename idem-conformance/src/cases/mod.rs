@@ -31,12 +31,12 @@ mod warehouse;
 mod prelude {
     pub(super) use std::time::Duration;
 
-    pub(super) use idem_core::store::{IdempotencyStore, RecordStore};
+    pub(super) use idem_core::store::{IdempotencyStore, JobStore, RecordStore};
     pub(super) use idem_core::{RequestId, Scope, State};
 
     pub(super) use crate::expect::{Answer, Expect, HANDLER_ERROR};
     pub(super) use crate::history::{
-        DAY, MILLISECOND, OVER_A_BATCH, Records, dated_key, day, uuid,
+        DAY, Jobs, MILLISECOND, OVER_A_BATCH, Records, dated_key, day, uuid,
     };
     pub(super) use crate::shop::{MOMENT, QUANTITY, RETRIES, Shop, aborted, id, key, patience};
     pub(super) use crate::{Fault, Fixture, Result};

@@ -197,7 +197,7 @@ async fn the_backlog_counts_and_ages_what_is_unsettled(shop: Shop<impl Outbox>) 
 
     shop.set_clock(day(5)).await;
     let topic =
-        |name: &str, pending, dead| Backlog { topic: name.into(), pending, dead, oldest: 4 * DAY };
+        |name: &str, pending, dead| Backlog::new(name.into(), pending, dead, 4 * DAY);
     assert_eq!(shop.ledger.backlog().await.unwrap(), [topic("pick", 1, 1), topic("ship", 2, 0)]);
 }
 

@@ -6,7 +6,7 @@ use idem_core::{Forget, Job, Steps};
 use super::prelude::*;
 use super::warehouse::*;
 
-cases!(optional unsettled for Fixture<Store: OutboxStore + RecordStore> {
+cases!(optional unsettled for Fixture<Store: OutboxStore + RecordStore + JobStore> {
     an_erasure_leaves_unsettled_follow_ups_and_says_so,
     follow_ups_outlive_a_sweep_of_their_request needs Clock,
     forget_keeps_a_request_until_its_follow_ups_are_settled needs Clock,
@@ -14,8 +14,8 @@ cases!(optional unsettled for Fixture<Store: OutboxStore + RecordStore> {
     a_later_steps_follow_up_is_due_if_the_earlier_ones_are_settled,
 });
 
-trait Whole: Fixture<Store: OutboxStore + RecordStore> {}
-impl<F: Fixture<Store: OutboxStore + RecordStore>> Whole for F {}
+trait Whole: Fixture<Store: OutboxStore + RecordStore + JobStore> {}
+impl<F: Fixture<Store: OutboxStore + RecordStore + JobStore>> Whole for F {}
 
 async fn an_erasure_leaves_unsettled_follow_ups_and_says_so(shop: Shop<impl Whole>) {
     shop.enqueue("K1", &["pick"; 3]).await;

@@ -64,14 +64,9 @@ impl<F: Outbox> Shop<F> {
 
     /// Settles as a relay would, and says whether the store let it. A pending one is due in a day.
     pub(super) async fn settle(&self, leased: &Leased, state: Delivery) -> bool {
-        let settlement = Settlement {
-            id: leased.follow_up.id.clone(),
-            request: Some(leased.follow_up.request.clone()),
-            fence: Some(leased.fence),
-            state,
-            due_in: (state == Pending).then_some(DAY),
-            error: (state != Delivered).then(|| "it's closed".into()),
-        };
+        let mut settlement = Settlement::of(leased, state);
+        settlement.due_in = (state == Pending).then_some(DAY);
+        settlement.error = (state != Delivered).then(|| "it's closed".into());
         self.ledger.store().settle(&[settlement], patience()).await.expect("a settlement") == 1
     }
 

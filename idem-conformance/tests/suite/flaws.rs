@@ -70,6 +70,8 @@ pub enum Flaw {
     CreationTimeReplaced,
     TombstoneKeepsJournal,
     HeldJobsNotListed,
+    CheckpointsOutliveJob,
+    ReleaseTakesJobs,
     DueIgnoresOperation,
 }
 
@@ -100,6 +102,10 @@ caught! {
         by outbox::a_pause_set_while_the_clock_was_ahead_starts_again, "wrong ones were leased";
     job_due_time_undated: DueTimeUndated
         by jobs::a_job_accepted_while_the_clock_was_ahead_runs_at_the_next_poll, "is not due";
+    checkpoints_outlive_job: CheckpointsOutliveJob
+        by jobs::a_write_repeats_no_payload_or_result_and_the_end_deletes_them, "has checkpoints";
+    release_takes_jobs: ReleaseTakesJobs
+        by jobs::a_release_deletes_no_job_and_no_receipt, "wrong record";
     receipt_after_order: ReceiptAfterOrder
         by rollback::a_failed_receipt_takes_the_order_with_it, "wrong orders";
     receipt_after_order_without_a_fault: ReceiptAfterOrder

@@ -2,6 +2,7 @@
 
 mod fixture;
 mod flaws;
+mod job_store;
 mod memory;
 mod outbox;
 mod records;

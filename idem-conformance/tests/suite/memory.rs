@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use idem_core::store::{
-    Claim, Claimed, Header, IdempotencyStore, Purpose, Reading, Receipt, Record, Savepoints,
-    async_trait,
+    Claim, Claimed, Deadlines, Enqueued, Header, IdempotencyStore, JobUpdate, Purpose, Reading,
+    Receipt, Record, Savepoints, StoredJob, async_trait,
 };
 use idem_core::{Error, RequestId, State};
 use tokio::sync::Notify;
@@ -28,6 +28,7 @@ pub struct Database {
 pub struct Tables {
     pub orders: Vec<i64>,
     pub records: BTreeMap<String, Record>,
+    pub jobs: HashMap<String, StoredJob>,
     pub horizons: HashMap<String, SystemTime>,
     pub clock: Option<SystemTime>,
     pub outbox: Vec<Row>,
@@ -78,12 +79,11 @@ impl Database {
         let now = tables.now();
         let stale = |record: &Record| record.header.created_at + Duration::from_secs(86_400) < now;
         let forgotten = |record: &Record| self.has(Flaw::ForgetsAfterADay) && stale(record);
-        Reading {
-            record: tables.records.get(&self.row(id)).filter(|r| !forgotten(r)).cloned(),
-            horizon: tables.horizons.get(self.horizon_row(id.operation())).copied(),
-            follow_ups: Vec::new(),
-            now,
-        }
+        let record = tables.records.get(&self.row(id)).filter(|r| !forgotten(r)).cloned();
+        let mut reading = Reading::new(record, now);
+        reading.extras.horizon = tables.horizons.get(self.horizon_row(id.operation())).copied();
+        reading.extras.job = tables.jobs.get(&self.row(id)).cloned();
+        reading
     }
 }
 
@@ -108,6 +108,8 @@ pub struct Store(pub Arc<Database>);
 pub struct Transaction {
     pub writes: Vec<Write>,
     pub receipt_fails: bool,
+    pub follow_ups: Vec<Enqueued>,
+    pub job: Option<JobUpdate>,
     database: Arc<Database>,
     /// `None` once the transaction has ended.
     claimed: Option<String>,
@@ -119,6 +121,8 @@ impl Transaction {
         Box::new(Self {
             writes: take(&mut tables.abandoned),
             receipt_fails: false,
+            follow_ups: Vec::new(),
+            job: None,
             database: database.clone(),
             claimed: Some(row),
             savepoints: Vec::new(),
@@ -148,29 +152,44 @@ impl IdempotencyStore for Store {
     type Transaction = Box<Transaction>;
     const SINGLE_WRITER: bool = false;
 
-    async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Self::Transaction>, Error> {
-        let (database, row) = (&self.0, self.0.row(claim.id));
-        let mut check = true;
-        let early = database.reading(&database.tables(), claim.id).horizon;
+    async fn lock(&self, id: &RequestId, deadlines: Deadlines) -> Result<Self::Transaction, Error> {
+        let (database, row) = (&self.0, self.0.row(id));
         loop {
             let freed = database.freed.notified();
             {
                 let mut tables = database.tables();
-                let reading = database.reading(&tables, claim.id);
+                if tables.claimed.insert(row.clone()) || database.has(Flaw::LockExcludesNobody) {
+                    return Ok(Transaction::begin(database, &mut tables, row));
+                }
+            }
+            timeout_at(deadlines.store, freed).await.map_err(|_| Error::StoreBusy)?;
+        }
+    }
+
+    async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Self::Transaction>, Error> {
+        let (database, row) = (&self.0, self.0.row(claim.id));
+        let mut check = true;
+        let early = database.reading(&database.tables(), claim.id).extras.horizon;
+        loop {
+            let freed = database.freed.notified();
+            {
+                let mut tables = database.tables();
+                let mut reading = database.reading(&tables, claim.id);
                 if check && reading.record.is_some() {
                     return Ok(Claimed::Found(reading));
                 }
                 if tables.claimed.insert(row.clone()) || database.has(Flaw::CheckThenInsert) {
                     let transaction = Transaction::begin(database, &mut tables, row);
-                    let stale = database.has(Flaw::HorizonReadBeforeClaim);
-                    let horizon = if stale { early } else { reading.horizon };
-                    return Ok(Claimed::Won { transaction, horizon });
+                    if database.has(Flaw::HorizonReadBeforeClaim) {
+                        reading.extras.horizon = early;
+                    }
+                    return Ok(Claimed::Won(transaction, reading));
                 }
             }
             if database.has(Flaw::NeverWaits)
                 || timeout_at(claim.deadlines.duplicate, freed).await.is_err()
             {
-                return Ok(Claimed::InProgress);
+                return Err(Error::InProgress { id: claim.id.clone() });
             }
             check = !database.has(Flaw::NoCheckAfterWaiting);
         }
@@ -186,7 +205,7 @@ impl IdempotencyStore for Store {
             database.tables().apply(take(&mut tx.writes));
         }
         if database.has(Flaw::FollowUpsBeforeReceipt) {
-            database.enqueue(&mut database.tables(), &receipt);
+            database.enqueue(&mut database.tables(), &receipt.id, &tx.follow_ups);
         }
         // The commit on its way to a server, and below, the verdict on its way back.
         yield_now().await;
@@ -209,37 +228,26 @@ impl IdempotencyStore for Store {
             let old = tables.records.get(&database.row(&receipt.id)).map(|old| &old.header);
             let created_at =
                 old.filter(|_| !database.has(Flaw::CreationTimeReplaced)).map(|old| old.created_at);
-            let stuck =
-                old.filter(|_| database.has(Flaw::DueTimeNotRenewed)).and_then(|old| old.due_at);
-            let header = Header {
-                state: if database.has(Flaw::StateIgnored) {
-                    State::Completed
-                } else {
-                    receipt.state
-                },
-                reference: receipt
-                    .reference
-                    .clone()
-                    .filter(|_| !database.has(Flaw::ReferenceIgnored)),
-                created_at: created_at.unwrap_or(tables.now()),
-                due_at: receipt.due_in.map(|pause| stuck.unwrap_or(tables.now() + pause)),
-                due_set_at: receipt
-                    .due_in
-                    .filter(|_| !database.has(Flaw::DueTimeUndated))
-                    .map(|_| tables.now()),
-                expires_at: keep.map(|keep| tables.now() + keep),
-            };
-            let record = Record {
-                header,
-                fingerprint: receipt.fingerprint.clone(),
-                result,
-                payload: receipt.payload.clone(),
-                journal: receipt.journal.clone(),
-            };
+            let state =
+                if database.has(Flaw::StateIgnored) { State::Completed } else { receipt.state };
+            let reference =
+                receipt.reference.clone().filter(|_| !database.has(Flaw::ReferenceIgnored));
+            let now = tables.now();
+            let header = Header::new(
+                state,
+                reference,
+                created_at.unwrap_or(now),
+                keep.map(|keep| now + keep),
+            );
+            let record =
+                Record::new(header, receipt.fingerprint.clone(), result, receipt.payload.clone());
+            if let Some(update) = tx.job.take() {
+                database.store_job(&mut tables, &receipt, update);
+            }
             tables.records.insert(database.row(&receipt.id), record);
             tables.apply(take(&mut tx.writes));
             if !database.has(Flaw::FollowUpsBeforeReceipt) {
-                database.enqueue(&mut tables, &receipt);
+                database.enqueue(&mut tables, &receipt.id, &tx.follow_ups);
             }
         }
         yield_now().await;
@@ -259,11 +267,12 @@ impl IdempotencyStore for Store {
         if self.0.has(Flaw::ReadNeedsTheLock) && tables.claimed.contains(&row) {
             return Err(Error::StoreBusy);
         }
-        let reading = self.0.reading(&tables, id);
-        let horizon = reading.horizon.filter(|_| !self.0.has(Flaw::ReadOmitsHorizon));
+        let mut reading = self.0.reading(&tables, id);
+        reading.extras.horizon.take_if(|_| self.0.has(Flaw::ReadOmitsHorizon));
         let follow_ups = tables.outbox.iter().map(|row| &row.follow_up);
-        let follow_ups = follow_ups.filter(|found| found.request == *id).cloned().collect();
-        Ok(Reading { horizon, follow_ups, ..reading })
+        reading.extras.follow_ups =
+            follow_ups.filter(|found| found.request == *id).cloned().collect();
+        Ok(reading)
     }
 }
 

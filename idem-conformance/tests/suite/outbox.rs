@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use idem_core::store::{Leased, OutboxStore, Receipt, Settlement, async_trait};
+use idem_core::store::{Enqueued, Leased, OutboxStore, Settlement, async_trait};
 use idem_core::{Backlog, Delivery, Error, FollowUp, RequestId};
 use tokio::task::yield_now;
 use tokio::time::Instant;
@@ -27,20 +27,12 @@ impl Tables {
 }
 
 impl Database {
-    pub fn enqueue(&self, tables: &mut Tables, receipt: &Receipt) {
+    pub fn enqueue(&self, tables: &mut Tables, id: &RequestId, follow_ups: &[Enqueued]) {
         let now = tables.now();
-        let mut first = tables.unsettled(&receipt.id) == 0 || self.has(Flaw::StepJumpsTheQueue);
-        for new in &receipt.follow_ups {
-            let follow_up = FollowUp {
-                id: new.id.clone(),
-                request: receipt.id.clone(),
-                topic: new.topic.clone(),
-                state: Delivery::Pending,
-                attempts: 0,
-                created_at: now,
-                due_at: first.then_some(now),
-                error: None,
-            };
+        let mut first = tables.unsettled(id) == 0 || self.has(Flaw::StepJumpsTheQueue);
+        for new in follow_ups {
+            let mut follow_up = FollowUp::new(new.id.clone(), id.clone(), new.topic.clone(), now);
+            follow_up.due_at = first.then_some(now);
             let body = new.body.clone();
             tables.outbox.push(Row {
                 follow_up,
@@ -89,6 +81,10 @@ impl Database {
 
 #[async_trait]
 impl OutboxStore for Store {
+    fn stage_follow_ups(transaction: &mut Self::Transaction, follow_ups: Vec<Enqueued>) {
+        transaction.follow_ups = follow_ups;
+    }
+
     async fn lease(
         &self,
         topic: &str,
@@ -122,7 +118,7 @@ impl OutboxStore for Store {
                 row.follow_up.due_at = Some(now + lease);
             }
             let body = row.body.clone();
-            Leased { follow_up: row.follow_up.clone(), fence: row.fence, body }
+            Leased::new(row.follow_up.clone(), row.fence, body)
         }));
         tables.last_leased = leased.last().map_or(cursor, |last| last.follow_up.id.clone());
         Ok(leased)
@@ -146,8 +142,7 @@ impl OutboxStore for Store {
     async fn backlog(&self, _: Instant) -> Result<Vec<Backlog>, Error> {
         let (tables, mut topics) = (self.0.tables(), BTreeMap::new());
         for FollowUp { topic, state, created_at, .. } in open(&tables) {
-            let empty =
-                Backlog { topic: topic.clone(), pending: 0, dead: 0, oldest: Duration::ZERO };
+            let empty = Backlog::new(topic.clone(), 0, 0, Duration::ZERO);
             let backlog = topics.entry(topic).or_insert(empty);
             backlog.pending += u64::from(state == Delivery::Pending);
             backlog.dead += u64::from(state == Delivery::Dead);

@@ -3,39 +3,18 @@
 use std::time::SystemTime;
 
 use idem_core::store::{
-    Change, Deadlines, Entry, Reading, Record, RecordStore, Scan, Selection, async_trait, stored_id,
+    Change, Entry, Record, RecordStore, Scan, Selection, async_trait, stored_id,
 };
 use idem_core::{Error, RequestId, State};
 use tokio::task::yield_now;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::flaws::Flaw;
-use crate::memory::{Database, Store, Tables, Transaction};
+use crate::memory::{Database, Store, Tables};
 use crate::outbox::Row;
 
 #[async_trait]
 impl RecordStore for Store {
-    async fn lock(
-        &self,
-        id: &RequestId,
-        deadlines: Deadlines,
-    ) -> Result<(Box<Transaction>, Reading), Error> {
-        let (database, row) = (&self.0, self.0.row(id));
-        let early = database.reading(&database.tables(), id);
-        loop {
-            let freed = database.freed.notified();
-            {
-                let mut tables = database.tables();
-                if tables.claimed.insert(row.clone()) || database.has(Flaw::LockExcludesNobody) {
-                    let stale = database.has(Flaw::LockReportsStaleRecord);
-                    let reading = if stale { early } else { database.reading(&tables, id) };
-                    return Ok((Transaction::begin(database, &mut tables, row), reading));
-                }
-            }
-            timeout_at(deadlines.store, freed).await.map_err(|_| Error::StoreBusy)?;
-        }
-    }
-
     async fn scan(&self, selection: Selection<'_>, limit: u32, _: Instant) -> Result<Scan, Error> {
         let (database, tables) = (&self.0, self.0.tables());
         let now = tables.now();
@@ -44,13 +23,11 @@ impl RecordStore for Store {
             entries.filter(|entry| selects(database, selection, entry, now)).collect();
         if let Selection::Lapsed { .. } = selection {
             entries.sort_by_key(|entry| entry.header.expires_at);
-        } else if let Selection::Due { .. } = selection {
-            entries.sort_by_key(|entry| entry.header.due_at);
         } else if database.has(Flaw::ScanFoldsCase) {
             entries.sort_by_key(|entry| entry.id.parts().map(str::to_lowercase));
         }
         entries.truncate(limit as usize);
-        Ok(Scan { entries, now })
+        Ok(Scan::new(entries, now))
     }
 
     async fn change(&self, change: Change, ids: &[RequestId], _: Instant) -> Result<u64, Error> {
@@ -93,9 +70,12 @@ impl RecordStore for Store {
                     header.expires_at = Some(header.expires_at.map_or(now, |at| at.min(now)));
                     (record.fingerprint, record.result) = (None, None);
                     record.payload.take_if(|_| !database.has(Flaw::TombstoneKeepsPayload));
-                    record.journal.take_if(|_| !database.has(Flaw::TombstoneKeepsJournal));
+                    if !database.has(Flaw::TombstoneKeepsJournal) {
+                        tables.jobs.remove(&row);
+                    }
                 }
-                Change::Delete { .. } | Change::Release { .. } => {
+                Change::Delete { .. } => {
+                    tables.jobs.remove(&row);
                     tables.records.remove(&row);
                     tables.outbox.retain(|found| database.row(&found.follow_up.request) != row);
                 }
@@ -117,12 +97,15 @@ impl RecordStore for Store {
     }
 }
 
+pub fn id_of(row: &str) -> RequestId {
+    stored_id(Vec::from_iter(row.split('\0').map(String::from)).try_into().unwrap())
+}
+
 fn entry(tables: &Tables, row: &str, record: &Record) -> Entry {
-    let parts = Vec::from_iter(row.split('\0').map(String::from));
-    let id = stored_id(parts.try_into().unwrap());
-    let contents = record.result.iter().chain(&record.payload).chain(&record.journal);
+    let id = id_of(row);
+    let contents = record.result.iter().chain(&record.payload);
     let bytes = contents.map(|bytes| bytes.len() as u64).sum();
-    Entry { unsettled: tables.unsettled(&id) as u64, id, header: record.header.clone(), bytes }
+    Entry::new(id.clone(), record.header.clone(), bytes, tables.unsettled(&id) as u64)
 }
 
 fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: SystemTime) -> bool {
@@ -135,18 +118,10 @@ fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: Sy
             });
             matches && id > after && id.account() == after.account()
         }
-        Selection::Unfinished { after } => {
-            let held = header.state == State::Held && !database.has(Flaw::HeldJobsNotListed);
-            id > after && (held || header.state == State::Running)
-        }
-        Selection::Due { operation } => {
-            (id.operation() == operation || database.has(Flaw::DueIgnoresOperation))
-                && (header.due_at.is_some_and(|due| due <= now) || header.due_set_at > Some(now))
-        }
         Selection::Lapsed { from } => {
             let skipped =
                 database.has(Flaw::EqualDeadlinesSkipped) && header.expires_at == Some(from);
-            header.state != State::Expired
+            matches!(header.state, State::Completed | State::Failed)
                 && header.expires_at <= Some(now)
                 && header.expires_at >= Some(from)
                 && !skipped
@@ -160,13 +135,8 @@ fn applies(change: Change, record: &Record, now: SystemTime) -> bool {
     let replays = matches!(header.state, State::Completed | State::Failed);
     match change {
         Change::Stamp(_) => replays && header.expires_at.is_none(),
-        Change::Expire => lapsed && header.state != State::Expired,
+        Change::Expire => lapsed && replays,
         Change::Erase => replays,
-        Change::Release { created_at } => {
-            header.state == State::Held
-                && record.journal.is_none()
-                && header.created_at == created_at
-        }
         Change::Delete { created_by } => {
             header.created_at <= created_by
                 && (lapsed || matches!(header.state, State::Expired | State::Voided))

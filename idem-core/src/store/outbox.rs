@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{IdempotencyStore, async_trait};
-use crate::{Backlog, Delivery, Error, FollowUp, RequestId};
+use crate::model::{Backlog, Delivery, Error, FollowUp, RequestId};
 
 /// Hands out the follow-ups that receipts stored. Each call is one short transaction, and fails
 /// with [`Error::StoreBusy`] when its `deadline` passes.
@@ -14,6 +14,10 @@ use crate::{Backlog, Delivery, Error, FollowUp, RequestId};
 /// due at once when it becomes the first, whether by a receipt or by the settling of the one before.
 #[async_trait]
 pub trait OutboxStore: IdempotencyStore {
+    /// Keeps these in memory, for the transaction's commit to store with its receipt, after any
+    /// that the request already has.
+    fn stage_follow_ups(transaction: &mut Self::Transaction, follow_ups: Vec<Enqueued>);
+
     /// Takes up to `limit` of the topic's due follow-ups, earliest first, and none that another
     /// call is taking. Each gets one more attempt, a higher fence, and a due time `lease` from now.
     ///
@@ -51,7 +55,8 @@ pub trait OutboxStore: IdempotencyStore {
     ) -> Result<u64, Error>;
 }
 
-/// A follow-up in a receipt.
+/// A follow-up to store.
+#[non_exhaustive]
 pub struct Enqueued {
     /// Its message id.
     pub id: String,
@@ -61,7 +66,15 @@ pub struct Enqueued {
     pub body: Vec<u8>,
 }
 
+impl Enqueued {
+    /// A follow-up with these values.
+    pub fn new(id: String, topic: String, body: Vec<u8>) -> Self {
+        Self { id, topic, body }
+    }
+}
+
 /// A follow-up that a relay has taken.
+#[non_exhaustive]
 pub struct Leased {
     /// As it is after the lease.
     pub follow_up: FollowUp,
@@ -71,8 +84,16 @@ pub struct Leased {
     pub body: Vec<u8>,
 }
 
+impl Leased {
+    /// A lease with these values.
+    pub fn new(follow_up: FollowUp, fence: i64, body: Vec<u8>) -> Self {
+        Self { follow_up, fence, body }
+    }
+}
+
 /// A new state for a follow-up. It ends any lease. One that becomes settled loses its body.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Settlement {
     /// Its message id.
     pub id: String,
@@ -88,4 +109,17 @@ pub struct Settlement {
     pub due_in: Option<Duration>,
     /// The error to store in place of any earlier one.
     pub error: Option<String>,
+}
+
+impl Settlement {
+    /// An operator's settlement, with no pause and no error.
+    pub fn new(id: String, state: Delivery) -> Self {
+        Self { id, request: None, fence: None, state, due_in: None, error: None }
+    }
+
+    /// A relay's settlement under this lease, with no pause and no error.
+    pub fn of(Leased { follow_up, fence, .. }: &Leased, state: Delivery) -> Self {
+        let request = Some(follow_up.request.clone());
+        Self { request, fence: Some(*fence), ..Self::new(follow_up.id.clone(), state) }
+    }
 }

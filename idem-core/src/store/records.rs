@@ -1,24 +1,17 @@
-//! What retention, support and jobs need from a backend.
+//! What retention and support need from a backend.
 
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::{Deadlines, Header, IdempotencyStore, Reading, async_trait};
-use crate::{Error, RequestId, Scope};
+use super::{Header, IdempotencyStore, async_trait};
+use crate::model::{Error, RequestId, Scope};
 
-/// Finds and changes records in batches. A call with a `deadline` is one short transaction, and fails with
-/// [`Error::StoreBusy`] when that passes.
+/// Finds and changes records in batches, and keeps each operation's
+/// [horizon](super::Extras::horizon). Each call is one short transaction, and fails with
+/// [`Error::StoreBusy`] when its `deadline` passes.
 #[async_trait]
 pub trait RecordStore: IdempotencyStore {
-    /// Opens a transaction that keeps every other writer from the id's record, and reads that record
-    /// as last committed. It ends as a claim's does, and gives up at [`Deadlines::store`].
-    async fn lock(
-        &self,
-        id: &RequestId,
-        deadlines: Deadlines,
-    ) -> Result<(Self::Transaction, Reading), Error>;
-
     /// The first `limit` committed records of the selection, at a cost that does not grow with the
     /// table. It writes nothing and waits on no writer.
     async fn scan(
@@ -66,21 +59,11 @@ pub enum Selection<'a> {
         /// The earliest deadline to report.
         from: SystemTime,
     },
-    /// The running and held jobs, by id.
-    Unfinished {
-        /// The id to start after.
-        after: &'a RequestId,
-    },
-    /// The records whose [`Header::due_at`] is not after now, or whose [`Header::due_set_at`] is,
-    /// earliest due first.
-    Due {
-        /// Their operation.
-        operation: &'a str,
-    },
 }
 
 /// One batch of records.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Scan {
     /// The records, in the selection's order.
     pub entries: Vec<Entry>,
@@ -88,8 +71,16 @@ pub struct Scan {
     pub now: SystemTime,
 }
 
+impl Scan {
+    /// A batch that was read at `now`.
+    pub fn new(entries: Vec<Entry>, now: SystemTime) -> Self {
+        Self { entries, now }
+    }
+}
+
 /// A record without its contents.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Entry {
     /// Its id, from [`stored_id`].
     pub id: RequestId,
@@ -101,22 +92,24 @@ pub struct Entry {
     pub unsettled: u64,
 }
 
+impl Entry {
+    /// An entry with these values.
+    pub fn new(id: RequestId, header: Header, bytes: u64, unsettled: u64) -> Self {
+        Self { id, header, bytes, unsettled }
+    }
+}
+
 /// What to do to a record. It may have changed since it was scanned, so test the condition while
-/// holding its lock. A *tombstone* has a header and no contents.
+/// holding its lock. A *tombstone* has a header, and no contents or job's journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     /// If it is completed or failed and has no deadline, give it one this long after its creation.
     Stamp(Duration),
-    /// If its deadline is not after now and it is not stored as expired, make it an expired
+    /// If it is completed or failed and its deadline is not after now, make it an expired
     /// tombstone.
     Expire,
     /// If it is completed or failed, make it an expired tombstone whose deadline is now, or earlier if it was.
     Erase,
-    /// If it is held and has no journal, delete it.
-    Release {
-        /// A record created at another time is not the one that the operator saw, and stays.
-        created_at: SystemTime,
-    },
     /// If it is expired or voided, or its deadline is not after now, delete it with its follow-ups,
     /// unless any of those is unsettled.
     Delete {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue};
-use idem_core::store::RecordStore;
+use idem_core::store::JobStore;
 use idem_core::{Call, JobError, Scope, Steps};
 use reqwest::{Client, ClientBuilder, Request, RequestBuilder, Url, redirect, retry};
 
@@ -58,7 +58,7 @@ impl Exchange {
         Ok(Self { supplier, client, url, lookup, room, largest_lookup })
     }
 
-    pub async fn run<S: RecordStore>(
+    pub async fn run<S: JobStore>(
         self: Arc<Self>,
         mut steps: Steps<S>,
         body: String,

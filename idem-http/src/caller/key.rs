@@ -13,7 +13,7 @@ const ROOM: usize = 255 - 11;
 /// `reference#revision`. A reference too long for that gives its start, `#` and its hash, and no
 /// short one can pass for it, since `#` is escaped.
 pub(super) fn of(reference: &str, revision: u32) -> Result<String, Error> {
-    let refuse = |reason| Err(Error::InvalidId { part: "business reference", reason });
+    let refuse = |reason| Err(Error::InvalidArgument { what: "business reference", reason });
     if reference.is_empty() {
         return refuse("it is empty");
     } else if reference.len() > LONGEST_REFERENCE {
@@ -37,5 +37,8 @@ pub(super) fn after(key: &str) -> Result<String, Error> {
     let next = key.rsplit_once('#').and_then(|(name, revision)| {
         Some(format!("{name}#{}", revision.parse::<u32>().ok()?.checked_add(1)?))
     });
-    next.ok_or(Error::InvalidId { part: "earlier request", reason: "it has no next revision" })
+    next.ok_or(Error::InvalidArgument {
+        what: "earlier request",
+        reason: "it has no next revision",
+    })
 }

@@ -13,7 +13,7 @@ mod verdict;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idem_core::store::RecordStore;
+use idem_core::store::JobStore;
 use idem_core::{Error, Job, Ledger, RequestId, Scope, State};
 use reqwest::ClientBuilder;
 use serde::Serialize;
@@ -32,7 +32,7 @@ pub struct Caller<S> {
     job: Job<S, String, Received>,
 }
 
-impl<S: RecordStore> Caller<S> {
+impl<S: JobStore> Caller<S> {
     /// A caller whose requests are saved in `ledger` under `operation`. The supplier's URL is not
     /// saved with them, so give each supplier an operation of its own.
     ///
@@ -78,7 +78,7 @@ impl<S: RecordStore> Caller<S> {
     /// ledger: the supplier sees a random key, made when the request is first sent.
     ///
     /// # Errors
-    /// [`Error::InvalidId`] if the reference is empty, is over 4,096 bytes, holds a control
+    /// [`Error::InvalidArgument`] if the reference is empty, is over 4,096 bytes, holds a control
     /// character or has white space at an end, or as [`RequestId::new`].
     pub fn id(&self, scope: Scope, reference: &str, revision: u32) -> Result<RequestId, Error> {
         RequestId::new(scope, self.job.operation(), key::of(reference, revision)?)
@@ -113,7 +113,7 @@ impl<S: RecordStore> Caller<S> {
     ///
     /// # Errors
     /// [`Error::InProgress`] or [`Error::NeedsReconciliation`] while `earlier` is unsettled,
-    /// [`Error::InvalidId`] if it was never sent, or as [`send`](Self::send).
+    /// [`Error::InvalidArgument`] if it was never sent, or as [`send`](Self::send).
     pub async fn send_again(
         &self,
         earlier: &RequestId,
@@ -123,7 +123,7 @@ impl<S: RecordStore> Caller<S> {
         let next = RequestId::new(earlier.scope().clone(), earlier.operation(), key)?;
         match self.ledger.lookup(earlier).await?.state {
             State::NotRecorded => {
-                Err(Error::InvalidId { part: "earlier request", reason: "it was never sent" })
+                Err(Error::InvalidArgument { what: "earlier request", reason: "it was never sent" })
             }
             State::Running => Err(Error::InProgress { id: earlier.clone() }),
             State::Held => Err(Error::NeedsReconciliation { id: earlier.clone() }),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use idem_core::store::RecordStore;
+use idem_core::store::{JobStore, RecordStore};
 use idem_http::caller::{Received, Status, Supplier};
 
 use crate::buyer::{Buyer, DAY, MINUTE, ORDER, caller};
@@ -83,20 +83,24 @@ fn table() -> Vec<(Option<Act>, Ends, Ends)> {
     answers.chain([(None, Unsent, InDoubt)]).collect()
 }
 
-async fn each_answer_gives_its_status_without_earlier_doubt(buyer: Buyer<impl RecordStore>) {
+async fn each_answer_gives_its_status_without_earlier_doubt(
+    buyer: Buyer<impl RecordStore + JobStore>,
+) {
     for (row, (act, expected, _)) in table().into_iter().enumerate() {
         check(&buyer, row, false, act, expected).await;
     }
 }
 
-async fn each_answer_gives_its_status_after_a_lost_reply(buyer: Buyer<impl RecordStore>) {
+async fn each_answer_gives_its_status_after_a_lost_reply(
+    buyer: Buyer<impl RecordStore + JobStore>,
+) {
     for (row, (act, _, expected)) in table().into_iter().enumerate() {
         check(&buyer, row, true, act, expected).await;
     }
 }
 
 async fn check(
-    buyer: &Buyer<impl RecordStore>,
+    buyer: &Buyer<impl RecordStore + JobStore>,
     row: usize,
     doubted: bool,
     act: Option<Act>,
@@ -140,7 +144,7 @@ async fn check(
     }
 }
 
-async fn an_odd_reply_still_confirms(buyer: Buyer<impl RecordStore>) {
+async fn an_odd_reply_still_confirms(buyer: Buyer<impl RecordStore + JobStore>) {
     let confirm = async |reference, size_limit, act| -> Received {
         let caller = caller(&buyer.ledger.clone().with_size_limit(size_limit), buyer.supplier());
         match buyer.attempt(&caller, &buyer.id(reference), act).await {
@@ -164,7 +168,7 @@ async fn an_odd_reply_still_confirms(buyer: Buyer<impl RecordStore>) {
     assert_eq!((got.location, got.body.len(), got.incomplete), (None, 128, true));
 }
 
-async fn retry_after_is_waited_out_in_both_forms(buyer: Buyer<impl RecordStore>) {
+async fn retry_after_is_waited_out_in_both_forms(buyer: Buyer<impl RecordStore + JobStore>) {
     let caller = caller(&buyer.ledger, buyer.supplier());
     let in_an_hour = httpdate::fmt_http_date(SystemTime::now() + MINUTE * 60);
     let forms = [

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use idem_core::store::RecordStore;
+use idem_core::store::{JobStore, RecordStore};
 use idem_http::caller::Status;
 use serde::Serialize;
 use serde_json::{json, value::RawValue};
@@ -12,7 +12,9 @@ use crate::supplier::{LOST, reply};
 
 crate::on_both_databases!(a_body_is_sent_as_serialised_and_compared_as_canonical);
 
-async fn a_body_is_sent_as_serialised_and_compared_as_canonical(buyer: Buyer<impl RecordStore>) {
+async fn a_body_is_sent_as_serialised_and_compared_as_canonical(
+    buyer: Buyer<impl RecordStore + JobStore>,
+) {
     #[derive(Serialize)]
     struct Order {
         price: Box<RawValue>,

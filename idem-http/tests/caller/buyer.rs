@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::{FutureExt, future::BoxFuture};
-use idem_core::store::{Purpose, RecordStore, milliseconds, time};
+use idem_core::store::{JobStore, Purpose, RecordStore, milliseconds, time};
 use idem_core::{JobStatus, Ledger, RequestId, Scope};
 use idem_http::caller::{Caller, Status, Supplier};
 use idem_postgres::PostgresStore;
@@ -61,11 +61,11 @@ pub async fn on_postgres() -> Buyer<PostgresStore> {
     buyer
 }
 
-pub fn caller<S: RecordStore>(ledger: &Ledger<S>, supplier: Supplier) -> Caller<S> {
+pub fn caller<S: RecordStore + JobStore>(ledger: &Ledger<S>, supplier: Supplier) -> Caller<S> {
     Caller::new(ledger, "buy", supplier, reqwest::Client::builder().no_proxy()).unwrap()
 }
 
-impl<S: RecordStore> Buyer<S> {
+impl<S: RecordStore + JobStore> Buyer<S> {
     pub fn supplier(&self) -> Supplier {
         Supplier::new(&self.script.url, DAY)
     }
@@ -109,9 +109,10 @@ impl<S: RecordStore> Buyer<S> {
     /// The journal and the result, as they are in the database.
     pub async fn stored(&self, id: &RequestId) -> String {
         let deadline = tokio::time::Instant::now() + MINUTE;
-        let record =
-            self.ledger.store().read(id, Purpose::Lookup, deadline).await.unwrap().record.unwrap();
-        let parts = [record.journal, record.result, record.payload];
+        let reading = self.ledger.store().read(id, Purpose::Lookup, deadline).await.unwrap();
+        let (record, job) = (reading.record.unwrap(), reading.extras.job.unwrap());
+        let parts =
+            [Some(job.journal), Some(job.checkpoints.concat()), record.result, record.payload];
         String::from_utf8(parts.into_iter().flatten().flatten().collect()).unwrap()
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use idem_core::store::RecordStore;
+use idem_core::store::{JobStore, RecordStore};
 use idem_http::caller::{Caller, Status, Supplier};
 use reqwest::{Client, redirect::Policy};
 
@@ -31,7 +31,7 @@ fn with_tokens(supplier: Supplier) -> Supplier {
 }
 
 async fn each_attempt_and_lookup_gets_fresh_credentials_and_none_is_stored(
-    buyer: Buyer<impl RecordStore>,
+    buyer: Buyer<impl RecordStore + JobStore>,
 ) {
     let supplier = with_tokens(buyer.supplier().with_lookup(&buyer.script.url));
     let (caller, id) = (caller(&buyer.ledger, supplier), buyer.id("PO-1"));
@@ -61,7 +61,9 @@ async fn each_attempt_and_lookup_gets_fresh_credentials_and_none_is_stored(
     assert!(!buyer.stored(&id).await.contains("SECRET"));
 }
 
-async fn without_credentials_nothing_is_sent_or_put_in_doubt(buyer: Buyer<impl RecordStore>) {
+async fn without_credentials_nothing_is_sent_or_put_in_doubt(
+    buyer: Buyer<impl RecordStore + JobStore>,
+) {
     let hasty = buyer.supplier().with_timeout(Duration::from_millis(10));
     for (note, supplier) in [
         ("failed", buyer.supplier().with_credentials(async |_, _| Err("SECRET".into()))),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use idem_core::store::RecordStore;
+use idem_core::store::{JobStore, RecordStore};
 use idem_core::{Scope, Worker};
 use idem_http::caller::Status;
 
@@ -18,7 +18,9 @@ crate::on_both_databases!(
     a_worker_finishes_what_a_crash_left_in_flight,
 );
 
-async fn clicks_are_one_request_and_a_changed_one_is_a_mismatch(buyer: Buyer<impl RecordStore>) {
+async fn clicks_are_one_request_and_a_changed_one_is_a_mismatch(
+    buyer: Buyer<impl RecordStore + JobStore>,
+) {
     let (caller, id) = (caller(&buyer.ledger, buyer.supplier()), buyer.id("Заказ №17"));
     assert_eq!(caller.status(&id).await.unwrap(), None);
     for status in join_all((0..8).map(|_| caller.send(&id, &ORDER))).await {
@@ -34,11 +36,11 @@ async fn clicks_are_one_request_and_a_changed_one_is_a_mismatch(buyer: Buyer<imp
 }
 
 async fn buying_again_takes_a_settled_request_and_is_safe_to_click_twice(
-    buyer: Buyer<impl RecordStore>,
+    buyer: Buyer<impl RecordStore + JobStore>,
 ) {
     let (caller, id) = (caller(&buyer.ledger, buyer.supplier()), buyer.id("PO#1"));
     let refusal = async |id| caller.send_again(id, &ORDER).await.unwrap_err().code();
-    assert_eq!(refusal(&id).await, "invalid_id");
+    assert_eq!(refusal(&id).await, "invalid_argument");
     buyer.attempt(&caller, &id, LOST).await;
     assert_eq!(refusal(&id).await, "in_progress");
     buyer.attempt(&caller, &id, reply(201, "", "")).await;
@@ -54,7 +56,7 @@ async fn buying_again_takes_a_settled_request_and_is_safe_to_click_twice(
     assert!(seen[0].key() == seen[1].key() && seen[1].key() != seen[2].key());
 }
 
-async fn an_expired_or_voided_record_is_never_sent(buyer: Buyer<impl RecordStore>) {
+async fn an_expired_or_voided_record_is_never_sent(buyer: Buyer<impl RecordStore + JobStore>) {
     let caller = caller(&buyer.ledger.clone().with_retention(DAY), buyer.supplier());
     let (expired, voided) = (buyer.id("PO-1"), buyer.id("PO-2"));
     buyer.attempt(&caller, &expired, reply(201, "", "")).await;
@@ -70,7 +72,7 @@ async fn an_expired_or_voided_record_is_never_sent(buyer: Buyer<impl RecordStore
     assert_eq!(buyer.script.seen().len(), 1);
 }
 
-async fn a_worker_finishes_what_a_crash_left_in_flight(buyer: Buyer<impl RecordStore>) {
+async fn a_worker_finishes_what_a_crash_left_in_flight(buyer: Buyer<impl RecordStore + JobStore>) {
     let (first, id) = (buyer.restart(buyer.supplier()).await, buyer.id("PO-1"));
     buyer.script.then(Act::Stall(Vec::new()));
     let sent = tokio::select! {

@@ -8,7 +8,7 @@ mod intents;
 mod supplier;
 mod window;
 
-/// Makes a test on each database out of `async fn name(Buyer<impl RecordStore>)`.
+/// Makes a test on each database out of `async fn name(Buyer<impl RecordStore + JobStore>)`.
 macro_rules! on_both_databases {
     ($($name:ident),* $(,)?) => {$(
         mod $name {

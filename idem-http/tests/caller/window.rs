@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idem_core::store::RecordStore;
+use idem_core::store::{JobStore, RecordStore};
 use idem_core::{Error, RequestId, Resolution, Scope, Worker};
 use idem_http::caller::{Status, Supplier};
 use idem_http::{Answer, Reply};
@@ -18,11 +18,11 @@ crate::on_both_databases!(
     an_operator_resolves_it_as_any_job,
 );
 
-fn with_lookup(buyer: &Buyer<impl RecordStore>) -> Supplier {
+fn with_lookup(buyer: &Buyer<impl RecordStore + JobStore>) -> Supplier {
     buyer.supplier().with_lookup(format!("{}/requests?v=1", buyer.script.url))
 }
 
-async fn nothing_is_repeated_outside_the_window(buyer: Buyer<impl RecordStore>) {
+async fn nothing_is_repeated_outside_the_window(buyer: Buyer<impl RecordStore + JobStore>) {
     for (window, pause, status, requests) in [
         (Duration::ZERO, Duration::ZERO, Status::NeedsReconciliation, 1),
         (DAY, DAY, Status::NeedsReconciliation, 1),
@@ -39,7 +39,7 @@ async fn nothing_is_repeated_outside_the_window(buyer: Buyer<impl RecordStore>) 
     }
 }
 
-async fn the_lookup_settles_what_it_can(buyer: Buyer<impl RecordStore>) {
+async fn the_lookup_settles_what_it_can(buyer: Buyer<impl RecordStore + JobStore>) {
     // The documents come from the server's own code.
     let document = async |key: &str, status: u16| {
         let id = RequestId::new(Scope::account("shop"), "create_order", key).unwrap();
@@ -82,7 +82,7 @@ async fn the_lookup_settles_what_it_can(buyer: Buyer<impl RecordStore>) {
 }
 
 async fn a_request_that_the_lookup_lacks_is_sent_again_after_a_wait(
-    buyer: Buyer<impl RecordStore>,
+    buyer: Buyer<impl RecordStore + JobStore>,
 ) {
     let (caller, id) = (caller(&buyer.ledger, with_lookup(&buyer)), buyer.id("PO-1"));
     let absent = http::Response::from(Answer::lookup(buyer.ledger.lookup(&id).await)).into_body();
@@ -107,7 +107,7 @@ async fn a_request_that_the_lookup_lacks_is_sent_again_after_a_wait(
 }
 
 async fn the_default_attempts_reach_the_lookup_after_a_window_of_a_day(
-    buyer: Buyer<impl RecordStore>,
+    buyer: Buyer<impl RecordStore + JobStore>,
 ) {
     let (caller, id) = (caller(&buyer.ledger, with_lookup(&buyer)), buyer.id("PO-1"));
     while caller.send(&id, &ORDER).await.unwrap() == Status::AwaitingConfirmation {
@@ -118,7 +118,7 @@ async fn the_default_attempts_reach_the_lookup_after_a_window_of_a_day(
     assert!(seen[20].head.starts_with("POST") && seen[39].head.starts_with("GET"));
 }
 
-async fn an_operator_resolves_it_as_any_job(buyer: Buyer<impl RecordStore>) {
+async fn an_operator_resolves_it_as_any_job(buyer: Buyer<impl RecordStore + JobStore>) {
     let caller = caller(&buyer.ledger, buyer.supplier()).with_attempts(1);
     let happened = |json: &str| Resolution::Happened(json.into());
     for (row, (resolution, status, requests)) in [

@@ -28,7 +28,7 @@ pub struct Entry {
 
 pub struct Receipt {
     pub state: String,
-    /// An unfinished job's journal, as text.
+    /// An unfinished job's journal and checkpoints, as text.
     pub journal: String,
 }
 
@@ -58,13 +58,19 @@ impl Database {
             entries.push(Entry { request, step, mark, quantity, follow_ups, charge });
         }
         let journal = match self.backend {
-            Backend::Sqlite => "CAST(journal AS text)",
-            _ => "convert_from(journal, 'UTF8')",
+            Backend::Sqlite => {
+                "CAST(journal AS text) || (SELECT group_concat(CAST(content AS text))"
+            }
+            _ => {
+                "convert_from(journal, 'UTF8') || (SELECT string_agg(convert_from(content, 'UTF8'), '')"
+            }
         };
         let sql = format!(
             "SELECT CAST(key AS bigint) * {ACCOUNTS} + CAST(account AS bigint), state,
-                    CASE state WHEN 'running' THEN {journal} ELSE '' END
-             FROM idem_requests"
+                    CASE state WHEN 'running' THEN coalesce({journal} FROM idem_checkpoints c
+                        WHERE (c.account, c.user_id, c.operation, c.key) = (r.account, r.user_id, r.operation, r.key)), '')
+                    ELSE '' END
+             FROM idem_requests r"
         );
         let mut receipts = HashMap::new();
         for [request, state, journal] in self.rows(&sql).await? {

@@ -38,17 +38,24 @@ BEGIN
     RETURN (SELECT horizon FROM idem_horizons WHERE operation = p_operation);
 END $$;
 
+CREATE OR REPLACE FUNCTION idem_checkpoints_of(p_account text, p_user text, p_operation text, p_key text)
+RETURNS bytea[] LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT content FROM idem_checkpoints
+        WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key) ORDER BY position);
+END $$;
+
 -- The next three functions report in one array, since a dozen columns would cost more to parse, plan
 -- and describe than the claim takes. If the row is now held, it starts with the row's ctid and xmin,
 -- and whether the transaction is fenced. Then come idem_has_standby() if that matters, the time,
--- the horizon, and this. Its state is null if there is no record.
+-- the horizon, this, and any checkpoints. Its state is null if there is no record.
 --
 -- With row_security off, they fail where a policy would have hidden a row.
 CREATE OR REPLACE FUNCTION idem_record(r idem_requests) RETURNS bytea[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY[
         textsend(r.state), textsend(r.reference), int8send(idem_ms(r.created_at)), int8send(idem_ms(r.expires_at)),
-        int8send(idem_ms(r.due_from)), int8send(idem_ms(r.due_set_at)),
-        r.fingerprint, r.result, r.payload, r.journal]
+        r.fingerprint, r.result, r.payload, r.journal, int8send(idem_ms(r.due_from)), int8send(idem_ms(r.due_set_at))]
 $$;
 
 -- What is committed for a request.
@@ -68,7 +75,9 @@ BEGIN
     -- The client reads these next, with row_security on.
     PERFORM FROM idem_follow_ups WHERE account = p_account LIMIT 0;
     RETURN ARRAY[NULL, NULL, NULL, int8send(idem_has_standby()), int8send(idem_ms(idem_now())), int8send(idem_ms(forgotten))]
-        || idem_record(stored.r);
+        || idem_record(stored.r)
+        || CASE WHEN (stored.r).state IN ('running', 'held') AND (stored.r).journal IS NOT NULL
+                THEN idem_checkpoints_of(p_account, p_user, p_operation, p_key) END;
 END $$;
 
 -- Claims a request. If it is neither won nor has a record, another attempt still holds it.
@@ -139,7 +148,7 @@ END $$;
 -- Locks a record. An upsert finds the row without a predicate lock, and gives it this transaction's
 -- xmin for the receipt. What it inserts can never commit.
 CREATE OR REPLACE FUNCTION idem_lock_request(
-    p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint
+    p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint, p_checkpoints bigint
 ) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET row_security = off AS $$
 DECLARE
     address tid;
@@ -153,5 +162,6 @@ BEGIN
     RETURNING ctid, xmin, CASE WHEN r.state = 'not_recorded' THEN ARRAY[NULL::bytea] ELSE idem_record(r) END
     INTO address, writer, stored;
     RETURN ARRAY[textsend(address::text), textsend(writer::text), boolsend(idem_guard_transaction(p_hold_ms)), NULL,
-                 int8send(idem_ms(idem_now())), NULL] || stored;
+                 int8send(idem_ms(idem_now())), NULL] || stored
+        || CASE WHEN p_checkpoints = 1 THEN idem_checkpoints_of(p_account, p_user, p_operation, p_key) END;
 END $$;

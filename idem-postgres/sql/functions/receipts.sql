@@ -32,7 +32,7 @@ CREATE OR REPLACE FUNCTION idem_receipt(
     p_account text, p_user text, p_operation text, p_key text, p_row text, p_writer text,
     p_state text, p_reference text, p_keep_ms bigint, p_due_ms bigint,
     p_fingerprint bytea, p_result bytea, p_payload bytea, p_journal bytea,
-    p_ids text[], p_topics text[], p_bodies bytea[]
+    p_ids text[], p_topics text[], p_bodies bytea[], p_positions bigint[], p_checkpoints bytea[]
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
     guard refcursor := 'idem_guard';
@@ -53,6 +53,13 @@ BEGIN
             DELETE FROM idem_references
             WHERE (account, reference, user_id, operation, key) = (p_account, earlier_reference, p_user, p_operation, p_key);
         END IF;
+        IF p_state IN ('completed', 'failed') THEN
+            DELETE FROM idem_checkpoints WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+        END IF;
+        FOR i IN 1 .. cardinality(p_positions) LOOP
+            INSERT INTO idem_checkpoints VALUES (p_account, p_user, p_operation, p_key, p_positions[i], p_checkpoints[i])
+            ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = excluded.content;
+        END LOOP;
     END IF;
     UPDATE idem_requests
     SET state = p_state, reference = p_reference, fingerprint = p_fingerprint, result = p_result,

@@ -14,10 +14,6 @@ BEGIN
             UPDATE idem_requests SET expires_at = created_at + idem_span(p_ms)
             WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
               AND state IN ('completed', 'failed') AND expires_at IS NULL;
-        ELSIF p_change = 'release' THEN
-            DELETE FROM idem_requests
-            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
-              AND state = 'held' AND journal IS NULL AND created_at = idem_time(p_ms);
         ELSIF p_change = 'delete' THEN
             DELETE FROM idem_requests
             WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)

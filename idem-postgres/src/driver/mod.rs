@@ -11,8 +11,8 @@ mod sqlx;
 use std::ops::Deref;
 use std::time::Duration;
 
-use idem_core::Error;
 use idem_core::store::{async_trait, milliseconds};
+use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
 use crate::error::Failure;
@@ -58,6 +58,10 @@ impl From<Duration> for Param<'_> {
     fn from(duration: Duration) -> Self {
         milliseconds(duration).into()
     }
+}
+
+pub(crate) fn parts(id: &RequestId) -> [Param<'_>; 4] {
+    id.parts().map(Param::from)
 }
 
 pub type Rows = Result<Vec<Row>, Failure>;

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use idem_core::store::{self, Header, stored_id};
+use idem_core::store::{self, Due, Header, Reading, Record, StoredJob, stored_id};
 use idem_core::{Error, RequestId};
 
 pub enum Value {
@@ -78,14 +78,28 @@ impl Row {
     /// `None` if the first of its columns is null.
     pub(crate) fn header(&mut self) -> Result<Option<Header>, Error> {
         let Some(state) = self.text()? else { return Ok(None) };
-        Ok(Some(Header {
-            state: state.parse().map_err(|_| unexpected())?,
-            reference: self.text()?,
-            created_at: self.some(Self::time)?,
-            expires_at: self.time()?,
-            due_at: self.time()?,
-            due_set_at: self.time()?,
-        }))
+        let state = state.parse().map_err(|_| unexpected())?;
+        Ok(Some(Header::new(state, self.text()?, self.some(Self::time)?, self.time()?)))
+    }
+
+    /// The time, the horizon, the record and its job, as the functions that claim and read give them.
+    pub(crate) fn reading(&mut self) -> Result<Reading, Error> {
+        let mut reading = Reading::new(None, self.some(Self::time)?);
+        reading.extras.horizon = self.time()?;
+        let Some(header) = self.header()? else { return Ok(reading) };
+        reading.record = Some(Record::new(header, self.bytes()?, self.bytes()?, self.bytes()?));
+        if let Some(journal) = self.bytes()? {
+            let (from, set_at) = (self.time()?, self.time()?);
+            let mut job = StoredJob::new(
+                journal,
+                from.map(|from| Due::new(from, set_at.unwrap_or(SystemTime::UNIX_EPOCH))),
+            );
+            while self.0.len() > 0 {
+                job.checkpoints.push(self.some(Self::bytes)?);
+            }
+            reading.extras.job = Some(job);
+        }
+        Ok(reading)
     }
 
     /// The next column, which must not be null.

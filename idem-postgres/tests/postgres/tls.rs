@@ -86,7 +86,7 @@ fn refusals_name_their_cause_and_never_a_password() {
         ("host=127.0.0.1 sslmode=require password=hunter2", "scheme"),
     ] {
         let error = pool_builder(url).map(drop).unwrap_err();
-        let said = format!("{error} {error:?}");
+        let said = format!("{error:#} {error:?}");
         assert!(said.contains(cause) && !said.contains("hunter2"), "{url}: {said}");
     }
 }

@@ -100,7 +100,7 @@ impl Paused {
     }
 }
 
-impl<F: Records> Checkout<F> {
+impl<F: Jobs> Checkout<F> {
     pub async fn new(shop: Shop<F>, provider: Provider) -> Self {
         shop.set_clock(day(0)).await;
         Self { shop, provider, lease: LEASE, announce: |_, _| Ok(()), world: Arc::default() }

@@ -5,7 +5,7 @@ use super::*;
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
 /// Leaves a job whose last step, `confirm`, the older code lacks.
-async fn begun_by_new_code<F: Records>(shop: Shop<F>) -> (Checkout<F>, RequestId) {
+async fn begun_by_new_code<F: Jobs>(shop: Shop<F>) -> (Checkout<F>, RequestId) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     checkout.fail_at(Point::BeforeEnd, "a restart");
     checkout.run(&id).await.is(INTERRUPTED);
@@ -13,7 +13,7 @@ async fn begun_by_new_code<F: Records>(shop: Shop<F>) -> (Checkout<F>, RequestId
 }
 
 pub(super) async fn old_code_leaves_a_job_with_a_new_last_step_for_new_code(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = begun_by_new_code(shop).await;
     for names in [&["reserve", "charge remotely"], &["reserve", "fail"]] {
@@ -31,7 +31,7 @@ pub(super) async fn old_code_leaves_a_job_with_a_new_last_step_for_new_code(
 }
 
 pub(super) async fn a_last_step_that_was_removed_holds_the_job_after_an_hour(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = begun_by_new_code(shop).await;
     let shorter = deployed(&["reserve", "charge remotely"]);

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::*;
 
 /// Asserts that the job is held over its only key, with only its reservation made.
-async fn assert_held_in_doubt(checkout: &Checkout<impl Records>, id: &RequestId) {
+async fn assert_held_in_doubt(checkout: &Checkout<impl Jobs>, id: &RequestId) {
     checkout.run(id).await.is(HELD);
     let key = checkout.world().calls[0].key.clone();
     assert!(checkout.world().calls.iter().all(|call| call.key == key), "the step's key changed");
@@ -13,12 +13,12 @@ async fn assert_held_in_doubt(checkout: &Checkout<impl Records>, id: &RequestId)
     checkout.shop.rows().await.are(&[1], 1);
 }
 
-fn doubts(checkout: &Checkout<impl Records>) -> Vec<bool> {
+fn doubts(checkout: &Checkout<impl Jobs>) -> Vec<bool> {
     checkout.world().calls.iter().map(|call| call.in_doubt).collect()
 }
 
 pub(super) async fn a_call_in_doubt_is_repeated_under_its_key_only_inside_the_window(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     // The window runs from the first call, whatever comes after it.
@@ -31,7 +31,7 @@ pub(super) async fn a_call_in_doubt_is_repeated_under_its_key_only_inside_the_wi
     assert_eq!((doubts(&checkout), checkout.sent()), (vec![false, true], (2, 1)));
 }
 
-pub(super) async fn a_clock_that_steps_back_does_not_reopen_the_window(shop: Shop<impl Records>) {
+pub(super) async fn a_clock_that_steps_back_does_not_reopen_the_window(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
     checkout.fail_at(Point::AfterEffect, "timed out");
     checkout.run(&id).await.is(INTERRUPTED);
@@ -49,7 +49,7 @@ pub(super) async fn a_clock_that_steps_back_does_not_reopen_the_window(shop: Sho
     assert_eq!(checkout.sent(), (3, 1));
 }
 
-pub(super) async fn a_probe_settles_a_call_that_happened(shop: Shop<impl Records>) {
+pub(super) async fn a_probe_settles_a_call_that_happened(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
     checkout.fail_at(Point::AfterEffect, "timed out");
     checkout.run(&id).await.is(INTERRUPTED);
@@ -58,7 +58,7 @@ pub(super) async fn a_probe_settles_a_call_that_happened(shop: Shop<impl Records
 }
 
 pub(super) async fn a_clock_that_steps_forward_during_a_call_makes_no_second_charge(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
     let other = checkout.another().await.with_lease(SHORT_LEASE);
@@ -72,7 +72,7 @@ pub(super) async fn a_clock_that_steps_forward_during_a_call_makes_no_second_cha
 }
 
 pub(super) async fn a_clock_that_steps_forward_after_a_failed_call_makes_no_second_charge(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
     checkout.fail_at(Point::BeforeEffect, "timed out");
@@ -88,7 +88,7 @@ pub(super) async fn a_clock_that_steps_forward_after_a_failed_call_makes_no_seco
 }
 
 pub(super) async fn absence_is_believed_after_a_lease_or_two_after_a_takeover(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let checkout = Checkout::new(shop, Provider::Probe).await;
     let lease = SHORT_LEASE * 3;
@@ -123,7 +123,7 @@ pub(super) async fn absence_is_believed_after_a_lease_or_two_after_a_takeover(
 }
 
 pub(super) async fn a_wait_on_a_probe_takes_no_slot_or_attempt_and_ends_at_shutdown(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
     checkout.fail_at(Point::BeforeEffect, "timed out");
@@ -142,15 +142,15 @@ pub(super) async fn a_wait_on_a_probe_takes_no_slot_or_attempt_and_ends_at_shutd
 
     let job = checkout.status(&id).await;
     assert_eq!((job.owner, job.attempts, job.due_at), (None, 1, Some(checkout.now())));
-    let journal = checkout.shop.read(&id).await.record.unwrap().journal.unwrap();
+    let journal = checkout.shop.read(&id).await.extras.job.unwrap().journal;
     let journal: serde_json::Value = serde_json::from_slice(&journal).unwrap();
-    let waited = journal["steps"][1]["doubt"]["waited"].as_u64().unwrap();
+    let waited = journal["steps"][0]["doubt"]["waited"].as_u64().unwrap();
     assert!(waited < 10_000, "the shutdown sat out the wait");
     assert_eq!(checkout.sent(), (2, 1));
     checkout.shop.rows().await.are(&[1, 2, 3], 2);
 }
 
-pub(super) async fn a_failing_probe_settles_nothing(shop: Shop<impl Records>) {
+pub(super) async fn a_failing_probe_settles_nothing(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Probe).await, key("K1"));
     checkout.crash(&id, Point::AfterEffect).await;
     checkout.pass(LEASE).await;
@@ -163,7 +163,7 @@ pub(super) async fn a_failing_probe_settles_nothing(shop: Shop<impl Records>) {
     assert_eq!(checkout.sent(), (1, 1));
 }
 
-pub(super) async fn a_call_that_nothing_can_settle_is_held(shop: Shop<impl Records>) {
+pub(super) async fn a_call_that_nothing_can_settle_is_held(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     checkout.held(&id, Point::AfterEffect).await;
     checkout.pass(DAY * 365).await;
@@ -175,7 +175,7 @@ pub(super) async fn a_call_that_nothing_can_settle_is_held(shop: Shop<impl Recor
     assert_eq!(checkout.sent(), (1, 1));
 }
 
-pub(super) async fn a_call_that_was_not_sent_is_made_again(shop: Shop<impl Records>) {
+pub(super) async fn a_call_that_was_not_sent_is_made_again(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     checkout.fail_at(Point::BeforeEffect, JobError::not_sent("connection refused"));
     checkout.run(&id).await.is(INTERRUPTED);
@@ -185,7 +185,7 @@ pub(super) async fn a_call_that_was_not_sent_is_made_again(shop: Shop<impl Recor
     assert_eq!(doubts(&checkout), [false, false]);
 }
 
-pub(super) async fn not_sent_leaves_earlier_doubt_standing(shop: Shop<impl Records>) {
+pub(super) async fn not_sent_leaves_earlier_doubt_standing(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     checkout.crash(&id, Point::AfterEffect).await;
     checkout.pass(LEASE).await;
@@ -196,7 +196,7 @@ pub(super) async fn not_sent_leaves_earlier_doubt_standing(shop: Shop<impl Recor
     assert_eq!(checkout.sent(), (2, 1));
 }
 
-pub(super) async fn a_refusal_fails_the_job_only_without_earlier_doubt(shop: Shop<impl Records>) {
+pub(super) async fn a_refusal_fails_the_job_only_without_earlier_doubt(shop: Shop<impl Jobs>) {
     let (checkout, doubted) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     checkout.crash(&doubted, Point::AfterEffect).await;
     checkout.pass(LEASE).await;
@@ -209,7 +209,7 @@ pub(super) async fn a_refusal_fails_the_job_only_without_earlier_doubt(shop: Sho
     assert_eq!((checkout.status(&clear).await.key_in_doubt, checkout.sent()), (None, (3, 1)));
 }
 
-pub(super) async fn a_window_that_closes_during_a_stall_stops_the_repeat(shop: Shop<impl Records>) {
+pub(super) async fn a_window_that_closes_during_a_stall_stops_the_repeat(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
     checkout.fail_at(Point::AfterEffect, "timed out");
     checkout.run(&id).await.is(INTERRUPTED);

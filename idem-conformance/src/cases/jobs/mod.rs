@@ -11,14 +11,13 @@ mod steps;
 mod stopping;
 mod submit;
 
-use idem_core::store::Selection;
 use idem_core::{Error, Job, JobError, Resolution, Steps};
 
 use self::{checkout::*, clock::*, deploys::*, doubt::*, operator::*, outwaiting::*, ownership::*};
 use self::{steps::*, stopping::*, submit::*};
 use super::prelude::*;
 
-cases!(optional jobs for Fixture<Store: RecordStore> {
+cases!(optional jobs for Fixture<Store: RecordStore + JobStore> {
     an_inline_job_runs_each_step_once_and_replays needs Clock,
     an_accepted_job_waits_for_a_worker_that_knows_it needs Clock,
     an_accepted_job_wakes_a_worker_in_its_process needs Clock,
@@ -49,6 +48,7 @@ cases!(optional jobs for Fixture<Store: RecordStore> {
     a_worker_shuts_down_at_a_step_boundary needs Clock,
     a_step_that_hangs_is_stopped_at_the_time_limit needs Clock,
 
+    a_write_repeats_no_payload_or_result_and_the_end_deletes_them needs Clock,
     steps_changed_by_a_deploy_hold_the_job needs Clock,
     old_code_leaves_a_job_with_a_new_last_step_for_new_code needs Clock,
     a_last_step_that_was_removed_holds_the_job_after_an_hour needs Clock,

@@ -6,7 +6,7 @@ use super::*;
 
 /// The code of the refusal, if it is refused.
 async fn resolve(
-    shop: &Shop<impl Records>,
+    shop: &Shop<impl Jobs>,
     held: &Lookup,
     resolution: Resolution,
 ) -> Option<&'static str> {
@@ -19,7 +19,7 @@ fn happened(json: &str) -> Resolution {
 }
 
 pub(super) async fn each_resolution_takes_effect_and_stores_who_when_and_why(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let checkout = Checkout::new(shop.clone(), Provider::Neither).await;
     for (action, resolution, point, state, sent) in [
@@ -46,7 +46,7 @@ pub(super) async fn each_resolution_takes_effect_and_stores_who_when_and_why(
     assert_eq!(shop.rows().await.orders.len(), 6);
 }
 
-pub(super) async fn a_stale_or_unfit_resolution_changes_nothing(shop: Shop<impl Records>) {
+pub(super) async fn a_stale_or_unfit_resolution_changes_nothing(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Neither).await, key("K1"));
     let stale = checkout.held(&id, Point::BeforeEffect).await;
     assert_eq!(resolve(&shop, &stale, Resolution::DidNotHappen).await, None);
@@ -61,7 +61,7 @@ pub(super) async fn a_stale_or_unfit_resolution_changes_nothing(shop: Shop<impl 
     assert_eq!(resolve(&shop, &held, happened("{")).await, Some("unstorable"));
     for (by, why) in [("", "why"), ("on call", "")] {
         let refused = shop.ledger.resolve(&held, Resolution::Fail, by, why).await;
-        assert_eq!(refused.unwrap_err().code(), "invalid_id");
+        assert_eq!(refused.unwrap_err().code(), "invalid_argument");
     }
     assert_eq!(shop.lookup(&id).await.job, held.job);
 
@@ -79,7 +79,7 @@ pub(super) async fn a_stale_or_unfit_resolution_changes_nothing(shop: Shop<impl 
 }
 
 pub(super) async fn a_resolved_result_that_does_not_decode_can_be_corrected(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Neither).await, key("K1"));
     let held = checkout.held(&id, Point::AfterEffect).await;
@@ -92,7 +92,7 @@ pub(super) async fn a_resolved_result_that_does_not_decode_can_be_corrected(
     assert_eq!(checkout.status(&id).await.resolutions.len(), 2);
 }
 
-pub(super) async fn unfinished_jobs_are_listed_by_state_and_page(shop: Shop<impl Records>) {
+pub(super) async fn unfinished_jobs_are_listed_by_state_and_page(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
     let (accepted, held, abandoned) = (key("K1"), key("K3"), id(["B1", "u1", "create_order", "K"]));
     checkout.crash(&abandoned, Point::AfterEffect).await;
@@ -115,7 +115,7 @@ pub(super) async fn unfinished_jobs_are_listed_by_state_and_page(shop: Shop<impl
     assert_eq!((job.due_at, &*job.steps[1]), (Some(day(0) + LEASE), "charge"));
 }
 
-pub(super) async fn unfinished_jobs_outlast_retention_erasure_and_forget(shop: Shop<impl Records>) {
+pub(super) async fn unfinished_jobs_outlast_retention_erasure_and_forget(shop: Shop<impl Jobs>) {
     let (shop, [running, held]) = (shop.keeping(DAY), [0, 1].map(|n| dated_key(day(n))));
     let (checkout, ledger) = (Checkout::new(shop.clone(), Provider::Keys).await, &shop.ledger);
     checkout.crash(&running, Point::BeforeCharge).await;
@@ -136,7 +136,7 @@ pub(super) async fn unfinished_jobs_outlast_retention_erasure_and_forget(shop: S
     shop.rows().await.are(&[1, 2, 3], 2);
 }
 
-pub(super) async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Records>) {
+pub(super) async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Jobs>) {
     let (shop, ids) = (shop.keeping(DAY), [0, 1, 2, 3].map(|n| dated_key(day(n))));
     let (checkout, ledger) = (Checkout::new(shop.clone(), Provider::Keys).await, &shop.ledger);
     checkout.pass(DAY * 3).await;
@@ -152,7 +152,7 @@ pub(super) async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Re
     assert_eq!(ledger.sweep().await.unwrap(), 2);
     for id in &ids {
         shop.assert_tombstone(id).await;
-        assert_eq!(shop.read(id).await.record.unwrap().journal, None, "a tombstone has a journal");
+        assert!(shop.read(id).await.extras.job.is_none(), "a tombstone has a journal");
         checkout.run(id).await.is("expired");
     }
     assert_eq!(ledger.forget(Forget::older_than(DAY)).await.unwrap().refused, 4);
@@ -161,7 +161,7 @@ pub(super) async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Re
     shop.rows().await.are(&[1, 2, 3, 5, 6, 7], 0);
 }
 
-pub(super) async fn a_resolved_result_that_the_job_went_on_from_stands(shop: Shop<impl Records>) {
+pub(super) async fn a_resolved_result_that_the_job_went_on_from_stands(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Neither).await, key("K1"));
     let held = checkout.held(&id, Point::AfterEffect).await;
     assert_eq!(resolve(&shop, &held, happened("0")).await, None);
@@ -174,12 +174,13 @@ pub(super) async fn a_resolved_result_that_the_job_went_on_from_stands(shop: Sho
     checkout.assert_only(checkout.run(&id).await.first()).await;
 }
 
-pub(super) async fn a_release_deletes_no_job_and_no_receipt(shop: Shop<impl Records>) {
+pub(super) async fn a_release_deletes_no_job_and_no_receipt(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop, Provider::Neither).await;
     checkout.held(&key("K1"), Point::AfterEffect).await;
     checkout.shop.order(&key("K2")).await.first();
-    let release = idem_core::store::Change::Release { created_at: day(0) };
-    let released = checkout.shop.ledger.store().change(release, &[key("K1"), key("K2")], patience()).await;
-    assert_eq!(released.unwrap(), 0, "a release took the wrong record");
+    for id in [key("K1"), key("K2")] {
+        let released = checkout.shop.ledger.store().release(&id, day(0), patience()).await;
+        assert!(!released.unwrap(), "a release took the wrong record");
+    }
     checkout.shop.rows().await.are(&[1, 2], 2);
 }

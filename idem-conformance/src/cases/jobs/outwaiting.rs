@@ -11,18 +11,18 @@ use super::*;
 const TRY: Duration = Duration::from_secs(5);
 
 /// Keeps every writer from the job, as a long handler does on a single writer.
-pub(super) async fn lock_out<F: Records>(checkout: &Checkout<F>, id: &RequestId) -> impl Sized + use<F> {
+pub(super) async fn lock_out<F: Jobs>(checkout: &Checkout<F>, id: &RequestId) -> impl Sized + use<F> {
     let rival = checkout.shop.another().await;
-    let deadlines = Deadlines { duplicate: patience(), store: patience(), hold: LEASE };
+    let deadlines = Deadlines::new(patience(), patience(), LEASE);
     (rival.ledger.store().lock(id, deadlines).await.unwrap(), rival)
 }
 
-async fn impatient<F: Records>(shop: Shop<F>) -> Checkout<F> {
+async fn impatient<F: Jobs>(shop: Shop<F>) -> Checkout<F> {
     Checkout::new(shop.with(|ledger| ledger.with_wait(TRY)), Provider::Neither).await
 }
 
 /// Runs the job until the provider has made its charge, and gives what lets it answer.
-async fn charged<F: Records>(
+async fn charged<F: Jobs>(
     checkout: &Checkout<F>,
     job: Job<F::Store, u32, Sale>,
     id: &RequestId,
@@ -36,7 +36,7 @@ async fn charged<F: Records>(
 }
 
 pub(super) async fn an_answer_outwaits_a_busy_database_and_a_queueing_taker(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = (impatient(shop).await, key("K1"));
     let other = checkout.another().await;
@@ -57,7 +57,7 @@ pub(super) async fn an_answer_outwaits_a_busy_database_and_a_queueing_taker(
     checkout.assert_only(sale.unwrap()).await;
 }
 
-pub(super) async fn an_answer_that_comes_after_the_lease_lapsed_is_kept(shop: Shop<impl Records>) {
+pub(super) async fn an_answer_that_comes_after_the_lease_lapsed_is_kept(shop: Shop<impl Jobs>) {
     let (checkout, id) = (impatient(shop).await, key("K1"));
     let (owner, answer) = charged(&checkout, checkout.job().with_lease(SHORT_LEASE), &id).await;
     let lock = lock_out(&checkout, &id).await;
@@ -68,7 +68,7 @@ pub(super) async fn an_answer_that_comes_after_the_lease_lapsed_is_kept(shop: Sh
     checkout.assert_only(owner.await.unwrap().first()).await;
 }
 
-pub(super) async fn an_answer_is_stored_even_at_the_time_limit(shop: Shop<impl Records>) {
+pub(super) async fn an_answer_is_stored_even_at_the_time_limit(shop: Shop<impl Jobs>) {
     let (checkout, id) = (impatient(shop).await, key("K1"));
     let (owner, answer) = charged(&checkout, checkout.job().with_time_limit(TRY), &id).await;
     let lock = lock_out(&checkout, &id).await;
@@ -82,7 +82,7 @@ pub(super) async fn an_answer_is_stored_even_at_the_time_limit(shop: Shop<impl R
     checkout.assert_only(sale).await;
 }
 
-pub(super) async fn an_answer_does_not_wait_for_ever(shop: Shop<impl Records>) {
+pub(super) async fn an_answer_does_not_wait_for_ever(shop: Shop<impl Jobs>) {
     let checkout = impatient(shop.with(|ledger| ledger.with_hold_limit(TRY))).await;
     let (job, id) = (checkout.job().with_lease(SHORT_LEASE), key("K1"));
     let (owner, answer) = charged(&checkout, job, &id).await;

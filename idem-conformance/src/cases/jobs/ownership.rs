@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
 
-pub(super) async fn a_taker_waits_for_a_local_step_and_sees_its_commit(shop: Shop<impl Records>) {
+pub(super) async fn a_taker_waits_for_a_local_step_and_sees_its_commit(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     let other = checkout.another().await;
     let owner = checkout.pause(&id, Point::InReserve).await;
@@ -25,7 +25,7 @@ pub(super) async fn a_taker_waits_for_a_local_step_and_sees_its_commit(shop: Sho
 }
 
 pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     checkout.crash(&id, Point::BeforeCharge).await;
@@ -47,7 +47,7 @@ pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(
     assert!(found.job.unwrap().fence > abandoned.fence);
 }
 
-pub(super) async fn the_heartbeat_keeps_the_lease(shop: Shop<impl Records>) {
+pub(super) async fn the_heartbeat_keeps_the_lease(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     let other = checkout.another().await;
     // Only what is left after the steps runs under the short lease, which no load can then fail.
@@ -68,7 +68,7 @@ pub(super) async fn the_heartbeat_keeps_the_lease(shop: Shop<impl Records>) {
 }
 
 pub(super) async fn a_paused_owner_commits_and_sends_nothing_after_a_takeover(
-    shop: Shop<impl Records>,
+    shop: Shop<impl Jobs>,
 ) {
     use Point::*;
     let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
@@ -91,7 +91,7 @@ pub(super) async fn a_paused_owner_commits_and_sends_nothing_after_a_takeover(
     }
 }
 
-pub(super) async fn a_call_frozen_past_its_lease_goes_no_further(shop: Shop<impl Records>) {
+pub(super) async fn a_call_frozen_past_its_lease_goes_no_further(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop, Provider::Probe).await;
     for lease in [1, 4, 16, 64].map(|times| MOMENT * times) {
         let (id, job) = (key(&format!("{lease:?}")), checkout.job().with_lease(lease));
@@ -116,7 +116,7 @@ pub(super) async fn a_call_frozen_past_its_lease_goes_no_further(shop: Shop<impl
     panic!("no run reached its call within a third of its lease");
 }
 
-pub(super) async fn of_two_takers_one_runs_the_job(shop: Shop<impl Records>) {
+pub(super) async fn of_two_takers_one_runs_the_job(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     let takers = [checkout.another().await, checkout.another().await];
     let owner = checkout.pause(&id, Point::InReserve).await;

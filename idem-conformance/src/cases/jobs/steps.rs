@@ -3,7 +3,7 @@
 use super::*;
 
 /// A job that takes these steps, none of which may run. A name's ending changes its step.
-pub(super) fn deployed<S: RecordStore>(names: &'static [&'static str]) -> Job<S, u32, ()> {
+pub(super) fn deployed<S: JobStore>(names: &'static [&'static str]) -> Job<S, u32, ()> {
     Job::new("create_order", move |mut steps: Steps<S>, _| async move {
         let ran = || JobError::fail("a step ran");
         for name in names {
@@ -20,7 +20,7 @@ pub(super) fn deployed<S: RecordStore>(names: &'static [&'static str]) -> Job<S,
     })
 }
 
-pub(super) async fn steps_changed_by_a_deploy_hold_the_job(shop: Shop<impl Records>) {
+pub(super) async fn steps_changed_by_a_deploy_hold_the_job(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
     checkout.fail_at(Point::BeforeEnd, "a restart");
     checkout.run(&id).await.is(INTERRUPTED);
@@ -44,7 +44,7 @@ pub(super) async fn steps_changed_by_a_deploy_hold_the_job(shop: Shop<impl Recor
     checkout.assert_only((1, 0, 2)).await;
 }
 
-pub(super) async fn a_payload_retyped_by_a_deploy_holds_the_job(shop: Shop<impl Records>) {
+pub(super) async fn a_payload_retyped_by_a_deploy_holds_the_job(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     let before = Job::new("create_order", async |_, _: String| Ok(()));
     checkout.shop.ledger.accept_job(&before, &id, &"a secret".into()).await.unwrap();
@@ -54,7 +54,7 @@ pub(super) async fn a_payload_retyped_by_a_deploy_holds_the_job(shop: Shop<impl 
     checkout.shop.rows().await.are(&[], 1);
 }
 
-pub(super) async fn a_swallowed_error_still_stops_the_job<F: Records>(shop: Shop<F>) {
+pub(super) async fn a_swallowed_error_still_stops_the_job<F: Jobs>(shop: Shop<F>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
     let job = Job::new("create_order", move |mut steps: Steps<F::Store>, _| {
         let shop = shop.clone();
@@ -69,7 +69,7 @@ pub(super) async fn a_swallowed_error_still_stops_the_job<F: Records>(shop: Shop
     assert_eq!((checkout.status(&id).await.steps.len(), checkout.shop.writes()), (0, 0));
 }
 
-pub(super) async fn a_dropped_step_stops_the_job<F: Records>(shop: Shop<F>) {
+pub(super) async fn a_dropped_step_stops_the_job<F: Jobs>(shop: Shop<F>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     let inner = checkout.clone();
     let job = Job::new("create_order", move |mut steps: Steps<F::Store>, _| {
@@ -89,7 +89,7 @@ pub(super) async fn a_dropped_step_stops_the_job<F: Records>(shop: Shop<F>) {
     checkout.shop.rows().await.are(&[], 1);
 }
 
-pub(super) async fn a_step_that_ends_its_transaction_holds_the_job<F: Records>(shop: Shop<F>) {
+pub(super) async fn a_step_that_ends_its_transaction_holds_the_job<F: Jobs>(shop: Shop<F>) {
     for (records, fault) in (1..).zip([Fault::Commit, Fault::Rollback, Fault::Restart]) {
         let (inner, id) = (shop.clone(), key(&format!("{fault:?}")));
         let job = Job::new("create_order", move |mut steps: Steps<F::Store>, (): ()| {
@@ -110,4 +110,37 @@ pub(super) async fn a_step_that_ends_its_transaction_holds_the_job<F: Records>(s
         assert!(F::LATE_WRITES_ESCAPE || in_doubt.is_empty());
         shop.rows().await.are(&[], records);
     }
+}
+
+pub(super) async fn a_write_repeats_no_payload_or_result_and_the_end_deletes_them<F: Jobs>(shop: Shop<F>) {
+    const STEPS: usize = 12;
+    let large = |n: usize| format!("{n:02}").repeat(1000);
+    let (shop, id) = (shop.keeping(None), key("K1"));
+    let job = |pauses: bool| {
+        Job::new("create_order", move |mut steps: Steps<F::Store>, payload: String| async move {
+            let mut same = payload == large(99);
+            for n in 0..STEPS {
+                // A resumed run has to get what the first one stored.
+                let step = async move |_: &mut _| Ok(if pauses { large(n) } else { String::new() });
+                same &= steps.local(&format!("step {n}"), step).await? == large(n);
+            }
+            if pauses { Err(JobError::hold("paused")) } else { Ok(same) }
+        })
+    };
+    assert_eq!(shop.ledger.run_job(&job(true), &id, &large(99)).await.unwrap_err().code(), HELD);
+    let reading = shop.read(&id).await;
+    let (record, stored) = (reading.record.unwrap(), reading.extras.job.unwrap());
+    assert!(stored.journal.len() < 1000 && record.payload.is_none(), "a write repeats what is large");
+    assert_eq!(stored.checkpoints.len(), 1 + STEPS, "checkpoints are missing");
+
+    let held = shop.lookup(&id).await;
+    shop.ledger.resolve(&held, Resolution::Resume, "on call", "go on").await.unwrap();
+    let same = shop.ledger.run_job(&job(false), &id, &large(99)).await.unwrap().value;
+    assert!(same, "a checkpoint has changed");
+    assert!(shop.read(&id).await.extras.job.unwrap().checkpoints.is_empty(), "an ended job has checkpoints");
+    for found in [held, shop.lookup(&id).await] {
+        assert_eq!(found.payload, Some(format!("{:?}", large(99))));
+        assert_eq!(found.job.unwrap().steps, Vec::from_iter((0..STEPS).map(|n| format!("step {n}"))));
+    }
+    shop.rows().await.are(&[], 1);
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-pub(super) async fn a_job_that_keeps_stopping_is_held(shop: Shop<impl Records>) {
+pub(super) async fn a_job_that_keeps_stopping_is_held(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop, Provider::Keys).await;
     let job = checkout.job().with_attempts(2);
     let ids = ["errors", "panics", "crashes"].map(key);
@@ -26,7 +26,7 @@ pub(super) async fn a_job_that_keeps_stopping_is_held(shop: Shop<impl Records>) 
     checkout.shop.rows().await.are(&[], 3);
 }
 
-pub(super) async fn a_finished_step_restores_the_attempts(shop: Shop<impl Records>) {
+pub(super) async fn a_finished_step_restores_the_attempts(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     let job = checkout.job().with_attempts(2);
     for point in [Point::InReserve, Point::AfterEffect, Point::InConfirm, Point::BeforeEnd] {
@@ -36,7 +36,7 @@ pub(super) async fn a_finished_step_restores_the_attempts(shop: Shop<impl Record
     checkout.assert_only(checkout.run_as(&job, &id).await.first()).await;
 }
 
-pub(super) async fn an_interrupted_job_waits_out_its_pause(shop: Shop<impl Records>) {
+pub(super) async fn an_interrupted_job_waits_out_its_pause(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     let job = checkout.job().with_backoff(LEASE);
     for (asked, about) in [(Duration::ZERO, LEASE), (Duration::ZERO, LEASE * 2), (DAY, DAY)] {
@@ -53,7 +53,7 @@ pub(super) async fn an_interrupted_job_waits_out_its_pause(shop: Shop<impl Recor
     checkout.assert_only(checkout.run(&id).await.first()).await;
 }
 
-pub(super) async fn a_worker_shuts_down_at_a_step_boundary(shop: Shop<impl Records>) {
+pub(super) async fn a_worker_shuts_down_at_a_step_boundary(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     checkout.accept(&id).await.first();
     let (reached, wake) = checkout.gate(Point::AfterEffect);
@@ -71,7 +71,7 @@ pub(super) async fn a_worker_shuts_down_at_a_step_boundary(shop: Shop<impl Recor
     checkout.assert_only(checkout.run(&id).await.first()).await;
 }
 
-pub(super) async fn a_step_that_hangs_is_stopped_at_the_time_limit(shop: Shop<impl Records>) {
+pub(super) async fn a_step_that_hangs_is_stopped_at_the_time_limit(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop.with(|ledger| ledger.with_hold_limit(DAY)), Provider::Keys);
     let (checkout, id) = (checkout.await, key("K1"));
     // Under the short lease, a heartbeat is waiting for the local step when the limit comes.

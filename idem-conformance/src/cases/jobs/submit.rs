@@ -2,7 +2,7 @@
 
 use super::*;
 
-pub(super) async fn an_inline_job_runs_each_step_once_and_replays(shop: Shop<impl Records>) {
+pub(super) async fn an_inline_job_runs_each_step_once_and_replays(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     let sale = checkout.run(&id).await.first();
     assert_eq!(checkout.another().await.run(&id).await.replay(), sale);
@@ -20,7 +20,7 @@ pub(super) async fn an_inline_job_runs_each_step_once_and_replays(shop: Shop<imp
     assert_eq!((call.key.len(), &call.key[14..15], call.in_doubt), (36, "7", false));
 }
 
-pub(super) async fn an_accepted_job_waits_for_a_worker_that_knows_it(shop: Shop<impl Records>) {
+pub(super) async fn an_accepted_job_waits_for_a_worker_that_knows_it(shop: Shop<impl Jobs>) {
     let (checkout, refund) =
         (Checkout::new(shop, Provider::Neither).await, id(["A7", "", "refund", "K1"]));
     let unknown = Job::new("refund", async |_, (): ()| Ok(()));
@@ -39,7 +39,7 @@ pub(super) async fn an_accepted_job_waits_for_a_worker_that_knows_it(shop: Shop<
     assert_eq!(checkout.status(&refund).await.fence, 0, "a worker took a job that it lacks");
 }
 
-pub(super) async fn an_accepted_job_wakes_a_worker_in_its_process(shop: Shop<impl Records>) {
+pub(super) async fn an_accepted_job_wakes_a_worker_in_its_process(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop, Provider::Neither).await;
     // By the second job, the worker is past the look that it starts with.
     let accepting = async {
@@ -52,7 +52,7 @@ pub(super) async fn an_accepted_job_wakes_a_worker_in_its_process(shop: Shop<imp
     assert_eq!((checkout.sent(), checkout.shop.rows().await.orders.len()), ((2, 2), 4));
 }
 
-pub(super) async fn a_duplicate_is_in_progress_and_then_gets_the_result(shop: Shop<impl Records>) {
+pub(super) async fn a_duplicate_is_in_progress_and_then_gets_the_result(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     let (other, paused) = (checkout.another().await, checkout.pause(&id, Point::AfterEffect).await);
     for duplicate in [&checkout, &other] {
@@ -64,7 +64,7 @@ pub(super) async fn a_duplicate_is_in_progress_and_then_gets_the_result(shop: Sh
     checkout.assert_only(sale).await;
 }
 
-pub(super) async fn a_changed_payload_is_a_mismatch_in_every_state(shop: Shop<impl Records>) {
+pub(super) async fn a_changed_payload_is_a_mismatch_in_every_state(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop, Provider::Keys).await;
     let ids = ["accepted", "abandoned", "running", "held", "failed", "completed"].map(key);
     let [accepted, abandoned, running, held, failed, completed] = &ids;
@@ -88,7 +88,7 @@ pub(super) async fn a_changed_payload_is_a_mismatch_in_every_state(shop: Shop<im
     checkout.shop.rows().await.are(&before.orders, ids.len());
 }
 
-pub(super) async fn neither_execute_nor_void_takes_over_a_job(shop: Shop<impl Records>) {
+pub(super) async fn neither_execute_nor_void_takes_over_a_job(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
     let [abandoned, held] = ["K1", "K2"].map(key);
     checkout.crash(&abandoned, Point::BeforeCharge).await;
@@ -102,7 +102,7 @@ pub(super) async fn neither_execute_nor_void_takes_over_a_job(shop: Shop<impl Re
     shop.rows().await.are(&[1, 2], 2);
 }
 
-pub(super) async fn a_failed_job_replays_its_failure(shop: Shop<impl Records>) {
+pub(super) async fn a_failed_job_replays_its_failure(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
     checkout.fail_at(Point::InConfirm, JobError::fail("sold out"));
     for _ in 0..2 {
@@ -118,7 +118,7 @@ pub(super) async fn a_failed_job_replays_its_failure(shop: Shop<impl Records>) {
     shop.rows().await.are(&[1], 1);
 }
 
-pub(super) async fn an_id_of_another_operation_is_refused(shop: Shop<impl Records>) {
+pub(super) async fn an_id_of_another_operation_is_refused(shop: Shop<impl Jobs>) {
     let (checkout, id) =
         (Checkout::new(shop, Provider::Keys).await, id(["A7", "", "refund", "K1"]));
     checkout.run(&id).await.is("invalid_id");

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::Result;
-use idem_core::store::{OutboxStore, RecordStore};
+use idem_core::store::{JobStore, OutboxStore, RecordStore};
 use idem_core::{Error, Tx};
 use idem_postgres::{PostgresStore, SqlxStore, sqlx};
 use idem_sqlite::SqliteStore;
@@ -24,7 +24,7 @@ pub struct Row<'a> {
     pub note: &'a str,
 }
 
-pub trait Store: RecordStore + OutboxStore + Sized {
+pub trait Store: RecordStore + JobStore + OutboxStore + Sized {
     fn insert(tx: &mut Tx<Self>, row: Row<'_>) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Brings a change of [`FULL`] to the open connection.

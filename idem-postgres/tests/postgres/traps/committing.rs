@@ -66,7 +66,7 @@ async fn a_rejection_names_the_constraint_and_no_value() {
     let (attempt, order) = hold(&shop.ledger(), "K1").await;
     attempt.batch_execute("INSERT INTO cards VALUES ('4242'), ('4242')").await.unwrap();
     let error = attempt.commit(&order).await.unwrap_err();
-    let said = format!("{error} {error:?}");
+    let said = format!("{error:#} {error:?}");
     assert!(said.contains("cards_number_key") && !said.contains("4242"), "{said}");
     assert_eq!(shop.rows().await, (0, 0));
 }
@@ -188,7 +188,7 @@ async fn a_receipt_never_lands_in_another_ledgers_row() {
         let (attempt, ours) = hold(&shop.ledger(), "K2").await;
         attempt.batch_execute(&format!("SET LOCAL search_path = {path}")).await.unwrap();
         let error = attempt.commit(&ours).await.unwrap_err();
-        assert!(error.to_string().contains("search path"), "{error}");
+        assert!(format!("{error:#}").contains("search path"), "{error}");
     }
     assert_eq!(order(&other, "K1").await.unwrap().value, theirs);
     assert_eq!(shop.rows().await, (1, 0));
@@ -209,7 +209,7 @@ async fn a_value_that_a_deferred_trigger_quotes_stays_out_of_the_error() {
         let error = attempt.commit(&order).await.unwrap_err();
         assert!(
             matches!(error, Error::CommitRejected { .. })
-                && !format!("{error} {error:?}").contains("4242"),
+                && !format!("{error:#} {error:?}").contains("4242"),
             "{error}"
         );
         assert_eq!(shop.rows().await, (0, 0));

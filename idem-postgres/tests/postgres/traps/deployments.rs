@@ -170,7 +170,7 @@ async fn a_standby_is_refused_and_its_connection_leaves_the_pool() {
             ledger.list(&scope, None, None, 9).await.unwrap_err(),
             ledger.void(&id).await.unwrap_err(),
         ] {
-            assert!(error.is_retryable() && error.to_string().contains("standby"), "{error}");
+            assert!(error.is_retryable() && format!("{error:#}").contains("standby"), "{error}");
         }
         assert_eq!(open(ledger.store()), 0);
     }
@@ -264,7 +264,7 @@ async fn an_internal_error_at_login_is_retryable() {
         super::sqlx_driver::order(&super::sqlx_driver::ledger(&url), "K1").await.unwrap_err(),
     ];
     for error in errors {
-        assert!(error.is_retryable() && error.to_string().contains("max clients"), "{error}");
+        assert!(error.is_retryable() && format!("{error:#}").contains("max clients"), "{error}");
     }
 }
 

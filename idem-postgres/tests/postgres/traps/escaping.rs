@@ -132,7 +132,7 @@ async fn through_pgbouncer_a_read_only_default_lets_nothing_escape() {
 }
 
 /// A worker runs each job until it stops, and an operator then settles its step.
-async fn assert_a_job_is_held<S: Driver + idem_core::store::RecordStore>(shop: &Shop, store: S) {
+async fn assert_a_job_is_held<S: Driver + idem_core::store::JobStore>(shop: &Shop, store: S) {
     let ledger = Ledger::new(store).with_wait(Duration::from_secs(30));
     for then in EVERY_ENDING {
         let job = Job::new("create_order", move |mut steps: Steps<S>, (): ()| async move {

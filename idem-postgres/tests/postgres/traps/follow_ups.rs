@@ -33,13 +33,10 @@ async fn lease(ledger: &Ledger<PostgresStore>, topic: &str) -> Vec<Leased> {
 
 /// Leases the topic's due follow-ups, gives them this state, and counts them.
 async fn relay(ledger: &Ledger<PostgresStore>, topic: &str, state: Delivery) -> u64 {
-    let settlement = |Leased { follow_up, fence, .. }| Settlement {
-        id: follow_up.id,
-        request: Some(follow_up.request),
-        fence: Some(fence),
-        state,
-        due_in: (state == Delivery::Pending).then_some(Duration::ZERO),
-        error: None,
+    let settlement = |leased| {
+        let mut settlement = Settlement::of(&leased, state);
+        settlement.due_in = (state == Delivery::Pending).then_some(Duration::ZERO);
+        settlement
     };
     let settlements = Vec::from_iter(lease(ledger, topic).await.into_iter().map(settlement));
     ledger.store().settle(&settlements, Instant::now() + MINUTE).await.unwrap()

@@ -96,9 +96,11 @@ async fn an_unreachable_server_is_named_and_its_password_is_not() {
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("postgres://shop:hunter2@{}/shop", socket.local_addr().unwrap());
     let error = order(&ledger(&url, 1), "K1").await.unwrap_err();
-    let said = format!("{error} {error:?}");
+    let said = format!("{error:#} {error:?}");
     assert!(
-        error.is_retryable() && error.to_string().contains("refused") && !said.contains("hunter2"),
+        error.is_retryable()
+            && format!("{error:#}").contains("refused")
+            && !said.contains("hunter2"),
         "{said}"
     );
 }

@@ -23,7 +23,7 @@ async fn a_missing_schema_names_the_fix() {
     let database = TestDatabase::new().await;
     let error = order(&ledger(database.url(), 1), "K1").await.unwrap_err();
     assert!(
-        matches!(error, Error::Schema { .. }) && error.to_string().contains("migrate()"),
+        matches!(error, Error::Schema { .. }) && format!("{error:#}").contains("migrate()"),
         "{error}"
     );
     let tables = database.connect().await.query("SELECT 1 FROM pg_stat_user_tables", &[]).await;
@@ -39,7 +39,7 @@ async fn a_newer_format_is_refused() {
         [ledger.store().migrate().await.unwrap_err(), order(&ledger, "K1").await.unwrap_err()]
     {
         assert!(
-            matches!(error, Error::Schema { .. }) && error.to_string().contains("upgrade idem"),
+            matches!(error, Error::Schema { .. }) && format!("{error:#}").contains("upgrade idem"),
             "{error}"
         );
     }
@@ -79,7 +79,7 @@ async fn a_ledger_that_the_role_may_not_use_is_not_made_again() {
     let become_stranger = "SET search_path = ledger, public; SET ROLE pg_read_all_settings";
     stranger.store().pool().get().await.unwrap().batch_execute(become_stranger).await.unwrap();
     let error = stranger.store().migrate().await.unwrap_err();
-    assert!(error.to_string().contains("USAGE"), "{error}");
+    assert!(format!("{error:#}").contains("USAGE"), "{error}");
     assert_eq!(
         shop.number("SELECT count(*) FROM pg_class WHERE relname = 'idem_requests'").await,
         1
@@ -100,7 +100,7 @@ async fn a_ledger_off_the_path_is_named_and_a_second_is_made_only_on_request() {
     for error in
         [admin.store().migrate().await.unwrap_err(), admin.void(&id("K1")).await.unwrap_err()]
     {
-        assert!(error.to_string().contains("a ledger in schema shop,"), "{error}");
+        assert!(format!("{error:#}").contains("a ledger in schema shop,"), "{error}");
     }
     let ledgers = "SELECT count(*) FROM pg_class WHERE relname = 'idem_requests'";
     assert_eq!(shop.number(ledgers).await, 1);

@@ -167,7 +167,7 @@ async fn errors_name_their_cause_and_no_value() {
     ] {
         let query = sqlx::query_scalar::<_, i64>(sql).fetch_one(ledger.store().pool());
         let error = store_error(query.await.unwrap_err());
-        let said = format!("{error} {error:?}");
+        let said = format!("{error:#} {error:?}");
         assert!(said.contains(cause) && !said.contains("4242"), "{said}");
         assert_eq!(error.is_retryable(), retryable, "{said}");
     }

@@ -35,7 +35,7 @@ async fn a_forgotten_nested_transaction_stores_nothing_and_says_so() {
 
     let error = attempt.commit(&first).await.unwrap_err();
     assert!(matches!(error, Error::CommitRejected { retryable: false, .. }), "{error}");
-    assert!(error.to_string().contains("nested transaction"), "{error}");
+    assert!(format!("{error:#}").contains("nested transaction"), "{error}");
     assert_eq!(shop.rows().await, (0, 0));
     borrow_and_insert_two(&ledger, &shop).await;
     assert!(!order(&ledger, "K1").await.unwrap().replayed);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::join_all;
-use idem_core::store::{OutboxStore, RecordStore};
+use idem_core::store::{JobStore, OutboxStore, RecordStore};
 use idem_core::{Job, JobError, State, Steps};
 use idem_postgres::tokio_postgres;
 use idem_test_servers::{Cluster, Replication};
@@ -122,7 +122,7 @@ async fn order<S: Driver>(ledger: &Ledger<S>, key: &str) -> Result<Outcome<i64>,
 fn assert_unknown<T: std::fmt::Debug>(answer: Result<T, Error>) {
     let error = answer.unwrap_err();
     assert!(matches!(error, Error::CommitUnknown { .. }), "{error}");
-    assert!(!error.to_string().contains("nothing was stored"), "{error}");
+    assert!(!format!("{error:#}").contains("nothing was stored"), "{error}");
 }
 
 async fn a_cancelled_wait_acknowledges_nothing_that_a_failover_loses<S: Driver>() {
@@ -146,7 +146,7 @@ async fn a_cancelled_wait_acknowledges_nothing_that_a_failover_loses<S: Driver>(
     assert_eq!(rows(&pair.standby).await, (2, 2));
 }
 
-async fn after_a_restart_every_answer_waits_for_the_standby<S: Driver + RecordStore>() {
+async fn after_a_restart_every_answer_waits_for_the_standby<S: Driver + RecordStore + JobStore>() {
     let pair = Pair::new(Replication::Synchronous).await;
     let job = Job::new("create_order", async |_: Steps<S>, _: i64| Ok(1));
     let (ordered, accepted, voided) = (id("K1"), id("J1"), id("V1"));
@@ -230,7 +230,7 @@ async fn a_connected_bystander_confirms_nothing<S: Driver>() {
 
 async fn cancelled_waits_start_no_delivery_and_no_remote_call<S>()
 where
-    S: Driver + RecordStore + OutboxStore,
+    S: Driver + RecordStore + JobStore + OutboxStore,
 {
     let pair = Pair::new(Replication::Synchronous).await;
     let (ledger, calls) = (open::<S>(&pair.primary), Arc::new(AtomicUsize::new(0)));
@@ -317,7 +317,7 @@ async fn the_barrier_needs_one_connection_and_no_special_privilege() {
     assert_eq!(rows(&pair.primary).await, (1, 1));
     owner.batch_execute("REVOKE ALL ON idem_barriers FROM shop").await.unwrap();
     let error = order(&ledger, "K1").await.unwrap_err();
-    assert!(error.to_string().contains("permission denied for table idem_barriers"), "{error}");
+    assert!(format!("{error:#}").contains("permission denied for table idem_barriers"), "{error}");
 }
 
 #[tokio::test]

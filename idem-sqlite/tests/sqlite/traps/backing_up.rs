@@ -32,7 +32,7 @@ async fn a_backup_overwrites_nothing_and_joins_no_old_log() {
         ("no/such.db", "such.db"),
     ] {
         let error = shop.ledger.store().backup(folder.join(name)).await.unwrap_err();
-        assert!(error.to_string().contains(cause) && !error.is_retryable(), "{error}");
+        assert!(format!("{error:#}").contains(cause) && !error.is_retryable(), "{error}");
     }
     assert_eq!((folder.read_dir().unwrap().count(), shop.rows()), (4, (1, 1)));
 }

@@ -39,7 +39,7 @@ async fn a_vetoed_commit_is_not_reported_as_a_constraint() {
 async fn a_statement_that_rolls_back_keeps_its_own_error() {
     let shop = Shop::new().await;
     let error = failure_of(&shop, "INSERT OR ROLLBACK INTO orders (id) VALUES (1)").await;
-    assert!(error.to_string().contains("UNIQUE"), "{error}");
+    assert!(format!("{error:#}").contains("UNIQUE"), "{error}");
     shop.assert_empty_and_usable().await;
 }
 

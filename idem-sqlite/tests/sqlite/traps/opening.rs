@@ -86,7 +86,7 @@ async fn a_newer_format_is_refused() {
     shop.raw.execute_batch("UPDATE idem_schema SET version = 99").unwrap();
     let error = SqliteStore::open(&shop.path).await.unwrap_err();
     assert!(
-        matches!(error, Error::Schema { .. }) && error.to_string().contains("upgrade idem"),
+        matches!(error, Error::Schema { .. }) && format!("{error:#}").contains("upgrade idem"),
         "{error}"
     );
 }
@@ -113,7 +113,7 @@ async fn open_existing_creates_neither_a_file_nor_a_ledger() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("shop.db");
     let error = SqliteStore::open_existing(&path).await.unwrap_err();
-    assert!(error.to_string().contains("shop.db") && !error.is_retryable(), "{error}");
+    assert!(format!("{error:#}").contains("shop.db") && !error.is_retryable(), "{error}");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 
     Connection::open(&path).unwrap().execute_batch("CREATE TABLE orders (id)").unwrap();

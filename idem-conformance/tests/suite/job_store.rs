@@ -1,0 +1,105 @@
+//! Jobs for the backend in memory.
+
+use std::time::SystemTime;
+
+use idem_core::store::{
+    Deadlines, Detail, Due, IdempotencyStore, Instant, JobStore, JobUpdate, Reading, Receipt,
+    StoredJob, Unfinished, async_trait,
+};
+use idem_core::{Error, RequestId, State};
+
+use crate::flaws::Flaw;
+use crate::memory::{Database, Store, Tables};
+use crate::records::id_of;
+
+impl Database {
+    pub fn store_job(&self, tables: &mut Tables, receipt: &Receipt, update: JobUpdate) {
+        let now = tables.now();
+        let job =
+            tables.jobs.entry(self.row(&receipt.id)).or_insert(StoredJob::new(Vec::new(), None));
+        let set_at = if self.has(Flaw::DueTimeUndated) { SystemTime::UNIX_EPOCH } else { now };
+        let stuck = job.due.filter(|_| self.has(Flaw::DueTimeNotRenewed));
+        job.due = update.due_in.map(|pause| stuck.unwrap_or(Due::new(now + pause, set_at)));
+        job.journal = update.journal;
+        for (position, checkpoint) in update.checkpoints {
+            job.checkpoints.truncate(position as usize);
+            job.checkpoints.push(checkpoint);
+        }
+        if matches!(receipt.state, State::Completed | State::Failed)
+            && !self.has(Flaw::CheckpointsOutliveJob)
+        {
+            job.checkpoints.clear();
+        }
+    }
+}
+
+#[async_trait]
+impl JobStore for Store {
+    async fn lock_job(
+        &self,
+        id: &RequestId,
+        detail: Detail,
+        deadlines: Deadlines,
+    ) -> Result<(Self::Transaction, Reading), Error> {
+        let read = || self.0.reading(&self.0.tables(), id);
+        let early = read();
+        let transaction = self.lock(id, deadlines).await?;
+        let mut reading = if self.0.has(Flaw::LockReportsStaleRecord) { early } else { read() };
+        if let Some(job) = reading.extras.job.as_mut().filter(|_| detail == Detail::Journal) {
+            job.checkpoints.clear();
+        }
+        Ok((transaction, reading))
+    }
+
+    fn stage_job(transaction: &mut Self::Transaction, update: JobUpdate) {
+        transaction.job = Some(update);
+    }
+
+    async fn due_jobs(
+        &self,
+        operation: &str,
+        limit: u32,
+        _: Instant,
+    ) -> Result<Vec<RequestId>, Error> {
+        let tables = self.0.tables();
+        let mut due = Vec::from_iter(tables.jobs.iter().filter_map(|(row, job)| {
+            job.due.filter(|due| due.needs_a_look(tables.now())).map(|due| (due.from, id_of(row)))
+        }));
+        due.retain(|(_, id)| id.operation() == operation || self.0.has(Flaw::DueIgnoresOperation));
+        due.sort();
+        Ok(due.into_iter().map(|(_, id)| id).take(limit as usize).collect())
+    }
+
+    async fn unfinished(
+        &self,
+        after: &RequestId,
+        limit: u32,
+        _: Instant,
+    ) -> Result<Vec<Unfinished>, Error> {
+        let tables = self.0.tables();
+        let all = tables.records.iter().map(|(row, record)| {
+            Unfinished::new(id_of(row), record.header.state, record.header.created_at, tables.now())
+        });
+        let listed = |state| {
+            state == State::Running || state == State::Held && !self.0.has(Flaw::HeldJobsNotListed)
+        };
+        Ok(all
+            .filter(|found| found.id > *after && listed(found.state))
+            .take(limit as usize)
+            .collect())
+    }
+
+    async fn release(
+        &self,
+        id: &RequestId,
+        created_at: SystemTime,
+        _: Instant,
+    ) -> Result<bool, Error> {
+        let (mut tables, row) = (self.0.tables(), self.0.row(id));
+        let stored =
+            tables.records.get(&row).map(|record| (record.header.state, record.header.created_at));
+        let fits = stored == Some((State::Held, created_at))
+            && (!tables.jobs.contains_key(&row) || self.0.has(Flaw::ReleaseTakesJobs));
+        Ok(fits && tables.records.remove(&row).is_some())
+    }
+}

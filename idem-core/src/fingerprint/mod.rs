@@ -1,0 +1,140 @@
+//! The hash that tells a retry from another payload under the same key.
+
+pub(crate) mod canonical;
+
+use std::fmt;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use self::canonical::{Form, Order, Refusal};
+use crate::model::{Content, Error};
+
+pub(crate) const DEFAULT_SIZE_LIMIT: usize = 8 << 20;
+
+/// Stored in front of the hash, so that a later canonical form can be told from this one.
+pub(crate) const SCHEME: u8 = 1;
+
+/// A mismatch tries every order of a payload's sets if there are this few, as for six elements,
+const MOST_ORDERS: usize = 720;
+/// and if that hashes no more than this.
+const MOST_BYTES_TRIED: usize = 1 << 20;
+
+/// The SHA-256 of a payload's canonical JSON. It displays as lower-case hexadecimal.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint([u8; 33]);
+
+impl Fingerprint {
+    fn of(canonical: &[u8]) -> Self {
+        let mut bytes = [SCHEME; 33];
+        bytes[1..].copy_from_slice(&Sha256::digest(canonical));
+        Self(bytes)
+    }
+
+    pub(crate) fn stored(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0[1..].iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl fmt::Debug for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Fingerprint({self})")
+    }
+}
+
+/// The fingerprint that the ledger stores for `payload`. Pin it in a test, to learn when a change
+/// to the type would turn honest retries into mismatches.
+///
+/// # Errors
+/// As [`canonical_json`].
+pub fn fingerprint<P: Serialize + ?Sized>(payload: &P) -> Result<Fingerprint, Error> {
+    Ok(Fingerprint::of(&form(payload, DEFAULT_SIZE_LIMIT, Order::Sorted)?.bytes))
+}
+
+/// The text that [`fingerprint`] hashes: RFC 8785, except that integers are exact. A `HashSet`
+/// is sorted.
+///
+/// # Errors
+/// [`Error::InvalidPayload`] for NaN, an infinity, a duplicate member or more than 128 levels, and
+/// [`Error::TooLarge`] past 8 MiB.
+pub fn canonical_json<P: Serialize + ?Sized>(payload: &P) -> Result<String, Error> {
+    canonical_json_within(payload, DEFAULT_SIZE_LIMIT)
+}
+
+/// [`canonical_json`] under another size limit, for idem-http.
+#[doc(hidden)]
+pub fn canonical_json_within<P: Serialize + ?Sized>(
+    payload: &P,
+    limit: usize,
+) -> Result<String, Error> {
+    String::from_utf8(form(payload, limit, Order::Sorted)?.bytes)
+        .map_err(|_| Error::InvalidPayload { reason: "it is not UTF-8" })
+}
+
+fn form<P: Serialize + ?Sized>(payload: &P, limit: usize, order: Order) -> Result<Form, Error> {
+    canonical::form(payload, limit, order).map_err(|refusal| match refusal {
+        Refusal::TooLarge => Error::TooLarge { what: Content::Payload, limit },
+        Refusal::Invalid(reason) => Error::InvalidPayload { reason },
+    })
+}
+
+/// What stands for a payload in the ledger.
+#[derive(Clone, Copy)]
+pub(crate) enum Taken {
+    AsValue,
+    /// A string that holds its JSON.
+    AsText,
+}
+
+impl Taken {
+    fn form<P: Serialize + ?Sized>(
+        self,
+        payload: &P,
+        limit: usize,
+        order: Order,
+    ) -> Result<Form, Error> {
+        let mut json = form(payload, limit, order)?;
+        if let Self::AsText = self {
+            json.bytes = form(&String::from_utf8_lossy(&json.bytes), usize::MAX, order)?.bytes;
+        }
+        Ok(json)
+    }
+}
+
+/// A payload with its fingerprint.
+pub(crate) struct Hashed<'a, P: ?Sized> {
+    pub payload: &'a P,
+    pub fingerprint: Fingerprint,
+    taken: Taken,
+    length: usize,
+    orders: usize,
+}
+
+impl<'a, P: Serialize + ?Sized> Hashed<'a, P> {
+    /// Also gives the canonical form.
+    pub fn new(payload: &'a P, taken: Taken, limit: usize) -> Result<(Self, Vec<u8>), Error> {
+        let Form { bytes, orders, .. } = taken.form(payload, limit, Order::Sorted)?;
+        let fingerprint = Fingerprint::of(&bytes);
+        Ok((Self { payload, fingerprint, taken, length: bytes.len(), orders }, bytes))
+    }
+
+    /// Whether `stored` is this payload's. 0.1.0 hashed each set in the order that it iterated.
+    pub fn matches(&self, stored: &[u8]) -> bool {
+        let tries = match self.orders {
+            1 => 0,
+            orders @ ..=MOST_ORDERS if self.length <= MOST_BYTES_TRIED / orders => orders,
+            _ => 1,
+        };
+        let is_stored = |nth| {
+            let form = self.taken.form(self.payload, self.length, Order::Nth(nth));
+            form.is_ok_and(|form| Fingerprint::of(&form.bytes).stored() == stored)
+        };
+        self.fingerprint.stored() == stored || (0..tries).any(is_stored)
+    }
+}

@@ -1,0 +1,136 @@
+//! Changing what is stored of a job, under its record's lock.
+
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+use crate::encoding;
+use crate::ledger::open_claim::OpenClaim;
+use crate::ledger::settings::bounded;
+use crate::ledger::{Ledger, decision, nesting};
+use crate::model::journal::Journal;
+use crate::model::{Error, RequestId, State};
+use crate::store::{
+    Deadlines, Detail, Due, IdempotencyStore, JobStore, JobUpdate, Receipt, Record,
+};
+
+/// What a job is to be after a write.
+#[derive(Clone, Copy)]
+pub(super) enum Next<'a> {
+    /// Free to be taken after this long.
+    Running(Duration),
+    Held,
+    Completed(&'a [u8]),
+    Failed,
+}
+
+/// The parts of a job's record that every write carries over.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub journal: Journal,
+    pub reference: Option<String>,
+    pub fingerprint: Option<Vec<u8>>,
+    pub payload: Option<Vec<u8>>,
+}
+
+/// An unfinished job that nobody else can change.
+pub(super) struct Locked<S: IdempotencyStore> {
+    pub open: OpenClaim<S>,
+    pub draft: Draft,
+    pub state: State,
+    /// Whether it is free to be taken.
+    pub due: bool,
+    /// Its lease or pause, if that has to start again because the clock has stepped back.
+    pub restart: Option<Duration>,
+    pub created_at: SystemTime,
+    pub now: SystemTime,
+}
+
+impl<S: JobStore> Ledger<S> {
+    /// `None` unless the id is a running or held job. To take it or end it, ask for its checkpoints.
+    pub(super) async fn lock_job(
+        &self,
+        id: &RequestId,
+        detail: Detail,
+    ) -> Result<Option<Locked<S>>, Error> {
+        if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
+            return Err(Error::Nested { id: id.clone() });
+        }
+        let deadlines = Deadlines {
+            duplicate: Instant::now(),
+            store: self.settings.patience(),
+            hold: self.settings.hold,
+        };
+        let (transaction, mut reading) =
+            bounded(deadlines.store, self.store().lock_job(id, detail, deadlines)).await?;
+        let Some(Record { header, fingerprint, payload, .. }) =
+            reading.record.take().filter(|record| record.header.state.is_unfinished())
+        else {
+            return Ok(None);
+        };
+        let (mut journal, now) = (decision::journal(&reading)?, reading.now);
+        let (due, restart) = match reading.extras.job.and_then(|job| job.due) {
+            Some(Due { from, set_at }) if now < set_at => {
+                journal.step_back(set_at.duration_since(now).unwrap_or_default());
+                let pause = from.duration_since(set_at).ok().filter(|pause| !pause.is_zero());
+                (pause.is_none(), pause)
+            }
+            due => (due.is_some_and(|due| due.from <= now), None),
+        };
+        Ok(Some(Locked {
+            open: OpenClaim::new(self, id, transaction, None),
+            draft: Draft { journal, reference: header.reference, fingerprint, payload },
+            state: header.state,
+            due,
+            restart,
+            created_at: header.created_at,
+            now,
+        }))
+    }
+}
+
+impl Draft {
+    pub async fn commit<S: JobStore>(
+        mut self,
+        mut open: OpenClaim<S>,
+        next: Next<'_>,
+    ) -> Result<(), Error> {
+        let (state, due_in, result) = match next {
+            Next::Running(due_in) => (State::Running, Some(due_in), None),
+            Next::Held => (State::Held, None, None),
+            Next::Completed(result) => (State::Completed, None, Some(result)),
+            Next::Failed => (State::Failed, None, None),
+        };
+        let update = self.update(state, due_in);
+        let update = update
+            .map_err(|error| Error::CommitRejected { retryable: false, source: error.into() })?;
+        S::stage_job(&mut open.tx.transaction, update);
+        let (id, ledger) = (open.id.clone(), open.ledger.clone());
+        let receipt = Receipt {
+            reference: self.reference,
+            keep: ledger.settings.window(id.operation()).filter(|_| state.replays()),
+            fingerprint: self.fingerprint,
+            result: result.map(Vec::from),
+            payload: self.payload,
+            ..Receipt::new(&id, state)
+        };
+        open.commit(receipt).await?;
+        if due_in == Some(Duration::ZERO) {
+            ledger.signals().jobs.send_replace(());
+        }
+        Ok(())
+    }
+
+    /// Until the job ends, its payloads are in a checkpoint, where no later write has to repeat them.
+    fn update(&mut self, state: State, due_in: Option<Duration>) -> serde_json::Result<JobUpdate> {
+        let mut checkpoints = Vec::new();
+        if state.replays() {
+            self.payload = self.payload.take().or(self.journal.kept_payload().map(Into::into));
+            self.journal.close();
+        } else {
+            let kept = self.payload.take().map(|payload| encoding::text(&payload));
+            checkpoints = self.journal.take_checkpoints(kept)?;
+        }
+        Ok(JobUpdate { journal: serde_json::to_vec(&self.journal)?, due_in, checkpoints })
+    }
+}

@@ -1,0 +1,178 @@
+//! Listing unfinished jobs, and resolving what is held.
+
+use std::time::{Duration, SystemTime};
+
+use super::draft::{Locked, Next};
+use crate::ledger::Ledger;
+use crate::ledger::settings::bounded;
+use crate::model::journal::{Step, Verdict};
+use crate::model::{Content, Error, RequestId, Scope, State, check_argument, timestamp};
+use crate::store::{BATCH_ROWS, Detail, JobStore, Unfinished};
+use crate::upkeep::Lookup;
+
+/// What an operator found out about a held job or request.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum Resolution {
+    /// The step in doubt happened, with this result as JSON text, and the job goes on from there. A
+    /// request is completed with it.
+    Happened(String),
+    /// It did not and will not, so the job may run the step again, under the same key. A request's
+    /// key is free again.
+    DidNotHappen,
+    /// What stopped the job has been mended. A step in doubt stays in doubt.
+    Resume,
+    /// The job ends as failed. Its finished steps stand.
+    Fail,
+}
+
+impl Resolution {
+    fn action(&self) -> &'static str {
+        match self {
+            Self::Happened(_) => "happened",
+            Self::DidNotHappen => "did_not_happen",
+            Self::Resume => "resume",
+            Self::Fail => "fail",
+        }
+    }
+}
+
+const CHANGED: &str = "it has changed since it was looked up; look again";
+
+impl<S: JobStore> Ledger<S> {
+    /// Up to `limit` unfinished jobs of every account: the running, the held or both. Held requests
+    /// are among them, with no [`Lookup::job`]. For the next page, pass the last id as `after`. Each
+    /// is shown as it is a moment after it was found.
+    ///
+    /// # Errors
+    /// The database's failure.
+    pub async fn jobs(
+        &self,
+        state: Option<State>,
+        after: Option<&RequestId>,
+        limit: usize,
+    ) -> Result<Vec<Lookup>, Error> {
+        let mut ids = Vec::new();
+        self.visit_unfinished(after, |found| {
+            if state.is_none_or(|state| found.state == state) {
+                ids.push(found.id);
+            }
+            ids.len() < limit
+        })
+        .await?;
+        let mut jobs = Vec::new();
+        for id in ids.iter().take(limit) {
+            jobs.push(self.lookup(id).await?);
+        }
+        Ok(jobs)
+    }
+
+    /// Calls `visit` with each running or held record, by id, while it returns `true`.
+    pub(super) async fn visit_unfinished(
+        &self,
+        after: Option<&RequestId>,
+        mut visit: impl FnMut(Unfinished) -> bool,
+    ) -> Result<(), Error> {
+        let mut next = Some(after.cloned().unwrap_or_else(|| Scope::account("").start()));
+        while let Some(after) = next {
+            let deadline = self.settings.patience();
+            let batch =
+                bounded(deadline, self.store().unfinished(&after, BATCH_ROWS, deadline)).await?;
+            next = batch.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
+            if !batch.into_iter().all(&mut visit) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Resolves the job or request that `held` shows, and stores who did so, when and why. Unless a
+    /// job is failed, a worker or a retry then resumes it.
+    ///
+    /// # Errors
+    /// [`Error::Unresolvable`] if the job is not held, has changed since that lookup, or has no step
+    /// that the resolution could be about; [`Error::InvalidArgument`] unless `by` and `why` are each 1 to
+    /// 255 bytes without control characters; or the database's failure.
+    pub async fn resolve(
+        &self,
+        held: &Lookup,
+        resolution: Resolution,
+        by: &str,
+        why: &str,
+    ) -> Result<(), Error> {
+        check_argument("operator's name", by)?;
+        check_argument("reason", why)?;
+        if let Resolution::Happened(json) = &resolution {
+            self.check_json(json)?;
+        }
+        let refuse = |reason| Err(Error::Unresolvable { reason });
+        let Some(Locked { open, mut draft, state: State::Held, created_at, now, .. }) =
+            self.lock_job(&held.id, Detail::Checkpoints).await?
+        else {
+            return refuse("it is not held");
+        };
+        let journal = &mut draft.journal;
+        let fence = held.job.as_ref().map_or(0, |seen| seen.fence);
+        if (held.created_at, fence) != (Some(created_at), journal.fence) {
+            return refuse(CHANGED);
+        }
+        let (step, at) =
+            (journal.all_steps().next_back().map(|step| step.name.clone()), timestamp(now));
+        let action = resolution.action().into();
+        journal.resolutions.push(Verdict { action, step, by: by.into(), why: why.into(), at });
+        let failed = matches!(resolution, Resolution::Fail);
+        (journal.attempts, journal.note) = (0, failed.then(|| why.into()));
+        if held.job.is_none() {
+            return match resolution {
+                Resolution::Happened(json) => {
+                    draft.commit(open, Next::Completed(json.as_bytes())).await
+                }
+                Resolution::Fail => draft.commit(open, Next::Failed).await,
+                Resolution::Resume => refuse("it is no job; say whether it happened"),
+                Resolution::DidNotHappen => {
+                    drop(open);
+                    self.release(&held.id, created_at, by, why).await
+                }
+            };
+        }
+        let last = journal.steps.last_mut().filter(|step| step.result.is_none() || step.resolved);
+        match (resolution, last) {
+            (Resolution::Resume | Resolution::Fail, _) => {}
+            (_, None) => return refuse("it has no step in doubt; resume it or fail it"),
+            (Resolution::Happened(json), Some(step)) => {
+                *step = Step { doubt: None, result: Some(json), resolved: true, ..step.clone() };
+            }
+            (Resolution::DidNotHappen, Some(step)) => {
+                *step = Step { doubt: None, result: None, resolved: false, ..step.clone() };
+            }
+        }
+        journal.release();
+        draft.commit(open, if failed { Next::Failed } else { Next::Running(Duration::ZERO) }).await
+    }
+
+    /// Frees a held request's key. No record is left to say who did, so the log does.
+    async fn release(
+        &self,
+        id: &RequestId,
+        created_at: SystemTime,
+        by: &str,
+        why: &str,
+    ) -> Result<(), Error> {
+        let deadline = self.settings.patience();
+        if !bounded(deadline, self.store().release(id, created_at, deadline)).await? {
+            return Err(Error::Unresolvable { reason: CHANGED });
+        }
+        let [account, user, operation, key] = id.parts();
+        tracing::info!(operation, account, user, key, by, why, "a held key was released");
+        Ok(())
+    }
+
+    fn check_json(&self, json: &str) -> Result<(), Error> {
+        let (what, limit) = (Content::Result, self.settings.size);
+        if json.len() > limit {
+            return Err(Error::TooLarge { what, limit });
+        }
+        let parsed = serde_json::from_str::<serde::de::IgnoredAny>(json);
+        parsed.map(drop).map_err(|_| Error::Unstorable { what, reason: "it is not JSON" })
+    }
+}

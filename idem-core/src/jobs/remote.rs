@@ -1,0 +1,237 @@
+//! A step that calls another system, and what to do when it is not known to have happened.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt, poll_fn};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::{Instant, timeout_at};
+
+use super::error::Kind;
+use super::run::Run;
+use super::steps::{Begun, encode};
+use super::{JobError, Steps};
+use crate::background::note;
+use crate::ledger::lock;
+use crate::model::journal::{Doubt, Step};
+use crate::model::{milliseconds, new_key, timestamp};
+use crate::store::{JobStore, Purpose};
+
+/// What a remote step's function, or its probe, is given.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Call {
+    /// The idempotency key for the provider: a UUIDv7, the same on every call of this step.
+    pub key: String,
+    /// Whether an earlier call may have had its effect.
+    pub in_doubt: bool,
+}
+
+type Function<'a, T> = Box<dyn FnOnce(Call) -> BoxFuture<'a, Result<T, JobError>> + Send + 'a>;
+
+/// A remote step, which runs when it is awaited.
+///
+/// After a crash or an error the call is *in doubt*. It is then made again if it is
+/// [repeatable](Self::repeatable_for), or else settled by its [probe](Self::probe), or else the job
+/// is held.
+#[must_use = "a step does nothing until it is awaited"]
+pub struct Remote<'a, S, T> {
+    steps: &'a mut Steps<S>,
+    name: &'a str,
+    provider: Provider<'a, T>,
+}
+
+struct Provider<'a, T> {
+    send: Function<'a, T>,
+    window: Option<Duration>,
+    probe: Option<Function<'a, Option<T>>>,
+}
+
+impl<S: JobStore> Steps<S> {
+    /// A step outside any transaction. Its key, and the fact that it may have been sent, are
+    /// committed before `send` is called; its result is committed after.
+    pub fn remote<'a, T, F>(
+        &'a mut self,
+        name: &'a str,
+        send: impl FnOnce(Call) -> F + Send + 'a,
+    ) -> Remote<'a, S, T>
+    where
+        F: Future<Output = Result<T, JobError>> + Send + 'a,
+    {
+        let provider =
+            Provider { send: Box::new(|call| send(call).boxed()), window: None, probe: None };
+        Remote { steps: self, name, provider }
+    }
+}
+
+impl<'a, S, T> Remote<'a, S, T> {
+    /// Declares that the provider takes the same key as the same call for this long after the
+    /// first. The last tenth of it is not used, in case a call is slow to arrive.
+    pub fn repeatable_for(mut self, window: Duration) -> Self {
+        self.provider.window = Some(window);
+        self
+    }
+
+    /// Asks the provider about a call in doubt that cannot be repeated: `Some` with its result if
+    /// it happened, and `None` if not. `None` is believed only once the job has waited for a lease,
+    /// since the call could still be on its way, or for two after a takeover. Meanwhile it asks again.
+    pub fn probe<F>(mut self, probe: impl FnOnce(Call) -> F + Send + 'a) -> Self
+    where
+        F: Future<Output = Result<Option<T>, JobError>> + Send + 'a,
+    {
+        self.provider.probe = Some(Box::new(|call| probe(call).boxed()));
+        self
+    }
+}
+
+impl<'a, S: JobStore, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for Remote<'a, S, T> {
+    type Output = Result<T, JobError>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { steps, name, provider } = self;
+        Box::pin(async move {
+            let result = match steps.begin(name, true) {
+                Ok(Begun::ToDo(step, position)) => provider.call(&steps.run, step, position).await,
+                Ok(Begun::Done(value)) => Ok(value),
+                Err(error) => Err(error),
+            };
+            steps.end(result)
+        })
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
+    async fn call<S: JobStore>(
+        self,
+        run: &Run<S>,
+        mut step: Step,
+        position: usize,
+    ) -> Result<T, JobError> {
+        let Self { send, window, probe } = self;
+        let key = step.key.get_or_insert_with(new_key).clone();
+        let repeatable = |doubt: Doubt, now: i64| {
+            let used = now.max(doubt.last) - doubt.first;
+            window.is_some_and(|window| used < milliseconds(window - window / 10))
+        };
+        let can_settle = window.is_some() || probe.is_some();
+
+        if let Some(doubt) = step.doubt {
+            let now = timestamp(
+                run.ledger
+                    .read(&run.id, Purpose::Lookup, run.ledger.settings.patience())
+                    .await?
+                    .now,
+            );
+            if !repeatable(doubt, now) {
+                let probe = probe.ok_or_else(|| in_doubt(&step, "it cannot be repeated safely"))?;
+                match probe(Call { key: key.clone(), in_doubt: true }).await {
+                    Ok(Some(value)) => return checkpoint(run, step, position, value).await,
+                    Ok(None) => believe_absence(run.limits.lease, doubt)?,
+                    Err(error) if error.kind == Kind::Fail => {
+                        return Err(in_doubt(&step, &note(&*error.source)));
+                    }
+                    Err(error) => return Err(error),
+                }
+                step.doubt = None;
+            }
+        }
+
+        let (earlier, marked_at) = (step.doubt, AtomicI64::new(0));
+        run.update(|journal, now| {
+            let now = timestamp(now);
+            marked_at.store(now, Ordering::Relaxed);
+            // A clock that has stepped back gives back none of the window.
+            let first = earlier.map_or(now, |doubt| doubt.first - (doubt.last - now).max(0));
+            let doubt = Some(Doubt { first, last: now, ..Doubt::default() });
+            journal.record(position, Step { doubt, ..step.clone() });
+        })
+        .await?;
+        let (marked_at, marked) = (marked_at.into_inner(), Instant::now());
+        let may_send = || {
+            let now = marked_at.saturating_add(milliseconds(marked.elapsed()));
+            earlier.is_none_or(|doubt| repeatable(doubt, now))
+        };
+        // The process may have been paused since it last looked. From here on, the lease bounds that.
+        if earlier.is_some_and(|doubt| !repeatable(doubt, marked_at)) {
+            return Err("the provider's window closed before the call".into());
+        }
+        {
+            let mut live = lock(&run.live);
+            (live.calling, live.repeating) = (true, earlier.is_some());
+        }
+        let call = Call { key, in_doubt: earlier.is_some() };
+        let error = match while_leased(run, may_send, async { send(call).await }).await {
+            Ok(value) => return checkpoint(run, step, position, value).await,
+            Err(error) => error,
+        };
+        match error.kind {
+            Kind::Fail if earlier.is_some() => Err(in_doubt(&step, &note(&*error.source))),
+            Kind::Retry if !can_settle => Err(in_doubt(&step, &note(&*error.source))),
+            Kind::Fail | Kind::NotSent => {
+                run.update(|journal, _| journal.record(position, step.clone())).await?;
+                lock(&run.live).calling = false;
+                Err(error)
+            }
+            _ => Err(error),
+        }
+    }
+}
+
+fn in_doubt(step: &Step, why: &str) -> JobError {
+    JobError::hold(format!("step {:?} may or may not have happened: {why}", step.name))
+}
+
+/// The wall clock can step, so only time that the job's owners have waited out counts.
+fn believe_absence(lease: Duration, doubt: Doubt) -> Result<(), JobError> {
+    // An owner that was taken over may go on calling until its own clock says that its lease is over.
+    let needed = if doubt.stopped { lease } else { lease * 2 };
+    let rest = needed.saturating_sub(Duration::from_millis(doubt.waited));
+    if rest.is_zero() {
+        return Ok(());
+    }
+    let why = "the probe found nothing, but the call may still be on its way";
+    Err(JobError::new(Kind::Wait, why).retry_after(rest))
+}
+
+/// A process that wakes from a pause must not go on with a call that the next owner may have made.
+/// So a call is set aside while the lease has lapsed, and any answer waits in it for the renewal.
+async fn while_leased<S: JobStore, T>(
+    run: &Run<S>,
+    may_send: impl Fn() -> bool,
+    call: impl Future<Output = Result<T, JobError>>,
+) -> Result<T, JobError> {
+    let mut call = std::pin::pin!(call);
+    loop {
+        let renewed = run.renewed.notified();
+        let leased = poll_fn(|context| {
+            if lock(&run.live).leased_until <= Instant::now() {
+                return Poll::Ready(None);
+            }
+            call.as_mut().poll(context).map(Some)
+        });
+        if let Some(answer) = leased.await {
+            return answer;
+        }
+        if timeout_at(run.gives_up_at(), renewed).await.is_err() || !may_send() {
+            return Err("the lease lapsed during the call".into());
+        }
+    }
+}
+
+async fn checkpoint<S: JobStore, T: Serialize + DeserializeOwned>(
+    run: &Run<S>,
+    step: Step,
+    position: usize,
+    value: T,
+) -> Result<T, JobError> {
+    let (json, value) = encode(run, &value)?;
+    let step = Step { doubt: None, result: Some(json), ..step };
+    // If the run is stopped first, its last write stores this.
+    lock(&run.live).answer = Some((position, step.clone()));
+    run.update(|journal, _| journal.record(position, step.clone())).await?;
+    let mut live = lock(&run.live);
+    (live.calling, live.answer) = (false, None);
+    Ok(value)
+}

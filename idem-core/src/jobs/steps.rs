@@ -1,0 +1,173 @@
+//! A job's steps, matched by position and name with those of its earlier runs.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::draft::{Locked, Next};
+use super::error::Kind;
+use super::run::{Run, report};
+use super::{JobError, decode};
+use crate::encoding;
+use crate::ledger::open_claim::Stopped;
+use crate::ledger::{Ledger, Tx, escape, lock};
+use crate::model::journal::{Doubt, Step};
+use crate::model::{Content, RequestId, State, check_argument, timestamp};
+use crate::store::{Detail, JobStore};
+
+/// Each run reads every checkpoint.
+const MOST_STEPS: usize = 1000;
+
+/// What a job runs its steps through, one at a time. Each needs a name of its own within the job.
+/// If a resumed job asks for other steps than it did before, it is held.
+pub struct Steps<S> {
+    pub(super) run: Arc<Run<S>>,
+    names: HashSet<String>,
+    shutdown: Option<watch::Receiver<bool>>,
+}
+
+pub(super) enum Begun<T> {
+    Done(T),
+    /// The step as it stands, and its position.
+    ToDo(Step, usize),
+}
+
+impl<S: JobStore> Steps<S> {
+    pub(super) fn new(run: Arc<Run<S>>, shutdown: Option<watch::Receiver<bool>>) -> Self {
+        Self { run, names: HashSet::new(), shutdown }
+    }
+
+    /// The request that this job carries out.
+    pub fn id(&self) -> &RequestId {
+        &self.run.id
+    }
+
+    /// Runs `handler` in a transaction, and commits its writes and follow-ups with its result as
+    /// the checkpoint, if this run still owns the job. So the writes happen once.
+    ///
+    /// # Errors
+    /// The handler's error or the ledger's. Either one stops the job.
+    pub async fn local<T: Serialize + DeserializeOwned>(
+        &mut self,
+        name: &str,
+        handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, JobError>,
+    ) -> Result<T, JobError> {
+        let result = match self.begin(name, false) {
+            Ok(Begun::ToDo(step, position)) => run_local(&self.run, step, position, handler).await,
+            Ok(Begun::Done(value)) => Ok(value),
+            Err(error) => Err(error),
+        };
+        self.end(result)
+    }
+
+    pub(super) fn begin<T: DeserializeOwned>(
+        &mut self,
+        name: &str,
+        remote: bool,
+    ) -> Result<Begun<T>, JobError> {
+        let mut live = lock(&self.run.live);
+        // Stands unless the step gets to its end.
+        if let Some(stop) = live.stop.replace(format!("step {name:?} was dropped half way").into())
+        {
+            return Err(stop);
+        }
+        let position = live.position;
+        live.position += 1;
+        check_argument("step's name", name).map_err(JobError::ledger)?;
+        if !self.names.insert(name.into()) {
+            return Err(JobError::hold(format!("two steps are named {name:?}")));
+        }
+        if position >= MOST_STEPS {
+            return Err(JobError::hold(format!("a job may have {MOST_STEPS} steps at most")));
+        }
+        let step = match self.run.earlier.get(position) {
+            None => Step { name: name.into(), ..Step::default() },
+            Some(step) if step.name == name && step.key.is_some() == remote => step.clone(),
+            Some(step) => {
+                let kind = |remote| if remote { "remote" } else { "local" };
+                let (now, before) = (kind(remote), kind(step.key.is_some()));
+                return Err(JobError::hold(format!(
+                    "the code has {now} step {name:?} where an earlier run had {before} step {:?}",
+                    step.name
+                )));
+            }
+        };
+        match &step.result {
+            Some(json) => {
+                let value = decode(&format!("the result of step {name:?}"), json);
+                live.refused_resolution = step.resolved && value.is_err();
+                value.map(Begun::Done)
+            }
+            None if self.shutdown.as_ref().is_some_and(|shutdown| *shutdown.borrow()) => {
+                Err(JobError::new(Kind::Yield, "its worker shut down"))
+            }
+            None => Ok(Begun::ToDo(step, position)),
+        }
+    }
+
+    pub(super) fn end<T>(&mut self, result: Result<T, JobError>) -> Result<T, JobError> {
+        let mut live = lock(&self.run.live);
+        live.stop = result.as_ref().err().cloned();
+        live.stepped_at = Instant::now();
+        result
+    }
+}
+
+async fn run_local<S: JobStore, T: Serialize + DeserializeOwned>(
+    run: &Run<S>,
+    step: Step,
+    position: usize,
+    handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, JobError>,
+) -> Result<T, JobError> {
+    if step.doubt.is_some() {
+        return Err(JobError::hold(escaped(&step.name)));
+    }
+    let _turn = run.turn.lock().await;
+    let Locked { mut open, mut draft, .. } = run.lock(Detail::Journal).await?;
+    let name = step.name.clone();
+    open.on_escape(move |ledger, id| hold_step(ledger, id, name, position));
+    let (open, (json, value)) = match open.run(handler).await {
+        Ok((open, value)) => (open, encode(run, &value)?),
+        Err(Stopped::Handler(error)) => return Err(error),
+        Err(Stopped::Ledger(error)) => return Err(JobError::ledger(error)),
+    };
+    draft.journal.record(position, Step { result: Some(json), ..step });
+    run.commit(open, draft, Next::Running(run.limits.lease)).await.map(|()| value)
+}
+
+fn escaped(step: &str) -> String {
+    format!("step {step:?} ended its transaction, so it may or may not have happened")
+}
+
+/// Holds the job with this local step in doubt, whoever owns it now, unless that has finished it.
+async fn hold_step<S: JobStore>(ledger: Ledger<S>, id: RequestId, name: String, position: usize) {
+    let holding = || async {
+        let locked = ledger.lock_job(&id, Detail::Journal).await?;
+        let Some(Locked { open, mut draft, now, .. }) =
+            locked.filter(|locked| locked.draft.journal.finished_steps() == position)
+        else {
+            return Ok(false);
+        };
+        let doubt = Some(Doubt { first: timestamp(now), last: timestamp(now), ..Doubt::default() });
+        draft.journal.record(position, Step { name: name.clone(), doubt, ..Step::default() });
+        draft.journal.note = Some(escaped(&name));
+        draft.journal.release();
+        draft.commit(open, Next::Held).await?;
+        report(&id, State::Held.as_str());
+        Ok(true)
+    };
+    escape::persist(&ledger, &id, holding).await;
+}
+
+/// A checkpoint, and the value that every later run will get from it.
+pub(super) fn encode<S, T: Serialize + DeserializeOwned>(
+    run: &Run<S>,
+    value: &T,
+) -> Result<(String, T), JobError> {
+    let (bytes, value) = encoding::round_trip(value, Content::Result, run.ledger.settings.size)
+        .map_err(JobError::ledger)?;
+    Ok((encoding::text(&bytes), value))
+}

@@ -1,0 +1,145 @@
+//! Running accepted jobs, and resuming abandoned ones.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
+
+use super::run::Run;
+use super::{Job, Plan};
+use crate::background::{self, CONCURRENCY, POLL, logged};
+use crate::ledger::Ledger;
+use crate::ledger::settings::{LONGEST, bounded};
+use crate::model::{Error, RequestId, State};
+use crate::store::{BATCH_ROWS, JobStore};
+
+/// Runs the jobs that were accepted, and resumes those whose owner is gone, with no retry from the
+/// client. Any number may run, and each leaves alone the operations that it has no job for.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker<S> {
+    ledger: Ledger<S>,
+    plans: HashMap<String, Plan<S>>,
+    concurrency: u32,
+    poll: Duration,
+}
+
+impl<S: JobStore> Worker<S> {
+    /// A worker with no jobs yet. One accepted through `ledger`, or a clone of it, wakes it at once.
+    pub fn new(ledger: &Ledger<S>) -> Self {
+        Self { ledger: ledger.clone(), plans: HashMap::new(), concurrency: CONCURRENCY, poll: POLL }
+    }
+
+    /// Takes on the job's operation.
+    pub fn job<P, T>(mut self, job: &Job<S, P, T>) -> Self {
+        self.plans.insert(job.plan.operation.clone(), job.plan.clone());
+        self
+    }
+
+    /// How many jobs of each operation may run at once: 16 by default, and at least 1.
+    pub fn with_concurrency(self, jobs: u32) -> Self {
+        Self { concurrency: jobs.max(1), ..self }
+    }
+
+    /// How often to look for jobs that have become due: every second by default.
+    pub fn with_poll(self, pause: Duration) -> Self {
+        Self { poll: pause.min(LONGEST), ..self }
+    }
+
+    /// Works until `shutdown` completes. Each job then finishes the step that it is in, and is left
+    /// for the next worker. It logs the database's failures and carries on.
+    pub async fn run(self, shutdown: impl Future) {
+        let stop = watch::Sender::new(false);
+        let loops = self.plans.values().map(|plan| self.serve(plan, stop.subscribe()));
+        let chores = || async { logged("counting jobs", self.report().await) };
+        background::serve(loops.collect(), chores, &stop, shutdown).await;
+    }
+
+    async fn serve(&self, plan: &Plan<S>, mut stop: watch::Receiver<bool>) {
+        let mut woken = self.ledger.signals().jobs.subscribe();
+        let (mut running, mut mine, mut due) = (JoinSet::new(), HashSet::new(), VecDeque::new());
+        let slots = (self.concurrency as usize).min(Semaphore::MAX_PERMITS);
+        let slots = Arc::new(Semaphore::new(slots));
+        // Looking again after every job would spin on one that cannot be taken.
+        let (mut look, mut more, mut polled) = (true, false, Instant::now());
+        while !*stop.borrow_and_update() {
+            if due.is_empty() && std::mem::take(&mut look) {
+                woken.mark_unchanged();
+                let deadline = self.ledger.settings.patience();
+                let looking = self.ledger.store().due_jobs(&plan.operation, BATCH_ROWS, deadline);
+                let ids = logged("looking for jobs", bounded(deadline, looking).await)
+                    .unwrap_or_default();
+                more = ids.len() == BATCH_ROWS as usize;
+                due.extend(ids);
+            }
+            tokio::select! {
+                Ok(slot) = slots.clone().acquire_owned(), if !due.is_empty() => {
+                    if let Some(id) = due.pop_front().filter(|id| mine.insert(id.clone())) {
+                        let (ledger, plan) = (self.ledger.clone(), plan.clone());
+                        running.spawn(resume(ledger, id, plan, stop.clone(), slot));
+                    }
+                }
+                Some(Ok((id, taken))) = running.join_next() => {
+                    mine.remove(&id);
+                    look |= taken && more;
+                }
+                _ = stop.changed() => {}
+                _ = woken.changed() => look = true,
+                () = sleep_until(polled + self.poll) => (look, polled) = (true, Instant::now()),
+            }
+        }
+        while running.join_next().await.is_some() {}
+    }
+
+    async fn report(&self) -> Result<(), Error> {
+        let mut totals: HashMap<(&str, State), (u64, Duration)> = HashMap::new();
+        for operation in self.plans.keys() {
+            totals.extend(
+                [State::Running, State::Held]
+                    .map(|state| ((operation.as_str(), state), Default::default())),
+            );
+        }
+        let counting = self.ledger.visit_unfinished(None, |found| {
+            if let Some(plan) = self.plans.get(found.id.operation()) {
+                let (count, oldest) = totals.entry((&plan.operation, found.state)).or_default();
+                (*count, *oldest) = (*count + 1, found.age.max(*oldest));
+            }
+            true
+        });
+        counting.await?;
+        for ((operation, state), (count, oldest)) in totals {
+            let labels = [("operation", operation.to_owned()), ("state", state.to_string())];
+            metrics::gauge!("idem_jobs", &labels).set(count as f64);
+            metrics::gauge!("idem_job_oldest_seconds", &labels).set(oldest);
+        }
+        Ok(())
+    }
+}
+
+/// Also says whether the job could be locked.
+async fn resume<S: JobStore>(
+    ledger: Ledger<S>,
+    id: RequestId,
+    plan: Plan<S>,
+    stop: watch::Receiver<bool>,
+    slot: OwnedSemaphorePermit,
+) -> (RequestId, bool) {
+    let Some(taken) = logged("taking a job", Run::take(&ledger, &id, &plan).await) else {
+        return (id, false);
+    };
+    if let Some(run) = taken {
+        let span = tracing::info_span!(
+            "idem.job",
+            operation = id.operation(),
+            account = id.account(),
+            user = id.user(),
+            key = id.key()
+        );
+        // The run has stored and reported how it ended.
+        let _ = run.finish(&plan, Some(stop), Some(slot)).instrument(span).await;
+    }
+    (id, true)
+}

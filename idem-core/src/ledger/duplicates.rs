@@ -1,0 +1,151 @@
+//! Lines up the attempts at one request within a process, so that only one of them holds a
+//! connection. This spares the pool; safety never depends on it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use tokio::time::{Instant, timeout_at};
+
+use super::lock;
+use crate::model::RequestId;
+use crate::store::Reading;
+
+#[derive(Default)]
+pub(crate) struct Duplicates(Mutex<HashMap<RequestId, Line>>);
+
+#[derive(Default)]
+struct Line {
+    turn: Arc<AsyncMutex<Option<Seen>>>,
+    members: usize,
+    last_ticket: u64,
+    /// Set while the attempt whose turn it is holds the claim.
+    held_until: Option<Instant>,
+}
+
+/// A record that one attempt read. It is fresh enough for those that had joined before it asked.
+struct Seen {
+    up_to_ticket: u64,
+    reading: Arc<Reading>,
+}
+
+/// An attempt's place in the line, given up on drop.
+pub(crate) struct Place {
+    duplicates: Arc<Duplicates>,
+    id: RequestId,
+    ticket: u64,
+    /// The last ticket that was out when this attempt's turn began.
+    speaks_for: u64,
+    turn: Option<OwnedMutexGuard<Option<Seen>>>,
+}
+
+pub(crate) enum Waited {
+    /// Go to the store.
+    Turn,
+    /// An attempt ahead read the record.
+    Seen(Arc<Reading>),
+    /// The deadline passed behind an attempt that holds the claim.
+    BehindHolder,
+    /// The deadline passed behind an attempt that may only be replaying.
+    BehindUnknown,
+}
+
+impl Duplicates {
+    pub async fn join(self: &Arc<Self>, id: &RequestId, deadline: Instant) -> (Place, Waited) {
+        let (turn, ticket, held_until) = {
+            let mut lines = lock(&self.0);
+            let line = lines.entry(id.clone()).or_default();
+            line.members += 1;
+            line.last_ticket += 1;
+            (line.turn.clone(), line.last_ticket, line.held_until)
+        };
+        let mut place =
+            Place { duplicates: self.clone(), id: id.clone(), ticket, speaks_for: 0, turn: None };
+        // A guard that was kept past the hold limit keeps its turn, though the store may have freed
+        // its key.
+        if held_until.is_some_and(|until| until <= Instant::now()) {
+            return (place, Waited::Turn);
+        }
+        // Without the first try, a spent cooperative budget would fail a zero wait on a free turn.
+        place.turn = match turn.clone().try_lock_owned() {
+            Ok(turn) => Some(turn),
+            Err(_) => timeout_at(deadline, turn.lock_owned()).await.ok(),
+        };
+        let (last_ticket, held) =
+            place.line(|line| (line.last_ticket, line.held_until.is_some())).unwrap_or_default();
+        place.speaks_for = last_ticket;
+        let waited = match place.turn.as_deref() {
+            Some(Some(seen)) if place.ticket <= seen.up_to_ticket => {
+                Waited::Seen(seen.reading.clone())
+            }
+            Some(_) => Waited::Turn,
+            None if held => Waited::BehindHolder,
+            None => Waited::BehindUnknown,
+        };
+        (place, waited)
+    }
+}
+
+impl Place {
+    fn line<T>(&self, visit: impl FnOnce(&mut Line) -> T) -> Option<T> {
+        lock(&self.duplicates.0).get_mut(&self.id).map(visit)
+    }
+
+    pub fn hold_until(&self, until: Instant) {
+        if self.turn.is_some() {
+            self.line(|line| line.held_until = Some(until));
+        }
+    }
+
+    pub fn share(&mut self, reading: &Arc<Reading>) {
+        if let Some(turn) = self.turn.as_deref_mut() {
+            *turn = Some(Seen { up_to_ticket: self.speaks_for, reading: reading.clone() });
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut lines = lock(&self.duplicates.0);
+        let Some(line) = lines.get_mut(&self.id) else { return };
+        if self.turn.is_some() {
+            line.held_until = None;
+        }
+        line.members -= 1;
+        if line.members == 0 {
+            lines.remove(&self.id);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+    use crate::model::Scope;
+
+    #[tokio::test]
+    async fn a_reading_serves_only_those_who_joined_before_it_and_the_line_is_then_freed() {
+        let duplicates = Arc::<Duplicates>::default();
+        let id = RequestId::new(Scope::account("A"), "op", "K").unwrap();
+        let join = || Box::pin(duplicates.join(&id, Instant::now() + Duration::from_secs(60)));
+        let enter = async |joining: &mut std::pin::Pin<Box<_>>| {
+            tokio::select! { biased; _ = joining => panic!("got a held turn"), () = async {} => {} }
+        };
+
+        let (holder, _) = join().await;
+        let (mut reader, mut early, mut late) = (join(), join(), join());
+        enter(&mut reader).await;
+        enter(&mut early).await;
+        drop(holder);
+        let (mut reader, _) = reader.await;
+        enter(&mut late).await;
+        reader.share(&Arc::new(Reading::new(None, SystemTime::UNIX_EPOCH)));
+        drop(reader);
+
+        assert!(matches!(early.await.1, Waited::Seen(_)));
+        assert!(matches!(late.await.1, Waited::Turn));
+        assert!(lock(&duplicates.0).is_empty());
+    }
+}

@@ -1,0 +1,213 @@
+//! A request's path: wait, claim, decide, run, commit.
+
+mod acquire;
+mod attempt;
+pub(crate) mod decision;
+mod duplicates;
+pub(crate) mod escape;
+pub(crate) mod nesting;
+mod notes;
+pub(crate) mod open_claim;
+pub(crate) mod settings;
+pub(crate) mod telemetry;
+mod tx;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use self::duplicates::Duplicates;
+use self::settings::{LONGEST, Settings, bounded};
+use self::telemetry::Observer;
+use crate::encoding;
+use crate::fingerprint::{Hashed, Taken};
+use crate::model::{Error, RequestId};
+use crate::store::{IdempotencyStore, Purpose, Reading};
+pub(crate) use acquire::Acquired;
+pub use attempt::{Attempt, Begin, Outcome};
+pub use tx::Tx;
+
+/// Runs each request once, and gives every retry the first answer.
+///
+/// Make one per database and clone it. Clones share the store and the line of duplicates in
+/// flight, and each may have its own limits.
+pub struct Ledger<S> {
+    shared: Arc<Shared<S>>,
+    pub(crate) settings: Arc<Settings>,
+}
+
+struct Shared<S> {
+    store: S,
+    duplicates: Arc<Duplicates>,
+    signals: Signals,
+}
+
+/// Wakes this process's relays and workers, which otherwise find their work by polling.
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub follow_ups: watch::Sender<()>,
+    pub jobs: watch::Sender<()>,
+}
+
+impl<S> Clone for Ledger<S> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), settings: self.settings.clone() }
+    }
+}
+
+impl<S> std::fmt::Debug for Ledger<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Ledger").finish_non_exhaustive()
+    }
+}
+
+impl<S: IdempotencyStore> Ledger<S> {
+    /// A ledger on `store`, with the default limits.
+    pub fn new(store: S) -> Self {
+        let shared =
+            Arc::new(Shared { store, duplicates: Arc::default(), signals: Signals::default() });
+        Self { shared, settings: Arc::default() }
+    }
+
+    /// How long an attempt waits for an earlier one, and for the database: 5 seconds by default, a
+    /// day at most. With zero a duplicate is [`Error::InProgress`] at once. The database is always
+    /// given 250 ms, so that distinct keys do not fail each other.
+    #[must_use]
+    pub fn with_wait(mut self, wait: Duration) -> Self {
+        Arc::make_mut(&mut self.settings).wait = wait.min(LONGEST);
+        self
+    }
+
+    /// How long a handler may hold its claim before it is rolled back: 60 seconds by default, a day
+    /// at most. The commit then has as long again before it is [`Error::CommitUnknown`].
+    #[must_use]
+    pub fn with_hold_limit(mut self, limit: Duration) -> Self {
+        Arc::make_mut(&mut self.settings).hold = limit.min(LONGEST);
+        self
+    }
+
+    /// The largest payload, result or follow-up, in bytes of JSON: 8 MiB by default.
+    #[must_use]
+    pub fn with_size_limit(mut self, bytes: usize) -> Self {
+        Arc::make_mut(&mut self.settings).size = bytes;
+        self
+    }
+
+    /// Stores the canonical payload of this operation's requests beside their results, for
+    /// [`lookup`](Self::lookup) to show. By default only its fingerprint is stored.
+    #[must_use]
+    pub fn with_payload_kept(mut self, operation: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.settings).payloads_kept.insert(operation.into());
+        self
+    }
+
+    /// The [size limit](Self::with_size_limit), in bytes of JSON.
+    pub fn size_limit(&self) -> usize {
+        self.settings.size
+    }
+
+    /// The store.
+    pub fn store(&self) -> &S {
+        &self.shared.store
+    }
+
+    /// Runs `handler` and commits its writes with its result, or replays the stored result.
+    ///
+    /// If the handler returns `Err` or panics, nothing is stored and the key can be used again. To
+    /// have a refusal replay, as a declined card should, make it part of the `Ok` value.
+    ///
+    /// Dropping the future leaves all of the request or none of it. It is `Send` if the handler, `T`
+    /// and `E` are, so on a server box errors as `Box<dyn Error + Send + Sync>`.
+    ///
+    /// # Errors
+    /// The handler's error, or one from [`begin`](Self::begin) or [`Attempt::commit`].
+    pub async fn execute<P, T, E>(
+        &self,
+        id: &RequestId,
+        payload: &P,
+        handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
+    ) -> Result<Outcome<T>, E>
+    where
+        P: Serialize + ?Sized,
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+    {
+        match self.begin(id, payload).await? {
+            Begin::Replay(outcome) => Ok(outcome),
+            Begin::First(attempt) => attempt.run(handler).await,
+        }
+    }
+
+    /// For where the closure of [`execute`](Self::execute) is awkward. It gives the stored answer, or
+    /// an [`Attempt`] to write through and commit.
+    ///
+    /// # Errors
+    /// [`Error::PayloadMismatch`] if the key belongs to another payload, [`Error::InProgress`] or
+    /// [`Error::StoreBusy`] if the wait ran out, [`Error::UnreadableResult`] if the stored result
+    /// is no `T`, [`Error::Expired`] or [`Error::Voided`] if the key is refused for good; or the
+    /// payload was refused, or the database failed.
+    pub async fn begin<P, T>(&self, id: &RequestId, payload: &P) -> Result<Begin<S, T>, Error>
+    where
+        P: Serialize + ?Sized,
+        T: Serialize + DeserializeOwned,
+    {
+        let observer = Observer::start(id);
+        let (payload, kept) = match self.fingerprint(id, payload, Taken::AsValue) {
+            Ok(hashed) => hashed,
+            Err(error) => return Err(observer.fail(error)),
+        };
+        let keep = self.settings.window(id.operation());
+        match self.acquire(id, keep).instrument(observer.span.clone()).await {
+            Ok(Acquired::Won(open)) => {
+                Ok(Begin::First(Attempt::new(open, observer, payload.fingerprint, kept)))
+            }
+            Ok(Acquired::Lost(reading)) => {
+                let value = decision::replay(id, &payload, &reading)
+                    .and_then(|bytes| encoding::decode(id, bytes));
+                Ok(Begin::Replay(Outcome {
+                    value: observer.end_with("replayed", value)?,
+                    replayed: true,
+                }))
+            }
+            Err(error) => Err(observer.fail(error)),
+        }
+    }
+
+    /// The payload's fingerprint, and its canonical form if the operation keeps that.
+    pub(crate) fn fingerprint<'a, P: Serialize + ?Sized>(
+        &self,
+        id: &RequestId,
+        payload: &'a P,
+        taken: Taken,
+    ) -> Result<(Hashed<'a, P>, Option<Vec<u8>>), Error> {
+        let (hashed, canonical) = Hashed::new(payload, taken, self.settings.size)?;
+        let kept = self.settings.payloads_kept.contains(id.operation());
+        Ok((hashed, kept.then_some(canonical)))
+    }
+
+    pub(crate) async fn read(
+        &self,
+        id: &RequestId,
+        purpose: Purpose,
+        deadline: Instant,
+    ) -> Result<Reading, Error> {
+        bounded(deadline, self.store().read(id, purpose, deadline)).await
+    }
+
+    pub(crate) fn signals(&self) -> &Signals {
+        &self.shared.signals
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.shared).addr()
+    }
+}
+
+/// Locks data that is valid at every point where a panic could have poisoned it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

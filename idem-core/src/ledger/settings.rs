@@ -1,0 +1,76 @@
+//! The ledger's limits, and the bounds that it puts on every call to a store.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::fingerprint::DEFAULT_SIZE_LIMIT;
+use crate::model::Error;
+use crate::store::Deadlines;
+
+/// Longer windows are cut to a century, which every database can add to a date.
+pub(crate) const LONGEST_WINDOW: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
+
+/// Longer waits and holds are cut to this, which every clock and database can represent.
+pub(crate) const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A short wait for duplicates must not fail distinct keys that only queue for a moment.
+const SHORTEST_STORE_WAIT: Duration = Duration::from_millis(250);
+
+/// How long past its deadline a store may take to answer before it counts as unreachable.
+pub(crate) const GRACE: Duration = Duration::from_secs(2);
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub wait: Duration,
+    pub hold: Duration,
+    pub size: usize,
+    pub window: Option<Duration>,
+    pub windows: HashMap<String, Option<Duration>>,
+    pub payloads_kept: HashSet<String>,
+    pub progress: Arc<dyn Fn(u64) + Send + Sync>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            wait: DEFAULT_WAIT,
+            hold: Duration::from_secs(60),
+            size: DEFAULT_SIZE_LIMIT,
+            window: None,
+            windows: HashMap::new(),
+            payloads_kept: HashSet::new(),
+            progress: Arc::new(|_| {}),
+        }
+    }
+}
+
+impl Settings {
+    pub fn deadlines(&self, duplicate: Instant) -> Deadlines {
+        let store = duplicate.max(Instant::now() + SHORTEST_STORE_WAIT);
+        Deadlines { duplicate, store, hold: self.hold }
+    }
+
+    /// The deadline for a call that no duplicate is waiting on, which a short wait must not fail.
+    pub fn patience(&self) -> Instant {
+        Instant::now() + self.wait.max(DEFAULT_WAIT)
+    }
+
+    pub fn window(&self, operation: &str) -> Option<Duration> {
+        self.windows.get(operation).copied().unwrap_or(self.window)
+    }
+}
+
+/// Gives up on a store call that has overrun `deadline`, as it does when the network stalls.
+pub(crate) async fn bounded<T>(
+    deadline: Instant,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout_at(deadline + GRACE, call).await.unwrap_or_else(|_| {
+        Err(Error::Store { retryable: true, source: "it did not answer in time".into() })
+    })
+}

@@ -1,0 +1,119 @@
+//! The transaction as a handler sees it.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
+
+use serde::Serialize;
+
+use super::notes::Notes;
+use crate::model::Error;
+use crate::store::{Enqueued, IdempotencyStore, OutboxStore, Receipt, Savepoints};
+
+/// The ledger's open transaction. It derefs to the driver's connection: make every write of the
+/// request through it, and leave `COMMIT` and `ROLLBACK` to the ledger.
+pub struct Tx<S: IdempotencyStore> {
+    pub(crate) transaction: S::Transaction,
+    open_savepoints: usize,
+    notes: Notes,
+    /// Known only once a handler has shown, by enqueueing, that the store has an outbox.
+    stage: OnceLock<Stage<S::Transaction>>,
+}
+
+type Stage<T> = fn(&mut T, Vec<Enqueued>);
+
+impl<S: IdempotencyStore> Tx<S> {
+    pub(crate) fn new(transaction: S::Transaction, size_limit: usize) -> Self {
+        Self {
+            transaction,
+            open_savepoints: 0,
+            notes: Notes::new(size_limit),
+            stage: OnceLock::new(),
+        }
+    }
+
+    /// Names what the request made, such as `order/17`, for support to
+    /// [`search`](crate::Ledger::search) by. It outlives the result and any erasure, so it should
+    /// hold nothing personal. The last one set is kept.
+    ///
+    /// # Errors
+    /// [`Error::Unstorable`] unless it is 1 to 255 bytes without control characters.
+    pub fn set_reference(&self, reference: impl Into<String>) -> Result<(), Error> {
+        self.notes.set_reference(reference.into())
+    }
+
+    /// Adds a follow-up, which commits with this transaction and which a [`Relay`](crate::Relay)
+    /// then delivers at least once. A request's follow-ups are delivered in order.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`], or [`Error::Unstorable`] for a body that JSON cannot hold or that has
+    /// more than 127 levels, or for a topic that is not 1 to 255 bytes without control
+    /// characters.
+    pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error>
+    where
+        S: OutboxStore,
+    {
+        self.stage.get_or_init(|| S::stage_follow_ups);
+        self.notes.enqueue(topic, body)
+    }
+
+    /// Runs `part` so that its `Err` undoes only its own writes and follow-ups, and the transaction goes on.
+    ///
+    /// If the returned future is dropped half way, the whole transaction refuses to commit.
+    ///
+    /// # Errors
+    /// The error of `part`, or the database's.
+    pub async fn savepoint<T, E: From<Error>>(
+        &mut self,
+        part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        S::Transaction: Savepoints,
+    {
+        self.open_savepoints += 1;
+        let mark = self.notes.mark();
+        self.transaction.save().await?;
+        let result = part(self).await;
+        if result.is_ok() {
+            self.transaction.release().await?;
+        } else {
+            self.transaction.undo().await?;
+            self.notes.undo_to(mark);
+        }
+        self.open_savepoints -= 1;
+        result
+    }
+
+    pub(crate) fn is_fenced(&self) -> bool {
+        S::is_fenced(&self.transaction)
+    }
+
+    pub(crate) fn check_whole(&self) -> Result<(), Error> {
+        if self.open_savepoints == 0 {
+            return Ok(());
+        }
+        let source = "a savepoint did not finish, so only some of its writes were made".into();
+        Err(Error::CommitRejected { retryable: false, source })
+    }
+
+    /// Adds the handler's notes to the commit, and says whether it has follow-ups.
+    pub(crate) fn stage(&mut self, receipt: &mut Receipt) -> bool {
+        let added = self.notes.take();
+        receipt.reference = added.reference.or(receipt.reference.take());
+        let stage = self.stage.get().filter(|_| !added.follow_ups.is_empty());
+        stage.map(|stage| stage(&mut self.transaction, added.follow_ups)).is_some()
+    }
+}
+
+impl<S: IdempotencyStore<Transaction: Deref>> Deref for Tx<S> {
+    type Target = <S::Transaction as Deref>::Target;
+
+    fn deref(&self) -> &Self::Target {
+        &self.transaction
+    }
+}
+
+impl<S: IdempotencyStore<Transaction: DerefMut>> DerefMut for Tx<S> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.transaction
+    }
+}

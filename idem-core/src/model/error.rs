@@ -1,0 +1,305 @@
+//! Everything that can go wrong, named for what the caller decides.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use super::RequestId;
+
+pub(crate) type Source = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a request has no answer. No message holds any part of a payload or a result.
+///
+/// What the database said is the error's `source`. To print both on one line, format it with `{:#}`.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The key belongs to another payload. The first request stands.
+    #[error(
+        "key {:?} was already used for a different {} payload, and that first request stands; resend it or look it up, and use a new key only if you want a second request as well",
+        id.key(), id.operation()
+    )]
+    PayloadMismatch {
+        /// The request.
+        id: RequestId,
+    },
+
+    /// Another attempt with this key had not finished when the wait ran out.
+    #[error("an earlier attempt with key {:?} is still running; send the same key again shortly", id.key())]
+    InProgress {
+        /// The request.
+        id: RequestId,
+    },
+
+    /// The key is too old to be answered, or its result was erased. It will not run again.
+    #[error("key {:?} has expired, so its result is gone; find out what became of the request before sending it under a new key", id.key())]
+    Expired {
+        /// The request.
+        id: RequestId,
+        /// What the handler gave to [`Tx::set_reference`](crate::Tx::set_reference).
+        reference: Option<String>,
+        /// When it was recorded. With `None` the key is older than what the ledger remembers, and the
+        /// request may or may not have happened.
+        created_at: Option<SystemTime>,
+        /// When its result expired.
+        expired_at: Option<SystemTime>,
+    },
+
+    /// The key was voided before any attempt committed.
+    #[error("key {:?} was voided, and its request did not happen; use a new key if it is still wanted", id.key())]
+    Voided {
+        /// The request.
+        id: RequestId,
+    },
+
+    /// A job, or a request whose handler [ended its transaction](Self::TransactionEnded), is held
+    /// until an operator [resolves](crate::Ledger::resolve) it.
+    #[error("the request with key {:?} is held for an operator, who can look up why; do not send it under a new key", id.key())]
+    NeedsReconciliation {
+        /// The request.
+        id: RequestId,
+    },
+
+    /// A job ended in failure, for good. The steps that it had finished stand.
+    #[error("the job with key {:?} failed for good; look it up for the reason and the steps that it finished", id.key())]
+    JobFailed {
+        /// The request.
+        id: RequestId,
+        /// What the job, or the operator, gave as the reason.
+        reason: String,
+    },
+
+    /// A job stopped part-way. A worker or a retry will resume it.
+    #[error("the job with key {:?} stopped part-way; a worker will resume it, or send the same key again in {retry_after:.0?}", id.key())]
+    JobInterrupted {
+        /// The request.
+        id: RequestId,
+        /// How long until it can be resumed.
+        retry_after: Duration,
+        /// What stopped it.
+        source: Source,
+    },
+
+    /// A resolution does not fit what is held, and changed nothing.
+    #[error("it cannot be resolved that way: {reason}")]
+    Unresolvable {
+        /// Why not.
+        reason: &'static str,
+    },
+
+    /// The wait ran out behind other requests, a full pool or a migration.
+    #[error("the database is busy with other work; send the same key again shortly")]
+    StoreBusy,
+
+    /// The handler ran past the hold limit, and was rolled back.
+    #[error(
+        "the handler held its key for over {limit:?} and was rolled back; send the same key again, or raise the hold limit"
+    )]
+    HeldTooLong {
+        /// The limit that it passed.
+        limit: Duration,
+    },
+
+    /// A handler called the ledger for something that must wait for that same handler.
+    #[error("a handler made a call to the ledger that has to wait for that same handler (key {:?}); use the handler's own transaction, or call the ledger after it returns", id.key())]
+    Nested {
+        /// The inner request, or the handler's own if the call names none.
+        id: RequestId,
+    },
+
+    /// The database refused to commit. Nothing was stored, and the key is free.
+    #[error(fmt = commit_rejected)]
+    CommitRejected {
+        /// Whether the cause passes by itself, as a serialisation failure does.
+        retryable: bool,
+        /// What the database said.
+        source: Source,
+    },
+
+    /// The commit was sent and no verdict came back, or a synchronous standby has not confirmed it.
+    /// The request may or may not have happened.
+    #[error(fmt = commit_unknown)]
+    CommitUnknown {
+        /// How the verdict was lost.
+        source: Source,
+    },
+
+    /// The handler sent its own `COMMIT` or `ROLLBACK`, and no receipt was stored. If what it wrote
+    /// afterwards may have been, the key is now [held](Self::NeedsReconciliation).
+    #[error(
+        "the transaction ended inside the handler, so no receipt was stored; remove the handler's COMMIT or ROLLBACK, pass on its database errors, and look up whether the key is held"
+    )]
+    TransactionEnded,
+
+    /// A part of a request id breaks the rules.
+    #[error("the {part} is not valid: {reason}")]
+    InvalidId {
+        /// Which part, such as `"key"` or `"account"`.
+        part: &'static str,
+        /// The rule that it breaks.
+        reason: &'static str,
+    },
+
+    /// Some other name or text that was passed breaks the rules.
+    #[error("the {what} is not valid: {reason}")]
+    InvalidArgument {
+        /// Which one, such as `"reference"`.
+        what: &'static str,
+        /// The rule that it breaks.
+        reason: &'static str,
+    },
+
+    /// The payload has no canonical form.
+    #[error("the payload cannot be fingerprinted: {reason}")]
+    InvalidPayload {
+        /// The rule that it breaks.
+        reason: &'static str,
+    },
+
+    /// What the handler produced could not be read back as the same value, so it was not stored.
+    #[error("the {what} cannot be stored: {reason}")]
+    Unstorable {
+        /// What was refused.
+        what: Content,
+        /// The rule that it breaks.
+        reason: &'static str,
+    },
+
+    /// Something is larger, as JSON, than the size limit.
+    #[error(
+        "the {what} is larger than the limit of {limit} bytes; send less, or raise the size limit"
+    )]
+    TooLarge {
+        /// What was refused.
+        what: Content,
+        /// The limit, in bytes.
+        limit: usize,
+    },
+
+    /// The request did happen, but its stored result does not fit the type asked for.
+    #[error("the request with key {:?} did happen, but its stored result does not decode as {expected}; make that type accept the stored form, and do not use a new key", id.key())]
+    UnreadableResult {
+        /// The request.
+        id: RequestId,
+        /// The type that was asked for.
+        expected: &'static str,
+    },
+
+    /// The ledger's tables are missing, or belong to another version of idem.
+    #[error("{problem}")]
+    Schema {
+        /// What is wrong, and the fix.
+        problem: String,
+    },
+
+    /// The database failed or could not be reached.
+    #[error(fmt = store_failure)]
+    Store {
+        /// Whether the cause may pass by itself, as a lost connection does.
+        retryable: bool,
+        /// The driver's error.
+        source: Source,
+    },
+}
+
+fn commit_rejected(retryable: &bool, source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    write!(f, "the commit was rejected and nothing was stored{}", advice(*retryable))?;
+    causes(source, f)
+}
+
+fn commit_unknown(source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.write_str("the commit may or may not have happened (send the same key again to find out)")?;
+    causes(source, f)
+}
+
+fn store_failure(retryable: &bool, source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    write!(f, "the database failed{}", advice(*retryable))?;
+    causes(source, f)
+}
+
+fn advice(retryable: bool) -> &'static str {
+    if retryable { " (it is safe to try again)" } else { "" }
+}
+
+/// Only under `{:#}`, since a reporter that walks the sources would print them twice.
+fn causes(source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    if f.alternate() {
+        chain(&**source).try_for_each(|cause| write!(f, ": {cause}"))
+    } else {
+        Ok(())
+    }
+}
+
+/// An error and its first few causes.
+pub(crate) fn chain<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |cause| cause.source()).take(9)
+}
+
+impl Error {
+    /// A name for the variant that never changes, for logs, metrics and API responses.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::PayloadMismatch { .. } => "request_key_reused",
+            Self::InProgress { .. } => "in_progress",
+            Self::Expired { .. } => "expired",
+            Self::Voided { .. } => "voided",
+            Self::NeedsReconciliation { .. } => "needs_reconciliation",
+            Self::JobFailed { .. } => "job_failed",
+            Self::JobInterrupted { .. } => "job_interrupted",
+            Self::Unresolvable { .. } => "unresolvable",
+            Self::StoreBusy => "store_busy",
+            Self::HeldTooLong { .. } => "held_too_long",
+            Self::Nested { .. } => "nested_request",
+            Self::CommitRejected { .. } => "commit_rejected",
+            Self::CommitUnknown { .. } => "commit_unknown",
+            Self::TransactionEnded => "transaction_ended",
+            Self::InvalidId { .. } => "invalid_id",
+            Self::InvalidArgument { .. } => "invalid_argument",
+            Self::InvalidPayload { .. } => "invalid_payload",
+            Self::Unstorable { .. } => "unstorable",
+            Self::TooLarge { .. } => "too_large",
+            Self::UnreadableResult { .. } => "unreadable_result",
+            Self::Schema { .. } => "schema_mismatch",
+            Self::Store { .. } => "store_failure",
+        }
+    }
+
+    /// Whether to send the same request again, with the same key.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::InProgress { .. }
+            | Self::JobInterrupted { .. }
+            | Self::StoreBusy
+            | Self::HeldTooLong { .. }
+            | Self::CommitUnknown { .. } => true,
+            Self::CommitRejected { retryable, .. } | Self::Store { retryable, .. } => *retryable,
+            _ => false,
+        }
+    }
+}
+
+/// The kinds of data that the ledger stores.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Content {
+    /// What the caller sent.
+    Payload,
+    /// What the handler returned.
+    Result,
+    /// What support searches by.
+    Reference,
+    /// What the handler enqueued.
+    FollowUp,
+}
+
+impl fmt::Display for Content {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Payload => "payload",
+            Self::Result => "result",
+            Self::Reference => "reference",
+            Self::FollowUp => "follow-up",
+        })
+    }
+}

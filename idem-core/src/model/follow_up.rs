@@ -1,0 +1,56 @@
+//! Follow-ups as an operator sees them.
+
+use std::time::{Duration, SystemTime};
+
+use super::{Delivery, RequestId};
+
+/// A follow-up, without its body.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FollowUp {
+    /// Its message id.
+    pub id: String,
+    /// The request that enqueued it.
+    pub request: RequestId,
+    /// Its topic.
+    pub topic: String,
+    /// Where it stands.
+    pub state: Delivery,
+    /// How many deliveries have been started.
+    pub attempts: u32,
+    /// When it was stored.
+    pub created_at: SystemTime,
+    /// When a relay may next take it. A pending one has none while an earlier one is unsettled.
+    pub due_at: Option<SystemTime>,
+    /// Why the last delivery failed, while it is unsettled.
+    pub error: Option<String>,
+}
+
+impl FollowUp {
+    /// For a backend: a pending follow-up that is not due and has had no attempt.
+    pub fn new(id: String, request: RequestId, topic: String, created_at: SystemTime) -> Self {
+        let state = Delivery::Pending;
+        Self { id, request, topic, state, attempts: 0, created_at, due_at: None, error: None }
+    }
+}
+
+/// A topic's unsettled follow-ups.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// The topic.
+    pub topic: String,
+    /// How many are pending.
+    pub pending: u64,
+    /// How many are dead.
+    pub dead: u64,
+    /// The age of the oldest of either kind.
+    pub oldest: Duration,
+}
+
+impl Backlog {
+    /// For a backend: a backlog with these values.
+    pub fn new(topic: String, pending: u64, dead: u64, oldest: Duration) -> Self {
+        Self { topic, pending, dead, oldest }
+    }
+}

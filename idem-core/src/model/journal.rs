@@ -1,0 +1,190 @@
+//! What is stored of a job: a small journal that every write replaces, and checkpoints that are
+//! written once.
+//!
+//! Both are stored formats, as JSON. Times are timestamps of the database's clock. Payloads and
+//! results are JSON in strings, which keeps every digit.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, milliseconds};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Journal {
+    /// Empty once it is in the first checkpoint.
+    pub payload: String,
+    pub owner: Option<String>,
+    /// Rises whenever the job changes hands.
+    pub fence: u64,
+    /// Random for each run, since a database that loses commits can give out one fence twice.
+    pub run: u32,
+    /// Runs since a step last finished.
+    pub attempts: u32,
+    /// How many steps are in checkpoints.
+    #[serde(default)]
+    saved: usize,
+    /// The steps after those.
+    pub steps: Vec<Step>,
+    /// Why it last stopped.
+    pub note: Option<String>,
+    pub resolutions: Vec<Verdict>,
+    /// Since when every run has ended before a step that an earlier one began.
+    pub outdated_since: Option<i64>,
+    /// The checkpoints, if they were read.
+    #[serde(skip)]
+    start: Start,
+    #[serde(skip)]
+    saved_steps: Vec<Step>,
+}
+
+/// The first checkpoint. Each later one is a finished [`Step`].
+#[derive(Default, Serialize, Deserialize)]
+struct Start {
+    payload: String,
+    /// The canonical payload, if the operation keeps it. The record gets it when the job ends.
+    kept: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub name: String,
+    /// A remote step's key, which never changes.
+    pub key: Option<String>,
+    pub doubt: Option<Doubt>,
+    pub result: Option<String>,
+    /// The result is an operator's, and no run has gone on from it, so it may still be corrected.
+    pub resolved: bool,
+}
+
+/// When calls were made that may have had their effect.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Doubt {
+    pub first: i64,
+    pub last: i64,
+    /// There was one call, and its owner has said that it is no longer making it.
+    #[serde(default)]
+    pub stopped: bool,
+    /// How long later owners have waited, in milliseconds of their monotonic clocks.
+    #[serde(default)]
+    pub waited: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    pub action: String,
+    pub step: Option<String>,
+    pub by: String,
+    pub why: String,
+    pub at: i64,
+}
+
+impl Journal {
+    pub fn new(payload: String) -> Self {
+        Self { payload, ..Self::default() }
+    }
+
+    pub fn decode(journal: &[u8], checkpoints: &[Vec<u8>]) -> Result<Self, Error> {
+        let mut journal: Self = decode(journal)?;
+        if let Some((start, steps)) = checkpoints.split_first() {
+            journal.start = decode(start)?;
+            let steps = steps.iter().take(journal.saved);
+            journal.saved_steps = steps.map(|step| decode(step)).collect::<Result<_, _>>()?;
+        }
+        Ok(journal)
+    }
+
+    /// Fails if a checkpoint is missing, whose step would otherwise run again.
+    pub fn check_whole(&self) -> Result<(), Error> {
+        if self.saved_steps.len() == self.saved { Ok(()) } else { Err(unreadable()) }
+    }
+
+    /// Needs the checkpoints.
+    pub fn payload(&self) -> &str {
+        if self.payload.is_empty() { &self.start.payload } else { &self.payload }
+    }
+
+    /// Needs the checkpoints.
+    pub fn kept_payload(&self) -> Option<&str> {
+        self.start.kept.as_deref()
+    }
+
+    /// Needs the checkpoints.
+    pub fn all_steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
+        self.saved_steps.iter().chain(&self.steps)
+    }
+
+    pub fn finished_steps(&self) -> usize {
+        self.saved + self.steps.iter().filter(|step| step.result.is_some()).count()
+    }
+
+    /// Makes `step` the last one.
+    pub fn put(&mut self, position: usize, step: Step) {
+        self.saved = self.saved.min(position);
+        self.saved_steps.truncate(self.saved);
+        self.steps.truncate(position - self.saved);
+        self.steps.push(step);
+    }
+
+    /// [`put`](Self::put) for a step of this run. One that has finished restores the attempts.
+    pub fn record(&mut self, position: usize, step: Step) {
+        if step.result.is_some() {
+            (self.attempts, self.note) = (1, None);
+        }
+        self.put(position, step);
+    }
+
+    /// The call in doubt, if there is one.
+    pub fn doubt(&mut self) -> Option<&mut Doubt> {
+        self.steps.last_mut()?.doubt.as_mut()
+    }
+
+    /// Moves the times of a call in doubt with a clock that has stepped back.
+    pub fn step_back(&mut self, by: Duration) {
+        if let Some(doubt) = self.doubt() {
+            let by = milliseconds(by);
+            (doubt.first, doubt.last) = (doubt.first - by, doubt.last - by);
+        }
+    }
+
+    /// Leaves it with no owner, and fences off the last one.
+    pub fn release(&mut self) {
+        self.owner = None;
+        self.fence += 1;
+    }
+
+    /// Moves what will not change again out of the journal, and gives it by position.
+    pub fn take_checkpoints(
+        &mut self,
+        kept: Option<String>,
+    ) -> serde_json::Result<Vec<(u32, Vec<u8>)>> {
+        let mut checkpoints = Vec::new();
+        if !self.payload.is_empty() {
+            let start = Start { payload: std::mem::take(&mut self.payload), kept };
+            checkpoints.push((0, serde_json::to_vec(&start)?));
+        }
+        let is_final = |step: &&Step| step.result.is_some() && !step.resolved;
+        for step in self.steps.drain(..self.steps.iter().take_while(is_final).count()) {
+            self.saved += 1;
+            checkpoints.push((self.saved as u32, serde_json::to_vec(&step)?));
+        }
+        Ok(checkpoints)
+    }
+
+    /// Keeps only the steps' names and keys, now that the job has ended. Needs the checkpoints.
+    pub fn close(&mut self) {
+        self.steps.splice(..0, self.saved_steps.drain(..));
+        self.steps.iter_mut().for_each(|step| step.result = None);
+        (self.saved, self.payload) = (0, String::new());
+    }
+}
+
+fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(json).map_err(|_| unreadable())
+}
+
+fn unreadable() -> Error {
+    let problem = "a job's journal or checkpoints are not as this version of idem writes them";
+    Error::Schema { problem: problem.into() }
+}

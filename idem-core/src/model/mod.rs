@@ -1,0 +1,20 @@
+//! Plain values that everything may use.
+
+mod error;
+mod follow_up;
+mod id;
+mod job_status;
+pub(crate) mod journal;
+pub(crate) mod key;
+mod state;
+mod time;
+
+pub use error::{Content, Error};
+pub(crate) use error::{Source, chain};
+pub use follow_up::{Backlog, FollowUp};
+pub use id::{RequestId, Scope};
+pub(crate) use id::{check_argument, check_key, check_name, flaw};
+pub use job_status::{JobStatus, Resolved};
+pub use key::new_key;
+pub use state::{Delivery, State};
+pub use time::{milliseconds, time, timestamp};

@@ -1,0 +1,10 @@
+//! Follow-ups after their commit: the relay that delivers them, and an operator's view.
+
+mod delivery;
+mod housekeeping;
+mod message;
+mod operator;
+mod relay;
+
+pub use message::{DeliveryError, Message};
+pub use relay::Relay;

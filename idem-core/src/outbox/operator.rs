@@ -1,0 +1,87 @@
+//! Listing, retrying and skipping follow-ups.
+
+use std::time::Duration;
+
+use crate::ledger::settings::bounded;
+use crate::ledger::{Ledger, nesting};
+use crate::model::{Backlog, Delivery, Error, FollowUp, check_argument};
+use crate::store::{BATCH_ROWS, OutboxStore, Settlement};
+
+impl<S: OutboxStore> Ledger<S> {
+    /// Up to `limit` unsettled follow-ups of every account, oldest first: the pending, the dead or
+    /// both. For the next page, pass the last id as `after`.
+    ///
+    /// # Errors
+    /// The database's failure.
+    pub async fn follow_ups(
+        &self,
+        state: Option<Delivery>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<FollowUp>, Error> {
+        after.map_or(Ok(()), |id| check_argument("message id", id))?;
+        let (mut page, mut next) = (Vec::new(), Some(after.unwrap_or_default().to_owned()));
+        while page.len() < limit
+            && let Some(after) = next
+        {
+            let deadline = self.settings.patience();
+            let batch =
+                bounded(deadline, self.store().unsettled(&after, BATCH_ROWS, deadline)).await?;
+            next = batch.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
+            page.extend(
+                batch.into_iter().filter(|found| state.is_none_or(|state| found.state == state)),
+            );
+        }
+        page.truncate(limit);
+        Ok(page)
+    }
+
+    /// Each topic that has unsettled follow-ups.
+    ///
+    /// # Errors
+    /// The database's failure.
+    pub async fn backlog(&self) -> Result<Vec<Backlog>, Error> {
+        let deadline = self.settings.patience();
+        bounded(deadline, self.store().backlog(deadline)).await
+    }
+
+    /// Makes a dead or pending follow-up due now, with all its attempts again. It gives `false`,
+    /// and changes nothing, unless `id` is a request's first unsettled follow-up.
+    ///
+    /// # Errors
+    /// The database's failure.
+    pub async fn retry_follow_up(&self, id: &str) -> Result<bool, Error> {
+        self.overrule(id, Delivery::Pending, Some(Duration::ZERO)).await
+    }
+
+    /// Drops a dead or pending follow-up with its body, so that its request's next one can go. It
+    /// gives `false` as [`retry_follow_up`](Self::retry_follow_up) does.
+    ///
+    /// # Errors
+    /// The database's failure.
+    pub async fn skip_follow_up(&self, id: &str) -> Result<bool, Error> {
+        self.overrule(id, Delivery::Skipped, None).await
+    }
+
+    async fn overrule(
+        &self,
+        id: &str,
+        state: Delivery,
+        due_in: Option<Duration>,
+    ) -> Result<bool, Error> {
+        check_argument("message id", id)?;
+        let settlement =
+            Settlement { id: id.into(), request: None, fence: None, state, due_in, error: None };
+        Ok(self.settle(vec![settlement]).await? > 0)
+    }
+
+    pub(crate) async fn settle(&self, mut settlements: Vec<Settlement>) -> Result<u64, Error> {
+        nesting::check_write(self)?;
+        settlements.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        let deadline = self.settings.patience();
+        let settled = bounded(deadline, self.store().settle(&settlements, deadline)).await?;
+        // A request's next follow-up may be due now, under any topic.
+        self.signals().follow_ups.send_replace(());
+        Ok(settled)
+    }
+}

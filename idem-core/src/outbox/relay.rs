@@ -1,0 +1,137 @@
+//! Delivering follow-ups to the application's functions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::{DeliveryError, Message};
+use crate::background::{self, CONCURRENCY, LEASE, POLL};
+use crate::ledger::Ledger;
+use crate::ledger::settings::{LONGEST, LONGEST_WINDOW};
+use crate::store::OutboxStore;
+
+pub(super) type Deliver =
+    Arc<dyn Fn(Message<Vec<u8>>) -> BoxFuture<'static, Result<(), DeliveryError>> + Send + Sync>;
+
+/// Delivers follow-ups at least once. Any number may run, in any processes, and each leaves alone
+/// the topics that it has no function for.
+#[must_use = "a relay does nothing until it is run"]
+pub struct Relay<S> {
+    pub(super) ledger: Ledger<S>,
+    pub(super) topics: HashMap<String, Deliver>,
+    pub(super) limits: Limits,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) concurrency: u32,
+    pub(super) lease: Duration,
+    pub(super) time_limit: Duration,
+    pub(super) attempts: u32,
+    pub(super) backoff: Duration,
+    pub(super) poll: Duration,
+    pub(super) keep: Duration,
+}
+
+impl<S: OutboxStore> Relay<S> {
+    /// A relay with no topics yet. A commit through `ledger`, or a clone of it, wakes it at once.
+    pub fn new(ledger: &Ledger<S>) -> Self {
+        let limits = Limits {
+            concurrency: CONCURRENCY,
+            lease: LEASE,
+            time_limit: LEASE * 2 / 3,
+            attempts: 25,
+            backoff: Duration::from_secs(1),
+            poll: POLL,
+            keep: Duration::from_secs(7 * 24 * 60 * 60),
+        };
+        Self { ledger: ledger.clone(), topics: HashMap::new(), limits }
+    }
+
+    /// Hands the topic's follow-ups to `deliver`, each on a task of its own. An `Err`, a panic, the
+    /// time limit and a body that is no `T` each count as a failed attempt.
+    pub fn topic<T, F>(
+        mut self,
+        topic: impl Into<String>,
+        deliver: impl Fn(Message<T>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: DeserializeOwned,
+        F: Future<Output = Result<(), DeliveryError>> + Send + 'static,
+    {
+        let decoding = move |Message { id, request, attempt, body }: Message<Vec<u8>>| -> BoxFuture<'static, _> {
+            match serde_json::from_slice(&body) {
+                Ok(body) => Box::pin(deliver(Message { id, request, attempt, body })),
+                // serde's own message would quote the body.
+                Err(_) => {
+                    let error = format!("the body does not decode as {}", std::any::type_name::<T>());
+                    Box::pin(async { Err(error.into()) })
+                }
+            }
+        };
+        self.topics.insert(topic.into(), Arc::new(decoding));
+        self
+    }
+
+    /// How many deliveries each topic may have under way: 16 by default, and at least 1.
+    pub fn with_concurrency(mut self, deliveries: u32) -> Self {
+        self.limits.concurrency = deliveries.max(1);
+        self
+    }
+
+    /// How long other relays leave a message alone after this one took it: 30 seconds by default.
+    /// The time limit is cut to two thirds of it if need be.
+    pub fn with_lease(mut self, lease: Duration) -> Self {
+        self.limits.lease = lease.clamp(Duration::from_millis(30), LONGEST);
+        self.limits.time_limit = self.limits.time_limit.min(self.limits.lease * 2 / 3);
+        self
+    }
+
+    /// How long one delivery may take: 20 seconds by default. The lease grows to half as much again
+    /// if need be.
+    pub fn with_time_limit(mut self, limit: Duration) -> Self {
+        self.limits.time_limit = limit.min(LONGEST);
+        self.limits.lease = self.limits.lease.max(self.limits.time_limit * 3 / 2);
+        self
+    }
+
+    /// How many deliveries may fail before a follow-up is dead: 25 by default, which takes about
+    /// half a day.
+    pub fn with_attempts(mut self, attempts: u32) -> Self {
+        self.limits.attempts = attempts.max(1);
+        self
+    }
+
+    /// The pause after the first failure: about a second by default. It doubles up to an hour.
+    pub fn with_backoff(mut self, first: Duration) -> Self {
+        self.limits.backoff = first;
+        self
+    }
+
+    /// How often to look for retries and for other processes' commits: every second by default.
+    pub fn with_poll(mut self, pause: Duration) -> Self {
+        self.limits.poll = pause.min(LONGEST);
+        self
+    }
+
+    /// How long its topics' delivered and skipped follow-ups stay for lookup to show: 7 days by
+    /// default. Their bodies go at once.
+    pub fn with_history(mut self, keep: Duration) -> Self {
+        self.limits.keep = keep.min(LONGEST_WINDOW);
+        self
+    }
+
+    /// Delivers until `shutdown` completes, then finishes the deliveries under way. It logs the
+    /// database's failures and carries on. If it is dropped instead, those deliveries are made
+    /// again when their leases lapse.
+    pub async fn run(self, shutdown: impl Future) {
+        let (stop, reported) = (watch::Sender::new(false), Default::default());
+        let loops =
+            self.topics.iter().map(|(topic, deliver)| self.serve(topic, deliver, stop.subscribe()));
+        background::serve(loops.collect(), || self.keep_house(&reported), &stop, shutdown).await;
+    }
+}

@@ -1,0 +1,99 @@
+//! What jobs need from a backend.
+
+use std::time::{Duration, SystemTime};
+
+use super::{Deadlines, IdempotencyStore, Instant, Reading, async_trait};
+use crate::model::{Error, RequestId, State};
+
+/// Keeps a journal, a due time and checkpoints beside a record, and reports them as
+/// [`Extras::job`](super::Extras::job). A call with a `deadline` is one short transaction, and
+/// fails with [`Error::StoreBusy`] when that passes.
+#[async_trait]
+pub trait JobStore: IdempotencyStore {
+    /// Opens a transaction that keeps every other writer from the id's record, and then reads that
+    /// record. It gives up at [`Deadlines::store`]. Its commit replaces all of the record but the
+    /// time of creation.
+    async fn lock_job(
+        &self,
+        id: &RequestId,
+        detail: Detail,
+        deadlines: Deadlines,
+    ) -> Result<(Self::Transaction, Reading), Error>;
+
+    /// Keeps `update` in memory, for the transaction's commit to store with its receipt.
+    fn stage_job(transaction: &mut Self::Transaction, update: JobUpdate);
+
+    /// Up to `limit` of the operation's jobs whose due times [need a
+    /// look](super::Due::needs_a_look), earliest first, at a cost that does not grow with the table.
+    async fn due_jobs(
+        &self,
+        operation: &str,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<Vec<RequestId>, Error>;
+
+    /// Up to `limit` running and held records whose ids sort after `after`, by id, at a cost that
+    /// does not grow with the table.
+    async fn unfinished(
+        &self,
+        after: &RequestId,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<Vec<Unfinished>, Error>;
+
+    /// Deletes the record if it is held, has no journal and was created at this time, and says
+    /// whether it did.
+    async fn release(
+        &self,
+        id: &RequestId,
+        created_at: SystemTime,
+        deadline: Instant,
+    ) -> Result<bool, Error>;
+}
+
+/// How much of a job a lock has to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// No checkpoints. Every step and heartbeat asks for this, so its cost must not grow with them.
+    Journal,
+    /// Its checkpoints too.
+    Checkpoints,
+}
+
+/// What a job adds to a receipt. Store the bytes as they are.
+#[non_exhaustive]
+pub struct JobUpdate {
+    /// Replaces the last one. It is small.
+    pub journal: Vec<u8>,
+    /// How long from now until the job is due. With `None` it has no due time.
+    pub due_in: Option<Duration>,
+    /// Checkpoints to store, each in place of any at its position. Positions run from 0 with no
+    /// gaps. Leave the others as they are, but if the receipt is completed or failed, delete them all.
+    pub checkpoints: Vec<(u32, Vec<u8>)>,
+}
+
+impl JobUpdate {
+    /// An update with no checkpoints.
+    pub fn new(journal: Vec<u8>, due_in: Option<Duration>) -> Self {
+        Self { journal, due_in, checkpoints: Vec::new() }
+    }
+}
+
+/// A running or held record, without its contents.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Unfinished {
+    /// Its id, from [`stored_id`](super::stored_id).
+    pub id: RequestId,
+    /// Its state.
+    pub state: State,
+    /// How long ago it was created, by the database's clock.
+    pub age: Duration,
+}
+
+impl Unfinished {
+    /// A record that was created at `created_at`, as seen at `now`.
+    pub fn new(id: RequestId, state: State, created_at: SystemTime, now: SystemTime) -> Self {
+        Self { id, state, age: now.duration_since(created_at).unwrap_or_default() }
+    }
+}

@@ -1,0 +1,110 @@
+//! A request as it is written and as it is read.
+
+use std::time::{Duration, SystemTime};
+
+use super::Extras;
+use crate::model::{RequestId, State};
+
+/// What commits together with the handler's writes. Store the bytes as they are.
+#[non_exhaustive]
+pub struct Receipt {
+    /// The id that was claimed.
+    pub id: RequestId,
+    /// The state to store.
+    pub state: State,
+    /// What support searches by.
+    pub reference: Option<String>,
+    /// How long from now, or from the claim, until the deadline.
+    pub keep: Option<Duration>,
+    /// The payload's fingerprint, with its scheme number.
+    pub fingerprint: Option<Vec<u8>>,
+    /// The handler's result.
+    pub result: Option<Vec<u8>>,
+    /// The canonical payload, if the operation keeps it.
+    pub payload: Option<Vec<u8>>,
+}
+
+impl Receipt {
+    /// A receipt with nothing but its state.
+    pub fn new(id: &RequestId, state: State) -> Self {
+        let (fingerprint, result, payload) = (None, None, None);
+        Self { id: id.clone(), state, reference: None, keep: None, fingerprint, result, payload }
+    }
+}
+
+/// What a store saw for one id, at one moment.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Reading {
+    /// The committed record, if any.
+    pub record: Option<Record>,
+    /// The database's time.
+    pub now: SystemTime,
+    /// What the store's optional traits add.
+    pub extras: Extras,
+}
+
+impl Reading {
+    /// A reading with no extras.
+    pub fn new(record: Option<Record>, now: SystemTime) -> Self {
+        Self { record, now, extras: Extras::default() }
+    }
+}
+
+/// A stored request.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Record {
+    /// What a tombstone keeps.
+    pub header: Header,
+    /// The receipt's fingerprint.
+    pub fingerprint: Option<Vec<u8>>,
+    /// The receipt's result.
+    pub result: Option<Vec<u8>>,
+    /// The receipt's payload.
+    pub payload: Option<Vec<u8>>,
+}
+
+impl Record {
+    /// A record with these contents.
+    pub fn new(
+        header: Header,
+        fingerprint: Option<Vec<u8>>,
+        result: Option<Vec<u8>>,
+        payload: Option<Vec<u8>>,
+    ) -> Self {
+        Self { header, fingerprint, result, payload }
+    }
+}
+
+impl std::fmt::Debug for Record {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Record").field("header", &self.header).finish_non_exhaustive()
+    }
+}
+
+/// The part of a record that outlives its result. Times are the database's, to the millisecond.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Header {
+    /// The state as stored, whether or not the deadline has passed.
+    pub state: State,
+    /// The receipt's reference.
+    pub reference: Option<String>,
+    /// When the record was first written.
+    pub created_at: SystemTime,
+    /// The deadline, if the record has one.
+    pub expires_at: Option<SystemTime>,
+}
+
+impl Header {
+    /// A header with these values.
+    pub fn new(
+        state: State,
+        reference: Option<String>,
+        created_at: SystemTime,
+        expires_at: Option<SystemTime>,
+    ) -> Self {
+        Self { state, reference, created_at, expires_at }
+    }
+}

@@ -1,0 +1,139 @@
+//! Deleting tombstones, without letting their keys run again.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use super::walk::Walk;
+use crate::ledger::{Ledger, decision};
+use crate::model::{Error, check_name, key, milliseconds, time, timestamp};
+use crate::store::{Change, Entry, RecordStore};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+/// Which tombstones [`Ledger::forget`] deletes.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Forget {
+    older_than: Duration,
+    operation: Option<String>,
+    allow_reuse: bool,
+    dry_run: bool,
+}
+
+impl Forget {
+    /// Those whose keys are UUIDv7 and were made longer ago than `age`. A first attempt with such
+    /// a key may be refused from then on too, so choose more than any client's delay and clock error.
+    pub fn older_than(age: Duration) -> Self {
+        Self { older_than: age, operation: None, allow_reuse: false, dry_run: false }
+    }
+
+    /// Only those of this operation.
+    pub fn operation(self, operation: impl Into<String>) -> Self {
+        Self { operation: Some(operation.into()), ..self }
+    }
+
+    /// Also those of other keys, by when they were recorded. **These keys can then run again.**
+    pub fn allow_reuse(self) -> Self {
+        Self { allow_reuse: true, ..self }
+    }
+
+    /// Counts them, and changes nothing.
+    pub fn dry_run(self) -> Self {
+        Self { dry_run: true, ..self }
+    }
+
+    /// Whether it is a tombstone of the right operation and age.
+    fn covers(&self, entry: &Entry, now: SystemTime) -> bool {
+        self.operation.as_ref().is_none_or(|operation| entry.id.operation() == operation)
+            && decision::state(&entry.header, now).is_tombstone()
+            && key::time(entry.id.key()).unwrap_or(entry.header.created_at) < self.cutoff(now)
+    }
+
+    fn cutoff(&self, now: SystemTime) -> SystemTime {
+        time(timestamp(now) - milliseconds(self.older_than))
+    }
+}
+
+/// What [`Ledger::forget`] did with the tombstones that were old enough.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Forgotten {
+    /// Deleted, with their keys still refused.
+    pub refused: u64,
+    /// Deleted, with their keys free to run again.
+    pub reusable: u64,
+    /// Kept: the key is no UUIDv7, it was made by a fast clock and no later one has been
+    /// forgotten yet, or a follow-up is unsettled.
+    pub kept: u64,
+}
+
+impl<S: RecordStore> Ledger<S> {
+    /// Deletes old tombstones, so that the ledger stops growing. It first raises the operation's
+    /// *horizon* to just past their keys. Below that, every UUIDv7 key without a record is
+    /// [`Error::Expired`]. It reads through the whole ledger twice.
+    ///
+    /// # Errors
+    /// The database's failure. Finished batches stand, and another call does the rest.
+    pub async fn forget(&self, which: Forget) -> Result<Forgotten, Error> {
+        which.operation.as_deref().map_or(Ok(()), |name| check_name("operation", name))?;
+        let (limits, mut horizons) = (self.limits(&which).await?, HashMap::new());
+        let (mut walk, mut forgotten) = (Walk::new(self, None)?, Forgotten::default());
+        while let Some(scan) = walk.next().await? {
+            let (mut refused, mut reusable, mut raised) = (Vec::new(), Vec::new(), HashMap::new());
+            for entry in scan.entries.into_iter().filter(|entry| which.covers(entry, scan.now)) {
+                let operation = entry.id.operation();
+                match key::time(entry.id.key()) {
+                    _ if entry.unsettled > 0 => forgotten.kept += 1,
+                    Some(made) if limits.get(operation).is_some_and(|&limit| made <= limit) => {
+                        if raise(&mut horizons, operation, made + MILLISECOND) {
+                            raise(&mut raised, operation, made + MILLISECOND);
+                        }
+                        refused.push(entry);
+                    }
+                    None if which.allow_reuse => reusable.push(entry),
+                    _ => forgotten.kept += 1,
+                }
+            }
+            if !which.dry_run {
+                for (operation, horizon) in raised {
+                    self.raise_horizon(&operation, horizon).await?;
+                }
+            }
+            forgotten.refused += self.delete(refused, &which).await?;
+            forgotten.reusable += self.delete(reusable, &which).await?;
+        }
+        Ok(forgotten)
+    }
+
+    /// The newest key that each operation may lose: the latest time that a client's clock and the
+    /// database's had both reached. So neither, by being ahead, can put a horizon in the future.
+    async fn limits(&self, which: &Forget) -> Result<HashMap<String, SystemTime>, Error> {
+        let (mut walk, mut limits) = (Walk::new(self, None)?, HashMap::new());
+        while let Some(scan) = walk.next().await? {
+            for entry in scan.entries.iter().filter(|entry| which.covers(entry, scan.now)) {
+                if let Some(made) = key::time(entry.id.key()) {
+                    raise(&mut limits, entry.id.operation(), made.min(entry.header.created_at));
+                }
+            }
+        }
+        Ok(limits)
+    }
+
+    async fn delete(&self, entries: Vec<Entry>, which: &Forget) -> Result<u64, Error> {
+        match entries.iter().map(|entry| entry.header.created_at).max() {
+            Some(created_by) if !which.dry_run => {
+                self.change(Change::Delete { created_by }, entries).await
+            }
+            _ => Ok(entries.len() as u64),
+        }
+    }
+}
+
+/// Raises the operation's time to `to`, and says whether it was lower.
+fn raise(times: &mut HashMap<String, SystemTime>, operation: &str, to: SystemTime) -> bool {
+    let lower = times.get(operation).is_none_or(|&time| time < to);
+    if lower {
+        times.insert(operation.to_owned(), to);
+    }
+    lower
+}

@@ -1,0 +1,147 @@
+//! Finding requests without their whole ids.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use super::walk::Walk;
+use crate::ledger::{Ledger, decision};
+use crate::model::{Error, RequestId, Scope, State, check_argument, check_key};
+use crate::store::{Entry, RecordStore};
+
+/// A request in a list. [`Ledger::lookup`] gives its result.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The request.
+    pub id: RequestId,
+    /// Where it stands.
+    pub state: State,
+    /// What the handler gave to [`Tx::set_reference`](crate::Tx::set_reference).
+    pub reference: Option<String>,
+    /// When it was recorded.
+    pub created_at: SystemTime,
+    /// When its result expires, or expired.
+    pub expires_at: Option<SystemTime>,
+}
+
+impl Summary {
+    fn new(Entry { id, header, .. }: Entry, now: SystemTime) -> Self {
+        let state = decision::state(&header, now);
+        Self {
+            id,
+            state,
+            reference: header.reference,
+            created_at: header.created_at,
+            expires_at: header.expires_at,
+        }
+    }
+}
+
+impl<S: RecordStore> Ledger<S> {
+    /// Up to `limit` of the scope's requests, in one state or in any, ordered by user, operation
+    /// and key. An account's scope includes its users. For the next page, pass the last id as `after`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidId`] for a scope that breaks the rules, or the database's failure.
+    pub async fn list(
+        &self,
+        scope: &Scope,
+        state: Option<State>,
+        after: Option<&RequestId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, Error> {
+        page(Walk::new(self, Some(scope))?.after(after), state, limit).await
+    }
+
+    /// The scope's requests that have exactly this reference, paged as in [`list`](Self::list).
+    ///
+    /// # Errors
+    /// [`Error::InvalidId`] for a scope that breaks the rules, [`Error::InvalidArgument`] for such a
+    /// reference, or the database's failure.
+    pub async fn search(
+        &self,
+        scope: &Scope,
+        reference: &str,
+        after: Option<&RequestId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, Error> {
+        check_argument("reference", reference)?;
+        page(Walk::new(self, Some(scope))?.with_reference(reference).after(after), None, limit)
+            .await
+    }
+
+    /// The scope's requests that have this key, under any user and operation, paged as in
+    /// [`list`](Self::list). It reads two batches at most for each pair of user and operation.
+    ///
+    /// # Errors
+    /// [`Error::InvalidId`] for a scope or key that breaks the rules, or the database's failure.
+    pub async fn find(
+        &self,
+        scope: &Scope,
+        key: &str,
+        after: Option<&RequestId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, Error> {
+        check_key(key)?;
+        let (mut walk, mut found) = (Walk::new(self, Some(scope))?.after(after), Vec::new());
+        while found.len() < limit
+            && let Some(scan) = walk.next().await?
+        {
+            if let Some(Entry { id: last, .. }) = scan.entries.last() {
+                let to = if last.key() < key { just_before(key) } else { PAST_EVERY_KEY.into() };
+                walk.skip_to(RequestId::of(last.scope().clone(), last.operation().into(), to));
+            }
+            let matches = scan.entries.into_iter().filter(|entry| entry.id.key() == key);
+            found.extend(matches.map(|entry| Summary::new(entry, scan.now)));
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    /// How many requests each operation has in each state, in one scope or in the whole ledger. It
+    /// reads through all of them.
+    ///
+    /// # Errors
+    /// As [`list`](Self::list).
+    pub async fn stats(
+        &self,
+        scope: Option<&Scope>,
+    ) -> Result<BTreeMap<(String, State), u64>, Error> {
+        let (mut walk, mut counts) = (Walk::new(self, scope)?, BTreeMap::new());
+        while let Some(scan) = walk.next().await? {
+            for Entry { id, header, .. } in &scan.entries {
+                *counts
+                    .entry((id.operation().to_owned(), decision::state(header, scan.now)))
+                    .or_default() += 1;
+            }
+        }
+        Ok(counts)
+    }
+}
+
+/// Keys are printable ASCII, which ends before this.
+const PAST_EVERY_KEY: char = '\x7f';
+
+/// Text that sorts before `key`, and after every key that does.
+fn just_before(key: &str) -> String {
+    let mut text = key.to_owned();
+    let lower = text.pop().map(|last| char::from((last as u8).saturating_sub(1)));
+    text.extend(lower.into_iter().chain([PAST_EVERY_KEY]));
+    text
+}
+
+async fn page(
+    mut walk: Walk<'_, impl RecordStore>,
+    state: Option<State>,
+    limit: usize,
+) -> Result<Vec<Summary>, Error> {
+    let mut page = Vec::new();
+    while page.len() < limit
+        && let Some(scan) = walk.next().await?
+    {
+        let summaries = scan.entries.into_iter().map(|entry| Summary::new(entry, scan.now));
+        page.extend(summaries.filter(|summary| state.is_none_or(|state| summary.state == state)));
+    }
+    page.truncate(limit);
+    Ok(page)
+}

@@ -1,0 +1,108 @@
+//! Finding out what became of one request, and settling one that is in doubt.
+
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+
+use crate::encoding;
+use crate::ledger::{Acquired, Ledger, decision};
+use crate::model::{Error, FollowUp, JobStatus, RequestId, State};
+use crate::store::{IdempotencyStore, Purpose, Reading, Receipt};
+
+/// What the ledger knows of one request. Its `Debug` form leaves out the result and the payload.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Lookup {
+    /// The request.
+    pub id: RequestId,
+    /// Where it stands.
+    pub state: State,
+    /// What the handler gave to [`Tx::set_reference`](crate::Tx::set_reference).
+    pub reference: Option<String>,
+    /// When it was recorded. An expired key that has been forgotten has no times.
+    pub created_at: Option<SystemTime>,
+    /// When its result expires, or expired.
+    pub expires_at: Option<SystemTime>,
+    /// The result, as JSON, while it replays.
+    pub result: Option<String>,
+    /// The canonical payload, for as long, if the operation [keeps it](Ledger::with_payload_kept).
+    pub payload: Option<String>,
+    /// Its follow-ups in order, until a relay cleans them up. Completed does not mean delivered.
+    pub follow_ups: Vec<FollowUp>,
+    /// How far it has come, if it is a job that has not expired.
+    pub job: Option<JobStatus>,
+}
+
+impl Lookup {
+    fn new(id: &RequestId, reading: Reading) -> Result<Self, Error> {
+        let header = reading.record.as_ref().map(|record| &record.header);
+        let state = match header {
+            Some(header) => decision::state(header, reading.now),
+            None if decision::is_forgotten(id, reading.extras.horizon) => State::Expired,
+            None => State::NotRecorded,
+        };
+        let live = reading.record.as_ref().filter(|_| !state.is_tombstone());
+        let (journal, stored) = (decision::journal(&reading)?, reading.extras.job.as_ref());
+        let payload = live.and_then(|record| record.payload.as_deref().map(encoding::text));
+        let payload = payload.or(journal.kept_payload().map(Into::into));
+        let job = live.and(stored).map(|job| JobStatus::of(journal, job.due.map(|due| due.from)));
+        Ok(Self {
+            id: id.clone(),
+            state,
+            reference: header.and_then(|header| header.reference.clone()),
+            created_at: header.map(|header| header.created_at),
+            expires_at: header.and_then(|header| header.expires_at),
+            result: live.and_then(|record| record.result.as_deref().map(encoding::text)),
+            payload,
+            follow_ups: reading.extras.follow_ups,
+            job,
+        })
+    }
+
+    /// The result, if there is one, as the type that the handler returned.
+    ///
+    /// # Errors
+    /// [`Error::UnreadableResult`] if it is no `T`.
+    pub fn value<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        self.result.as_ref().map(|json| encoding::decode(&self.id, json.as_bytes())).transpose()
+    }
+}
+
+impl std::fmt::Debug for Lookup {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lookup")
+            .field("id", &self.id)
+            .field("state", &self.state)
+            .field("reference", &self.reference)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<S: IdempotencyStore> Ledger<S> {
+    /// What became of a request. It needs no payload, writes nothing and waits on no writer.
+    ///
+    /// [`State::NotRecorded`] does not mean that the request will not happen: an attempt may be on
+    /// its way. To be sure of that, [`void`](Self::void) it. Unlike that and a replay, a lookup may
+    /// show a commit that a synchronous standby has yet to receive.
+    ///
+    /// # Errors
+    /// The database's failure.
+    pub async fn lookup(&self, id: &RequestId) -> Result<Lookup, Error> {
+        Lookup::new(id, self.read(id, Purpose::Lookup, self.settings.patience()).await?)
+    }
+
+    /// Makes sure that a request never happens, unless it already has, and says which it was.
+    /// Against an attempt in flight, exactly one of the two wins. It undoes nothing.
+    ///
+    /// # Errors
+    /// [`Error::InProgress`] if an attempt outlasts the wait, or the database's failure. Calling it
+    /// again is safe.
+    pub async fn void(&self, id: &RequestId) -> Result<Lookup, Error> {
+        match self.acquire(id, None).await {
+            Ok(Acquired::Won(open)) => open.commit(Receipt::new(id, State::Voided)).await?,
+            Ok(Acquired::Lost(_)) | Err(Error::Expired { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        Lookup::new(id, self.read(id, Purpose::Answer, self.settings.patience()).await?)
+    }
+}

@@ -1,0 +1,13 @@
+//! Finding requests, and dropping what is no longer wanted of them.
+
+mod erasure;
+mod forget;
+mod listing;
+mod lookup;
+mod retention;
+mod walk;
+
+pub use erasure::Erased;
+pub use forget::{Forget, Forgotten};
+pub use listing::Summary;
+pub use lookup::Lookup;

@@ -1,0 +1,91 @@
+//! Windows, and the sweep that drops the results past them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::walk::Walk;
+use crate::background::logged;
+use crate::ledger::Ledger;
+use crate::ledger::settings::LONGEST_WINDOW;
+use crate::model::Error;
+use crate::store::{BATCH_ROWS, Change, Entry, IdempotencyStore, RecordStore, Selection};
+
+impl<S: IdempotencyStore> Ledger<S> {
+    /// How long new results replay; after that their keys are [`Error::Expired`]. By default, or
+    /// with `None`, they replay for ever. Each request keeps the deadline that it was stored with.
+    #[must_use]
+    pub fn with_retention(mut self, window: impl Into<Option<Duration>>) -> Self {
+        Arc::make_mut(&mut self.settings).window =
+            window.into().map(|window| window.min(LONGEST_WINDOW));
+        self
+    }
+
+    /// [`with_retention`](Self::with_retention) for one operation, whatever the others have.
+    #[must_use]
+    pub fn with_retention_for(
+        mut self,
+        operation: impl Into<String>,
+        window: impl Into<Option<Duration>>,
+    ) -> Self {
+        let window = window.into().map(|window| window.min(LONGEST_WINDOW));
+        Arc::make_mut(&mut self.settings).windows.insert(operation.into(), window);
+        self
+    }
+}
+
+impl<S: RecordStore> Ledger<S> {
+    /// Gives this ledger's windows to the results that were stored without one, counted from when
+    /// they were stored, and says how many there were. Those older than their window expire at once.
+    ///
+    /// # Errors
+    /// The database's failure. Finished batches stand, and another call does the rest.
+    pub async fn stamp(&self) -> Result<u64, Error> {
+        let (mut walk, mut stamped) = (Walk::new(self, None)?, 0);
+        while let Some(scan) = walk.next().await? {
+            let mut by_window: HashMap<Duration, Vec<Entry>> = HashMap::new();
+            for entry in scan.entries {
+                let unstamped = entry.header.state.replays() && entry.header.expires_at.is_none();
+                if unstamped && let Some(window) = self.settings.window(entry.id.operation()) {
+                    by_window.entry(window).or_default().push(entry);
+                }
+            }
+            for (window, entries) in by_window {
+                stamped += self.change(Change::Stamp(window), entries).await?;
+            }
+        }
+        Ok(stamped)
+    }
+
+    /// Turns expired requests into tombstones, and says how many. It frees space and changes no
+    /// answer. Any number of processes may sweep beside live traffic.
+    ///
+    /// # Errors
+    /// As [`stamp`](Self::stamp).
+    pub async fn sweep(&self) -> Result<u64, Error> {
+        // Going on from the last deadline skips the index entries that earlier batches left dead.
+        let (mut from, mut swept) = (Some(SystemTime::UNIX_EPOCH), 0);
+        while let Some(deadline) = from {
+            let entries = self.scan(Selection::Lapsed { from: deadline }).await?.entries;
+            from = entries.get(BATCH_ROWS as usize - 1).and_then(|last| last.header.expires_at);
+            let seen = entries.len() as u64;
+            let changed = self.change(Change::Expire, entries).await?;
+            metrics::counter!("idem_swept_total").increment(changed);
+            swept += changed;
+            (self.settings.progress)(seen);
+        }
+        Ok(swept)
+    }
+
+    /// Sweeps now, and again after each `pause`, until `shutdown` completes. A failed sweep is
+    /// logged, and the next one takes up its work.
+    pub async fn sweep_every(self, pause: Duration, shutdown: impl Future) {
+        let sweeping = async {
+            loop {
+                logged("the sweep", self.sweep().await);
+                tokio::time::sleep(pause).await;
+            }
+        };
+        tokio::select! { biased; _ = shutdown => {}, _ = sweeping => {} }
+    }
+}

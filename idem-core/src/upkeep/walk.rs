@@ -1,0 +1,100 @@
+//! Going through many records a batch at a time, in constant memory.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::ledger::settings::bounded;
+use crate::ledger::{Ledger, nesting};
+use crate::model::{Error, RequestId, Scope};
+use crate::store::{BATCH_ROWS, Change, Entry, RecordStore, Scan, Selection};
+
+/// Dropping a large result takes time too, during which SQLite's other writers wait.
+const BATCH_BYTES: u64 = 4 << 20;
+
+/// The records of a scope, or of the whole ledger, by id.
+pub(crate) struct Walk<'a, S> {
+    ledger: &'a Ledger<S>,
+    scope: Option<&'a Scope>,
+    reference: Option<&'a str>,
+    /// `None` at the end.
+    after: Option<RequestId>,
+}
+
+impl<'a, S: RecordStore> Walk<'a, S> {
+    pub fn new(ledger: &'a Ledger<S>, scope: Option<&'a Scope>) -> Result<Self, Error> {
+        scope.map_or(Ok(()), Scope::check)?;
+        let after = Some(scope.unwrap_or(&Scope::account("")).start());
+        Ok(Self { ledger, scope, reference: None, after })
+    }
+
+    pub fn with_reference(self, reference: &'a str) -> Self {
+        Self { reference: Some(reference), ..self }
+    }
+
+    /// An id from before the scope does not widen it.
+    pub fn after(self, id: Option<&RequestId>) -> Self {
+        Self { after: self.after.max(id.cloned()), ..self }
+    }
+
+    /// Passes over every record up to `id`, unless the walk is beyond that.
+    pub fn skip_to(&mut self, id: RequestId) {
+        self.after = self.after.take().map(|after| after.max(id));
+    }
+
+    /// The next batch, which is never empty.
+    pub async fn next(&mut self) -> Result<Option<Scan>, Error> {
+        let Some(after) = &self.after.take() else { return Ok(None) };
+        let selection = match self.reference {
+            Some(reference) => Selection::Reference { reference, after },
+            None => Selection::All { after },
+        };
+        let mut scan = self.ledger.scan(selection).await?;
+        scan.entries.retain(|entry| self.scope.is_none_or(|scope| scope.covers(&entry.id)));
+        self.after = scan.entries.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
+        (self.ledger.settings.progress)(scan.entries.len() as u64);
+        Ok(Some(scan).filter(|scan| !scan.entries.is_empty()))
+    }
+}
+
+impl<S: RecordStore> Ledger<S> {
+    /// Calls `report` with the size of each batch that long work, such as a sweep, goes through.
+    #[must_use]
+    pub fn with_progress(mut self, report: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.settings).progress = Arc::new(report);
+        self
+    }
+
+    pub(crate) async fn scan(&self, selection: Selection<'_>) -> Result<Scan, Error> {
+        let deadline = self.settings.patience();
+        bounded(deadline, self.store().scan(selection, BATCH_ROWS, deadline)).await
+    }
+
+    /// Says how many records it changed.
+    pub(crate) async fn change(
+        &self,
+        change: Change,
+        mut entries: Vec<Entry>,
+    ) -> Result<u64, Error> {
+        nesting::check_write(self)?;
+        // One order of locks for everybody, so that two batches cannot deadlock.
+        entries.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        let (mut changed, mut ids, mut bytes) = (0, Vec::new(), 0);
+        let mut entries = entries.into_iter();
+        while let Some(entry) = entries.next() {
+            ids.push(entry.id);
+            bytes += entry.bytes;
+            if bytes >= BATCH_BYTES || entries.len() == 0 {
+                let deadline = self.settings.patience();
+                changed += bounded(deadline, self.store().change(change, &ids, deadline)).await?;
+                (ids, bytes) = (Vec::new(), 0);
+            }
+        }
+        Ok(changed)
+    }
+
+    pub(crate) async fn raise_horizon(&self, operation: &str, to: SystemTime) -> Result<(), Error> {
+        nesting::check_write(self)?;
+        let deadline = self.settings.patience();
+        bounded(deadline, self.store().raise_horizon(operation, to, deadline)).await
+    }
+}

@@ -1,0 +1,79 @@
+//! Locking and finding jobs. The receipt stores what they stage.
+
+use std::time::SystemTime;
+
+use idem_core::store::{
+    Deadlines, Detail, JobStore, JobUpdate, Reading, Unfinished, async_trait, timestamp,
+};
+use idem_core::{Error, RequestId};
+use tokio::time::Instant;
+
+use crate::driver::{Pool, Row, parts, unexpected};
+use crate::store::Store;
+use crate::transaction::Transaction;
+
+const DUE: &str = "SELECT account, user_id, operation, key FROM (
+        (SELECT * FROM idem_requests WHERE operation = $1 AND due_from <= (SELECT idem_now()) ORDER BY due_from LIMIT $2)
+        UNION ALL
+        (SELECT * FROM idem_requests WHERE operation = $1 AND due_set_at > (SELECT idem_now()) ORDER BY due_set_at LIMIT $2)
+    ) r ORDER BY due_from LIMIT $2";
+
+const UNFINISHED: &str =
+    "SELECT account, user_id, operation, key, state, idem_ms(created_at) FROM idem_requests
+    WHERE (account, user_id, operation, key) > ($1, $2, $3, $4) AND state IN ('running', 'held')
+    ORDER BY account, user_id, operation, key LIMIT $5";
+
+const RELEASE: &str =
+    "DELETE FROM idem_requests WHERE (account, user_id, operation, key) = ($1, $2, $3, $4)
+    AND state = 'held' AND journal IS NULL AND created_at = idem_time($5) RETURNING key";
+
+#[async_trait]
+impl<P: Pool> JobStore for Store<P> {
+    async fn lock_job(
+        &self,
+        id: &RequestId,
+        detail: Detail,
+        deadlines: Deadlines,
+    ) -> Result<(Transaction<P>, Reading), Error> {
+        self.lock_record(id, detail, deadlines).await
+    }
+
+    fn stage_job(transaction: &mut Transaction<P>, update: JobUpdate) {
+        transaction.job = Some(update);
+    }
+
+    async fn due_jobs(
+        &self,
+        operation: &str,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<Vec<RequestId>, Error> {
+        let params = [operation.into(), i64::from(limit).into()];
+        self.batch(DUE, &params, deadline).await?.0.iter_mut().map(Row::id).collect()
+    }
+
+    async fn unfinished(
+        &self,
+        after: &RequestId,
+        limit: u32,
+        deadline: Instant,
+    ) -> Result<Vec<Unfinished>, Error> {
+        let params = [&parts(after)[..], &[i64::from(limit).into()]].concat();
+        let (rows, now) = self.batch(UNFINISHED, &params, deadline).await?;
+        let unfinished = |mut row: Row| {
+            let (id, state) = (row.id()?, row.some(Row::text)?.parse().map_err(|_| unexpected())?);
+            Ok(Unfinished::new(id, state, row.some(Row::time)?, now))
+        };
+        rows.into_iter().map(unfinished).collect()
+    }
+
+    async fn release(
+        &self,
+        id: &RequestId,
+        created_at: SystemTime,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let params = [&parts(id)[..], &[timestamp(created_at).into()]].concat();
+        Ok(!self.batch(RELEASE, &params, deadline).await?.0.is_empty())
+    }
+}

@@ -1,0 +1,138 @@
+//! Locking and finding jobs, and their checkpoints.
+
+use std::time::SystemTime;
+
+use idem_core::store::{
+    Deadlines, Detail, IdempotencyStore, JobStore, JobUpdate, Reading, Receipt, Unfinished,
+    async_trait, time, timestamp,
+};
+use idem_core::{Error, RequestId, State};
+use rusqlite::{Connection, params};
+use tokio::time::Instant;
+
+use crate::columns::{Columns, now, select};
+use crate::error::failure;
+use crate::store::SqliteStore;
+use crate::transaction::Transaction;
+
+const DUE: &str = "SELECT account, user_id, operation, key FROM idem_requests WHERE rowid IN (
+        SELECT * FROM (SELECT rowid FROM idem_requests
+            WHERE operation = +?1 AND due_from <= (SELECT idem_now()) ORDER BY due_from LIMIT +?2)
+        UNION ALL
+        SELECT * FROM (SELECT rowid FROM idem_requests
+            WHERE operation = +?1 AND due_set_at > (SELECT idem_now()) ORDER BY due_set_at LIMIT +?2)
+    ) ORDER BY due_from LIMIT +?2";
+const UNFINISHED: &str = "SELECT account, user_id, operation, key, state, created_at
+    FROM idem_requests INDEXED BY idem_jobs_unfinished
+    WHERE (account, user_id, operation, key) > (?1, ?2, ?3, ?4) AND state IN ('running', 'held')
+    ORDER BY account, user_id, operation, key LIMIT +?5";
+const RELEASE: &str =
+    "DELETE FROM idem_requests WHERE (account, user_id, operation, key) = (?1, ?2, ?3, ?4)
+    AND state = 'held' AND journal IS NULL AND created_at = ?5";
+const CHECKPOINTS: &str = "SELECT content FROM idem_checkpoints
+    WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) ORDER BY position";
+const STORE: &str = "INSERT OR REPLACE INTO idem_checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+const DELETE: &str =
+    "DELETE FROM idem_checkpoints WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4)";
+
+#[async_trait]
+impl JobStore for SqliteStore {
+    async fn lock_job(
+        &self,
+        id: &RequestId,
+        detail: Detail,
+        deadlines: Deadlines,
+    ) -> Result<(Transaction, Reading), Error> {
+        let transaction = self.lock(id, deadlines).await?;
+        let mut reading = select(&transaction, id).map_err(failure)?;
+        if detail == Detail::Checkpoints {
+            add_checkpoints(&transaction, id, &mut reading).map_err(failure)?;
+        }
+        Ok((transaction, reading))
+    }
+
+    fn stage_job(transaction: &mut Transaction, update: JobUpdate) {
+        transaction.job = Some(update);
+    }
+
+    async fn due_jobs(
+        &self,
+        operation: &str,
+        limit: u32,
+        _: Instant,
+    ) -> Result<Vec<RequestId>, Error> {
+        let values = (operation.to_owned(), limit);
+        self.read_batch(|connection| {
+            connection
+                .prepare_cached(DUE)?
+                .query_map(values, |row| Columns::of(row).id())?
+                .collect()
+        })
+        .await
+    }
+
+    async fn unfinished(
+        &self,
+        after: &RequestId,
+        limit: u32,
+        _: Instant,
+    ) -> Result<Vec<Unfinished>, Error> {
+        let after = after.clone();
+        self.read_batch(move |connection| {
+            let ([account, user, operation, key], now) = (after.parts(), time(now(connection)?));
+            let mut select = connection.prepare_cached(UNFINISHED)?;
+            let found = select.query_map((account, user, operation, key, limit), |row| {
+                let mut row = Columns::of(row);
+                Ok(Unfinished::new(row.id()?, row.parse()?, row.time()?, now))
+            })?;
+            found.collect()
+        })
+        .await
+    }
+
+    async fn release(
+        &self,
+        id: &RequestId,
+        created_at: SystemTime,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let id = id.clone();
+        self.write_batch(deadline, move |transaction| {
+            let [account, user, operation, key] = id.parts();
+            Ok(transaction
+                .execute(RELEASE, (account, user, operation, key, timestamp(created_at)))?
+                > 0)
+        })
+        .await
+    }
+}
+
+pub(crate) fn add_checkpoints(
+    connection: &Connection,
+    id: &RequestId,
+    reading: &mut Reading,
+) -> rusqlite::Result<()> {
+    if let Some(job) = &mut reading.extras.job {
+        let mut select = connection.prepare_cached(CHECKPOINTS)?;
+        job.checkpoints =
+            select.query_map(id.parts(), |row| row.get(0))?.collect::<Result<_, _>>()?;
+    }
+    Ok(())
+}
+
+pub(crate) fn store_checkpoints(
+    connection: &Connection,
+    receipt: &Receipt,
+    job: &JobUpdate,
+) -> rusqlite::Result<()> {
+    let [account, user, operation, key] = receipt.id.parts();
+    if matches!(receipt.state, State::Completed | State::Failed) {
+        connection.prepare_cached(DELETE)?.execute(receipt.id.parts())?;
+    }
+    for (position, content) in &job.checkpoints {
+        connection
+            .prepare_cached(STORE)?
+            .execute(params![account, user, operation, key, position, content])?;
+    }
+    Ok(())
+}
