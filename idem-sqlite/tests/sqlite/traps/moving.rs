@@ -19,7 +19,7 @@ fn orders(path: &Path) -> i64 {
 
 fn assert_names<T>(answer: Result<T, Error>, file: &str) {
     let Err(error) = answer else { panic!("the store answered without {file}") };
-    let said = error.to_string();
+    let said = format!("{:#}", error);
     assert!(said.contains(&format!("{file}\" was")) && !error.is_retryable(), "{said}");
 }
 

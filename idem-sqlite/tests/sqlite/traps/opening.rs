@@ -56,7 +56,7 @@ async fn a_file_that_is_no_database_is_named_and_left_alone() {
     for text in ["sku,quantity\nFILTER-5,5\n".repeat(50), "sku\n".into()] {
         std::fs::write(&path, &text).unwrap();
         let error = SqliteStore::open(&path).await.unwrap_err();
-        let said = error.to_string();
+        let said = format!("{:#}", error);
         assert!(
             said.contains("not a database") && said.contains("orders.csv") && !error.is_retryable(),
             "{said}"
