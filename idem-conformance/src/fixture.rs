@@ -11,7 +11,9 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Sen
 
 /// One new database, with the ledger's schema and an empty table of order numbers.
 ///
-/// An error from any method fails the case, unless the case provoked it.
+/// Five methods are required. The other three each give a [`Capability`]: implement them, or list
+/// the capability as `unsupported` in [`suite!`](crate::suite). An error from any method fails the
+/// case, unless the case provoked it.
 #[async_trait]
 pub trait Fixture: Send + Sync + 'static {
     /// The backend under test.
@@ -23,7 +25,7 @@ pub trait Fixture: Send + Sync + 'static {
 
     /// Opens one more store on this database, as another process would: it shares no connection,
     /// lock or cache with the others. It must allow two transactions at once, unless the store is a
-    /// single writer.
+    /// single writer. If the database can be opened only once, the stores may share that handle.
     async fn open(&self) -> Result<Self::Store>;
 
     /// Inserts an order with this number, through `tx`.
@@ -41,6 +43,16 @@ pub trait Fixture: Send + Sync + 'static {
     /// Stops the database's clock at `now`, for every store. This is [`Capability::Clock`].
     async fn set_clock(&self, _now: SystemTime) -> Result {
         Err(undeclared("set_clock", Capability::Clock))
+    }
+
+    /// Loses what is not yet on disk, as a crash does. This is [`Capability::Crash`].
+    ///
+    /// The stores are still open, and one may be in a transaction. Do not flush or close them: they
+    /// are only dropped after this, and that must save nothing. From now on the other methods use
+    /// what survived. For an embedded database, copy its files and go on with the copy. A copy
+    /// shows what a killed process leaves; to show a power cut, keep only the bytes that were synced.
+    async fn crash(&self) -> Result {
+        Err(undeclared("crash", Capability::Crash))
     }
 
     /// Makes `fault` happen to `tx`, and to no later transaction.
@@ -84,6 +96,8 @@ pub enum Fault {
 pub enum Capability {
     /// [`Fixture::set_clock`].
     Clock,
+    /// [`Fixture::crash`].
+    Crash,
     /// [`Fault::FailReceipt`].
     FailedReceipt,
     /// [`Fault::RejectCommit`].
@@ -92,6 +106,7 @@ pub enum Capability {
     FailedStatement,
     /// [`Fault::Commit`], [`Fault::Rollback`] and [`Fault::Restart`].
     EndedTransaction,
-    /// The store awaits the verdict on a commit, so a caller can go away after it took effect.
+    /// The store awaits the verdict on a commit, so a caller can go away after it took effect. A
+    /// store that commits without yielding lacks this.
     AwaitedCommit,
 }

@@ -19,9 +19,9 @@ pub(crate) const OVER_A_BATCH: u64 = 510;
 pub(crate) trait Records: Fixture<Store: RecordStore> {}
 impl<F: Fixture<Store: RecordStore>> Records for F {}
 
-/// A fixture whose store has jobs too.
-pub(crate) trait Jobs: Fixture<Store: RecordStore + JobStore> {}
-impl<F: Fixture<Store: RecordStore + JobStore>> Jobs for F {}
+/// A fixture whose store is a [`JobStore`].
+pub(crate) trait Jobs: Fixture<Store: JobStore> {}
+impl<F: Fixture<Store: JobStore>> Jobs for F {}
 
 /// No whole second, so that a store that rounds its times is found out.
 pub(crate) fn day(number: u32) -> SystemTime {

@@ -79,6 +79,13 @@ impl<F: Fixture> Shop<F> {
         Self::open(self.fixture, self.writes).await
     }
 
+    /// Crashes the database under this store and `others`, then opens a new store on what is left.
+    pub async fn crash(self, others: impl Sized) -> Self {
+        self.fixture.crash().await.expect("Fixture::crash");
+        drop(others);
+        self.reopen().await
+    }
+
     /// The same process, with other settings.
     pub fn with(&self, set: impl FnOnce(Ledger<F::Store>) -> Ledger<F::Store>) -> Self {
         let ledger = set(self.ledger.clone());

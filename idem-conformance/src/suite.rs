@@ -6,27 +6,55 @@
 /// |---|---|
 /// | first | An expression whose future gives a new [`Fixture`](crate::Fixture), in a [`Result`](crate::Result). Each case evaluates it, inside a Tokio runtime. |
 /// | `groups: [savepoints, sweep]` | The optional groups whose traits the store implements. The tests of the others are ignored. |
-/// | `unsupported: [Clock = "why"]` | Each [`Capability`](crate::Capability) that the backend lacks. The tests that need it are ignored, with that reason. |
+/// | `unsupported: [Clock = "why"]` | Each [`Capability`](crate::Capability) that the backend lacks, with `\|` between those that share a reason. The tests that need it are ignored, with that reason. |
 ///
 /// The last two may be left out. To run the suite under several configurations, call it once in a
 /// module for each.
+///
+/// # A store with only the base trait
+///
+/// List no groups. This is the call for a fixture with only the required methods:
+///
+/// ```
+/// idem_conformance::suite!(
+///     new_database(),
+///     unsupported: [
+///         Clock | Crash = "the fixture has no such hook yet",
+///         FailedReceipt | RejectedCommit | FailedStatement | EndedTransaction = "it injects no faults",
+///     ],
+/// );
+/// # fn main() {}
+/// ```
+///
+/// # The optional groups
+///
+/// | the store implements | groups |
+/// |---|---|
+/// | `Savepoints` | `savepoints` |
+/// | `RecordStore` | `sweep`, `erase`, `listing`, `forget` |
+/// | `JobStore` | `jobs` |
+/// | `OutboxStore` | `enqueue`, `outbox`, `relay` |
+/// | `OutboxStore` and `Savepoints` | `enqueue_savepoints` |
+/// | `JobStore` and `RecordStore` | `job_retention` |
+/// | `JobStore` and `OutboxStore` | `job_crashes` |
+/// | `JobStore`, `OutboxStore` and `RecordStore` | `unsettled` |
 #[macro_export]
 macro_rules! suite {
     (
         $fixture:expr
         $(, groups: [$($group:ident),* $(,)?])?
-        $(, unsupported: [$($capability:ident = $why:literal),* $(,)?])?
+        $(, unsupported: [$($($capability:ident)|+ = $why:literal),* $(,)?])?
         $(,)?
     ) => {
         // A misspelt name must not compile.
         $($(#[allow(unused_imports)] use $crate::cases::$group as _;)*)?
-        $($(const _: $crate::Capability = $crate::Capability::$capability;)*)?
+        $($($(const _: $crate::Capability = $crate::Capability::$capability;)+)*)?
 
         // A macro can compare two names only by matching one against a rule made from the other.
         macro_rules! __idem_test {
-            $($(($kind:ident $module:ident $case:ident [$capability]) => {
+            $($($(($kind:ident $module:ident $case:ident [$capability]) => {
                 $crate::__ignored!($case, $why);
-            };)*)?
+            };)+)*)?
             $($((optional $group $case:ident $need:tt) => {
                 __idem_test!(required $group $case $need);
             };)*)?

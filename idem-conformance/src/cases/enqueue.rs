@@ -2,25 +2,21 @@
 
 use std::task::Poll;
 
-use idem_core::store::{OutboxStore, Savepoints};
+use idem_core::store::OutboxStore;
 
 use super::prelude::*;
 use super::warehouse::*;
 
-cases!(optional enqueue for Fixture<Store: OutboxStore<Transaction: Savepoints>> {
+cases!(optional enqueue for Fixture<Store: OutboxStore> {
     follow_ups_commit_with_the_receipt_and_show_in_lookup needs Clock,
     a_replay_adds_none,
     an_error_or_a_dropped_attempt_adds_none,
     a_failed_receipt_adds_none needs FailedReceipt,
     a_rejected_commit_adds_none needs RejectedCommit,
     a_future_dropped_at_every_await_adds_all_or_none,
-    an_undone_savepoint_adds_none,
     what_cannot_be_stored_is_refused_and_the_rest_commits,
     topics_and_bodies_are_kept_byte_for_byte,
 });
-
-trait Nested: Fixture<Store: OutboxStore<Transaction: Savepoints>> {}
-impl<F: Fixture<Store: OutboxStore<Transaction: Savepoints>>> Nested for F {}
 
 async fn assert_none(shop: &Shop<impl Outbox>) {
     assert_eq!(shop.ledger.follow_ups(None, None, 10).await.unwrap(), [], "a follow-up was left");
@@ -121,22 +117,6 @@ async fn a_future_dropped_at_every_await_adds_all_or_none(shop: Shop<impl Outbox
             return assert!(polls > 1, "no future was dropped");
         }
     }
-}
-
-async fn an_undone_savepoint_adds_none(shop: Shop<impl Nested>) {
-    let mut held = shop.hold(&key("K1")).await;
-    held.attempt.enqueue("before", "").unwrap();
-    let undone = held.attempt.savepoint(async |tx| -> Result {
-        tx.savepoint(async |tx| tx.enqueue("inner", "")).await?;
-        tx.enqueue("undone", "")?;
-        Err("out of stock".into())
-    });
-    undone.await.unwrap_err();
-    held.attempt.savepoint(async |tx| tx.enqueue("kept", "")).await.unwrap();
-    held.commit().await.first();
-
-    let topics = Vec::from_iter(shop.follow_ups("K1").await.into_iter().map(|found| found.topic));
-    assert_eq!(topics, ["before", "kept"]);
 }
 
 async fn what_cannot_be_stored_is_refused_and_the_rest_commits(shop: Shop<impl Outbox>) {

@@ -13,14 +13,14 @@ use tokio::sync::mpsc;
 use super::jobs::checkout::{Checkout, HELD, LEASE, Point, Provider, SHORT_LEASE, Sale};
 use super::prelude::*;
 
-cases!(optional job_crashes for Fixture<Store: RecordStore + JobStore + OutboxStore> {
+cases!(optional job_crashes for Fixture<Store: JobStore + OutboxStore> {
     a_provider_with_keys_charges_once needs Clock,
     a_provider_with_a_probe_charges_once needs Clock,
     a_provider_with_neither_charges_once_or_the_job_is_held needs Clock,
 });
 
-trait Full: Fixture<Store: RecordStore + JobStore + OutboxStore> {}
-impl<F: Fixture<Store: RecordStore + JobStore + OutboxStore>> Full for F {}
+trait Full: Fixture<Store: JobStore + OutboxStore> {}
+impl<F: Fixture<Store: JobStore + OutboxStore>> Full for F {}
 
 async fn a_provider_with_keys_charges_once(shop: Shop<impl Full>) {
     stop_everywhere(shop, Provider::Keys).await;

@@ -51,6 +51,15 @@ impl Fixture for Memory {
         Ok(())
     }
 
+    async fn crash(&self) -> Result {
+        let mut tables = self.0.tables();
+        if self.0.has(Flaw::CommitsNotDurable) {
+            tables.orders.clear();
+            tables.records.clear();
+        }
+        Ok(())
+    }
+
     async fn inject(&self, tx: &mut Tx<Store>, fault: Fault) -> Result {
         match fault {
             Fault::FailReceipt => tx.receipt_fails = true,

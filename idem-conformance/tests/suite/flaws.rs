@@ -23,6 +23,8 @@ pub enum Flaw {
     ResultTruncated,
     ForgetsOnReopen,
     ForgetsAfterADay,
+    /// Writes to disk only when it is closed.
+    CommitsNotDurable,
     RejectedCommitHidden,
     EndedTransactionUnnoticed,
     NeverWaits,
@@ -130,6 +132,8 @@ caught! {
         by content::a_result_of_megabytes_replays, "got unreadable_result";
     forgets_on_reopen: ForgetsOnReopen
         by duplicate::the_same_key_replays_after_reopening, "expected replay, got first";
+    commits_not_durable: CommitsNotDurable
+        by durability::an_answered_order_survives_a_crash, "the crash lost a commit";
     forgets_after_a_day: ForgetsAfterADay
         by duplicate::the_answer_replays_years_later, "expected replay, got first";
     rejected_commit_hidden: RejectedCommitHidden
@@ -220,7 +224,7 @@ caught! {
     creation_time_replaced: CreationTimeReplaced
         by jobs::a_job_is_taken_over_when_its_lease_lapses_and_no_sooner, "moved the creation time";
     tombstone_keeps_journal: TombstoneKeepsJournal
-        by jobs::ended_jobs_are_erased_swept_and_forgotten, "a tombstone has a journal";
+        by job_retention::ended_jobs_are_erased_swept_and_forgotten, "a tombstone has a journal";
     held_jobs_not_listed: HeldJobsNotListed
         by jobs::unfinished_jobs_are_listed_by_state_and_page, "K3";
     due_ignores_operation: DueIgnoresOperation

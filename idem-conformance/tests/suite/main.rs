@@ -11,6 +11,9 @@ mod reporting;
 mod sound {
     idem_conformance::suite!(
         crate::fixture::Memory::create(None),
-        groups: [savepoints, sweep, erase, listing, forget, jobs, job_crashes, enqueue, outbox, relay, unsettled],
+        groups: [
+            savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
+            enqueue, enqueue_savepoints, outbox, relay, unsettled,
+        ],
     );
 }

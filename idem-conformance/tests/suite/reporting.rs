@@ -45,11 +45,8 @@ impl Fixture for Bare {
 idem_conformance::suite!(
     bare(),
     unsupported: [
-        Clock = "this fixture is bare on purpose",
-        FailedReceipt = "this fixture is bare on purpose",
-        RejectedCommit = "this fixture is bare on purpose",
-        FailedStatement = "this fixture is bare on purpose",
-        EndedTransaction = "this fixture is bare on purpose",
+        Clock | Crash = "this fixture is bare on purpose",
+        FailedReceipt | RejectedCommit | FailedStatement | EndedTransaction = "it has no faults",
     ],
 );
 
@@ -57,6 +54,8 @@ idem_conformance::suite!(
 fn a_capability_that_is_missing_and_not_declared_fails() {
     let clock = || cases::duplicate::run::the_answer_replays_years_later(bare);
     assert_fails(clock, "list Clock as unsupported");
+    let crash = || cases::durability::run::an_answered_order_survives_a_crash(bare);
+    assert_fails(crash, "list Crash as unsupported");
     let fault = || cases::rollback::run::a_handler_that_commits_is_reported(bare);
     assert_fails(fault, "list EndedTransaction as unsupported");
 }
@@ -69,6 +68,7 @@ fn what_is_declared_or_left_out_is_ignored_with_its_reason_and_fails_if_forced()
     };
     for (test, reason) in [
         ("reporting::duplicate::the_answer_replays_years_later", "this fixture is bare"),
+        ("reporting::durability::an_answered_order_survives", "this fixture is bare"),
         ("reporting::savepoints::an_error_undoes_only", "the backend does not list this"),
     ] {
         assert!(run(&[test]).contains(&format!("ignored, {reason}")), "{test}");

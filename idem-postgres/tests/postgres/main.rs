@@ -13,7 +13,11 @@ macro_rules! suites {
         mod $module {
             idem_conformance::suite!(
                 crate::fixture::Postgres::<idem_postgres::$store>::create($level),
-                groups: [savepoints, sweep, erase, listing, forget, jobs, job_crashes, enqueue, outbox, relay, unsettled],
+                groups: [
+                    savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
+                    enqueue, enqueue_savepoints, outbox, relay, unsettled,
+                ],
+                unsupported: [Crash = "the server is shared; a variant crashes one of its own"],
             );
         }
     )*};

@@ -1,6 +1,7 @@
 //! A temporary SQLite file for the conformance suite.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -23,20 +24,23 @@ const SCHEMA: &str = "
 
 pub struct Sqlite {
     folder: TempDir,
+    /// Each crash goes on with a new copy of the files.
+    crashes: AtomicU32,
     /// Where the clock was stopped.
     clock: Arc<Mutex<Option<SystemTime>>>,
 }
 
 impl Sqlite {
     pub async fn create() -> Result<Self> {
-        let fixture = Self { folder: tempfile::tempdir()?, clock: Arc::default() };
+        let folder = tempfile::tempdir()?;
+        let fixture = Self { folder, crashes: AtomicU32::new(0), clock: Arc::default() };
         fixture.open().await?;
         fixture.connect()?.execute_batch(SCHEMA)?;
         Ok(fixture)
     }
 
     fn path(&self) -> PathBuf {
-        self.folder.path().join("shop.db")
+        self.folder.path().join(format!("shop{}.db", self.crashes.load(SeqCst)))
     }
 
     /// None is kept open, so that dropping the last store really closes the file.
@@ -88,6 +92,17 @@ impl Fixture for Sqlite {
 
     async fn set_clock(&self, now: SystemTime) -> Result {
         *self.clock.lock().unwrap() = Some(now);
+        Ok(())
+    }
+
+    /// The files as a killed process leaves them. What the kernel has yet to write survives, so
+    /// this cannot show a missing `fsync`.
+    async fn crash(&self) -> Result {
+        let old = self.path();
+        self.crashes.fetch_add(1, SeqCst);
+        for extension in ["db", "db-wal"] {
+            std::fs::copy(old.with_extension(extension), self.path().with_extension(extension))?;
+        }
         Ok(())
     }
 

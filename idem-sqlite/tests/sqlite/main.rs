@@ -6,6 +6,9 @@ mod traps;
 mod conformance {
     idem_conformance::suite!(
         crate::fixture::Sqlite::create(),
-        groups: [savepoints, sweep, erase, listing, forget, jobs, job_crashes, enqueue, outbox, relay, unsettled],
+        groups: [
+            savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
+            enqueue, enqueue_savepoints, outbox, relay, unsettled,
+        ],
     );
 }

@@ -17,7 +17,7 @@ use self::{checkout::*, clock::*, deploys::*, doubt::*, operator::*, outwaiting:
 use self::{steps::*, stopping::*, submit::*};
 use super::prelude::*;
 
-cases!(optional jobs for Fixture<Store: RecordStore + JobStore> {
+cases!(optional jobs for Fixture<Store: JobStore> {
     an_inline_job_runs_each_step_once_and_replays needs Clock,
     an_accepted_job_waits_for_a_worker_that_knows_it needs Clock,
     an_accepted_job_wakes_a_worker_in_its_process needs Clock,
@@ -77,6 +77,4 @@ cases!(optional jobs for Fixture<Store: RecordStore + JobStore> {
     a_resolved_result_that_the_job_went_on_from_stands needs Clock,
     a_release_deletes_no_job_and_no_receipt needs Clock,
     unfinished_jobs_are_listed_by_state_and_page needs Clock,
-    unfinished_jobs_outlast_retention_erasure_and_forget needs Clock,
-    ended_jobs_are_erased_swept_and_forgotten needs Clock,
 });
