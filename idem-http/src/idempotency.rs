@@ -9,6 +9,35 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{Answer, Problem, Reply, Request, header};
 
 /// A request's `Idempotency-Key`, with its method, path and query. In axum it is an extractor.
+///
+/// # Example: make an axum handler safe to retry
+///
+/// ```
+/// use axum::{Extension, Json, Router, extract::State, routing::post};
+/// use idem::http::{Answer, Idempotency, Problem, Reply};
+/// use idem::sqlite::{SqliteStore, store_error};
+/// use idem::{Ledger, Scope};
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+/// # let ledger = idem::Ledger::new(store);
+/// async fn create_order(
+///     State(ledger): State<Ledger<SqliteStore>>,
+///     Extension(scope): Extension<Scope>, // from your authentication layer
+///     key: Idempotency,
+///     Json(sku): Json<String>,
+/// ) -> Result<Answer, Problem> {
+///     key.execute(&ledger, scope, "create_order", &sku, async |tx| {
+///         tx.execute("INSERT INTO orders (sku) VALUES (?1)", [&sku]).map_err(store_error)?;
+///         Ok(Reply::created(&tx.last_insert_rowid())?)
+///     }).await
+/// }
+///
+/// let app: Router = Router::new().route("/orders", post(create_order)).with_state(ledger);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Idempotency {
     key: String,
@@ -32,6 +61,29 @@ impl Idempotency {
     ///
     /// # Errors
     /// A 400 if the header is missing, malformed or sent twice.
+    ///
+    /// # Example: protect a handler in another framework
+    ///
+    /// ```
+    /// use idem::Scope;
+    /// use idem::http::{Idempotency, Problem, Reply};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// let request = http::Request::post("/orders").header("Idempotency-Key", "K1").body("FILTER-5")?;
+    ///
+    /// let key = Idempotency::new(request.method(), request.uri(), request.headers())?;
+    /// let answer = key.execute(&ledger, Scope::account("A7"), "create_order", request.body(), async |_| {
+    ///     Ok::<_, Problem>(Reply::created(&1042)?)
+    /// }).await?;
+    ///
+    /// let response = http::Response::<String>::from(answer);
+    /// assert_eq!((response.status().as_u16(), response.body().as_str()), (201, "1042"));
+    /// # Ok(()) }
+    /// ```
     pub fn new(method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<Self, Problem> {
         Ok(Self { key: header::key(headers)?, request: Request::new(method, uri) })
     }

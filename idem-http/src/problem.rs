@@ -14,6 +14,23 @@ use crate::answer::{json, timestamp};
 ///
 /// One made from an [`Error`] has fixed text, with nothing of the database's message, a payload or a
 /// result. If it is the server's fault, the error is logged.
+///
+/// # Example: refuse a request, and leave its key free
+///
+/// ```
+/// use http::StatusCode;
+/// use idem::http::{Problem, Reply};
+///
+/// fn order(in_stock: bool) -> Result<Reply, Problem> {
+///     if !in_stock {
+///         return Err(Problem::new(StatusCode::CONFLICT, "out_of_stock", "Try again tomorrow."));
+///     }
+///     Ok(Reply::created(&1042)?)
+/// }
+///
+/// let response = http::Response::<String>::from(order(false).unwrap_err());
+/// assert_eq!(response.headers()["content-type"], "application/problem+json");
+/// ```
 #[derive(Debug, Clone)]
 pub struct Problem {
     status: StatusCode,

@@ -9,6 +9,18 @@ const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>')
 
 /// A status, a JSON body and perhaps a `Location`. It is the request's stored result, so replays
 /// are the same byte for byte. Nothing else is stored: no cookie can be replayed.
+///
+/// # Example: answer with a new order, or with a refusal that replays
+///
+/// ```
+/// use http::StatusCode;
+/// use idem::http::Reply;
+/// use serde_json::json;
+///
+/// let created = Reply::created(&json!({ "order": 1042 }))?.with_location("/orders/1042");
+/// let declined = Reply::new(StatusCode::PAYMENT_REQUIRED, &json!({ "reason": "declined" }))?;
+/// # Ok::<(), idem::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reply {
     pub(crate) status: u16,

@@ -42,6 +42,30 @@ pub use url::pool_builder;
 pub use url_settings::UrlError;
 
 /// The ledger on a deadpool-postgres pool.
+///
+/// # Example: keep a ledger in PostgreSQL
+///
+/// ```
+/// use idem::postgres::{PostgresStore, deadpool_postgres, tokio_postgres};
+/// use idem::{Ledger, RequestId, Scope};
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let database = idem_test_servers::TestDatabase::new().await;
+/// # database.connect().await.batch_execute("CREATE TABLE orders (sku text)").await?;
+/// # let url = database.url();
+/// let manager = deadpool_postgres::Manager::new(url.parse()?, tokio_postgres::NoTls);
+/// let store = PostgresStore::new(deadpool_postgres::Pool::builder(manager).build()?);
+/// store.migrate().await?;
+/// let ledger = Ledger::new(store);
+///
+/// let id = RequestId::new(Scope::account("A7"), "create_order", "K1")?;
+/// let outcome = ledger.execute(&id, "FILTER-5", async |tx| {
+///     anyhow::Ok(tx.execute("INSERT INTO orders (sku) VALUES ($1)", &[&"FILTER-5"]).await?)
+/// }).await?;
+/// assert!(!outcome.replayed);
+/// # Ok(()) }
+/// ```
 #[cfg(feature = "tokio-postgres")]
 pub type PostgresStore = Store<deadpool_postgres::Pool>;
 

@@ -18,6 +18,24 @@ use crate::writer::Writer;
 
 /// The ledger in a SQLite file. Open one per process and clone it: clones share a queue of
 /// writers, served in order.
+///
+/// # Example: create your own tables beside the ledger
+///
+/// ```
+/// use idem::{Ledger, sqlite::SqliteStore};
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("shop.db");
+/// let store = SqliteStore::open(path).await?;
+/// let tx = store.transaction().await?;
+/// tx.execute_batch("CREATE TABLE IF NOT EXISTS orders (sku TEXT)")?;
+/// tx.commit().await?;
+///
+/// let ledger = Ledger::new(store);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct SqliteStore {
     // Declared first, since only a writer that closes last removes the write-ahead log.

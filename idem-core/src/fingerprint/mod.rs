@@ -53,6 +53,24 @@ impl fmt::Debug for Fingerprint {
 ///
 /// # Errors
 /// As [`canonical_json`].
+///
+/// # Example: check that a new field leaves old requests' retries alone
+///
+/// ```
+/// use idem::fingerprint;
+///
+/// #[derive(serde::Serialize)]
+/// struct Order {
+///     sku: &'static str,
+///     #[serde(skip_serializing_if = "Option::is_none")]
+///     gift_note: Option<String>,
+/// }
+///
+/// let before = serde_json::json!({ "sku": "FILTER-5" });
+/// let after = Order { sku: "FILTER-5", gift_note: None };
+/// assert_eq!(fingerprint(&before)?, fingerprint(&after)?);
+/// # Ok::<(), idem::Error>(())
+/// ```
 pub fn fingerprint<P: Serialize + ?Sized>(payload: &P) -> Result<Fingerprint, Error> {
     Ok(Fingerprint::of(&form(payload, DEFAULT_SIZE_LIMIT, Order::Sorted)?.bytes))
 }
@@ -63,6 +81,17 @@ pub fn fingerprint<P: Serialize + ?Sized>(payload: &P) -> Result<Fingerprint, Er
 /// # Errors
 /// [`Error::InvalidPayload`] for NaN, an infinity, a duplicate member or more than 128 levels, and
 /// [`Error::TooLarge`] past 8 MiB.
+///
+/// # Example: see what is compared with a retry
+///
+/// ```
+/// #[derive(serde::Serialize)]
+/// struct Order { sku: &'static str, quantity: u32 }
+///
+/// let json = idem::canonical_json(&Order { sku: "FILTER-5", quantity: 5 })?;
+/// assert_eq!(json, r#"{"quantity":5,"sku":"FILTER-5"}"#);
+/// # Ok::<(), idem::Error>(())
+/// ```
 pub fn canonical_json<P: Serialize + ?Sized>(payload: &P) -> Result<String, Error> {
     canonical_json_within(payload, DEFAULT_SIZE_LIMIT)
 }

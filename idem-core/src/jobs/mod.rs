@@ -32,6 +32,35 @@ pub use worker::Worker;
 /// A job that is resumed runs its function again from the top, and each finished step gives its
 /// stored result without running. So put every effect, and everything that can differ from run to
 /// run, inside a step.
+///
+/// # Example: reserve, then charge, and survive a crash in between
+///
+/// ```
+/// use idem::{Job, JobError, RequestId, Scope, Steps, sqlite::SqliteStore};
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+/// # let tx = store.transaction().await?;
+/// # tx.execute_batch("CREATE TABLE orders (sku TEXT UNIQUE)")?;
+/// # tx.commit().await?;
+/// # let ledger = idem::Ledger::new(store);
+/// # async fn charge(_key: &str, order: i64) -> anyhow::Result<String> { Ok(format!("ch_{order}")) }
+/// async fn checkout(mut steps: Steps<SqliteStore>, sku: String) -> Result<String, JobError> {
+///     let order = steps.local("reserve", async |tx| {
+///         tx.execute("INSERT INTO orders (sku) VALUES (?1)", [&sku])?;
+///         Ok(tx.last_insert_rowid())
+///     }).await?;
+///     steps.remote("charge", async |call| Ok(charge(&call.key, order).await?)).await
+/// }
+///
+/// let job = Job::new("checkout", checkout);
+/// let id = RequestId::new(Scope::account("A7"), "checkout", "K1")?;
+/// let outcome = ledger.run_job(&job, &id, &"FILTER-5".to_owned()).await?;
+/// assert_eq!(outcome.value, "ch_1");
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Job<S, P, T> {
     plan: Plan<S>,

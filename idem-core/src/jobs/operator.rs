@@ -93,6 +93,26 @@ impl<S: JobStore> Ledger<S> {
     /// [`Error::Unresolvable`] if the job is not held, has changed since that lookup, or has no step
     /// that the resolution could be about; [`Error::InvalidArgument`] unless `by` and `why` are each 1 to
     /// 255 bytes without control characters; or the database's failure.
+    ///
+    /// # Example: end a job that is held
+    ///
+    /// ```
+    /// use idem::{Job, JobError, RequestId, Resolution, Scope, State};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// let job = Job::new("payout", async |_, _: u32| Err::<(), _>(JobError::hold("check the payee")));
+    /// let id = RequestId::new(Scope::account("A7"), "payout", "K1")?;
+    /// assert!(ledger.run_job(&job, &id, &500).await.is_err());
+    ///
+    /// let held = ledger.jobs(Some(State::Held), None, 10).await?;
+    /// ledger.resolve(&held[0], Resolution::Fail, "ana", "the payee's account is closed").await?;
+    /// assert_eq!(ledger.lookup(&id).await?.state, State::Failed);
+    /// # Ok(()) }
+    /// ```
     pub async fn resolve(
         &self,
         held: &Lookup,

@@ -35,6 +35,23 @@ type Function<'a, T> = Box<dyn FnOnce(Call) -> BoxFuture<'a, Result<T, JobError>
 /// After a crash or an error the call is *in doubt*. It is then made again if it is
 /// [repeatable](Self::repeatable_for), or else settled by its [probe](Self::probe), or else the job
 /// is held.
+///
+/// # Example: call a provider that remembers keys for a day
+///
+/// ```
+/// use std::time::Duration;
+/// use idem::{JobError, Steps, sqlite::SqliteStore};
+///
+/// # async fn charge(_key: &str, _cents: u32) -> anyhow::Result<String> { unimplemented!() }
+/// # async fn find_charge(_key: &str) -> anyhow::Result<Option<String>> { unimplemented!() }
+/// async fn pay(mut steps: Steps<SqliteStore>, cents: u32) -> Result<String, JobError> {
+///     steps
+///         .remote("charge", async |call| Ok(charge(&call.key, cents).await?))
+///         .repeatable_for(Duration::from_secs(24 * 60 * 60))
+///         .probe(async |call| Ok(find_charge(&call.key).await?))
+///         .await
+/// }
+/// ```
 #[must_use = "a step does nothing until it is awaited"]
 pub struct Remote<'a, S, T> {
     steps: &'a mut Steps<S>,

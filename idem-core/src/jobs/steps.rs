@@ -23,6 +23,35 @@ const MOST_STEPS: usize = 1000;
 
 /// What a job runs its steps through, one at a time. Each needs a name of its own within the job.
 /// If a resumed job asks for other steps than it did before, it is held.
+///
+/// # Example: import rows, and resume after the last one that committed
+///
+/// ```
+/// use idem::{Job, JobError, RequestId, Scope, Steps, sqlite::SqliteStore};
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+/// # let tx = store.transaction().await?;
+/// # tx.execute_batch("CREATE TABLE orders (sku TEXT UNIQUE)")?;
+/// # tx.commit().await?;
+/// # let ledger = idem::Ledger::new(store);
+/// async fn import(mut steps: Steps<SqliteStore>, skus: Vec<String>) -> Result<usize, JobError> {
+///     let mut rows = 0;
+///     for (line, sku) in skus.iter().enumerate() {
+///         rows += steps.local(&format!("line-{line}"), async |tx| {
+///             Ok(tx.execute("INSERT INTO orders (sku) VALUES (?1)", [sku])?)
+///         }).await?;
+///     }
+///     Ok(rows)
+/// }
+///
+/// let id = RequestId::new(Scope::account("A7"), "import", "K1")?;
+/// let skus = vec!["FILTER-5".to_owned(), "PUMP-2".to_owned()];
+/// assert_eq!(ledger.run_job(&Job::new("import", import), &id, &skus).await?.value, 2);
+/// # Ok(()) }
+/// ```
 pub struct Steps<S> {
     pub(super) run: Arc<Run<S>>,
     names: HashSet<String>,

@@ -19,6 +19,37 @@ use crate::store::{BATCH_ROWS, JobStore};
 
 /// Runs the jobs that were accepted, and resumes those whose owner is gone, with no retry from the
 /// client. Any number may run, and each leaves alone the operations that it has no job for.
+///
+/// # Example: accept a job now, and run it in the background
+///
+/// ```
+/// use idem::{Job, JobError, RequestId, Scope, Steps, Worker, sqlite::SqliteStore};
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+/// # let ledger = idem::Ledger::new(store);
+/// async fn export(mut steps: Steps<SqliteStore>, year: u32) -> Result<String, JobError> {
+///     steps.local("render", async |_| Ok(format!("{year}.csv"))).await
+/// }
+///
+/// let job = Job::new("export", export);
+/// let (stop, shutdown) = tokio::sync::oneshot::channel::<()>();
+/// let running = tokio::spawn(Worker::new(&ledger).job(&job).run(shutdown));
+///
+/// let id = RequestId::new(Scope::account("A7"), "export", "K1")?;
+/// ledger.accept_job(&job, &id, &2026).await?;
+/// # while ledger.lookup(&id).await?.state == idem::State::Running {
+/// #     tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+/// # }
+///
+/// // Later:
+/// assert_eq!(ledger.lookup(&id).await?.value()?, Some("2026.csv".to_owned()));
+/// drop(stop);
+/// running.await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker<S> {
     ledger: Ledger<S>,

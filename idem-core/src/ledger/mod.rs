@@ -67,6 +67,23 @@ impl<S> std::fmt::Debug for Ledger<S> {
 
 impl<S: IdempotencyStore> Ledger<S> {
     /// A ledger on `store`, with the default limits.
+    ///
+    /// # Example: keep a ledger in a SQLite file
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use idem::{Ledger, sqlite::SqliteStore};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("shop.db");
+    /// let ledger = Ledger::new(SqliteStore::open(path).await?);
+    ///
+    /// // A clone shares the store, and may have limits of its own.
+    /// let impatient = ledger.clone().with_wait(Duration::ZERO);
+    /// # Ok(()) }
+    /// ```
     pub fn new(store: S) -> Self {
         let shared =
             Arc::new(Shared { store, duplicates: Arc::default(), signals: Signals::default() });
@@ -125,6 +142,49 @@ impl<S: IdempotencyStore> Ledger<S> {
     ///
     /// # Errors
     /// The handler's error, or one from [`begin`](Self::begin) or [`Attempt::commit`].
+    ///
+    /// # Example: create an order once, however often it is sent
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let tx = store.transaction().await?;
+    /// # tx.execute_batch("CREATE TABLE orders (sku TEXT UNIQUE)")?;
+    /// # tx.commit().await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// for attempt in 1..=3 {
+    ///     let outcome = ledger.execute(&id, "FILTER-5", async |tx| {
+    ///         tx.execute("INSERT INTO orders (sku) VALUES (?1)", ["FILTER-5"])?;
+    ///         anyhow::Ok(tx.last_insert_rowid())
+    ///     }).await?;
+    ///
+    ///     assert_eq!(outcome.value, 1);
+    ///     assert_eq!(outcome.replayed, attempt > 1);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Example: make a refusal replay
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    /// enum Payment { Taken, Declined }
+    ///
+    /// ledger.execute(&id, &500, async |_| anyhow::Ok(Payment::Declined)).await?;
+    ///
+    /// let retry = ledger.execute(&id, &500, async |_| anyhow::Ok(Payment::Taken)).await?;
+    /// assert_eq!(retry.value, Payment::Declined);
+    /// # Ok(()) }
+    /// ```
     pub async fn execute<P, T, E>(
         &self,
         id: &RequestId,
@@ -150,6 +210,32 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// [`Error::StoreBusy`] if the wait ran out, [`Error::UnreadableResult`] if the stored result
     /// is no `T`, [`Error::Expired`] or [`Error::Voided`] if the key is refused for good; or the
     /// payload was refused, or the database failed.
+    ///
+    /// # Example: run a request without a closure
+    ///
+    /// ```
+    /// use idem::Begin;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let tx = store.transaction().await?;
+    /// # tx.execute_batch("CREATE TABLE orders (sku TEXT UNIQUE)")?;
+    /// # tx.commit().await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// let outcome = match ledger.begin(&id, "FILTER-5").await? {
+    ///     Begin::Replay(outcome) => outcome,
+    ///     Begin::First(attempt) => {
+    ///         attempt.execute("INSERT INTO orders (sku) VALUES (?1)", ["FILTER-5"])?;
+    ///         let number = attempt.last_insert_rowid();
+    ///         attempt.commit(&number).await?
+    ///     }
+    /// };
+    /// assert_eq!(outcome.value, 1);
+    /// # Ok(()) }
+    /// ```
     pub async fn begin<P, T>(&self, id: &RequestId, payload: &P) -> Result<Begin<S, T>, Error>
     where
         P: Serialize + ?Sized,

@@ -37,6 +37,22 @@ impl<S: IdempotencyStore> Tx<S> {
     ///
     /// # Errors
     /// [`Error::Unstorable`] unless it is 1 to 255 bytes without control characters.
+    ///
+    /// # Example: find a request by its order's number
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// ledger.execute(&id, "FILTER-5", async |tx| tx.set_reference("order-1042")).await?;
+    ///
+    /// let found = ledger.search(id.scope(), "order-1042", None, 10).await?;
+    /// assert_eq!(found[0].id, id);
+    /// # Ok(()) }
+    /// ```
     pub fn set_reference(&self, reference: impl Into<String>) -> Result<(), Error> {
         self.notes.set_reference(reference.into())
     }
@@ -48,6 +64,29 @@ impl<S: IdempotencyStore> Tx<S> {
     /// [`Error::TooLarge`], or [`Error::Unstorable`] for a body that JSON cannot hold or that has
     /// more than 127 levels, or for a topic that is not 1 to 255 bytes without control
     /// characters.
+    ///
+    /// # Example: tell the warehouse only if the order commits
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let tx = store.transaction().await?;
+    /// # tx.execute_batch("CREATE TABLE orders (sku TEXT UNIQUE)")?;
+    /// # tx.commit().await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// ledger.execute(&id, "FILTER-5", async |tx| {
+    ///     tx.execute("INSERT INTO orders (sku) VALUES (?1)", ["FILTER-5"])?;
+    ///     tx.enqueue("warehouse", &tx.last_insert_rowid())?;
+    ///     anyhow::Ok(())
+    /// }).await?;
+    ///
+    /// // It is pending until a `Relay` delivers it.
+    /// assert_eq!(ledger.lookup(&id).await?.follow_ups[0].state, idem::Delivery::Pending);
+    /// # Ok(()) }
+    /// ```
     pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error>
     where
         S: OutboxStore,
@@ -62,6 +101,36 @@ impl<S: IdempotencyStore> Tx<S> {
     ///
     /// # Errors
     /// The error of `part`, or the database's.
+    ///
+    /// # Example: skip the lines that fail, and keep the rest
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let tx = store.transaction().await?;
+    /// # tx.execute_batch("CREATE TABLE orders (sku TEXT UNIQUE)")?;
+    /// # tx.commit().await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// let skus = ["FILTER-5", "FILTER-5", "PUMP-2"]; // The column is unique.
+    /// let outcome = ledger.execute(&id, &skus, async |tx| {
+    ///     let mut accepted = Vec::new();
+    ///     for sku in skus {
+    ///         let line = tx.savepoint(async |tx| {
+    ///             tx.enqueue("warehouse", sku)?;
+    ///             anyhow::Ok(tx.execute("INSERT INTO orders (sku) VALUES (?1)", [sku])?)
+    ///         }).await;
+    ///         accepted.push(line.is_ok());
+    ///     }
+    ///     anyhow::Ok(accepted)
+    /// }).await?;
+    ///
+    /// assert_eq!(outcome.value, [true, false, true]);
+    /// assert_eq!(ledger.lookup(&id).await?.follow_ups.len(), 2);
+    /// # Ok(()) }
+    /// ```
     pub async fn savepoint<T, E: From<Error>>(
         &mut self,
         part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,

@@ -10,6 +10,29 @@ pub(crate) type Source = Box<dyn std::error::Error + Send + Sync>;
 /// Why a request has no answer. No message holds any part of a payload or a result.
 ///
 /// What the database said is the error's `source`. To print both on one line, format it with `{:#}`.
+///
+/// # Example: decide what to tell the client
+///
+/// ```
+/// use idem::Error;
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+/// # let ledger = idem::Ledger::new(store);
+/// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+/// ledger.execute(&id, "FILTER-5", async |_| Ok::<_, Error>(1)).await?;
+///
+/// let advice = match ledger.execute(&id, "PUMP-2", async |_| Ok(2)).await {
+///     Ok(_) => "done",
+///     Err(Error::PayloadMismatch { .. }) => "that key belongs to another order",
+///     Err(error) if error.is_retryable() => "send the same key again",
+///     Err(error) => return Err(error.into()),
+/// };
+/// assert_eq!(advice, "that key belongs to another order");
+/// # Ok(()) }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

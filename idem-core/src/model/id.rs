@@ -7,6 +7,17 @@ use super::Error;
 const MAX_BYTES: usize = 255;
 
 /// Whose keys these are. Take it from your authentication, never from the request.
+///
+/// # Example: give each user keys of their own
+///
+/// ```
+/// use idem::{RequestId, Scope};
+///
+/// let ana = RequestId::new(Scope::user("A7", "ana"), "save_draft", "K1")?;
+/// let ben = RequestId::new(Scope::user("A7", "ben"), "save_draft", "K1")?;
+/// assert_ne!(ana, ben);
+/// # Ok::<(), idem::Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Scope {
     account: String,
@@ -42,6 +53,19 @@ impl Scope {
 
 /// A scope, an operation and a key. Two attempts are one request when all of them are equal, byte
 /// for byte.
+///
+/// # Example: name a request by the key that its client sent
+///
+/// ```
+/// use idem::{Error, RequestId, Scope};
+///
+/// let id = RequestId::new(Scope::account("A7"), "create_order", "K1")?;
+/// assert_eq!(id.key(), "K1");
+///
+/// let empty = RequestId::new(Scope::account("A7"), "create_order", "");
+/// assert!(matches!(empty, Err(Error::InvalidId { part: "key", .. })));
+/// # Ok::<(), idem::Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RequestId(Arc<Parts>);
 

@@ -7,6 +7,16 @@ use uuid::{Uuid, Variant, Version};
 
 /// A new key: a UUIDv7, which [`forget`](crate::Ledger::forget) can drop without letting it run
 /// again. Make it once for each intent, and send the same one with every attempt.
+///
+/// # Example: make a key for a new request
+///
+/// ```
+/// use idem::{RequestId, Scope, new_key};
+///
+/// let key = new_key(); // Save it, and send the same one on every retry.
+/// let id = RequestId::new(Scope::account("A7"), "create_order", key)?;
+/// # Ok::<(), idem::Error>(())
+/// ```
 pub fn new_key() -> String {
     Uuid::now_v7().to_string()
 }

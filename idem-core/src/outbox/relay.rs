@@ -19,6 +19,34 @@ pub(super) type Deliver =
 
 /// Delivers follow-ups at least once. Any number may run, in any processes, and each leaves alone
 /// the topics that it has no function for.
+///
+/// # Example: deliver follow-ups in the background
+///
+/// ```
+/// use idem::{Message, Relay};
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+/// # let ledger = idem::Ledger::new(store);
+/// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+/// # let (warehouse, mut received) = tokio::sync::mpsc::unbounded_channel();
+/// let relay = Relay::new(&ledger).topic("warehouse", move |message: Message<String>| {
+///     let warehouse = warehouse.clone();
+///     // A message may come twice, so the receiver gets its id too.
+///     async move { Ok(warehouse.send((message.id, message.body))?) }
+/// });
+/// let (stop, shutdown) = tokio::sync::oneshot::channel::<()>();
+/// let running = tokio::spawn(relay.run(shutdown));
+///
+/// ledger.execute(&id, "FILTER-5", async |tx| tx.enqueue("warehouse", "FILTER-5")).await?;
+/// assert_eq!(received.recv().await.unwrap().1, "FILTER-5");
+///
+/// drop(stop);
+/// running.await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "a relay does nothing until it is run"]
 pub struct Relay<S> {
     pub(super) ledger: Ledger<S>,

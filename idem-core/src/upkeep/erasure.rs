@@ -47,6 +47,25 @@ impl<S: RecordStore> Ledger<S> {
     /// # Errors
     /// [`Error::InvalidId`] for a scope that breaks the rules, or the database's failure. Finished
     /// batches stand, and another call does the rest.
+    ///
+    /// # Example: erase a closed account's results
+    ///
+    /// ```
+    /// use idem::{Scope, State};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// ledger.execute(&id, "FILTER-5", async |_| anyhow::Ok("12 Mill Lane".to_owned())).await?;
+    ///
+    /// assert_eq!(ledger.erase_scope(&Scope::account("A7")).await?.requests, 1);
+    /// let found = ledger.lookup(&id).await?;
+    /// assert_eq!((found.state, found.result), (State::Expired, None));
+    /// # Ok(()) }
+    /// ```
     pub async fn erase_scope(&self, scope: &Scope) -> Result<Erased, Error> {
         let (mut walk, mut erased) = (Walk::new(self, Some(scope))?, Erased::default());
         while let Some(scan) = walk.next().await? {

@@ -74,6 +74,27 @@ impl<S: RecordStore> Ledger<S> {
     ///
     /// # Errors
     /// The database's failure. Finished batches stand, and another call does the rest.
+    ///
+    /// # Example: delete the tombstones of keys that are over a year old
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use idem::{Forget, RequestId, Scope, State};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// let key_from_2022 = "017f22e2-79b0-7cc3-98c4-dc0c0c07398f";
+    /// let id = RequestId::new(Scope::account("A7"), "create_order", key_from_2022)?;
+    /// ledger.void(&id).await?;
+    ///
+    /// let year = Duration::from_secs(365 * 24 * 60 * 60);
+    /// assert_eq!(ledger.forget(Forget::older_than(year)).await?.refused, 1);
+    /// assert_eq!(ledger.lookup(&id).await?.state, State::Expired);
+    /// # Ok(()) }
+    /// ```
     pub async fn forget(&self, which: Forget) -> Result<Forgotten, Error> {
         which.operation.as_deref().map_or(Ok(()), |name| check_name("operation", name))?;
         let (limits, mut horizons) = (self.limits(&which).await?, HashMap::new());

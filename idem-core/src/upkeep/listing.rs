@@ -43,6 +43,28 @@ impl<S: RecordStore> Ledger<S> {
     ///
     /// # Errors
     /// [`Error::InvalidId`] for a scope that breaks the rules, or the database's failure.
+    ///
+    /// # Example: page through an account's requests
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// # ledger.void(&id).await?;
+    /// let account = idem::Scope::account("A7");
+    /// let mut page = ledger.list(&account, None, None, 100).await?;
+    /// # assert_eq!(page.len(), 1);
+    /// while let Some(last) = page.last() {
+    ///     for request in &page {
+    ///         println!("{} is {}", request.id.key(), request.state);
+    ///     }
+    ///     page = ledger.list(&account, None, Some(&last.id), 100).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn list(
         &self,
         scope: &Scope,

@@ -87,6 +87,23 @@ impl<S: IdempotencyStore> Ledger<S> {
     ///
     /// # Errors
     /// The database's failure.
+    ///
+    /// # Example: recover an answer that was lost
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// ledger.execute(&id, "FILTER-5", async |_| anyhow::Ok(1042)).await?;
+    ///
+    /// let found = ledger.lookup(&id).await?;
+    /// assert_eq!(found.state, idem::State::Completed);
+    /// assert_eq!(found.value()?, Some(1042));
+    /// # Ok(()) }
+    /// ```
     pub async fn lookup(&self, id: &RequestId) -> Result<Lookup, Error> {
         Lookup::new(id, self.read(id, Purpose::Lookup, self.settings.patience()).await?)
     }
@@ -97,6 +114,24 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// # Errors
     /// [`Error::InProgress`] if an attempt outlasts the wait, or the database's failure. Calling it
     /// again is safe.
+    ///
+    /// # Example: give up on a request that may still arrive
+    ///
+    /// ```
+    /// use idem::{Error, State};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// assert_eq!(ledger.void(&id).await?.state, State::Voided);
+    ///
+    /// let late = ledger.execute(&id, "FILTER-5", async |_| Ok(1042)).await;
+    /// assert!(matches!(late, Err(Error::Voided { .. })));
+    /// # Ok(()) }
+    /// ```
     pub async fn void(&self, id: &RequestId) -> Result<Lookup, Error> {
         match self.acquire(id, None).await {
             Ok(Acquired::Won(open)) => open.commit(Receipt::new(id, State::Voided)).await?,

@@ -14,6 +14,26 @@ use crate::store::{BATCH_ROWS, Change, Entry, IdempotencyStore, RecordStore, Sel
 impl<S: IdempotencyStore> Ledger<S> {
     /// How long new results replay; after that their keys are [`Error::Expired`]. By default, or
     /// with `None`, they replay for ever. Each request keeps the deadline that it was stored with.
+    ///
+    /// # Example: keep results for 30 days, and refunds for ever
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// let ledger = ledger
+    ///     .with_retention(Duration::from_secs(30 * 24 * 60 * 60))
+    ///     .with_retention_for("refund", None);
+    ///
+    /// ledger.execute(&id, "FILTER-5", async |_| anyhow::Ok(1042)).await?;
+    /// assert!(ledger.lookup(&id).await?.expires_at.is_some());
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     pub fn with_retention(mut self, window: impl Into<Option<Duration>>) -> Self {
         Arc::make_mut(&mut self.settings).window =
@@ -79,6 +99,25 @@ impl<S: RecordStore> Ledger<S> {
 
     /// Sweeps now, and again after each `pause`, until `shutdown` completes. A failed sweep is
     /// logged, and the next one takes up its work.
+    ///
+    /// # Example: drop expired results in the background
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// let (stop, shutdown) = tokio::sync::oneshot::channel::<()>();
+    /// let sweeping = tokio::spawn(ledger.clone().sweep_every(Duration::from_secs(60), shutdown));
+    ///
+    /// // When the service stops:
+    /// drop(stop);
+    /// sweeping.await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn sweep_every(self, pause: Duration, shutdown: impl Future) {
         let sweeping = async {
             loop {

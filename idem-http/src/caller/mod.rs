@@ -27,6 +27,34 @@ pub use supplier::{SetupError, Supplier};
 const ATTEMPTS: u32 = 40;
 
 /// Sends one kind of request to one [`Supplier`], once for each business reference and revision.
+///
+/// # Example: order from a supplier once, through lost replies and restarts
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use idem::http::caller::{Caller, Status, Supplier};
+/// use idem::{Scope, Worker};
+///
+/// # #[tokio::main]
+/// # async fn main() -> anyhow::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+/// # let ledger = idem::Ledger::new(store);
+/// # let shutdown = std::future::pending::<()>();
+/// let keys_last = Duration::from_secs(24 * 60 * 60); // what the supplier promises
+/// let supplier = Supplier::new("https://shop.example/orders", keys_last);
+/// let caller = Caller::new(&ledger, "buy_from_shop", supplier, reqwest::Client::builder())?;
+/// tokio::spawn(Worker::new(&ledger).job(caller.job()).run(shutdown)); // makes the later attempts
+///
+/// let id = caller.id(Scope::account("B1"), "PO-17", 1)?;
+/// match caller.send(&id, &serde_json::json!({ "sku": "FILTER-5" })).await? {
+///     Status::Confirmed(reply) => println!("ordered: {}", reply.body),
+///     Status::Rejected(_) => println!("refused"),
+///     Status::AwaitingConfirmation => println!("saved; ask caller.status(&id) later"),
+///     Status::NeedsReconciliation => println!("someone has to ask the supplier"),
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Caller<S> {
     ledger: Ledger<S>,
     job: Job<S, String, Received>,
