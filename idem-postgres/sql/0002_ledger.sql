@@ -27,10 +27,10 @@ CREATE INDEX idem_jobs_due_set ON idem_requests (operation, due_set_at) WHERE du
 CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, due_set_at) WHERE due_set_at IS NOT NULL;
 
 -- A delivery's error as UTF-8 bytes, since the database's own encoding may lack its characters.
-ALTER TABLE idem_follow_ups RENAME error TO error_text;
-ALTER TABLE idem_follow_ups ADD error bytea;
-UPDATE idem_follow_ups SET error = convert_to(error_text, 'UTF8') WHERE error_text IS NOT NULL AND settled_at IS NULL;
-ALTER TABLE idem_follow_ups DROP error_text;
+ALTER TABLE idem_follow_ups ADD error_bytes bytea;
+UPDATE idem_follow_ups SET error_bytes = convert_to(error, 'UTF8') WHERE error IS NOT NULL AND settled_at IS NULL;
+ALTER TABLE idem_follow_ups DROP error;
+ALTER TABLE idem_follow_ups RENAME error_bytes TO error;
 
 -- An unfinished job's payload and finished steps, so that a later write need not repeat them.
 CREATE TABLE idem_checkpoints (

@@ -161,7 +161,7 @@ impl From<Failure> for Error {
         match failure {
             Failure::Server(mut error) => match error.code.as_str() {
                 READ_ONLY => {
-                    error.message = "the server is a standby, which may lack the latest requests; connect to the primary".into();
+                    error.message = "the server is read-only, or a standby that may lack the latest requests; connect to the primary".into();
                     Self::Store { retryable: true, source: error.into() }
                 }
                 "42501" if error.message.contains("row-level security") => Self::Schema {

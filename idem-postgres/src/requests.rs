@@ -1,5 +1,6 @@
 //! Claims and receipts, each one call to a function of the schema.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use idem_core::store::{
@@ -25,7 +26,7 @@ const READ: &str = "SELECT idem_read_request($1, $2, $3, $4, $5)";
 /// The server's timeouts trail the ledger's, which gives the clearer error.
 const HOLD_MARGIN: Duration = Duration::from_millis(500);
 
-const ROLLBACK_WAIT: Duration = Duration::from_secs(2);
+const ROLLBACK_WAIT: Duration = Duration::from_secs(1);
 
 #[async_trait]
 impl<P: Pool> IdempotencyStore for Store<P> {
@@ -62,7 +63,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         let rows = match rows {
             Ok(rows) => rows,
             Err(failure @ Failure::BeforeCommit(_)) => {
-                return Err(match timeout(ROLLBACK_WAIT, session.rollback()).await {
+                return Err(match timeout(hold, session.rollback()).await {
                     Ok(Ok(true)) => Error::TransactionEnded,
                     _ => failure.at_commit(),
                 });
@@ -76,12 +77,26 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         Ok(())
     }
 
-    async fn rollback(&self, mut transaction: Transaction<P>) -> Result<(), Error> {
-        if transaction.session.rollback().await? { Err(Error::TransactionEnded) } else { Ok(()) }
+    async fn rollback(&self, transaction: Transaction<P>) -> Result<(), Error> {
+        let Transaction { mut session, unfenced, .. } = transaction;
+        let mut rolling_back = pin!(session.rollback());
+        let ended = match (timeout(ROLLBACK_WAIT, &mut rolling_back).await, unfenced) {
+            (Ok(ended), _) => ended?,
+            (Err(_), None) => false,
+            // A statement is still running, so ask on another connection whose it is.
+            (Err(_), Some(xid)) => tokio::select! {
+                ended = &mut rolling_back => ended?,
+                is_open = self.is_open(&xid) => {
+                    // The ledger's own rollback may have got through just now.
+                    !is_open? && timeout(ROLLBACK_WAIT, rolling_back).await.unwrap_or(Ok(true))?
+                }
+            },
+        };
+        if ended { Err(Error::TransactionEnded) } else { Ok(()) }
     }
 
     fn is_fenced(transaction: &Transaction<P>) -> bool {
-        transaction.fenced || transaction.session.ended_cleanly()
+        transaction.unfenced.is_none() || transaction.session.ended_cleanly()
     }
 
     async fn read(
@@ -133,6 +148,13 @@ impl<P: Pool> Store<P> {
         Ok((transaction.ok_or_else(unexpected)?, reading))
     }
 
+    async fn is_open(&self, xid: &str) -> Result<bool, Error> {
+        let (sql, deadline) =
+            ("SELECT pg_xact_status($1::xid8)", Instant::now() + 3 * ROLLBACK_WAIT);
+        let rows = self.session(deadline).await?.query(sql, &[xid.into()]).await?;
+        Ok(Row::only(rows)?.text()?.is_some_and(|status| status == "in progress"))
+    }
+
     /// Begins a transaction with a claim or a lock, and keeps it if that was won.
     async fn open<'a, const N: usize>(
         &self,
@@ -153,11 +175,10 @@ impl<P: Pool> Store<P> {
                 rows => break (session, Row::unpacked(rows?)?),
             }
         };
-        let (held, fenced) =
-            (row.text()?.zip(row.text()?), row.bytes()?.is_some_and(|it| it == [1]));
+        let (held, unfenced) = (row.text()?.zip(row.text()?), row.text()?);
         let transaction = held.map(|(row, writer)| {
             session.lend();
-            Transaction { session, row, writer, fenced, hold, follow_ups: Vec::new(), job: None }
+            Transaction { session, row, writer, unfenced, hold, follow_ups: Vec::new(), job: None }
         });
         // Only a claim that found a record reports this, and its connection has just been given back.
         if let Some(server) = has_standby(&mut row)? {

@@ -14,8 +14,8 @@ pub struct Transaction<P: Pool> {
     /// The `ctid` and `xmin` of the claimed row.
     pub(crate) row: String,
     pub(crate) writer: String,
-    /// Whether the session is read-only outside this transaction.
-    pub(crate) fenced: bool,
+    /// The transaction's id, unless the session is read-only outside it.
+    pub(crate) unfenced: Option<String>,
     /// The hold limit, which also bounds the wait for a standby.
     pub(crate) hold: Duration,
     pub(crate) follow_ups: Vec<Enqueued>,

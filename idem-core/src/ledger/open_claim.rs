@@ -24,6 +24,8 @@ pub(crate) struct Parts<S: IdempotencyStore> {
     pub id: RequestId,
     until: Instant,
     on_escape: Option<OnEscape>,
+    /// A handler has started and has not returned.
+    handling: bool,
 }
 
 type OnEscape = Box<dyn FnOnce() -> BoxFuture<'static, ()> + Send + Sync>;
@@ -52,6 +54,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
             id: id.clone(),
             until,
             on_escape: None,
+            handling: false,
         };
         Self(scopeguard::guard(parts, Parts::abandon))
     }
@@ -73,9 +76,12 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         mut self,
         handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
     ) -> Result<(Self, T), Stopped<E>> {
+        self.handling = true;
         let Parts { tx, ledger, id, until, .. } = &mut *self;
         let handling = nesting::inside(ledger.address(), id, handler(tx));
-        let stopped = match timeout_at(*until, handling).await {
+        let handled = timeout_at(*until, handling).await;
+        self.handling = handled.is_err();
+        let stopped = match handled {
             Ok(Ok(result)) => return Ok((self, result)),
             // A store interrupts a statement at the hold limit, which the handler sees as its own error.
             Ok(Err(error)) if Instant::now() < self.until => Stopped::Handler(error),
@@ -120,7 +126,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
 impl<S: IdempotencyStore> Parts<S> {
     /// Commits the receipt, or with none rolls back.
     async fn end(self, receipt: Option<Receipt>) -> Result<(), Error> {
-        let on_escape = self.on_escape.filter(|_| !self.tx.is_fenced());
+        let on_escape = self.on_escape.filter(|_| !(self.handling && self.tx.is_fenced()));
         let ended = match receipt {
             Some(receipt) => commit(&self.ledger, self.tx, receipt).await,
             None => rollback(&self.ledger, self.tx).await,
@@ -157,7 +163,9 @@ async fn commit<S: IdempotencyStore>(
 }
 
 async fn rollback<S: IdempotencyStore>(ledger: &Ledger<S>, tx: Tx<S>) -> Result<(), Error> {
-    match bounded(Instant::now(), ledger.store().rollback(tx.transaction)).await {
+    // With no fence, the answer decides whether to hold the key, so it is worth a wait.
+    let deadline = if tx.is_fenced() { Instant::now() } else { ledger.settings.patience() };
+    match bounded(deadline, ledger.store().rollback(tx.transaction)).await {
         Err(Error::TransactionEnded) => Err(Error::TransactionEnded),
         _ => Ok(()),
     }

@@ -73,7 +73,8 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     }
 
     /// Whether nothing that a handler writes after its own `COMMIT` or `ROLLBACK` can be stored.
-    /// If not, [`Error::TransactionEnded`] makes the ledger hold the key for an operator.
+    /// If not, [`Error::TransactionEnded`] makes the ledger hold the key for an operator. It asks
+    /// before the handler runs, and again if the handler is dropped half way.
     fn is_fenced(_transaction: &Self::Transaction) -> bool {
         true
     }

@@ -48,7 +48,7 @@ END $$;
 
 -- The next three functions report in one array, since a dozen columns would cost more to parse, plan
 -- and describe than the claim takes. If the row is now held, it starts with the row's ctid and xmin,
--- and whether the transaction is fenced. Then come idem_has_standby() if that matters, the time,
+-- and an unfenced transaction's id. Then come idem_has_standby() if that matters, the time,
 -- the horizon, this, and any checkpoints. Its state is null if there is no record.
 --
 -- With row_security off, they fail where a policy would have hidden a row.
@@ -141,7 +141,7 @@ BEGIN
     ELSE
         forgotten := idem_current_horizon(p_operation);
     END IF;
-    RETURN ARRAY[textsend(address::text), textsend(writer::text), boolsend(idem_guard_transaction(p_hold_ms)), NULL,
+    RETURN ARRAY[textsend(address::text), textsend(writer::text), textsend(idem_guard_transaction(p_hold_ms)), NULL,
                  int8send(idem_ms(claimed_at)), int8send(idem_ms(forgotten)), NULL];
 END $$;
 
@@ -161,7 +161,7 @@ BEGIN
     ON CONFLICT (account, user_id, operation, key) DO UPDATE SET state = r.state
     RETURNING ctid, xmin, CASE WHEN r.state = 'not_recorded' THEN ARRAY[NULL::bytea] ELSE idem_record(r) END
     INTO address, writer, stored;
-    RETURN ARRAY[textsend(address::text), textsend(writer::text), boolsend(idem_guard_transaction(p_hold_ms)), NULL,
+    RETURN ARRAY[textsend(address::text), textsend(writer::text), textsend(idem_guard_transaction(p_hold_ms)), NULL,
                  int8send(idem_ms(idem_now())), NULL] || stored
         || CASE WHEN p_checkpoints = 1 THEN idem_checkpoints_of(p_account, p_user, p_operation, p_key) END;
 END $$;

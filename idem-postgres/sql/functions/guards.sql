@@ -16,6 +16,24 @@ AS $$ SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_conf
 CREATE OR REPLACE FUNCTION idem_is_fenced() RETURNS boolean LANGUAGE sql
 AS $$ SELECT current_setting('default_transaction_read_only') = 'on' $$;
 
+-- The ledger begins READ WRITE to get past a fence, which a role or a connection sets for itself. A
+-- whole database or server is made read-only to stop every write, as before a move, so that stands.
+CREATE OR REPLACE FUNCTION idem_obey_freeze() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT idem_is_fenced() THEN
+        RETURN;
+    END IF;
+    -- pg_settings would say this too, but is far slower.
+    PERFORM FROM pg_db_role_setting, unnest(setconfig) AS setting
+    WHERE setrole = (SELECT oid FROM pg_roles WHERE rolname = session_user)
+      AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+      AND setting LIKE 'default_transaction_read_only=%';
+    IF NOT FOUND THEN
+        PERFORM set_config('transaction_read_only', 'on', true) FROM pg_settings
+        WHERE name = 'default_transaction_read_only' AND source NOT IN ('client', 'session');
+    END IF;
+END $$;
+
 -- With no fence the session ends too, or the handler's next statement would commit by itself.
 CREATE OR REPLACE FUNCTION idem_refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -23,8 +41,8 @@ BEGIN
     RAISE 'this transaction belongs to the ledger, and a handler may not end it' USING ERRCODE = 'ID001';
 END $$;
 
--- Prepares the transaction to be handed to a handler, and says whether it is fenced.
-CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Prepares the transaction to be handed to a handler, and gives its id unless it is fenced.
+CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;
 BEGIN
@@ -40,7 +58,7 @@ BEGIN
     END IF;
     -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
     EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
-    RETURN idem_is_fenced();
+    RETURN CASE WHEN NOT idem_is_fenced() THEN pg_current_xact_id()::text END;
 END $$;
 
 -- Prepares a transaction that runs one statement of the ledger's own, and gives the time. Some
@@ -58,5 +76,6 @@ BEGIN
     -- Frees the locks of a client that freezes before its COMMIT.
     ignored := idem_tighten('idle_in_transaction_session_timeout', p_busy_ms + 2000);
     ignored := idem_make_durable();
+    PERFORM idem_obey_freeze();
     RETURN idem_ms(idem_now());
 END $$;

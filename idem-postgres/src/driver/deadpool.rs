@@ -38,17 +38,18 @@ const PLAIN: Frame = Frame { check: "", commit: "COMMIT", rollback: "ROLLBACK" }
 const MARKED: Frame =
     Frame { check: FIND_MARK, commit: "RELEASE idem_request; COMMIT", rollback: "ROLLBACK" };
 
-/// The setting commits first, so that it outlives a handler's `ROLLBACK`.
-const BEGIN_FENCED: &str =
-    "BEGIN; SET default_transaction_read_only = on; COMMIT; BEGIN READ WRITE";
+/// The setting commits first, so that it outlives a handler's `ROLLBACK`. The chained transaction
+/// is as writable as the first was.
+const BEGIN_FENCED: &str = "BEGIN; SET default_transaction_read_only = on; COMMIT AND CHAIN";
 const FENCED: Frame = Frame {
     check: "MOVE 0 IN idem_guard",
     commit: "RESET default_transaction_read_only; COMMIT",
     rollback: "ROLLBACK; RESET default_transaction_read_only",
 };
 
-/// The second column is false where `RESET` would not put back what the application chose.
-const PROBE: &str = "SELECT pg_backend_pid(), setting = reset_val FROM pg_settings
+/// The second column is false where the session is already read-only, or `RESET` would make it so.
+const PROBE: &str =
+    "SELECT pg_backend_pid(), setting = 'off' AND reset_val = 'off' FROM pg_settings
     WHERE name = 'default_transaction_read_only'";
 
 pub struct Deadpool {

@@ -28,7 +28,7 @@ pub(crate) const BEGIN_BATCH: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ 
 
 /// Begins a handler's transaction where the session's settings may reach other clients. Only the
 /// savepoint tells this transaction, once a statement has failed in it, from a later one.
-const BEGIN_MARKED: &str = "BEGIN READ WRITE; SAVEPOINT idem_request";
+const BEGIN_MARKED: &str = "BEGIN READ WRITE; SELECT idem_obey_freeze(); SAVEPOINT idem_request";
 const FIND_MARK: &str = "ROLLBACK TO idem_request";
 
 /// Parameters and columns are all built-in types, which a driver never has to look up.
@@ -112,7 +112,7 @@ pub trait Session: Deref + Send + Sized + 'static {
         false
     }
 
-    /// Whether the handler's transaction is known to have ended, with no statement run since.
+    /// Whether the driver itself has just ended the transaction, because the handler was dropped.
     fn ended_cleanly(&self) -> bool {
         false
     }

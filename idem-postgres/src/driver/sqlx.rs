@@ -97,9 +97,7 @@ enum State {
     /// So too, and a handler has the connection.
     Lent,
     /// sqlx rolled back the handler's transaction, and the session has been told to end.
-    Ended {
-        cleanly: bool,
-    },
+    Ended,
     /// It is not worth handing back.
     Spoiled,
 }
@@ -143,7 +141,7 @@ impl DerefMut for Pooled {
         // A `begin` that fails or is dropped rolls back the transaction around it too. One poll
         // queues the guard's refusal, so that the handler's next statement cannot commit by itself.
         if self.state == State::Lent && self.depth() == 0 {
-            self.state = State::Ended { cleanly: self.ended_cleanly() };
+            self.state = State::Ended;
             let refuse = "SELECT idem_refuse_commit()".into_sql_str();
             let _ = Manager::begin(self.loan.get(), Some(refuse)).now_or_never();
         }
@@ -156,7 +154,7 @@ impl Drop for Pooled {
         // Outside a runtime, the pool would panic at a returned connection.
         let Ok(runtime) = Handle::try_current() else { return };
         match self.state {
-            State::Ended { .. } | State::Spoiled => {}
+            State::Ended | State::Spoiled => {}
             State::Idle => self.loan.hand_back(),
             State::Open | State::Lent => {
                 let (connection, turn) = (self.loan.connection.take(), self.loan.turn.take());
@@ -261,9 +259,11 @@ impl Session for Pooled {
 
     async fn rollback(&mut self) -> Result<bool, Failure> {
         let state = std::mem::replace(&mut self.state, State::Spoiled);
-        if matches!(state, State::Ended { .. }) || self.depth() == 0 {
+        if state == State::Ended || self.depth() == 0 {
             return Ok(true);
         }
+        // What the handler left unread must not be taken for the answer to the check.
+        while let Err(sqlx::Error::Database(_)) = self.loan.get().ping().await {}
         let checked = self.loan.get().execute(FIND_MARK).await;
         let ended = checked.is_err_and(|error| Failure::from(error).is_out_of_transaction());
         let undone = self.undo().await;
@@ -273,10 +273,7 @@ impl Session for Pooled {
     /// sqlx only queues its `ROLLBACK`, and sends it with the next statement. That is how a request
     /// ends when it is dropped inside a `begin`, through no fault of its handler.
     fn ended_cleanly(&self) -> bool {
-        match self.state {
-            State::Ended { cleanly } => cleanly,
-            _ => self.depth() == 0 && self.should_flush(),
-        }
+        self.state == State::Lent && self.depth() == 0 && self.should_flush()
     }
 
     fn lend(&mut self) {

@@ -47,7 +47,10 @@ async fn serve_as_a_restricted_role(database: &TestDatabase, upgrade: &str) -> R
         "CREATE ROLE {role} LOGIN PASSWORD '{role}' ROLE CURRENT_USER; GRANT INSERT ON orders TO {role}"
     );
     owner.batch_execute(&create).await?;
-    owner.batch_execute(&documented("GRANT").replace("shop", &role)).await?;
+    let grants = documented("GRANT").replace("shop", &role);
+    // Format 1 lacks this table, and the upgrade has to grant it.
+    let lacking = if upgrade.is_empty() { "" } else { ", ledger.idem_checkpoints" };
+    owner.batch_execute(&grants.replace(lacking, "")).await?;
     owner.batch_execute(upgrade).await?;
 
     for level in LEVELS {

@@ -46,7 +46,7 @@ impl Moment {
     fn needle(self, order: Order) -> Vec<u8> {
         match self {
             Self::Login => b"database\0".into(),
-            Self::Begin => b"BEGIN READ WRITE\0".into(),
+            Self::Begin => b"AND CHAIN\0".into(),
             Self::Claim => key(order.request).into(),
             Self::Write => b"placed".into(),
             Self::Receipt => br#""padding""#.into(),

@@ -204,7 +204,7 @@ async fn row_level_security_on_a_ledgers_table_is_refused_by_name() {
             "idem_horizons" => order(&ledger, OLD_KEY).await.unwrap_err(),
             _ => ledger.backlog().await.unwrap_err(),
         });
-        for error in errors.iter().map(Error::to_string) {
+        for error in errors.iter().map(|error| format!("{error:#}")) {
             assert!(
                 error.contains("turn row-level security off") && error.contains(table),
                 "{error}"

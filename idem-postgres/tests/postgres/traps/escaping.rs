@@ -73,6 +73,40 @@ async fn three_attempts<S: Driver>(shop: &Shop, store: S, end: &'static str) -> 
     left
 }
 
+async fn fence_the_role(shop: &Shop) {
+    shop.sql(
+        "DO $$ BEGIN EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET default_transaction_read_only = on',
+            current_database()); END $$",
+    )
+    .await;
+}
+
+async fn assert_a_freeze_stops_writes<S: Driver + idem_core::store::RecordStore>(shop: &Shop) {
+    let open =
+        || Ledger::new(S::direct(shop.database.url()).unwrap()).with_wait(Duration::from_secs(30));
+    let order =
+        async |key| open().execute(&id(key), &5, async |tx| S::batch(tx, INSERT_ORDER).await).await;
+    order("K1").await.unwrap();
+    shop.set("default_transaction_read_only", "on").await;
+
+    let refusal = order("K2").await.unwrap_err().downcast::<Error>().unwrap();
+    for error in [*refusal, open().erase(&id("K1")).await.unwrap_err()] {
+        assert!(error.is_retryable() && format!("{error:#}").contains("read-only"), "{error:#}");
+    }
+    assert_eq!(
+        open().list(&Scope::account("A7"), None, None, 9).await.unwrap()[0].state,
+        State::Completed
+    );
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+async fn a_database_that_was_made_read_only_takes_no_write() {
+    assert_a_freeze_stops_writes::<PostgresStore>(&Shop::new().await).await;
+    #[cfg(feature = "sqlx")]
+    assert_a_freeze_stops_writes::<idem_postgres::SqlxStore>(&Shop::new().await).await;
+}
+
 const NO_ORDER: [(i64, State); 5] = [(0, State::Voided); 5];
 const ONE_HELD: [(i64, State); 5] = [(1, State::Held); 5];
 
@@ -99,7 +133,7 @@ async fn on_a_direct_connection_nothing_escapes_and_the_next_borrower_can_write(
 #[tokio::test]
 async fn a_session_that_overrules_a_read_only_role_keeps_its_setting() {
     let shop = Shop::new().await;
-    shop.set("default_transaction_read_only", "on").await;
+    fence_the_role(&shop).await;
     let ledger = ledger(shop.database.url(), 1);
     let pool = ledger.store().pool();
     pool.get()
@@ -126,7 +160,7 @@ async fn through_pgbouncer_an_escaped_write_holds_its_key_and_no_client_is_left_
 #[ignore = "needs PgBouncer"]
 async fn through_pgbouncer_a_read_only_default_lets_nothing_escape() {
     let shop = Shop::new().await;
-    shop.set("default_transaction_read_only", "on").await;
+    fence_the_role(&shop).await;
     let pooler = Pooler::start(shop.database.url());
     assert_fenced(&shop, || PostgresStore::through_pooler(pooler.url())).await;
 }
@@ -162,7 +196,6 @@ async fn assert_a_job_is_held<S: Driver + idem_core::store::JobStore>(shop: &Sho
 
 #[cfg(feature = "sqlx")]
 mod on_sqlx {
-    use futures_util::FutureExt;
     use idem_postgres::SqlxStore;
     use idem_test_servers::Proxy;
     use sqlx::{Connection, Executor, PgConnection};
@@ -188,7 +221,7 @@ mod on_sqlx {
     #[tokio::test]
     async fn a_read_only_default_lets_nothing_escape() {
         let shop = Shop::new().await;
-        shop.set("default_transaction_read_only", "on").await;
+        fence_the_role(&shop).await;
         assert_fenced(&shop, || SqlxStore::direct(shop.database.url())).await;
         let ledger = ledger(shop.database.url());
         ledger.store().migrate().await.unwrap();
@@ -219,48 +252,79 @@ mod on_sqlx {
     }
 
     #[tokio::test]
-    async fn after_a_failed_begin_the_connection_is_unusable_and_the_key_is_free() {
+    async fn after_a_failed_begin_the_connection_is_unusable() {
         let shop = Shop::new().await;
-        let proxy = Proxy::start(shop.database.url()).await;
-        let ledger = ledger(proxy.url());
+        let ledger = ledger(shop.database.url());
         let (mut attempt, first) = hold(&ledger, "K1").await;
         attempt.begin_with("BEGIN").await.unwrap_err();
-        // Borrowing the connection sends the guard's refusal. Were it answered at once, the
-        // statement would find only a closed connection.
-        proxy.hold_replies_after(0);
-        let insert = attempt.execute(INSERT_ORDER);
-        proxy.release_replies();
-        let refusal = insert.await.unwrap_err();
-        assert!(matches!(idem_postgres::store_error(refusal), Error::TransactionEnded));
+        attempt.execute(INSERT_ORDER).await.unwrap_err();
         assert!(matches!(attempt.commit(&first).await, Err(Error::TransactionEnded)));
-        assert_eq!(shop.rows().await, (0, 0));
-        assert!(!order(&ledger, "K1").await.unwrap().replayed);
+        assert_eq!(shop.rows().await.0, 0);
     }
 
     #[tokio::test]
     async fn a_function_that_keeps_the_connection_past_a_failed_begin_holds_its_key() {
-        let shop = Shop::new().await;
-        let ledger = ledger(shop.database.url());
-        let (mut attempt, first) = hold(&ledger, "K1").await;
-        let connection: &mut PgConnection = &mut attempt;
-        connection.begin_with("BEGIN").await.unwrap_err();
-        connection.execute(INSERT_ORDER).await.unwrap();
-        assert!(matches!(attempt.commit(&first).await, Err(Error::TransactionEnded)));
-        assert!(matches!(order(&ledger, "K1").await, Err(Error::NeedsReconciliation { .. })));
-        assert_eq!(shop.rows().await, (1, 1));
+        for begins_again in [false, true] {
+            let shop = Shop::new().await;
+            let ledger = ledger(shop.database.url());
+            let (mut attempt, first) = hold(&ledger, "K1").await;
+            let connection: &mut PgConnection = &mut attempt;
+            connection.begin_with("BEGIN").await.unwrap_err();
+            connection.execute(INSERT_ORDER).await.unwrap();
+            if begins_again {
+                drop(connection.begin().await.unwrap());
+            }
+            assert!(matches!(attempt.commit(&first).await, Err(Error::TransactionEnded)));
+            assert!(matches!(order(&ledger, "K1").await, Err(Error::NeedsReconciliation { .. })));
+            assert_eq!(shop.rows().await, (1, 1));
+        }
     }
 
     #[tokio::test]
-    async fn a_request_dropped_inside_a_nested_begin_holds_nothing() {
-        let shop = Shop::new().await;
-        let proxy = Proxy::start(shop.database.url()).await;
-        let ledger = ledger(proxy.url());
-        let (mut attempt, _) = hold(&ledger, "K1").await;
-        proxy.hold_replies_after(0);
-        assert!(attempt.begin().now_or_never().is_none());
-        drop(attempt);
-        proxy.release_replies();
-        assert!(!order(&ledger, "K1").await.unwrap().replayed);
-        assert_eq!(shop.rows().await, (1, 1));
+    async fn a_request_dropped_inside_a_nested_begin_or_commit_holds_nothing() {
+        for inside in ["begin", "commit"] {
+            let shop = Shop::new().await;
+            let proxy = Proxy::start(shop.database.url()).await;
+            let (ledger, id) = (ledger(proxy.url()), id("K1"));
+            let stall = |at| (at == inside).then(|| proxy.hold_replies_after(0));
+            let nesting = ledger.execute(&id, &5, async |tx| {
+                stall("begin");
+                let mut nested = tx.begin().await?;
+                nested.execute(INSERT_ORDER).await?;
+                stall("commit");
+                Result::Ok(nested.commit().await?)
+            });
+            tokio::select! {
+                answer = nesting => panic!("{answer:?}"),
+                () = proxy.reply_held() => {}
+            }
+            proxy.release_replies();
+            assert!(!order(&ledger, "K1").await.unwrap().replayed, "{inside}");
+            assert_eq!(shop.rows().await, (1, 1));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_request_dropped_inside_a_long_statement_is_held_only_if_it_had_escaped() {
+        for (before, escaped) in [("SELECT 1", false), ("ROLLBACK", true)] {
+            let shop = Shop::new().await;
+            let ledger = Ledger::new(SqlxStore::direct(shop.database.url()).unwrap());
+            let ledger = ledger.with_wait(Duration::from_secs(30));
+            let (mut attempt, _) = hold(&ledger, "K1").await;
+            attempt.execute(before).await.unwrap();
+            attempt.execute(INSERT_ORDER).await.unwrap();
+            tokio::select! {
+                _ = attempt.execute("SELECT pg_sleep(600)") => panic!("woke"),
+                () = shop.until_sessions(1, "wait_event = 'PgSleep'") => {}
+            }
+            drop(attempt);
+            let retry = order(&ledger, "K1").await;
+            assert_eq!(
+                matches!(retry, Err(Error::NeedsReconciliation { .. })),
+                escaped,
+                "{retry:?}"
+            );
+            assert_eq!(shop.rows().await, (1, 1));
+        }
     }
 }

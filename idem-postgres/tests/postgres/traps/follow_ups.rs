@@ -204,3 +204,39 @@ async fn plans_made_for_a_tiny_table_read_little_of_a_large_one() {
         assert!((4..1000).contains(&most), "{analyse_at:?}: {most} entries were read");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL's binaries, to start a server of its own"]
+async fn ten_times_the_steps_write_about_ten_times_the_log_of_a_cluster() {
+    let cluster = idem_test_servers::Cluster::start(&[("autovacuum", "off")]).unwrap();
+    let ledger = ledger(cluster.url(), 2);
+    ledger.store().migrate().await.unwrap();
+    let job = Job::new("create_order", |mut steps: Steps<PostgresStore>, count: u32| async move {
+        for n in 0..count {
+            let result = String::from_iter((0..55).map(|_| idem_core::new_key()));
+            steps.local(&n.to_string(), async |_| Ok(result)).await?;
+        }
+        Ok(())
+    });
+    let written = async || {
+        let sql = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint";
+        ledger
+            .store()
+            .pool()
+            .get()
+            .await
+            .unwrap()
+            .query_one(sql, &[])
+            .await
+            .unwrap()
+            .get::<_, i64>(0)
+    };
+    let mut marks = vec![written().await];
+    for count in [30, 300] {
+        ledger.run_job(&job, &id(&count.to_string()), &count).await.unwrap();
+        marks.push(written().await);
+    }
+    let (few, many) = (marks[1] - marks[0], marks[2] - marks[1]);
+    println!("{few} and {many} bytes");
+    assert!(many < 12 * few, "{few} and {many} bytes");
+}
