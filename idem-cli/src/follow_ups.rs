@@ -2,55 +2,13 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use idem::{FollowUp, Ledger, RequestId, store::OutboxStore};
-use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
 use crate::arguments::FollowUps;
-use crate::listing;
-use crate::output::{self, Output, count, inert};
-
-#[derive(Serialize)]
-pub struct Row<'a> {
-    id: &'a str,
-    topic: &'a str,
-    state: &'static str,
-    account: &'a str,
-    user: Option<&'a str>,
-    operation: &'a str,
-    key: &'a str,
-    attempts: u32,
-    created_at: String,
-    due_at: Option<String>,
-    error: Option<&'a str>,
-}
-
-impl<'a> Row<'a> {
-    pub fn new(found: &'a FollowUp) -> Self {
-        Self {
-            id: &found.id,
-            topic: &found.topic,
-            state: found.state.as_str(),
-            account: found.request.account(),
-            user: Some(found.request.user()).filter(|user| !user.is_empty()),
-            operation: found.request.operation(),
-            key: found.request.key(),
-            attempts: found.attempts,
-            created_at: output::time(found.created_at),
-            due_at: found.due_at.map(output::time),
-            error: found.error.as_deref(),
-        }
-    }
-
-    /// All but its request, on one line that is not yet inert.
-    pub fn line(&self) -> String {
-        let Self { id, topic, state, .. } = self;
-        let attempts = count(self.attempts.into(), "attempt");
-        let due = self.due_at.as_ref().map(|due| format!(", due {due}")).unwrap_or_default();
-        let error = self.error.map(|error| format!(", last error: {error}")).unwrap_or_default();
-        format!("{id} to {topic}: {state}, {attempts}{due}{error}")
-    }
-}
+use crate::output::{Output, count, inert};
+use crate::paging;
+use crate::shown::follow_up::Row;
 
 pub async fn list(
     ledger: &Ledger<impl OutboxStore>,
@@ -58,11 +16,11 @@ pub async fn list(
     output: &Output,
 ) -> Result<()> {
     let after =
-        which.paging.after.as_deref().map(|cursor| message_id(cursor).context(listing::CURSOR));
+        which.paging.after.as_deref().map(|cursor| message_id(cursor).context(paging::CURSOR));
     let limit = which.paging.limit as usize;
     let mut found =
         ledger.follow_ups(which.state, after.transpose()?.as_deref(), limit + 1).await?;
-    let next = listing::cut(&mut found, limit).map(|last| last.id.clone());
+    let next = paging::cut(&mut found, limit).map(|last| last.id.clone());
     let rows = Vec::from_iter(found.iter().map(Row::new));
     let header = [
         "ID",
@@ -93,7 +51,7 @@ pub async fn list(
         ]
         .map(str::to_owned)
     });
-    let text = listing::text("No follow-ups.", header, cells, next.as_deref());
+    let text = paging::text("No follow-ups.", header, cells, next.as_deref());
     output.answer(&json!({ "follow_ups": rows, "next": next }), &text)
 }
 

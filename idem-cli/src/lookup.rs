@@ -1,53 +1,12 @@
 //! One request, as `lookup` and `void` show it.
 
-use std::time::SystemTime;
-
 use anyhow::Result;
-use idem::{Lookup, RequestId, State};
+use idem::{Lookup, State};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::output::{self, Output};
-use crate::{follow_ups, jobs};
-
-/// What a lookup shares with a row of a list.
-#[derive(Serialize)]
-pub struct Heading<'a> {
-    pub state: &'static str,
-    pub account: &'a str,
-    pub user: Option<&'a str>,
-    pub operation: &'a str,
-    pub key: &'a str,
-    pub reference: Option<&'a str>,
-    pub created_at: Option<String>,
-    pub expires_at: Option<String>,
-}
-
-impl<'a> Heading<'a> {
-    pub fn of(found: &'a Lookup) -> Self {
-        let reference = found.reference.as_deref();
-        Self::new(&found.id, found.state, reference, found.created_at, found.expires_at)
-    }
-
-    pub fn new(
-        id: &'a RequestId,
-        state: State,
-        reference: Option<&'a str>,
-        created_at: Option<SystemTime>,
-        expires_at: Option<SystemTime>,
-    ) -> Self {
-        Self {
-            state: state.as_str(),
-            account: id.account(),
-            user: Some(id.user()).filter(|user| !user.is_empty()),
-            operation: id.operation(),
-            key: id.key(),
-            reference,
-            created_at: created_at.map(output::time),
-            expires_at: expires_at.map(output::time),
-        }
-    }
-}
+use crate::shown::{follow_up, job, request::Heading};
 
 #[derive(Serialize)]
 struct Answer<'a> {
@@ -55,8 +14,8 @@ struct Answer<'a> {
     heading: Heading<'a>,
     result: Option<Box<RawValue>>,
     payload: Option<Box<RawValue>>,
-    job: Option<jobs::Status<'a>>,
-    follow_ups: Vec<follow_ups::Row<'a>>,
+    job: Option<job::Status<'a>>,
+    follow_ups: Vec<follow_up::Row<'a>>,
 }
 
 pub fn show(found: Lookup, output: &Output) -> Result<()> {
@@ -76,9 +35,9 @@ pub fn show(found: Lookup, output: &Output) -> Result<()> {
         ("result", result.as_deref().map(RawValue::get)),
         ("payload", payload.as_deref().map(RawValue::get)),
     ]);
-    let job = found.job.as_ref().map(jobs::Status::new);
-    text.extend(job.as_ref().map(jobs::Status::text));
-    let follow_ups = Vec::from_iter(found.follow_ups.iter().map(follow_ups::Row::new));
+    let job = found.job.as_ref().map(job::Status::new);
+    text.extend(job.as_ref().map(job::Status::text));
+    let follow_ups = Vec::from_iter(found.follow_ups.iter().map(follow_up::Row::new));
     for row in &follow_ups {
         text += &output::fields([("follow-up", Some(row.line().as_str()))]);
     }

@@ -8,9 +8,11 @@ mod jobs;
 mod listing;
 mod lookup;
 mod output;
+mod paging;
 mod payload;
 mod retention;
 mod set_up;
+mod shown;
 mod void;
 
 use std::process::ExitCode;

@@ -14,6 +14,7 @@ mod idempotency;
 mod problem;
 mod reply;
 mod request;
+mod response;
 
 pub use answer::Answer;
 pub use idempotency::Idempotency;

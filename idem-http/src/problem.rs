@@ -7,7 +7,7 @@ use http::{HeaderValue, Response, StatusCode};
 use idem_core::{Content, Error};
 use serde_json::{Map, Value};
 
-use crate::answer::{json, timestamp};
+use crate::response::{json, timestamp};
 
 /// An error response: an RFC 9457 document whose `code`, which also ends its `type`, is what clients
 /// should branch on.

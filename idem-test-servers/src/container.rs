@@ -10,7 +10,7 @@ use testcontainers::{ContainerAsync, GenericImage, ImageExt};
 
 use crate::cluster::FAST_SETTINGS;
 use crate::watchdog::Watchdog;
-use crate::{database, random_token};
+use crate::{client, random_token};
 
 const STARTUP_LIMIT: Duration = Duration::from_secs(120);
 
@@ -67,7 +67,7 @@ async fn wait_until_ready(
     let port = container.get_host_port_ipv4(5432).await?;
     let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres");
     let deadline = Instant::now() + STARTUP_LIMIT;
-    while let Err(error) = database::connect(&url).await {
+    while let Err(error) = client::connect(&url).await {
         if Instant::now() > deadline || !container.is_running().await? {
             return Err(error.context("the container did not accept connections"));
         }

@@ -4,12 +4,11 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio_postgres::{Client, NoTls};
+use tokio_postgres::Client;
 use url::Url;
 
+use crate::client::connect;
 use crate::{BACKGROUND, random_token, server};
-
-const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 
 // DROP DATABASE waits for every half-open login, and one may belong to the runtime that `drop` blocks.
 const DROP_LIMIT: Duration = Duration::from_secs(15);
@@ -93,20 +92,6 @@ impl Drop for TestDatabase {
             eprintln!("could not drop test database {}: {error:#}", self.name);
         }
     }
-}
-
-/// Connects on the background runtime, so that the client works from any other.
-pub(crate) async fn connect(url: &str) -> Result<Client> {
-    let url = url.to_owned();
-    let connecting = BACKGROUND.spawn(async move {
-        let (client, connection) =
-            tokio::time::timeout(CONNECT_LIMIT, tokio_postgres::connect(&url, NoTls))
-                .await
-                .context("the server did not answer")??;
-        tokio::spawn(connection);
-        Ok(client)
-    });
-    connecting.await?
 }
 
 async fn execute(server: &Url, statement: &str) -> Result<()> {

@@ -19,6 +19,7 @@
 //! ends, even if it is killed. On a server given by URL, a killed process leaves the databases it
 //! had open; their names start with `idem_test_`.
 
+mod client;
 mod cluster;
 mod container;
 mod database;
