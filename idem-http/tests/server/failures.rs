@@ -99,7 +99,7 @@ async fn full_postgres_pool_is_503() {
     // The driver's own refusals are no lost connection.
     let error = borrowed[0].query("SELECT $1::int", &[&"SECRET"]).await.unwrap_err();
     let error = idem_postgres::store_error(error);
-    assert!(!error.is_retryable() && error.to_string().contains("int4"), "{error}");
+    assert!(!error.is_retryable() && format!("{error:#}").contains("int4"), "{error:#}");
 
     drop(borrowed);
     server.send(&order("K1")).await.assert_created();
