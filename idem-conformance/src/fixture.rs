@@ -50,7 +50,7 @@ pub trait Fixture: Send + Sync + 'static {
     /// The stores are still open, and one may be in a transaction. Do not flush or close them: they
     /// are only dropped after this, and that must save nothing. From now on the other methods use
     /// what survived. For an embedded database, copy its files and go on with the copy. A copy
-    /// shows what a killed process leaves; to show a power cut, keep only the bytes that were synced.
+    /// shows what a killed process leaves; to show a power cut, keep only what was synced.
     async fn crash(&self) -> Result {
         Err(undeclared("crash", Capability::Crash))
     }

@@ -8,6 +8,7 @@ use idem_core::{Error, Lookup, RequestId, State};
 use crate::Fixture;
 use crate::expect::Expect;
 use crate::shop::{QUANTITY, Shop, key};
+use crate::step::step;
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
@@ -39,8 +40,11 @@ pub(crate) fn dated_key(time: SystemTime) -> RequestId {
 }
 
 impl<F: Fixture> Shop<F> {
-    pub async fn set_clock(&self, now: SystemTime) {
-        self.fixture.set_clock(now).await.expect("Fixture::set_clock");
+    #[track_caller]
+    pub fn set_clock(&self, now: SystemTime) -> impl Future<Output = ()> {
+        step(async move {
+            self.fixture.set_clock(now).await.expect("Fixture::set_clock");
+        })
     }
 
     /// The same process, keeping payloads, and results for `window`.
@@ -49,60 +53,87 @@ impl<F: Fixture> Shop<F> {
     }
 
     /// Places a new order with this reference, and gives its number.
-    pub async fn place_as(&self, id: &RequestId, reference: &str) -> i64 {
-        let order = self.order_then(id, async |tx, number| {
-            tx.set_reference(reference)?;
-            Ok(number)
-        });
-        order.await.first()
+    #[track_caller]
+    pub fn place_as(&self, id: &RequestId, reference: &str) -> impl Future<Output = i64> {
+        step(async move {
+            let order = self.order_then(id, async |tx, number| {
+                tx.set_reference(reference)?;
+                Ok(number)
+            });
+            order.await.first()
+        })
     }
 
     /// Places a new order whose reference is `order/` and its number.
-    pub async fn place(&self, id: &RequestId) -> i64 {
-        self.place_as(id, &format!("order/{}", self.writes() + 1)).await
+    #[track_caller]
+    pub fn place(&self, id: &RequestId) -> impl Future<Output = i64> {
+        step(async move { self.place_as(id, &format!("order/{}", self.writes() + 1)).await })
     }
 
-    pub async fn lookup(&self, id: &RequestId) -> Lookup {
-        self.ledger.lookup(id).await.expect("a lookup")
+    #[track_caller]
+    pub fn lookup(&self, id: &RequestId) -> impl Future<Output = Lookup> {
+        step(async move { self.ledger.lookup(id).await.expect("a lookup") })
     }
 
     /// Whether the fingerprint, the result and the payload are stored, whatever the ledger shows.
-    pub async fn contents(&self, id: &RequestId) -> [bool; 3] {
-        let record = self.read(id).await.record.expect("the record is gone");
-        [record.fingerprint, record.result, record.payload].map(|bytes| bytes.is_some())
+    #[track_caller]
+    pub fn contents(&self, id: &RequestId) -> impl Future<Output = [bool; 3]> {
+        step(async move {
+            let record = self.read(id).await.record.expect("the record is gone");
+            [record.fingerprint, record.result, record.payload].map(|bytes| bytes.is_some())
+        })
     }
 
-    pub async fn assert_tombstone(&self, id: &RequestId) {
-        assert_eq!(self.contents(id).await, [false; 3], "a tombstone has contents");
+    #[track_caller]
+    pub fn assert_tombstone(&self, id: &RequestId) -> impl Future<Output = ()> {
+        step(async move {
+            assert_eq!(self.contents(id).await, [false; 3], "a tombstone has contents");
+        })
     }
 
     /// Asserts that a retry and a lookup both say expired, and point to this [placed](Self::place)
     /// order with these times.
-    pub async fn assert_expired(&self, id: &RequestId, number: i64, times: [SystemTime; 2]) {
-        let [created_at, expired_at] = times.map(Some);
-        self.assert_refused(id, (Some(format!("order/{number}")), created_at, expired_at)).await;
+    #[track_caller]
+    pub fn assert_expired(
+        &self,
+        id: &RequestId,
+        number: i64,
+        times: [SystemTime; 2],
+    ) -> impl Future<Output = ()> {
+        step(async move {
+            let [created_at, expired_at] = times.map(Some);
+            self.assert_refused(id, (Some(format!("order/{number}")), created_at, expired_at))
+                .await;
+        })
     }
 
     /// Asserts that a retry and a lookup both say expired, and know no more.
-    pub async fn assert_forgotten(&self, id: &RequestId) {
-        self.assert_refused(id, (None, None, None)).await;
+    #[track_caller]
+    pub fn assert_forgotten(&self, id: &RequestId) -> impl Future<Output = ()> {
+        step(async move {
+            self.assert_refused(id, (None, None, None)).await;
+        })
     }
 
-    async fn assert_refused(
+    #[track_caller]
+    fn assert_refused(
         &self,
         id: &RequestId,
         expected: (Option<String>, Option<SystemTime>, Option<SystemTime>),
-    ) {
-        let answer = self.order_of(id, &QUANTITY).await.one_of(&["expired"]);
-        let Some(Error::Expired { reference, created_at, expired_at, .. }) = answer.error() else {
-            unreachable!("checked");
-        };
-        let said = (reference.clone(), *created_at, *expired_at);
-        assert_eq!(said, expected, "the refusal has the wrong reference or times");
+    ) -> impl Future<Output = ()> {
+        step(async move {
+            let answer = self.order_of(id, &QUANTITY).await.one_of(&["expired"]);
+            let Some(Error::Expired { reference, created_at, expired_at, .. }) = answer.error()
+            else {
+                unreachable!("checked");
+            };
+            let said = (reference.clone(), *created_at, *expired_at);
+            assert_eq!(said, expected, "the refusal has the wrong reference or times");
 
-        let found = self.lookup(id).await;
-        assert_eq!(found.state, State::Expired, "the lookup has the wrong state");
-        assert_eq!((found.reference, found.created_at, found.expires_at), expected);
-        assert_eq!((found.result, found.payload), (None, None));
+            let found = self.lookup(id).await;
+            assert_eq!(found.state, State::Expired, "the lookup has the wrong state");
+            assert_eq!((found.reference, found.created_at, found.expires_at), expected);
+            assert_eq!((found.result, found.payload), (None, None));
+        })
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! Implement [`Fixture`] for a test database, and call [`suite!`] in a test file. That makes one
 //! named `#[test]` for each case. Every case gets a database of its own, checks both the answer
-//! and the rows left behind, and fails if it takes over two minutes.
+//! and the rows left behind, and fails if it takes over two minutes. A failure gives the file and
+//! line of the step that failed.
 //!
 //! What a backend cannot do shows as an ignored test with its reason, never as a pass.
 
@@ -14,8 +15,10 @@ pub mod cases;
 mod expect;
 mod fixture;
 mod history;
+mod polling;
 mod run;
 mod shop;
+mod step;
 
 pub use async_trait::async_trait;
 pub use fixture::{Capability, Fault, Fixture, Result};

@@ -1,11 +1,11 @@
 //! Runs one case on its own runtime, within a time limit.
 
-use std::panic::resume_unwind;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use crate::shop::Shop;
+use crate::step::message;
 use crate::{Fixture, Result};
 
 const LIMIT: Duration = Duration::from_secs(120);
@@ -35,7 +35,8 @@ fn within(limit: Duration, work: impl FnOnce() + Send + 'static) {
     let worker = worker.expect("a thread");
     let timed_out = ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
     assert!(!timed_out, "the case did not finish in {limit:?}; a call to the store never returned");
-    worker.join().unwrap_or_else(|panic| resume_unwind(panic));
+    // The steps were added after the first panic had been printed.
+    worker.join().unwrap_or_else(|panic| panic!("{}", message(&*panic)));
 }
 
 #[cfg(test)]

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::Duration;
 
-use idem_core::store::{IdempotencyStore, Purpose, Reading};
-use idem_core::{Attempt, Begin, Error, Ledger, RequestId, Scope, Tx};
+use idem_core::store::{Deadlines, IdempotencyStore, Purpose, Reading, Receipt};
+use idem_core::{Attempt, Begin, Error, Ledger, RequestId, Scope, State, Tx};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Barrier;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::expect::{Answer, Expect, Rows};
+use crate::polling::spawn_waiting;
+use crate::step::step;
 use crate::{Fault, Fixture, Result};
 
 /// A wait that a sound store never uses up, even on a loaded machine.
@@ -22,8 +24,15 @@ pub(crate) fn patience() -> Instant {
     Instant::now() + PATIENCE
 }
 
-/// A wait that a case lets run out.
-pub(crate) const MOMENT: Duration = Duration::from_millis(300);
+/// The bounds for a lock that is to wait its turn.
+pub(crate) fn patient() -> Deadlines {
+    Deadlines::new(patience(), patience(), HOLD)
+}
+
+/// Longer than any case.
+pub(crate) const HOLD: Duration = Duration::from_secs(10 * 60);
+
+pub(crate) type Transaction<F> = <<F as Fixture>::Store as IdempotencyStore>::Transaction;
 
 /// The payload of an order, unless the case is about another one.
 pub(crate) const QUANTITY: u32 = 5;
@@ -60,30 +69,40 @@ impl<F: Fixture> Shop<F> {
         Self::open(Arc::new(fixture), Arc::default()).await
     }
 
-    async fn open(fixture: Arc<F>, writes: Arc<AtomicI64>) -> Self {
-        let store = fixture.open().await.expect("Fixture::open");
-        let shop = Self { ledger: Ledger::new(store).with_wait(PATIENCE), fixture, writes };
-        // Connects now, so that a short wait is not spent on it.
-        shop.read(&key("unused")).await;
-        shop
+    #[track_caller]
+    fn open(fixture: Arc<F>, writes: Arc<AtomicI64>) -> impl Future<Output = Self> {
+        step(async move {
+            let store = fixture.open().await.expect("Fixture::open");
+            let shop = Self { ledger: Ledger::new(store).with_wait(PATIENCE), fixture, writes };
+            // Connects now, so that a short wait is not spent on it.
+            shop.read(&key("unused")).await;
+            shop
+        })
     }
 
     /// A second process: its own store and ledger, on the same database.
-    pub async fn another(&self) -> Self {
-        Self::open(self.fixture.clone(), self.writes.clone()).await
+    #[track_caller]
+    pub fn another(&self) -> impl Future<Output = Self> {
+        step(async move { Self::open(self.fixture.clone(), self.writes.clone()).await })
     }
 
     /// Closes the store, then opens a new one.
-    pub async fn reopen(self) -> Self {
-        drop(self.ledger);
-        Self::open(self.fixture, self.writes).await
+    #[track_caller]
+    pub fn reopen(self) -> impl Future<Output = Self> {
+        step(async move {
+            drop(self.ledger);
+            Self::open(self.fixture, self.writes).await
+        })
     }
 
     /// Crashes the database under this store and `others`, then opens a new store on what is left.
-    pub async fn crash(self, others: impl Sized) -> Self {
-        self.fixture.crash().await.expect("Fixture::crash");
-        drop(others);
-        self.reopen().await
+    #[track_caller]
+    pub fn crash(self, others: impl Sized) -> impl Future<Output = Self> {
+        step(async move {
+            self.fixture.crash().await.expect("Fixture::crash");
+            drop(others);
+            self.reopen().await
+        })
     }
 
     /// The same process, with other settings.
@@ -104,17 +123,65 @@ impl<F: Fixture> Shop<F> {
         self.writes.load(SeqCst)
     }
 
-    pub async fn inject(&self, tx: &mut Tx<F::Store>, fault: Fault) {
-        self.fixture.inject(tx, fault).await.expect("Fixture::inject");
+    #[track_caller]
+    pub fn inject(&self, tx: &mut Tx<F::Store>, fault: Fault) -> impl Future<Output = ()> {
+        step(async move {
+            self.fixture.inject(tx, fault).await.expect("Fixture::inject");
+        })
     }
 
-    pub async fn rows(&self) -> Rows {
-        let orders = self.fixture.orders().await.expect("Fixture::orders");
-        Rows { orders, records: self.fixture.records().await.expect("Fixture::records") }
+    #[track_caller]
+    pub fn rows(&self) -> impl Future<Output = Rows> {
+        step(async move {
+            let orders = self.fixture.orders().await.expect("Fixture::orders");
+            Rows { orders, records: self.fixture.records().await.expect("Fixture::records") }
+        })
     }
 
-    pub async fn read(&self, id: &RequestId) -> Reading {
-        self.ledger.store().read(id, Purpose::Answer, patience()).await.expect("a reading")
+    #[track_caller]
+    pub fn read(&self, id: &RequestId) -> impl Future<Output = Reading> {
+        step(async move {
+            self.ledger.store().read(id, Purpose::Answer, patience()).await.expect("a reading")
+        })
+    }
+
+    /// Locks the id, past the ledger.
+    #[track_caller]
+    pub fn lock(&self, id: &RequestId) -> impl Future<Output = Transaction<F>> {
+        step(async move { self.ledger.store().lock(id, patient()).await.expect("a lock") })
+    }
+
+    /// Stores the receipt as it is, past the ledger.
+    #[track_caller]
+    pub fn record(&self, receipt: Receipt) -> impl Future<Output = ()> {
+        step(async move {
+            let transaction = self.lock(&receipt.id).await;
+            self.ledger.store().commit(transaction, receipt).await.expect("a commit");
+        })
+    }
+
+    /// Lets `stage` at a transaction that is then rolled back, and at one that is dropped. Gives
+    /// what the next transaction at each id commits, having staged nothing itself.
+    #[track_caller]
+    pub fn commit_after_abandoning(
+        &self,
+        stage: impl Fn(&mut Transaction<F>),
+    ) -> impl Future<Output = Vec<Reading>> {
+        step(async move {
+            let mut readings = Vec::new();
+            for (id, rolls_back) in [(key("rolled back"), true), (key("dropped"), false)] {
+                let mut transaction = self.lock(&id).await;
+                stage(&mut transaction);
+                if rolls_back {
+                    self.ledger.store().rollback(transaction).await.expect("a rollback");
+                } else {
+                    drop(transaction);
+                }
+                self.record(Receipt::new(&id, State::Voided)).await;
+                readings.push(self.read(&id).await);
+            }
+            readings
+        })
     }
 
     /// Places the usual order.
@@ -142,64 +209,90 @@ impl<F: Fixture> Shop<F> {
 
     /// Places the usual order with a short wait. A loaded machine alone can make a store busy for
     /// that long, so unless `expected` says so, a busy store is tried a few more times.
-    pub async fn order_within(&self, wait: Duration, id: &RequestId, expected: &str) -> Answer {
-        let hurried = self.with(|ledger| ledger.with_wait(wait));
-        let mut answer = hurried.order(id).await;
-        for _ in 0..8 {
-            if answer.kind() == "store_busy" && expected != "store_busy" {
-                answer = hurried.order(id).await;
+    #[track_caller]
+    pub fn order_within(
+        &self,
+        wait: Duration,
+        id: &RequestId,
+        expected: &str,
+    ) -> impl Future<Output = Answer> {
+        step(async move {
+            let hurried = self.with(|ledger| ledger.with_wait(wait));
+            let mut answer = hurried.order(id).await;
+            for _ in 0..8 {
+                if answer.kind() == "store_busy" && expected != "store_busy" {
+                    answer = hurried.order(id).await;
+                }
             }
-        }
-        answer.one_of(&[expected])
+            answer.one_of(&[expected])
+        })
     }
 
     /// Claims the usual order and writes it, then stays in its transaction.
-    pub async fn hold(&self, id: &RequestId) -> Held<F> {
-        let Begin::First(mut attempt) = self.ledger.begin(id, &QUANTITY).await.expect("a claim")
-        else {
-            panic!("expected first, got replay");
-        };
-        let number = self.write(&mut attempt).await.expect("a write");
-        Held { attempt, number }
+    #[track_caller]
+    pub fn hold(&self, id: &RequestId) -> impl Future<Output = Uncommitted<F>> {
+        step(async move {
+            let Begin::First(mut attempt) =
+                self.ledger.begin(id, &QUANTITY).await.expect("a claim")
+            else {
+                panic!("expected first, got replay");
+            };
+            let number = self.write(&mut attempt).await.expect("a write");
+            Uncommitted { attempt, number }
+        })
     }
 
     /// Starts an order on its own task, and asserts that it waits.
-    pub async fn waiter(&self, id: &RequestId, quantity: u32) -> JoinHandle<Answer> {
-        let (shop, id) = (self.clone(), id.clone());
-        let mut task = tokio::spawn(async move { shop.order_of(&id, &quantity).await });
-        if let Ok(answer) = timeout(MOMENT, &mut task).await {
-            panic!("expected the duplicate to wait, got {}", answer.unwrap().kind());
-        }
-        task
+    #[track_caller]
+    pub fn waiter(
+        &self,
+        id: &RequestId,
+        quantity: u32,
+    ) -> impl Future<Output = JoinHandle<Answer>> {
+        step(async move {
+            let (shop, id) = (self.clone(), id.clone());
+            spawn_waiting(async move { shop.order_of(&id, &quantity).await }).await.unwrap_or_else(
+                |answer| panic!("expected the duplicate to wait, got {}", answer.kind()),
+            )
+        })
     }
 
     /// Sends all these orders at once, each from its own process, and retries those [`aborted`].
-    pub async fn race(&self, orders: impl IntoIterator<Item = (RequestId, u32)>) -> Vec<Answer> {
-        let orders = Vec::from_iter(orders);
-        let start = Arc::new(Barrier::new(orders.len()));
-        let mut tasks = Vec::new();
-        for (id, quantity) in orders {
-            let (shop, start) = (self.another().await, start.clone());
-            tasks.push(tokio::spawn(async move {
-                start.wait().await;
-                let mut answer = shop.order_of(&id, &quantity).await;
-                for _ in 0..RETRIES {
-                    if aborted(&answer) {
-                        answer = shop.order_of(&id, &quantity).await;
+    #[track_caller]
+    pub fn race(
+        &self,
+        orders: impl IntoIterator<Item = (RequestId, u32)>,
+    ) -> impl Future<Output = Vec<Answer>> {
+        step(async move {
+            let orders = Vec::from_iter(orders);
+            let start = Arc::new(Barrier::new(orders.len()));
+            let mut tasks = Vec::new();
+            for (id, quantity) in orders {
+                let (shop, start) = (self.another().await, start.clone());
+                tasks.push(tokio::spawn(async move {
+                    start.wait().await;
+                    let mut answer = shop.order_of(&id, &quantity).await;
+                    for _ in 0..RETRIES {
+                        if aborted(&answer) {
+                            answer = shop.order_of(&id, &quantity).await;
+                        }
                     }
-                }
-                answer
-            }));
-        }
-        futures_util::future::try_join_all(tasks).await.unwrap()
+                    answer
+                }));
+            }
+            futures_util::future::try_join_all(tasks).await.unwrap()
+        })
     }
 
     /// Asserts that the database is empty, and that this store can still place `id` and replay it.
-    pub async fn assert_nothing_happened(&self, id: &RequestId) {
-        self.rows().await.are(&[], 0);
-        let number = self.order(id).await.first();
-        assert_eq!(self.order(id).await.replay(), number);
-        self.rows().await.are(&[number], 1);
+    #[track_caller]
+    pub fn assert_nothing_happened(&self, id: &RequestId) -> impl Future<Output = ()> {
+        step(async move {
+            self.rows().await.are(&[], 0);
+            let number = self.order(id).await.first();
+            assert_eq!(self.order(id).await.replay(), number);
+            self.rows().await.are(&[number], 1);
+        })
     }
 }
 
@@ -215,12 +308,12 @@ pub(crate) fn aborted<T>(answer: &Answer<T>) -> bool {
 }
 
 /// An attempt that has written its order and not committed. Dropping it rolls back.
-pub(crate) struct Held<F: Fixture> {
+pub(crate) struct Uncommitted<F: Fixture> {
     pub attempt: Attempt<F::Store, i64>,
     pub number: i64,
 }
 
-impl<F: Fixture> Held<F> {
+impl<F: Fixture> Uncommitted<F> {
     pub async fn commit(self) -> Answer {
         Ok(self.attempt.commit(&self.number).await?)
     }

@@ -20,7 +20,7 @@
 ///     new_database(),
 ///     unsupported: [
 ///         Clock | Crash = "the fixture has no such hook yet",
-///         FailedReceipt | RejectedCommit | FailedStatement | EndedTransaction = "it injects no faults",
+///         FailedReceipt | RejectedCommit | FailedStatement | EndedTransaction = "it has no faults",
 ///     ],
 /// );
 /// # fn main() {}

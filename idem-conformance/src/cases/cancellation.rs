@@ -48,29 +48,35 @@ struct Drops {
 
 impl Drops {
     /// Drops an order after one poll, another after two, and so on until one finishes.
-    async fn sweep(&mut self, shop: &Shop<impl Fixture>, when: When) {
-        for polls in 1.. {
-            let (id, mut written) = (key(&format!("K{}", self.orders.len())), None);
-            let order = shop.order_then(&id, async |_, number| {
-                written = Some(number);
-                tokio::task::yield_now().await;
-                Ok(number)
-            });
-            let finished = drop_after(polls, when, order).await.map(Expect::first);
+    #[track_caller]
+    fn sweep(&mut self, shop: &Shop<impl Fixture>, when: When) -> impl Future<Output = ()> {
+        step(async move {
+            for polls in 1.. {
+                let (id, mut written) = (key(&format!("K{}", self.orders.len())), None);
+                let order = shop.order_then(&id, async |_, number| {
+                    written = Some(number);
+                    tokio::task::yield_now().await;
+                    Ok(number)
+                });
+                let finished = drop_after(polls, when, order).await.map(Expect::first);
 
-            // The retry waits for a commit or a rollback that is still under way.
-            let retry = shop.order(&id).await.one_of(&["first", "replay"]).unwrap();
-            assert!(!retry.replayed || Some(retry.value) == written, "the wrong answer replayed");
-            self.orders.push(retry.value);
-            shop.rows().await.are(&self.orders, self.orders.len());
+                // The retry waits for a commit or a rollback that is still under way.
+                let retry = shop.order(&id).await.one_of(&["first", "replay"]).unwrap();
+                assert!(
+                    !retry.replayed || Some(retry.value) == written,
+                    "the wrong answer replayed"
+                );
+                self.orders.push(retry.value);
+                shop.rows().await.are(&self.orders, self.orders.len());
 
-            match (finished, written) {
-                (Some(_), _) => return assert!(retry.replayed, "a finished order ran again"),
-                (None, Some(_)) if retry.replayed => self.committed += 1,
-                (None, Some(_)) => self.rolled_back += 1,
-                (None, None) => {}
+                match (finished, written) {
+                    (Some(_), _) => return assert!(retry.replayed, "a finished order ran again"),
+                    (None, Some(_)) if retry.replayed => self.committed += 1,
+                    (None, Some(_)) => self.rolled_back += 1,
+                    (None, None) => {}
+                }
             }
-        }
+        })
     }
 }
 
@@ -115,11 +121,11 @@ async fn a_replay_dropped_at_every_await_changes_nothing(shop: Shop<impl Fixture
 
 async fn a_dropped_waiter_does_not_take_the_key(shop: Shop<impl Fixture>) {
     let (other, id) = (shop.another().await, key("K1"));
-    let held = shop.hold(&id).await;
+    let open = shop.hold(&id).await;
     let waiter = other.waiter(&id, QUANTITY).await;
     waiter.abort();
     assert!(waiter.await.is_err_and(|error| error.is_cancelled()));
-    drop(held);
+    drop(open);
 
     let number = shop.order(&id).await.first();
     assert_eq!(other.order(&id).await.replay(), number);

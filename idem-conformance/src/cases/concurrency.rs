@@ -55,9 +55,9 @@ async fn distinct_keys_at_once_each_make_an_order(shop: Shop<impl Fixture>) {
 
 async fn a_waiter_gets_the_first_answer(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
-    let held = shop.hold(&key("K1")).await;
+    let open = shop.hold(&key("K1")).await;
     let waiter = other.waiter(&key("K1"), QUANTITY).await;
-    let number = held.commit().await.first();
+    let number = open.commit().await.first();
 
     assert_eq!(waiter.await.unwrap().replay(), number);
     assert_eq!(shop.writes(), 1);
@@ -66,9 +66,9 @@ async fn a_waiter_gets_the_first_answer(shop: Shop<impl Fixture>) {
 
 async fn one_waiter_takes_over_when_the_first_rolls_back(shop: Shop<impl Fixture>) {
     let (shops, id) = ([shop.another().await, shop.another().await, shop.clone()], key("K1"));
-    let held = shop.hold(&id).await;
+    let open = shop.hold(&id).await;
     let waiters = join_all(shops.iter().map(|shop| shop.waiter(&id, QUANTITY))).await;
-    drop(held);
+    drop(open);
 
     let number = one_first(try_join_all(waiters).await.unwrap());
     assert_eq!(shop.writes(), 2);
@@ -76,23 +76,26 @@ async fn one_waiter_takes_over_when_the_first_rolls_back(shop: Shop<impl Fixture
 }
 
 /// While `shop` holds a key, `duplicate` gets `expected` after `wait`. Later it gets the replay.
-async fn assert_turned_away<F: Fixture>(
+#[track_caller]
+fn assert_turned_away<F: Fixture>(
     [shop, duplicate]: [&Shop<F>; 2],
     wait: Duration,
     expected: &str,
-) {
-    let held = shop.hold(&key("K1")).await;
-    let asked = Instant::now();
-    let answer = duplicate.order_within(wait, &key("K1"), expected).await;
-    assert!(answer.error().is_some_and(idem_core::Error::is_retryable));
-    // A database may round the wait down.
-    assert!(asked.elapsed() >= wait * 9 / 10, "the duplicate did not get its whole wait");
-    shop.rows().await.are(&[], 0);
+) -> impl Future<Output = ()> {
+    step(async move {
+        let open = shop.hold(&key("K1")).await;
+        let asked = Instant::now();
+        let answer = duplicate.order_within(wait, &key("K1"), expected).await;
+        assert!(answer.error().is_some_and(idem_core::Error::is_retryable));
+        // A database may round the wait down.
+        assert!(asked.elapsed() >= wait * 9 / 10, "the duplicate did not get its whole wait");
+        shop.rows().await.are(&[], 0);
 
-    let number = held.commit().await.first();
-    assert_eq!(duplicate.order(&key("K1")).await.replay(), number);
-    let next = duplicate.order(&key("K2")).await.first();
-    shop.rows().await.are(&[number, next], 2);
+        let number = open.commit().await.first();
+        assert_eq!(duplicate.order(&key("K1")).await.replay(), number);
+        let next = duplicate.order(&key("K2")).await.first();
+        shop.rows().await.are(&[number, next], 2);
+    })
 }
 
 async fn the_wait_runs_out<F: Fixture>(shop: Shop<F>) {
@@ -109,7 +112,7 @@ async fn a_duplicate_in_the_same_process_is_in_progress(shop: Shop<impl Fixture>
 
 async fn another_key_waits_only_for_a_single_writer<F: Fixture>(shop: Shop<F>) {
     let other = shop.another().await;
-    let held = shop.hold(&key("K1")).await;
+    let open = shop.hold(&key("K1")).await;
     let expected = if F::Store::SINGLE_WRITER { "store_busy" } else { "first" };
     let mut numbers = Vec::new();
     // An id that differs in any one part is another request, for locks too.
@@ -122,30 +125,30 @@ async fn another_key_waits_only_for_a_single_writer<F: Fixture>(shop: Shop<F>) {
         let answer = shop.order_within(Duration::ZERO, &id(parts), expected).await;
         numbers.extend(answer.map(|outcome| outcome.value));
     }
-    drop(held);
+    drop(open);
     shop.rows().await.are(&numbers, numbers.len());
 }
 
 async fn reading_waits_on_no_writer(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
     let done = shop.order(&key("K1")).await.first();
-    let held = shop.hold(&key("K2")).await;
+    let open = shop.hold(&key("K2")).await;
     for reader in [&shop, &other] {
         assert!(reader.read(&key("K1")).await.record.is_some());
         assert!(reader.read(&key("K2")).await.record.is_none(), "an open claim was read");
     }
-    let number = held.commit().await.first();
+    let number = open.commit().await.first();
     shop.rows().await.are(&[done, number], 2);
 }
 
 async fn a_replay_waits_on_no_writer(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
     let done = shop.order(&key("K1")).await.first();
-    let held = shop.hold(&key("K2")).await;
+    let open = shop.hold(&key("K2")).await;
     for retrier in [&shop, &other] {
         assert_eq!(retrier.order(&key("K1")).await.replay(), done);
     }
-    drop(held);
+    drop(open);
     shop.rows().await.are(&[done], 1);
 }
 

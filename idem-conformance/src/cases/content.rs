@@ -20,22 +20,25 @@ cases!(required content for Fixture {
 });
 
 /// Asserts that each result is the first answer, and the replay after reopening.
-async fn assert_replayed<T>(shop: Shop<impl Fixture>, results: &[T])
+#[track_caller]
+fn assert_replayed<T>(shop: Shop<impl Fixture>, results: &[T]) -> impl Future<Output = ()>
 where
     T: Serialize + DeserializeOwned + Clone + PartialEq,
 {
-    let answer = async |shop: &Shop<_>, index: usize| {
-        shop.order_then(&key(&index.to_string()), async |_, _| Ok(results[index].clone())).await
-    };
-    // Not `assert_eq!`, which would print megabytes.
-    for (index, result) in results.iter().enumerate() {
-        assert!(answer(&shop, index).await.first() == *result, "result {index} changed");
-    }
-    let shop = shop.reopen().await;
-    for (index, result) in results.iter().enumerate() {
-        assert!(answer(&shop, index).await.replay() == *result, "replay {index} changed");
-    }
-    shop.rows().await.are(&Vec::from_iter(1..=results.len() as i64), results.len());
+    step(async move {
+        let answer = async |shop: &Shop<_>, index: usize| {
+            shop.order_then(&key(&index.to_string()), async |_, _| Ok(results[index].clone())).await
+        };
+        // Not `assert_eq!`, which would print megabytes.
+        for (index, result) in results.iter().enumerate() {
+            assert!(answer(&shop, index).await.first() == *result, "result {index} changed");
+        }
+        let shop = shop.reopen().await;
+        for (index, result) in results.iter().enumerate() {
+            assert!(answer(&shop, index).await.replay() == *result, "replay {index} changed");
+        }
+        shop.rows().await.are(&Vec::from_iter(1..=results.len() as i64), results.len());
+    })
 }
 
 async fn unit_null_and_empty_results_replay(shop: Shop<impl Fixture>) {

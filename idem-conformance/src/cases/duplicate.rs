@@ -93,9 +93,9 @@ async fn the_answer_replays_years_later(shop: Shop<impl Fixture>) {
 }
 
 async fn a_guard_commits_and_then_replays(shop: Shop<impl Fixture>) {
-    let held = shop.hold(&key("K1")).await;
+    let open = shop.hold(&key("K1")).await;
     shop.rows().await.are(&[], 0);
-    let number = held.commit().await.first();
+    let number = open.commit().await.first();
 
     match shop.ledger.begin::<_, i64>(&key("K1"), &QUANTITY).await.unwrap() {
         idem_core::Begin::Replay(outcome) => assert_eq!(Answer::Ok(outcome).replay(), number),

@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use idem_core::store::OutboxStore;
+use idem_core::store::{Enqueued, OutboxStore};
 
 use super::prelude::*;
 use super::warehouse::*;
@@ -11,6 +11,7 @@ cases!(optional enqueue for Fixture<Store: OutboxStore> {
     follow_ups_commit_with_the_receipt_and_show_in_lookup needs Clock,
     a_replay_adds_none,
     an_error_or_a_dropped_attempt_adds_none,
+    follow_ups_staged_and_rolled_back_reach_no_later_commit,
     a_failed_receipt_adds_none needs FailedReceipt,
     a_rejected_commit_adds_none needs RejectedCommit,
     a_future_dropped_at_every_await_adds_all_or_none,
@@ -18,19 +19,26 @@ cases!(optional enqueue for Fixture<Store: OutboxStore> {
     topics_and_bodies_are_kept_byte_for_byte,
 });
 
-async fn assert_none(shop: &Shop<impl Outbox>) {
-    assert_eq!(shop.ledger.follow_ups(None, None, 10).await.unwrap(), [], "a follow-up was left");
-    shop.assert_nothing_happened(&key("K1")).await;
-    shop.lease("pick", []).await;
+#[track_caller]
+fn assert_none(shop: &Shop<impl Outbox>) -> impl Future<Output = ()> {
+    step(async move {
+        assert_eq!(
+            shop.ledger.follow_ups(None, None, 10).await.unwrap(),
+            [],
+            "a follow-up was left"
+        );
+        shop.assert_nothing_happened(&key("K1")).await;
+        shop.lease("pick", []).await;
+    })
 }
 
 async fn follow_ups_commit_with_the_receipt_and_show_in_lookup(shop: Shop<impl Outbox>) {
     shop.set_clock(day(0)).await;
-    let (other, held) = (shop.another().await, shop.hold(&key("K1")).await);
-    held.attempt.enqueue("ship", "first").unwrap();
-    held.attempt.enqueue("pick", "second").unwrap();
+    let (other, open) = (shop.another().await, shop.hold(&key("K1")).await);
+    open.attempt.enqueue("ship", "first").unwrap();
+    open.attempt.enqueue("pick", "second").unwrap();
     assert_eq!(other.ledger.backlog().await.unwrap(), []);
-    let number = held.commit().await.first();
+    let number = open.commit().await.first();
 
     let found = other.lookup(&key("K1")).await;
     assert_eq!((found.state, found.value().unwrap()), (State::Completed, Some(number)));
@@ -68,12 +76,24 @@ async fn an_error_or_a_dropped_attempt_adds_none(shop: Shop<impl Outbox>) {
     assert_none(&shop).await;
 }
 
-async fn adds_none_after(fault: Fault, shop: Shop<impl Outbox>) {
-    let mut held = shop.hold(&key("K1")).await;
-    held.attempt.enqueue("pick", "doomed").unwrap();
-    shop.inject(&mut held.attempt, fault).await;
-    held.commit().await.is("commit_rejected");
-    assert_none(&shop).await;
+async fn follow_ups_staged_and_rolled_back_reach_no_later_commit<F: Outbox>(shop: Shop<F>) {
+    let follow_up = || Enqueued::new(uuid(day(0)), "pick".into(), b"0".to_vec());
+    let stage = |transaction: &mut _| F::Store::stage_follow_ups(transaction, vec![follow_up()]);
+    for reading in shop.commit_after_abandoning(stage).await {
+        assert_eq!(reading.extras.follow_ups, [], "a follow-up that was rolled back is stored");
+    }
+    shop.lease("pick", []).await;
+}
+
+#[track_caller]
+fn adds_none_after(fault: Fault, shop: Shop<impl Outbox>) -> impl Future<Output = ()> {
+    step(async move {
+        let mut open = shop.hold(&key("K1")).await;
+        open.attempt.enqueue("pick", "doomed").unwrap();
+        shop.inject(&mut open.attempt, fault).await;
+        open.commit().await.is("commit_rejected");
+        assert_none(&shop).await;
+    })
 }
 
 async fn a_failed_receipt_adds_none(shop: Shop<impl Outbox>) {
@@ -120,8 +140,8 @@ async fn a_future_dropped_at_every_await_adds_all_or_none(shop: Shop<impl Outbox
 }
 
 async fn what_cannot_be_stored_is_refused_and_the_rest_commits(shop: Shop<impl Outbox>) {
-    let held = shop.with(|ledger| ledger.with_size_limit(100)).hold(&key("K1")).await;
-    let tx = &held.attempt;
+    let open = shop.with(|ledger| ledger.with_size_limit(100)).hold(&key("K1")).await;
+    let tx = &open.attempt;
     assert_eq!(tx.enqueue("pick", &"x".repeat(99)).unwrap_err().code(), "too_large");
     let unstorable = |refused| matches!(refused, Err(idem_core::Error::Unstorable { .. }));
     for number in [f64::NAN, f64::INFINITY] {
@@ -131,7 +151,7 @@ async fn what_cannot_be_stored_is_refused_and_the_rest_commits(shop: Shop<impl O
         assert!(unstorable(tx.enqueue(topic, "body")), "{topic:?}");
     }
     tx.enqueue("pick", &"x".repeat(98)).unwrap();
-    held.commit().await.first();
+    open.commit().await.first();
     assert_eq!(shop.deliveries("K1").await, [Pending]);
     shop.lease("pick", [&"x".repeat(98)]).await;
 }
@@ -139,11 +159,11 @@ async fn what_cannot_be_stored_is_refused_and_the_rest_commits(shop: Shop<impl O
 async fn topics_and_bodies_are_kept_byte_for_byte(shop: Shop<impl Outbox>) {
     let (long, large) = ("é".repeat(127), "x".repeat(1 << 20));
     let pairs = [("NULL", ""), ("{\"a\",'b'}\\ %", "\0\\u0000"), (&long, &large)];
-    let held = shop.hold(&key("K1")).await;
+    let open = shop.hold(&key("K1")).await;
     for (topic, text) in pairs {
-        held.attempt.enqueue(topic, text).unwrap();
+        open.attempt.enqueue(topic, text).unwrap();
     }
-    held.commit().await.first();
+    open.commit().await.first();
     for (topic, text) in pairs {
         let [leased] = shop.lease(topic, [text]).await;
         assert!(shop.settle(&leased, Delivered).await);

@@ -12,18 +12,17 @@ trait Nested: Fixture<Store: OutboxStore<Transaction: Savepoints>> {}
 impl<F: Fixture<Store: OutboxStore<Transaction: Savepoints>>> Nested for F {}
 
 async fn an_undone_savepoint_adds_none(shop: Shop<impl Nested>) {
-    let mut held = shop.hold(&key("K1")).await;
-    held.attempt.enqueue("before", "").unwrap();
-    let undone = held.attempt.savepoint(async |tx| -> Result {
+    let mut open = shop.hold(&key("K1")).await;
+    open.attempt.enqueue("before", "").unwrap();
+    let undone = open.attempt.savepoint(async |tx| -> Result {
         tx.savepoint(async |tx| tx.enqueue("inner", "")).await?;
         tx.enqueue("undone", "")?;
         Err("out of stock".into())
     });
     undone.await.unwrap_err();
-    held.attempt.savepoint(async |tx| tx.enqueue("kept", "")).await.unwrap();
-    held.commit().await.first();
+    open.attempt.savepoint(async |tx| tx.enqueue("kept", "")).await.unwrap();
+    open.commit().await.first();
 
     let topics = Vec::from_iter(shop.follow_ups("K1").await.into_iter().map(|found| found.topic));
     assert_eq!(topics, ["before", "kept"]);
 }
-

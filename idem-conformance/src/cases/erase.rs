@@ -26,21 +26,28 @@ const NEIGHBOURS: [[&str; 4]; 10] = [
 ];
 
 /// Asserts that `erase` takes the first `count` of the [`NEIGHBOURS`], and nothing the next time.
-async fn assert_erases<F: Records>(shop: &Shop<F>, count: usize, erase: impl AsyncFn() -> Erased) {
-    let (ids, mut numbers) = (NEIGHBOURS.map(id), Vec::new());
-    for id in &ids {
-        numbers.push(shop.keeping(None).place(id).await);
-    }
-    let erased = [erase().await.requests, erase().await.requests];
-    for (id, &number) in ids.iter().zip(&numbers).skip(count) {
-        assert_eq!(shop.order(id).await.replay(), number);
-    }
-    for id in &ids[..count] {
-        shop.order(id).await.is("expired");
-        shop.assert_tombstone(id).await;
-    }
-    assert_eq!(erased, [count as u64, 0]);
-    shop.rows().await.are(&numbers, ids.len());
+#[track_caller]
+fn assert_erases<F: Records>(
+    shop: &Shop<F>,
+    count: usize,
+    erase: impl AsyncFn() -> Erased,
+) -> impl Future<Output = ()> {
+    step(async move {
+        let (ids, mut numbers) = (NEIGHBOURS.map(id), Vec::new());
+        for id in &ids {
+            numbers.push(shop.keeping(None).place(id).await);
+        }
+        let erased = [erase().await.requests, erase().await.requests];
+        for (id, &number) in ids.iter().zip(&numbers).skip(count) {
+            assert_eq!(shop.order(id).await.replay(), number);
+        }
+        for id in &ids[..count] {
+            shop.order(id).await.is("expired");
+            shop.assert_tombstone(id).await;
+        }
+        assert_eq!(erased, [count as u64, 0]);
+        shop.rows().await.are(&numbers, ids.len());
+    })
 }
 
 async fn erasing_a_request_leaves_its_neighbours(shop: Shop<impl Records>) {

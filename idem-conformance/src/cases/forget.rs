@@ -5,7 +5,6 @@ use std::time::SystemTime;
 
 use futures_util::future::{join, join_all};
 use idem_core::Forget;
-use tokio::time::timeout;
 
 use super::prelude::*;
 
@@ -29,18 +28,25 @@ fn older_than(days: u32) -> Forget {
 }
 
 /// How many were deleted and refused, deleted and reusable, and kept.
-async fn forget(shop: &Shop<impl Records>, which: Forget) -> [u64; 3] {
-    let forgotten = shop.ledger.forget(which).await.unwrap();
-    [forgotten.refused, forgotten.reusable, forgotten.kept]
+#[track_caller]
+fn forget(shop: &Shop<impl Records>, which: Forget) -> impl Future<Output = [u64; 3]> {
+    step(async move {
+        let forgotten = shop.ledger.forget(which).await.unwrap();
+        [forgotten.refused, forgotten.reusable, forgotten.kept]
+    })
 }
 
-async fn raise(shop: &Shop<impl Records>, to: SystemTime) {
-    shop.ledger.store().raise_horizon("create_order", to, patience()).await.unwrap();
+#[track_caller]
+fn raise(shop: &Shop<impl Records>, to: SystemTime) -> impl Future<Output = ()> {
+    step(async move {
+        shop.ledger.store().raise_horizon("create_order", to, patience()).await.unwrap();
+    })
 }
 
 /// Places an order that has expired at once.
-async fn lapsed(shop: &Shop<impl Records>, id: &RequestId) -> i64 {
-    shop.keeping(Duration::ZERO).place(id).await
+#[track_caller]
+fn lapsed(shop: &Shop<impl Records>, id: &RequestId) -> impl Future<Output = i64> {
+    step(async move { shop.keeping(Duration::ZERO).place(id).await })
 }
 
 async fn a_forgotten_key_is_still_refused(shop: Shop<impl Records>) {
@@ -82,7 +88,11 @@ async fn the_horizon_only_rises(shop: Shop<impl Records>) {
     assert_eq!(shop.read(&key("K1")).await.extras.horizon, None);
     for (to, expected) in [(3, 3), (1, 3), (5, 5)] {
         raise(&shop, day(to)).await;
-        assert_eq!(shop.read(&key("K1")).await.extras.horizon, Some(day(expected)), "the wrong horizon");
+        assert_eq!(
+            shop.read(&key("K1")).await.extras.horizon,
+            Some(day(expected)),
+            "the wrong horizon"
+        );
     }
     shop.assert_forgotten(&dated_key(day(4))).await;
     shop.rows().await.are(&[], 0);
@@ -200,19 +210,19 @@ async fn a_claim_that_waited_sees_the_horizon_raised_meanwhile<F: Records>(shop:
     // Nothing commits beside a single writer, so there the waiter queues behind another key of its
     // own store, and its key is placed and forgotten after that.
     let alone = F::Store::SINGLE_WRITER;
-    let held = if alone { shop.hold(&key("K1")).await } else { other.hold(&id).await };
+    let open = if alone { shop.hold(&key("K1")).await } else { other.hold(&id).await };
     let mut waiter = pin!(shop.order(&id));
-    assert!(timeout(MOMENT, &mut waiter).await.is_err(), "expected the claim to wait");
+    assert!(ends_at_once(waiter.as_mut()).await.is_none(), "expected the claim to wait");
 
-    let (held, placed) = if alone {
-        drop(held);
+    let (open, placed) = if alone {
+        drop(open);
         (None, id.clone())
     } else {
-        (Some(held), dated_key(day(1)))
+        (Some(open), dated_key(day(1)))
     };
     let number = lapsed(&other, &placed).await;
     assert_eq!(forget(&other, older_than(1)).await, [1, 0, 0]);
-    drop(held);
+    drop(open);
 
     waiter.await.is("expired");
     shop.rows().await.are(&[number], 0);

@@ -34,42 +34,50 @@ async fn a_provider_with_neither_charges_once_or_the_job_is_held(shop: Shop<impl
     stop_everywhere(shop, Provider::Neither).await;
 }
 
-async fn stop_everywhere(shop: Shop<impl Full>, provider: Provider) {
-    use Point::*;
-    let mut checkout = Checkout::new(shop, provider).await;
-    checkout.announce = |tx, step| Ok(tx.enqueue("warehouse", step)?);
-    let (other, mut ids) = (checkout.another().await.with_lease(SHORT_LEASE), Vec::new());
+#[track_caller]
+fn stop_everywhere(shop: Shop<impl Full>, provider: Provider) -> impl Future<Output = ()> {
+    step(async move {
+        use Point::*;
+        let mut checkout = Checkout::new(shop, provider).await;
+        checkout.announce = |tx, step| Ok(tx.enqueue("warehouse", step)?);
+        let (other, mut ids) = (checkout.another().await.with_lease(SHORT_LEASE), Vec::new());
 
-    // A worker recovers these, with no retry.
-    let local = [BeforeReserve, InReserve, BeforeCharge, BeforeConfirm, InConfirm, BeforeEnd];
-    for point in [BeforeEffect, AfterEffect].into_iter().chain(local) {
-        let id = key(&format!("{point:?}"));
-        checkout.crash(&id, point).await;
-        checkout.pass(LEASE * 2).await;
-        let held = other.work_off(other.worker(), &id).await.state == State::Held;
-        assert_eq!(held, provider == Provider::Neither && !local.contains(&point), "at {point:?}");
-        ids.push(id);
-    }
-
-    // A retry recovers these, since the earliest leave nothing for a worker to find. How many moves
-    // a run takes varies, so one sweep can miss a stage: a count of steps, and whether in doubt.
-    let mut missed = vec![(0, false), (1, false), (2, true), (2, false), (3, false)];
-    while !missed.is_empty() {
-        assert!(ids.len() < 1000, "no run was dropped at {missed:?}");
-        for moves in 1.. {
-            let id = key(&format!("K{}", ids.len()));
-            ids.push(id.clone());
-            if let Some(answer) = drop_after(moves, checkout.run(&id)).await {
-                answer.first();
-                break;
-            }
-            let left = other.shop.lookup(&id).await.job;
-            let stage = left.map(|job| (job.steps.len(), job.key_in_doubt.is_some()));
-            missed.retain(|&missed| Some(missed) != stage);
-            retry(&other, &id).await;
+        // A worker recovers these, with no retry.
+        let local = [BeforeReserve, InReserve, BeforeCharge, BeforeConfirm, InConfirm, BeforeEnd];
+        for point in [BeforeEffect, AfterEffect].into_iter().chain(local) {
+            let id = key(&format!("{point:?}"));
+            checkout.crash(&id, point).await;
+            checkout.pass(LEASE * 2).await;
+            let held = other.work_off(other.worker(), &id).await.state == State::Held;
+            assert_eq!(
+                held,
+                provider == Provider::Neither && !local.contains(&point),
+                "at {point:?}"
+            );
+            ids.push(id);
         }
-    }
-    audit(&other, &ids).await;
+
+        // A retry recovers these, since the earliest leave nothing for a worker to find. How many
+        // moves a run takes varies, so one sweep can miss a stage: a count of steps, and whether in
+        // doubt.
+        let mut missed = vec![(0, false), (1, false), (2, true), (2, false), (3, false)];
+        while !missed.is_empty() {
+            assert!(ids.len() < 1000, "no run was dropped at {missed:?}");
+            for moves in 1.. {
+                let id = key(&format!("K{}", ids.len()));
+                ids.push(id.clone());
+                if let Some(answer) = drop_after(moves, checkout.run(&id)).await {
+                    answer.first();
+                    break;
+                }
+                let left = other.shop.lookup(&id).await.job;
+                let stage = left.map(|job| (job.steps.len(), job.key_in_doubt.is_some()));
+                missed.retain(|&missed| Some(missed) != stage);
+                retry(&other, &id).await;
+            }
+        }
+        audit(&other, &ids).await;
+    })
 }
 
 /// Polling `future` is one move, and its being woken is another. So it is dropped both while what
@@ -92,62 +100,74 @@ async fn drop_after<T>(mut moves: usize, future: impl Future<Output = T>) -> Opt
 }
 
 /// A dropped run's last commit may land after the clock has moved, and so take another lease.
-async fn retry(checkout: &Checkout<impl Full>, id: &RequestId) {
-    for _ in 0..RETRIES {
-        checkout.pass(LEASE).await;
-        let answer = checkout.run(id).await;
-        if !answer.error().is_some_and(|error| error.is_retryable()) {
-            return drop(answer.one_of(&["first", "replay", HELD]));
+#[track_caller]
+fn retry(checkout: &Checkout<impl Full>, id: &RequestId) -> impl Future<Output = ()> {
+    step(async move {
+        for _ in 0..RETRIES {
+            checkout.pass(LEASE).await;
+            let answer = checkout.run(id).await;
+            if !answer.error().is_some_and(|error| error.is_retryable()) {
+                return drop(answer.one_of(&["first", "replay", HELD]));
+            }
         }
-    }
-    panic!("{id:?} was never recovered");
+        panic!("{id:?} was never recovered");
+    })
 }
 
-async fn audit(checkout: &Checkout<impl Full>, ids: &[RequestId]) {
-    let (mut delivered, mut orders) = (deliver(checkout).await, checkout.shop.rows().await.orders);
-    let (charges, mut held) = (checkout.world().charges.clone(), 0);
-    for id in ids {
-        let found = checkout.shop.lookup(id).await;
-        let charged = Vec::from_iter((0..charges.len()).filter(|&n| charges[n].0 == *id));
-        let told = delivered.remove(id).unwrap_or_default();
-        if let Some((reserved, charge, confirmed)) = found.value::<Sale>().unwrap() {
-            assert_eq!(charged, [charge], "{id:?} has the wrong charges");
-            assert_eq!(told, ["reserve", "confirm"], "{id:?} has the wrong follow-ups");
-            let before = orders.len();
-            orders.retain(|order| ![reserved, confirmed].contains(order));
-            assert_eq!(before - orders.len(), 2, "{id:?} lost a write");
-        } else {
-            assert_eq!((found.state, checkout.provider), (State::Held, Provider::Neither));
-            assert!(charged.len() <= 1 && found.job.unwrap().key_in_doubt.is_some(), "{id:?}");
-            assert_eq!(told, ["reserve"], "{id:?} has the wrong follow-ups");
-            held += 1;
+#[track_caller]
+fn audit(checkout: &Checkout<impl Full>, ids: &[RequestId]) -> impl Future<Output = ()> {
+    step(async move {
+        let (mut delivered, mut orders) =
+            (deliver(checkout).await, checkout.shop.rows().await.orders);
+        let (charges, mut held) = (checkout.world().charges.clone(), 0);
+        for id in ids {
+            let found = checkout.shop.lookup(id).await;
+            let charged = Vec::from_iter((0..charges.len()).filter(|&n| charges[n].0 == *id));
+            let told = delivered.remove(id).unwrap_or_default();
+            if let Some((reserved, charge, confirmed)) = found.value::<Sale>().unwrap() {
+                assert_eq!(charged, [charge], "{id:?} has the wrong charges");
+                assert_eq!(told, ["reserve", "confirm"], "{id:?} has the wrong follow-ups");
+                let before = orders.len();
+                orders.retain(|order| ![reserved, confirmed].contains(order));
+                assert_eq!(before - orders.len(), 2, "{id:?} lost a write");
+            } else {
+                assert_eq!((found.state, checkout.provider), (State::Held, Provider::Neither));
+                assert!(charged.len() <= 1 && found.job.unwrap().key_in_doubt.is_some(), "{id:?}");
+                assert_eq!(told, ["reserve"], "{id:?} has the wrong follow-ups");
+                held += 1;
+            }
         }
-    }
-    assert_eq!(orders.len(), held, "expected no other write than each held job's reservation");
+        assert_eq!(orders.len(), held, "expected no other write than each held job's reservation");
+    })
 }
 
 /// Each request's follow-ups as they arrived, at a receiver that knows a repeat by its id.
-async fn deliver(checkout: &Checkout<impl Full>) -> HashMap<RequestId, Vec<String>> {
-    let (ledger, (sender, mut inbox)) = (&checkout.shop.ledger, mpsc::unbounded_channel());
-    let relay = Relay::new(ledger).topic("warehouse", move |message: Message<String>| {
-        let sent = sender.send(message).map_err(|_| "the receiver is gone".into());
-        async { sent }
-    });
-    let drained = async {
-        while !ledger.backlog().await.unwrap().is_empty() {
-            tokio::time::sleep(MILLISECOND * 50).await;
-            // A settlement that the database aborted leaves its message leased.
-            checkout.pass(Duration::from_secs(1)).await;
-        }
-    };
-    relay.with_poll(MILLISECOND * 20).run(drained).await;
+#[track_caller]
+fn deliver(
+    checkout: &Checkout<impl Full>,
+) -> impl Future<Output = HashMap<RequestId, Vec<String>>> {
+    step(async move {
+        let (ledger, (sender, mut inbox)) = (&checkout.shop.ledger, mpsc::unbounded_channel());
+        let relay = Relay::new(ledger).topic("warehouse", move |message: Message<String>| {
+            let sent = sender.send(message).map_err(|_| "the receiver is gone".into());
+            async { sent }
+        });
+        let drained = async {
+            while !ledger.backlog().await.unwrap().is_empty() {
+                tokio::time::sleep(MILLISECOND * 50).await;
+                // A settlement that the database aborted leaves its message leased.
+                checkout.pass(Duration::from_secs(1)).await;
+            }
+        };
+        relay.with_poll(MILLISECOND * 20).run(drained).await;
 
-    let (mut seen, mut delivered) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-    while let Ok(message) = inbox.try_recv() {
-        if !seen.contains(&message.id) {
-            seen.push(message.id);
-            delivered.entry(message.request).or_default().push(message.body);
+        let (mut seen, mut delivered) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        while let Ok(message) = inbox.try_recv() {
+            if !seen.contains(&message.id) {
+                seen.push(message.id);
+                delivered.entry(message.request).or_default().push(message.body);
+            }
         }
-    }
-    delivered
+        delivered
+    })
 }

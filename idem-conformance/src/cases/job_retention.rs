@@ -55,4 +55,3 @@ async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Jobs + Record
     checkout.accept(&ids[1]).await.is("expired");
     shop.rows().await.are(&[1, 2, 3, 5, 6, 7], 0);
 }
-

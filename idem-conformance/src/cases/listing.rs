@@ -37,12 +37,15 @@ const SORTED: [[&str; 4]; 12] = [
 ];
 
 /// Places the [`SORTED`] orders, last first, all with the reference `R`.
-async fn fill(shop: &Shop<impl Records>) -> Vec<i64> {
-    let mut numbers = Vec::new();
-    for parts in SORTED.into_iter().rev() {
-        numbers.push(shop.place_as(&id(parts), "R").await);
-    }
-    numbers
+#[track_caller]
+fn fill(shop: &Shop<impl Records>) -> impl Future<Output = Vec<i64>> {
+    step(async move {
+        let mut numbers = Vec::new();
+        for parts in SORTED.into_iter().rev() {
+            numbers.push(shop.place_as(&id(parts), "R").await);
+        }
+        numbers
+    })
 }
 
 fn ids(page: std::result::Result<Vec<Summary>, idem_core::Error>) -> Vec<RequestId> {
@@ -50,15 +53,18 @@ fn ids(page: std::result::Result<Vec<Summary>, idem_core::Error>) -> Vec<Request
 }
 
 /// One page of a list, which must also be that page of a search for `R`.
-async fn page(
+#[track_caller]
+fn page(
     shop: &Shop<impl Records>,
     scope: &Scope,
     after: Option<&RequestId>,
     limit: usize,
-) -> Vec<RequestId> {
-    let listed = ids(shop.ledger.list(scope, None, after, limit).await);
-    assert_eq!(ids(shop.ledger.search(scope, "R", after, limit).await), listed);
-    listed
+) -> impl Future<Output = Vec<RequestId>> {
+    step(async move {
+        let listed = ids(shop.ledger.list(scope, None, after, limit).await);
+        assert_eq!(ids(shop.ledger.search(scope, "R", after, limit).await), listed);
+        listed
+    })
 }
 
 async fn pages_come_in_byte_order_and_stay_in_scope(shop: Shop<impl Records>) {
@@ -154,7 +160,9 @@ async fn states_are_the_same_before_and_after_a_sweep(shop: Shop<impl Records>) 
     shop.set_clock(day(1)).await;
     for swept in [1, 0] {
         let mut counts = ledger.stats(None).await.unwrap();
-        for (state, name) in [(State::Expired, "K1"), (State::Completed, "K2"), (State::Voided, "K3")] {
+        for (state, name) in
+            [(State::Expired, "K1"), (State::Completed, "K2"), (State::Voided, "K3")]
+        {
             assert_eq!(ids(ledger.list(&scope, Some(state), None, 1).await), [key(name)]);
             assert_eq!(counts.remove(&("create_order".into(), state)), Some(1));
         }
@@ -171,12 +179,12 @@ async fn states_are_the_same_before_and_after_a_sweep(shop: Shop<impl Records>) 
 async fn a_list_waits_on_no_writer(shop: Shop<impl Records>) {
     let other = shop.another().await;
     let done = shop.place_as(&key("K1"), "R").await;
-    let held = shop.hold(&key("K2")).await;
-    held.attempt.set_reference("R").unwrap();
+    let open = shop.hold(&key("K2")).await;
+    open.attempt.set_reference("R").unwrap();
     for reader in [&shop, &other] {
         assert_eq!(page(reader, &Scope::account("A7"), None, 9).await, [key("K1")]);
     }
-    drop(held);
+    drop(open);
     shop.rows().await.are(&[done], 1);
 }
 
@@ -207,7 +215,8 @@ async fn a_scan_keeps_to_its_limit_and_selection(shop: Shop<impl Records>) {
 
 async fn more_than_a_batch_is_listed_counted_erased_and_forgotten(shop: Shop<impl Records>) {
     let (ledger, scope) = (&shop.ledger, Scope::account("A7"));
-    let keys = Vec::from_iter((0..OVER_A_BATCH as u32).map(|n| dated_key(day(0) + MILLISECOND * n)));
+    let keys =
+        Vec::from_iter((0..OVER_A_BATCH as u32).map(|n| dated_key(day(0) + MILLISECOND * n)));
     shop.set_clock(day(1)).await;
     let mut numbers = vec![shop.place_as(&id(["A8", "", "create_order", "K1"]), "R").await];
     for id in &keys {

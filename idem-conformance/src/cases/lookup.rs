@@ -60,12 +60,12 @@ async fn a_lookup_stays_in_its_scope(shop: Shop<impl Fixture>) {
 async fn a_lookup_waits_on_no_writer(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
     let done = shop.place(&key("K1")).await;
-    let held = shop.hold(&key("K2")).await;
+    let open = shop.hold(&key("K2")).await;
     for reader in [&shop, &other] {
         assert_eq!(reader.lookup(&key("K1")).await.state, State::Completed);
         assert_eq!(reader.lookup(&key("K2")).await.state, State::NotRecorded);
     }
-    let number = held.commit().await.first();
+    let number = open.commit().await.first();
     assert_eq!(other.lookup(&key("K2")).await.value().unwrap(), Some(number));
     shop.rows().await.are(&[done, number], 2);
 }
@@ -75,13 +75,13 @@ async fn the_last_valid_reference_of_the_attempt_that_commits_is_kept(shop: Shop
     abandoned.attempt.set_reference("abandoned").unwrap();
     drop(abandoned);
 
-    let (held, longest) = (shop.hold(&key("K1")).await, "r".repeat(255));
-    held.attempt.set_reference("draft").unwrap();
-    held.attempt.set_reference(&longest).unwrap();
+    let (open, longest) = (shop.hold(&key("K1")).await, "r".repeat(255));
+    open.attempt.set_reference("draft").unwrap();
+    open.attempt.set_reference(&longest).unwrap();
     for bad in ["", "a\0b", &"r".repeat(256)] {
-        assert!(held.attempt.set_reference(bad).is_err(), "{bad:?}");
+        assert!(open.attempt.set_reference(bad).is_err(), "{bad:?}");
     }
-    let number = held.commit().await.first();
+    let number = open.commit().await.first();
     assert_eq!(shop.lookup(&key("K1")).await.reference, Some(longest));
     shop.rows().await.are(&[number], 1);
 }

@@ -25,9 +25,9 @@ async fn another_payload_is_refused_and_the_first_order_stands(shop: Shop<impl F
 
 async fn another_payload_that_waited_is_refused(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
-    let held = shop.hold(&key("K1")).await;
+    let open = shop.hold(&key("K1")).await;
     let waiter = other.waiter(&key("K1"), QUANTITY + 1).await;
-    let number = held.commit().await.first();
+    let number = open.commit().await.first();
 
     waiter.await.unwrap().is(REUSED);
     assert_eq!(other.order(&key("K1")).await.replay(), number);
@@ -36,9 +36,9 @@ async fn another_payload_that_waited_is_refused(shop: Shop<impl Fixture>) {
 
 async fn another_payload_that_waited_takes_a_freed_key(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
-    let held = shop.hold(&key("K1")).await;
+    let open = shop.hold(&key("K1")).await;
     let waiter = other.waiter(&key("K1"), QUANTITY + 1).await;
-    drop(held);
+    drop(open);
 
     let number = waiter.await.unwrap().first();
     shop.order(&key("K1")).await.is(REUSED);

@@ -1,4 +1,5 @@
 //! The groups of cases. A new group is a file that starts with `cases!`, and its name here.
+//! A helper that can fail returns its body through `step`.
 
 groups! {
     duplicate,
@@ -8,6 +9,7 @@ groups! {
     rollback,
     cancellation,
     concurrency,
+    locking,
     durability,
     nesting,
     retention,
@@ -28,19 +30,22 @@ groups! {
     unsettled,
 }
 
+pub mod outwaiting;
 mod warehouse;
 
 /// What every file of cases uses.
 mod prelude {
     pub(super) use std::time::Duration;
 
-    pub(super) use idem_core::store::{IdempotencyStore, JobStore, RecordStore};
+    pub(super) use idem_core::store::{IdempotencyStore, JobStore, Receipt, RecordStore};
     pub(super) use idem_core::{RequestId, Scope, State};
 
     pub(super) use crate::expect::{Answer, Expect, HANDLER_ERROR};
     pub(super) use crate::history::{
         DAY, Jobs, MILLISECOND, OVER_A_BATCH, Records, dated_key, day, uuid,
     };
-    pub(super) use crate::shop::{MOMENT, QUANTITY, RETRIES, Shop, aborted, id, key, patience};
+    pub(super) use crate::polling::{MOMENT, ends_at_once, spawn_waiting};
+    pub(super) use crate::shop::{QUANTITY, RETRIES, Shop, aborted, id, key, patience, patient};
+    pub(super) use crate::step::step;
     pub(super) use crate::{Fault, Fixture, Result};
 }

@@ -65,15 +65,15 @@ async fn racing_leases_share_no_follow_up(shop: Shop<impl Outbox>) {
 }
 
 async fn a_late_commit_is_still_leased<F: Outbox>(shop: Shop<F>) {
-    let held = shop.hold(&key("K1")).await;
-    held.attempt.enqueue("pick", "late").unwrap();
+    let open = shop.hold(&key("K1")).await;
+    open.attempt.enqueue("pick", "late").unwrap();
     // Nothing can overtake a single writer.
     if !F::Store::SINGLE_WRITER {
         shop.enqueue("K2", &["pick"]).await;
         let [early] = shop.lease("pick", ["K2/0"]).await;
         assert!(shop.settle(&early, Delivered).await);
     }
-    held.commit().await.first();
+    open.commit().await.first();
     shop.lease("pick", ["late"]).await;
 }
 
@@ -196,8 +196,7 @@ async fn the_backlog_counts_and_ages_what_is_unsettled(shop: Shop<impl Outbox>) 
     assert!(shop.settle(&delivered, Delivered).await && shop.settle(&dead, Dead).await);
 
     shop.set_clock(day(5)).await;
-    let topic =
-        |name: &str, pending, dead| Backlog::new(name.into(), pending, dead, 4 * DAY);
+    let topic = |name: &str, pending, dead| Backlog::new(name.into(), pending, dead, 4 * DAY);
     assert_eq!(shop.ledger.backlog().await.unwrap(), [topic("pick", 1, 1), topic("ship", 2, 0)]);
 }
 
@@ -209,12 +208,13 @@ async fn cleaning_takes_only_what_was_settled_long_enough_ago(shop: Shop<impl Ou
         let [leased] = shop.lease("pick", [body]).await;
         assert!(shop.settle(&leased, state).await);
     }
-    let clean = async |limit| shop.ledger.store().clean("pick", DAY, limit, patience()).await.unwrap();
+    let clean =
+        async |limit| shop.ledger.store().clean("pick", DAY, limit, patience()).await.unwrap();
     shop.set_clock(day(6) - MILLISECOND).await;
     assert_eq!(clean(10).await, 0, "cleaned too early");
     shop.set_clock(day(6)).await;
     assert_eq!(shop.ledger.store().clean("mail", DAY, 10, patience()).await.unwrap(), 0);
-assert_eq!([clean(1).await, clean(10).await], [1, 1]);
+    assert_eq!([clean(1).await, clean(10).await], [1, 1]);
     assert_eq!(shop.deliveries("K1").await, [Dead, Pending]);
     shop.order(&key("K1")).await.replay();
 }

@@ -24,18 +24,24 @@ cases!(required rollback for Fixture {
     an_ended_transaction_cannot_overwrite_a_later_receipt needs EndedTransaction,
 });
 
-async fn decline(shop: &Shop<impl Fixture>, name: &str) {
-    let answer: Answer = shop.order_then(&key(name), async |_, _| Err("declined".into())).await;
-    assert_eq!(answer.one_of(&[HANDLER_ERROR]).unwrap_err().to_string(), "declined");
+#[track_caller]
+fn decline(shop: &Shop<impl Fixture>, name: &str) -> impl Future<Output = ()> {
+    step(async move {
+        let answer: Answer = shop.order_then(&key(name), async |_, _| Err("declined".into())).await;
+        assert_eq!(answer.one_of(&[HANDLER_ERROR]).unwrap_err().to_string(), "declined");
+    })
 }
 
 /// Places an order whose handler meets `fault` after its write, and returns `Ok`.
-async fn order_with(shop: &Shop<impl Fixture>, fault: Fault) -> Answer {
-    let rest = async |tx: &mut _, number| {
-        shop.inject(tx, fault).await;
-        Ok(number)
-    };
-    shop.order_then(&key("K1"), rest).await
+#[track_caller]
+fn order_with(shop: &Shop<impl Fixture>, fault: Fault) -> impl Future<Output = Answer> {
+    step(async move {
+        let rest = async |tx: &mut _, number| {
+            shop.inject(tx, fault).await;
+            Ok(number)
+        };
+        shop.order_then(&key("K1"), rest).await
+    })
 }
 
 async fn an_error_leaves_nothing(shop: Shop<impl Fixture>) {
@@ -141,45 +147,48 @@ async fn a_handler_that_starts_a_new_transaction_is_reported(shop: Shop<impl Fix
 }
 
 /// The handler writes, ends the transaction, may write again, and returns `Ok` or `Err`.
-async fn assert_ending_is_reported<F: Fixture>(shop: Shop<F>, ending: Fault) {
-    let mut orders = Vec::new();
-    let handlers = [(false, false), (true, false), (false, true), (true, true)];
-    for (done, (writes_again, fails)) in handlers.into_iter().enumerate() {
-        let (id, mut late) = (key(&format!("K{done}")), None);
-        let rest = async |tx: &mut _, number| {
-            shop.inject(tx, ending).await;
-            if writes_again {
-                late = shop.write(tx).await.ok();
-            }
-            if fails { Err("declined".into()) } else { Ok(number) }
-        };
-        let answer = shop.order_then(&id, rest).await;
+#[track_caller]
+fn assert_ending_is_reported<F: Fixture>(shop: Shop<F>, ending: Fault) -> impl Future<Output = ()> {
+    step(async move {
+        let mut orders = Vec::new();
+        let handlers = [(false, false), (true, false), (false, true), (true, true)];
+        for (done, (writes_again, fails)) in handlers.into_iter().enumerate() {
+            let (id, mut late) = (key(&format!("K{done}")), None);
+            let rest = async |tx: &mut _, number| {
+                shop.inject(tx, ending).await;
+                if writes_again {
+                    late = shop.write(tx).await.ok();
+                }
+                if fails { Err("declined".into()) } else { Ok(number) }
+            };
+            let answer = shop.order_then(&id, rest).await;
 
-        let rows = shop.rows().await;
-        let escaped = late.filter(|late| F::LATE_WRITES_ESCAPE && rows.orders.contains(late));
-        let mut allowed = vec!["transaction_ended"];
-        if escaped.is_none() {
-            allowed.extend(fails.then_some(HANDLER_ERROR));
-            // What stops a late write can look like a failed statement, or a lost connection.
-            if F::LATE_WRITES_ESCAPE && ending != Fault::Rollback {
-                allowed.extend(["commit_rejected", "commit_unknown"]);
+            let rows = shop.rows().await;
+            let escaped = late.filter(|late| F::LATE_WRITES_ESCAPE && rows.orders.contains(late));
+            let mut allowed = vec!["transaction_ended"];
+            if escaped.is_none() {
+                allowed.extend(fails.then_some(HANDLER_ERROR));
+                // What stops a late write can look like a failed statement, or a lost connection.
+                if F::LATE_WRITES_ESCAPE && ending != Fault::Rollback {
+                    allowed.extend(["commit_rejected", "commit_unknown"]);
+                }
             }
-        }
-        drop(answer.one_of(&allowed));
-        orders.extend(escaped);
+            drop(answer.one_of(&allowed));
+            orders.extend(escaped);
 
-        let held = shop.lookup(&id).await.state == State::Held;
-        assert!(held || escaped.is_none(), "a write escaped, and its key is not held");
-        assert!(F::LATE_WRITES_ESCAPE || !held, "a key is held, though no write can escape");
-        rows.are(&orders, done + usize::from(held));
-        if held {
-            shop.order(&id).await.is("needs_reconciliation");
-            assert_eq!(shop.ledger.void(&id).await.unwrap().state, State::Held);
-        } else {
-            orders.push(shop.order(&id).await.first());
+            let held = shop.lookup(&id).await.state == State::Held;
+            assert!(held || escaped.is_none(), "a write escaped, and its key is not held");
+            assert!(F::LATE_WRITES_ESCAPE || !held, "a key is held, though no write can escape");
+            rows.are(&orders, done + usize::from(held));
+            if held {
+                shop.order(&id).await.is("needs_reconciliation");
+                assert_eq!(shop.ledger.void(&id).await.unwrap().state, State::Held);
+            } else {
+                orders.push(shop.order(&id).await.first());
+            }
+            shop.rows().await.are(&orders, done + 1);
         }
-        shop.rows().await.are(&orders, done + 1);
-    }
+    })
 }
 
 async fn an_ended_transaction_cannot_overwrite_a_later_receipt(shop: Shop<impl Fixture>) {
@@ -187,11 +196,11 @@ async fn an_ended_transaction_cannot_overwrite_a_later_receipt(shop: Shop<impl F
     let mut numbers = Vec::new();
     for ending in [Fault::Rollback, Fault::Restart] {
         let id = key(&format!("{ending:?}"));
-        let mut held = shop.hold(&id).await;
-        shop.inject(&mut held.attempt, ending).await;
+        let mut open = shop.hold(&id).await;
+        shop.inject(&mut open.attempt, ending).await;
         let number = other.order(&id).await.first();
 
-        held.commit().await.is("transaction_ended");
+        open.commit().await.is("transaction_ended");
         assert_eq!(shop.order(&id).await.replay(), number);
         numbers.push(number);
     }

@@ -19,17 +19,20 @@ trait Saving: Fixture<Store: IdempotencyStore<Transaction: Savepoints>> {}
 impl<F: Fixture<Store: IdempotencyStore<Transaction: Savepoints>>> Saving for F {}
 
 /// Writes an order in a savepoint, runs `inside`, and fails.
-async fn undone<F: Saving>(
+#[track_caller]
+fn undone<F: Saving>(
     shop: &Shop<F>,
     tx: &mut Tx<F::Store>,
     inside: impl AsyncFnOnce(&mut Tx<F::Store>),
-) {
-    let part = tx.savepoint(async |tx| -> Result {
-        shop.write(tx).await?;
-        inside(tx).await;
-        Err("out of stock".into())
-    });
-    assert_eq!(part.await.unwrap_err().to_string(), "out of stock");
+) -> impl Future<Output = ()> {
+    step(async move {
+        let part = tx.savepoint(async |tx| -> Result {
+            shop.write(tx).await?;
+            inside(tx).await;
+            Err("out of stock".into())
+        });
+        assert_eq!(part.await.unwrap_err().to_string(), "out of stock");
+    })
 }
 
 async fn an_error_undoes_only_its_own_savepoint(shop: Shop<impl Saving>) {
@@ -61,9 +64,9 @@ async fn an_outer_error_undoes_the_savepoints_inside_it<F: Saving>(shop: Shop<F>
 }
 
 async fn a_finished_savepoint_rolls_back_with_its_request(shop: Shop<impl Saving>) {
-    let mut held = shop.hold(&key("K1")).await;
-    held.attempt.savepoint(async |tx| shop.write(tx).await).await.unwrap();
-    drop(held);
+    let mut open = shop.hold(&key("K1")).await;
+    open.attempt.savepoint(async |tx| shop.write(tx).await).await.unwrap();
+    drop(open);
     shop.assert_nothing_happened(&key("K1")).await;
 }
 
@@ -78,15 +81,15 @@ async fn a_savepoint_recovers_from_a_database_error(shop: Shop<impl Saving>) {
 }
 
 async fn a_savepoint_dropped_half_way_never_commits(shop: Shop<impl Saving>) {
-    let mut held = shop.hold(&key("K1")).await;
+    let mut open = shop.hold(&key("K1")).await;
     let (written, half_way) = tokio::sync::oneshot::channel();
-    let part = held.attempt.savepoint(async |tx| {
+    let part = open.attempt.savepoint(async |tx| {
         written.send(shop.write(tx).await?).unwrap();
         std::future::pending::<Result>().await
     });
     assert!(matches!(select(Box::pin(part), half_way).await, Either::Right((Ok(_), _))));
 
-    held.commit().await.is("commit_rejected");
+    open.commit().await.is("commit_rejected");
     shop.assert_nothing_happened(&key("K1")).await;
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::{join, join_all};
-use idem_core::store::Change;
+use idem_core::store::{Change, Selection};
 use tokio::sync::{Notify, oneshot};
 
 use super::prelude::*;
@@ -16,6 +16,7 @@ cases!(optional sweep for Fixture<Store: RecordStore> {
     the_periodic_sweep_repeats_and_stops_when_told needs Clock,
     a_stamp_counts_from_creation_and_moves_no_deadline needs Clock,
     each_change_tests_its_own_condition needs Clock,
+    only_completed_and_failed_records_lapse_and_expire needs Clock,
 });
 
 async fn a_sweep_drops_the_contents_and_changes_no_answer(shop: Shop<impl Records>) {
@@ -134,9 +135,12 @@ async fn a_stamp_counts_from_creation_and_moves_no_deadline(shop: Shop<impl Reco
     let ledger = shop.keeping(DAY * 2).ledger.with_retention_for("pay", None);
     assert_eq!([ledger.stamp().await.unwrap(), ledger.stamp().await.unwrap()], [2, 0]);
     shop.assert_expired(&key("old"), old, [day(0), day(2)]).await;
-    for (id, deadline) in
-        [(key("recent"), Some(day(5))), (key("dated"), Some(day(9))), (pay, None), (key("void"), None)]
-    {
+    for (id, deadline) in [
+        (key("recent"), Some(day(5))),
+        (key("dated"), Some(day(9))),
+        (pay, None),
+        (key("void"), None),
+    ] {
         assert_eq!(shop.lookup(&id).await.expires_at, deadline, "{id:?}");
     }
     shop.rows().await.are(&[old, exempt, dated, recent], 5);
@@ -160,7 +164,7 @@ async fn each_change_tests_its_own_condition(shop: Shop<impl Records>) {
         (Change::Expire, vec![&absent, &erased, &lasting, &live, &void]),
         (Change::Erase, vec![&absent, &erased, &void]),
         (Change::Delete { created_by: day(1) }, vec![&absent, &lasting, &live]),
-(Change::Delete { created_by: day(0) - DAY }, vec![&erased, &void]),
+        (Change::Delete { created_by: day(0) - DAY }, vec![&erased, &void]),
     ] {
         let ids: Vec<_> = ids.into_iter().cloned().collect();
         let changed = shop.ledger.store().change(change, &ids, patience()).await.unwrap();
@@ -171,4 +175,31 @@ async fn each_change_tests_its_own_condition(shop: Shop<impl Records>) {
     assert_eq!(shop.order(&live).await.replay(), numbers[2]);
     shop.order(&void).await.is("voided");
     shop.rows().await.are(&numbers, 4);
+}
+
+async fn only_completed_and_failed_records_lapse_and_expire(shop: Shop<impl Records>) {
+    use State::*;
+    let states = [Completed, Expired, Failed, Held, Running, Voided];
+    let (ids, store) = (states.map(|state| key(state.as_str())), shop.ledger.store());
+    shop.set_clock(day(0)).await;
+    for (id, state) in ids.iter().zip(states) {
+        let mut receipt = Receipt::new(id, state);
+        (receipt.keep, receipt.payload) = (Some(DAY), Some(b"5".to_vec()));
+        shop.record(receipt).await;
+    }
+    shop.set_clock(day(1)).await;
+
+    let lapsed = store.scan(Selection::Lapsed { from: day(0) }, 9, patience()).await.unwrap();
+    let mut lapsed = Vec::from_iter(lapsed.entries.iter().map(|entry| entry.id.key()));
+    lapsed.sort_unstable();
+    assert_eq!(lapsed, ["completed", "failed"], "the wrong records have lapsed");
+    let expired = store.change(Change::Expire, &ids, patience()).await.unwrap();
+    assert_eq!(expired, 2, "the wrong records were expired");
+    for (id, state) in ids.iter().zip(states) {
+        let record = shop.read(id).await.record.expect("a record");
+        let expected =
+            if matches!(state, Completed | Failed) { (Expired, false) } else { (state, true) };
+        assert_eq!((record.header.state, record.payload.is_some()), expected, "{state:?}");
+    }
+    shop.rows().await.are(&[], states.len());
 }

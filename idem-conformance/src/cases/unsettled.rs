@@ -69,20 +69,23 @@ async fn forget_keeps_a_request_until_its_follow_ups_are_settled(shop: Shop<impl
 }
 
 /// Runs a job of two steps that each enqueue their name, and settles the first between them or not.
-async fn run_steps<F: Whole>(shop: &Shop<F>, settling: bool) {
-    let inner = shop.clone();
-    let job = Job::new("create_order", move |mut steps: Steps<F::Store>, (): ()| {
-        let shop = inner.clone();
-        async move {
-            steps.local("first", async |tx| Ok(tx.enqueue("pick", "first")?)).await?;
-            if settling {
-                let [first] = shop.lease("pick", ["first"]).await;
-                assert!(shop.settle(&first, Delivered).await);
+#[track_caller]
+fn run_steps<F: Whole>(shop: &Shop<F>, settling: bool) -> impl Future<Output = ()> {
+    step(async move {
+        let inner = shop.clone();
+        let job = Job::new("create_order", move |mut steps: Steps<F::Store>, (): ()| {
+            let shop = inner.clone();
+            async move {
+                steps.local("first", async |tx| Ok(tx.enqueue("pick", "first")?)).await?;
+                if settling {
+                    let [first] = shop.lease("pick", ["first"]).await;
+                    assert!(shop.settle(&first, Delivered).await);
+                }
+                steps.local("second", async |tx| Ok(tx.enqueue("pick", "second")?)).await
             }
-            steps.local("second", async |tx| Ok(tx.enqueue("pick", "second")?)).await
-        }
-    });
-    shop.ledger.run_job(&job, &key("K1"), &()).await.unwrap();
+        });
+        shop.ledger.run_job(&job, &key("K1"), &()).await.unwrap();
+    })
 }
 
 async fn a_later_steps_follow_ups_wait_for_the_earlier_ones(shop: Shop<impl Whole>) {

@@ -3,7 +3,6 @@
 use std::pin::pin;
 
 use futures_util::future::join;
-use tokio::time::timeout;
 
 use super::prelude::*;
 
@@ -60,10 +59,10 @@ async fn a_void_after_the_request_reports_it_and_undoes_nothing(shop: Shop<impl 
 async fn a_waiting_void_loses_to_an_attempt_that_commits(shop: Shop<impl Fixture>) {
     let mut numbers = Vec::new();
     for (support, id) in [(shop.another().await, key("K1")), (shop.clone(), key("K2"))] {
-        let held = shop.hold(&id).await;
+        let open = shop.hold(&id).await;
         let mut void = pin!(support.ledger.void(&id));
-        assert!(timeout(MOMENT, &mut void).await.is_err(), "expected the void to wait");
-        let number = held.commit().await.first();
+        assert!(ends_at_once(void.as_mut()).await.is_none(), "expected the void to wait");
+        let number = open.commit().await.first();
 
         let found = void.await.unwrap();
         assert_eq!((found.state, found.value().unwrap()), (State::Completed, Some(number)));
@@ -74,10 +73,10 @@ async fn a_waiting_void_loses_to_an_attempt_that_commits(shop: Shop<impl Fixture
 
 async fn a_waiting_void_wins_over_an_attempt_that_rolls_back(shop: Shop<impl Fixture>) {
     let (support, id) = (shop.another().await, key("K1"));
-    let held = shop.hold(&id).await;
+    let open = shop.hold(&id).await;
     let mut void = pin!(support.ledger.void(&id));
-    assert!(timeout(MOMENT, &mut void).await.is_err(), "expected the void to wait");
-    drop(held);
+    assert!(ends_at_once(void.as_mut()).await.is_none(), "expected the void to wait");
+    drop(open);
 
     assert_eq!(void.await.unwrap().state, State::Voided);
     shop.order(&id).await.is("voided");
@@ -86,11 +85,11 @@ async fn a_waiting_void_wins_over_an_attempt_that_rolls_back(shop: Shop<impl Fix
 
 async fn a_void_whose_wait_runs_out_settles_nothing<F: Fixture>(shop: Shop<F>) {
     let support = shop.another().await.with(|ledger| ledger.with_wait(Duration::ZERO));
-    let held = shop.hold(&key("K1")).await;
+    let open = shop.hold(&key("K1")).await;
     let error = support.ledger.void(&key("K1")).await.unwrap_err();
     // A loaded machine alone can make a store busy for so short a wait.
     assert!([Shop::<F>::BUSY, "store_busy"].contains(&error.code()), "{error}");
-    drop(held);
+    drop(open);
     shop.assert_nothing_happened(&key("K1")).await;
 }
 

@@ -17,57 +17,88 @@ impl<F: Fixture<Store: OutboxStore>> Outbox for F {}
 
 impl<F: Outbox> Shop<F> {
     /// Places an order with a follow-up for each topic. Their bodies are `K1/0`, `K1/1` and so on.
-    pub(super) async fn enqueue(&self, name: &str, topics: &[&str]) -> Vec<FollowUp> {
-        let id = key(name);
-        let order = self.order_then(&id, async |tx, number| {
-            for (position, topic) in topics.iter().enumerate() {
-                tx.enqueue(topic, &format!("{name}/{position}"))?;
-            }
-            Ok(number)
-        });
-        order.await.first();
-        self.follow_ups(name).await
+    #[track_caller]
+    pub(super) fn enqueue(
+        &self,
+        name: &str,
+        topics: &[&str],
+    ) -> impl Future<Output = Vec<FollowUp>> {
+        step(async move {
+            let id = key(name);
+            let order = self.order_then(&id, async |tx, number| {
+                for (position, topic) in topics.iter().enumerate() {
+                    tx.enqueue(topic, &format!("{name}/{position}"))?;
+                }
+                Ok(number)
+            });
+            order.await.first();
+            self.follow_ups(name).await
+        })
     }
 
-    pub(super) async fn follow_ups(&self, name: &str) -> Vec<FollowUp> {
-        self.lookup(&key(name)).await.follow_ups
+    #[track_caller]
+    pub(super) fn follow_ups(&self, name: &str) -> impl Future<Output = Vec<FollowUp>> {
+        step(async move { self.lookup(&key(name)).await.follow_ups })
     }
 
-    pub(super) async fn deliveries(&self, name: &str) -> Vec<Delivery> {
-        self.follow_ups(name).await.iter().map(|follow_up| follow_up.state).collect()
+    #[track_caller]
+    pub(super) fn deliveries(&self, name: &str) -> impl Future<Output = Vec<Delivery>> {
+        step(async move {
+            self.follow_ups(name).await.iter().map(|follow_up| follow_up.state).collect()
+        })
     }
 
     /// Waits for a relay to bring the request's follow-ups to these states.
-    pub(super) async fn until_deliveries(&self, name: &str, states: &[Delivery]) {
-        let give_up = patience();
-        while self.deliveries(name).await != states && tokio::time::Instant::now() < give_up {
-            sleep(10 * MILLISECOND).await;
-        }
-        assert_eq!(self.deliveries(name).await, states, "{name} has the wrong follow-ups");
+    #[track_caller]
+    pub(super) fn until_deliveries(
+        &self,
+        name: &str,
+        states: &[Delivery],
+    ) -> impl Future<Output = ()> {
+        step(async move {
+            let give_up = patience();
+            while self.deliveries(name).await != states && tokio::time::Instant::now() < give_up {
+                sleep(10 * MILLISECOND).await;
+            }
+            assert_eq!(self.deliveries(name).await, states, "{name} has the wrong follow-ups");
+        })
     }
 
-    pub(super) async fn lease_up_to(&self, topic: &str, limit: u32) -> Vec<Leased> {
-        self.ledger.store().lease(topic, limit, LEASE, patience()).await.expect("a lease")
+    #[track_caller]
+    pub(super) fn lease_up_to(&self, topic: &str, limit: u32) -> impl Future<Output = Vec<Leased>> {
+        step(async move {
+            self.ledger.store().lease(topic, limit, LEASE, patience()).await.expect("a lease")
+        })
     }
 
     /// Leases all that is due, and asserts that it has these bodies, in any order.
-    pub(super) async fn lease<const N: usize>(
+    #[track_caller]
+    pub(super) fn lease<const N: usize>(
         &self,
         topic: &str,
         bodies: [&str; N],
-    ) -> [Leased; N] {
-        let mut leased = self.lease_up_to(topic, 100).await;
-        leased.sort_by_key(body);
-        assert_eq!(Vec::from_iter(leased.iter().map(body)), bodies, "the wrong ones were leased");
-        leased.try_into().ok().expect("checked")
+    ) -> impl Future<Output = [Leased; N]> {
+        step(async move {
+            let mut leased = self.lease_up_to(topic, 100).await;
+            leased.sort_by_key(body);
+            assert_eq!(
+                Vec::from_iter(leased.iter().map(body)),
+                bodies,
+                "the wrong ones were leased"
+            );
+            leased.try_into().ok().expect("checked")
+        })
     }
 
     /// Settles as a relay would, and says whether the store let it. A pending one is due in a day.
-    pub(super) async fn settle(&self, leased: &Leased, state: Delivery) -> bool {
-        let mut settlement = Settlement::of(leased, state);
-        settlement.due_in = (state == Pending).then_some(DAY);
-        settlement.error = (state != Delivered).then(|| "it's closed".into());
-        self.ledger.store().settle(&[settlement], patience()).await.expect("a settlement") == 1
+    #[track_caller]
+    pub(super) fn settle(&self, leased: &Leased, state: Delivery) -> impl Future<Output = bool> {
+        step(async move {
+            let mut settlement = Settlement::of(leased, state);
+            settlement.due_in = (state == Pending).then_some(DAY);
+            settlement.error = (state != Delivered).then(|| "it's closed".into());
+            self.ledger.store().settle(&[settlement], patience()).await.expect("a settlement") == 1
+        })
     }
 
     /// A relay that retries at once, and whose poll is too slow to help a case.
@@ -122,20 +153,37 @@ impl Warehouse {
         Self { calls, relay: Running::start(relay) }
     }
 
-    pub async fn next(&mut self) -> Call {
-        timeout(PATIENCE, self.calls.recv()).await.ok().flatten().expect("nothing was delivered")
+    #[track_caller]
+    pub fn next(&mut self) -> impl Future<Output = Call> {
+        step(async move {
+            timeout(PATIENCE, self.calls.recv())
+                .await
+                .ok()
+                .flatten()
+                .expect("nothing was delivered")
+        })
     }
 
-    pub async fn expect(&mut self, body: &str, attempt: u32) -> Call {
-        let call = self.next().await;
-        assert_eq!((&*call.message.body, call.message.attempt), (body, attempt), "wrong delivery");
-        call
+    #[track_caller]
+    pub fn expect(&mut self, body: &str, attempt: u32) -> impl Future<Output = Call> {
+        step(async move {
+            let call = self.next().await;
+            assert_eq!(
+                (&*call.message.body, call.message.attempt),
+                (body, attempt),
+                "wrong delivery"
+            );
+            call
+        })
     }
 
-    pub async fn assert_quiet(&mut self) {
-        if let Ok(Some(call)) = timeout(MOMENT, self.calls.recv()).await {
-            panic!("{} was delivered out of turn", call.message.body);
-        }
+    #[track_caller]
+    pub fn assert_quiet(&mut self) -> impl Future<Output = ()> {
+        step(async move {
+            if let Ok(Some(call)) = timeout(MOMENT, self.calls.recv()).await {
+                panic!("{} was delivered out of turn", call.message.body);
+            }
+        })
     }
 }
 

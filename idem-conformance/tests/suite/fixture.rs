@@ -1,39 +1,57 @@
 //! The fixture for the backend in memory.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use idem_conformance::{Fault, Fixture, Result, async_trait};
 use idem_core::Tx;
+use idem_core::store::IdempotencyStore;
 
+use crate::base::Base;
 use crate::flaws::Flaw;
-use crate::memory::{Database, Store, Write};
+use crate::memory::{Database, Store, Transaction, Write};
 
-pub struct Memory(Arc<Database>);
+pub struct InMemory<S>(Arc<Database>, PhantomData<S>);
+
+/// With every trait, and a `claim` of its own.
+pub type Memory = InMemory<Store>;
+pub type ManyWriters = InMemory<Base<false>>;
+pub type OneWriter = InMemory<Base<true>>;
+
+impl<S: IdempotencyStore> InMemory<S> {
+    pub async fn create(flaw: Option<Flaw>) -> Result<Self> {
+        let mut database = Database::new(flaw);
+        database.single_writer = S::SINGLE_WRITER;
+        Ok(Self(Arc::new(database), PhantomData))
+    }
+}
 
 impl Memory {
-    pub async fn create(flaw: Option<Flaw>) -> Result<Self> {
-        Ok(Self(Arc::new(Database::new(flaw))))
+    pub async fn giving_up_on_jobs_after(wait: Duration) -> Result<Self> {
+        let mut database = Database::new(None);
+        database.job_wait = Some(wait);
+        Ok(Self(Arc::new(database), PhantomData))
     }
 }
 
 #[async_trait]
-impl Fixture for Memory {
-    type Store = Store;
+impl<S: IdempotencyStore<Transaction = Box<Transaction>> + From<Store>> Fixture for InMemory<S> {
+    type Store = S;
 
-    async fn open(&self) -> Result<Store> {
+    async fn open(&self) -> Result<S> {
         if self.0.has(Flaw::ForgetsOnReopen) {
             self.0.tables().records.clear();
         }
-        Ok(Store(self.0.clone()))
+        Ok(Store(self.0.clone()).into())
     }
 
-    async fn insert_order(&self, tx: &mut Tx<Store>, number: i64) -> Result {
+    async fn insert_order(&self, tx: &mut Tx<S>, number: i64) -> Result {
         tx.writes.push(Write::Insert(number));
         Ok(())
     }
 
-    async fn delete_order(&self, tx: &mut Tx<Store>, number: i64) -> Result {
+    async fn delete_order(&self, tx: &mut Tx<S>, number: i64) -> Result {
         tx.writes.push(Write::Delete(number));
         Ok(())
     }
@@ -60,7 +78,7 @@ impl Fixture for Memory {
         Ok(())
     }
 
-    async fn inject(&self, tx: &mut Tx<Store>, fault: Fault) -> Result {
+    async fn inject(&self, tx: &mut Tx<S>, fault: Fault) -> Result {
         match fault {
             Fault::FailReceipt => tx.receipt_fails = true,
             Fault::FailStatement | Fault::RejectCommit => tx.writes.push(Write::Failed),

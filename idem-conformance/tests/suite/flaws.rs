@@ -1,10 +1,10 @@
 //! Each broken backend, the case that catches it, and what that case says.
 
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 
 use idem_conformance::cases;
 
-use crate::fixture::Memory;
+use crate::fixture::{ManyWriters, Memory, OneWriter};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Flaw {
@@ -16,7 +16,7 @@ pub enum Flaw {
     UserIgnored,
     OperationIgnored,
     CaseFolded,
-    PartsJoined,
+    PartsJoined(&'static str),
     /// A dropped transaction's writes go to the next one, as with a pool that never rolls back.
     NoRollbackOnDrop,
     RollbackKeepsClaim,
@@ -30,6 +30,12 @@ pub enum Flaw {
     NeverWaits,
     /// A waiter claims the key without looking at the record again.
     NoCheckAfterWaiting,
+    /// Looks for the record before each try at the lock, and not after the one that succeeds.
+    LooksOnlyBeforeEachTry,
+    /// Waits for its writer, or for one of two connections, only until `Deadlines::duplicate`.
+    GivesUpOnOtherKeys,
+    /// What a transaction staged stays with its connection.
+    StagedOutlivesRollback,
     ReadNeedsTheLock,
     SavepointNotUndone,
     DeadlineIgnored,
@@ -40,6 +46,8 @@ pub enum Flaw {
     EqualDeadlinesSkipped,
     StampCountsFromNow,
     ConditionIgnored,
+    AnyStateLapses,
+    ExpiresAnyState,
     EraseCrossesScope,
     ScanFoldsCase,
     SearchByPrefix,
@@ -74,11 +82,13 @@ pub enum Flaw {
     HeldJobsNotListed,
     CheckpointsOutliveJob,
     ReleaseTakesJobs,
+    ReleaseIgnoresCreation,
+    ReleaseKeepsRecord,
     DueIgnoresOperation,
 }
 
 /// The message matters: a case that failed for another reason has not caught the flaw.
-pub fn assert_fails(case: fn(), symptom: &str) {
+pub fn assert_fails(case: impl FnOnce() + UnwindSafe, symptom: &str) {
     let panic = catch_unwind(case).expect_err("the case passed");
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     let message = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap();
@@ -86,16 +96,59 @@ pub fn assert_fails(case: fn(), symptom: &str) {
 }
 
 macro_rules! caught {
-    ($($test:ident: $flaw:ident by $group:ident::$case:ident, $symptom:literal;)*) => {$(
+    (on $fixture:ident: $(
+        $test:ident: $flaw:ident $(($detail:literal))?
+            by $group:ident::$case:ident, $symptom:literal;
+    )*) => {$(
         #[test]
         fn $test() {
-            let case = || cases::$group::run::$case(|| Memory::create(Some(Flaw::$flaw)));
-            assert_fails(case, $symptom);
+            let flaw = Flaw::$flaw $(($detail))?;
+            let fixture = move || $fixture::create(Some(flaw));
+            assert_fails(|| cases::$group::run::$case(fixture), $symptom);
         }
     )*};
 }
 
 caught! {
+    on OneWriter:
+    gives_up_on_the_writer: GivesUpOnOtherKeys
+        by locking::another_key_is_waited_for_past_the_duplicates_deadline,
+        "before Deadlines::store";
+    refuses_another_key_early: GivesUpOnOtherKeys
+        by locking::only_a_single_writer_refuses_another_key_and_not_before_its_deadline,
+        "before Deadlines::store";
+}
+
+caught! {
+    on ManyWriters:
+    gives_up_on_the_pool: GivesUpOnOtherKeys
+        by locking::another_key_is_waited_for_past_the_duplicates_deadline,
+        "before Deadlines::store";
+    base_lock_excludes_nobody: LockExcludesNobody
+        by locking::a_lock_keeps_locks_and_claims_waiting_until_it_ends, "did not wait for a lock";
+    read_waits_for_its_own_lock: ReadNeedsTheLock
+        by locking::a_store_reads_while_it_holds_the_lock, "StoreBusy";
+}
+
+caught! {
+    on Memory:
+    no_second_look: LooksOnlyBeforeEachTry
+        by locking::a_claim_sees_a_commit_made_at_any_of_its_awaits, "did not look again";
+    no_second_look_after_waiting: NoCheckAfterWaiting
+        by locking::a_claim_sees_a_commit_made_at_any_of_its_awaits, "did not look again";
+    any_state_lapses: AnyStateLapses
+        by sweep::only_completed_and_failed_records_lapse_and_expire, "wrong records have lapsed";
+    expires_any_state: ExpiresAnyState
+        by sweep::only_completed_and_failed_records_lapse_and_expire, "wrong records were expired";
+    release_ignores_creation: ReleaseIgnoresCreation
+        by jobs::a_release_frees_the_held_key_that_it_names, "another time";
+    release_keeps_record: ReleaseKeepsRecord
+        by jobs::a_release_frees_the_held_key_that_it_names, "still there";
+    staged_job_outlives_rollback: StagedOutlivesRollback
+        by jobs::a_job_staged_and_rolled_back_reaches_no_later_commit, "rolled back is stored";
+    staged_follow_ups_outlive_rollback: StagedOutlivesRollback
+        by enqueue::follow_ups_staged_and_rolled_back_reach_no_later_commit,
+        "rolled back is stored";
     check_then_insert: CheckThenInsert
         by concurrency::a_waiter_gets_the_first_answer, "to wait, got first";
     check_then_insert_with_zero_wait: CheckThenInsert
@@ -120,8 +173,24 @@ caught! {
         by identity::other_operations_have_their_own_keys, "another id's record";
     case_folded: CaseFolded
         by identity::case_and_spaces_count, "another id's record";
-    parts_joined: PartsJoined
+    parts_joined: PartsJoined("")
         by identity::the_boundaries_between_parts_count, "another id's record";
+    parts_joined_by_a_hash: PartsJoined("#")
+        by identity::no_run_of_one_character_separates_parts, "another id's record";
+    parts_joined_by_colons: PartsJoined("::")
+        by identity::no_run_of_one_character_separates_parts, "another id's record";
+    parts_joined_by_a_long_run: PartsJoined("~~~~~~~")
+        by identity::no_run_of_one_character_separates_parts, "another id's record";
+    parts_joined_by_a_letter: PartsJoined("Z")
+        by identity::no_run_of_one_character_separates_parts, "another id's record";
+    parts_joined_by_a_symbol: PartsJoined("␟")
+        by identity::no_run_of_one_character_separates_parts, "another id's record";
+    parts_joined_by_a_pair: PartsJoined("=>")
+        by identity::no_mix_of_characters_separates_parts, "another id's record";
+    parts_joined_by_a_padded_mark: PartsJoined(" | ")
+        by identity::no_mix_of_characters_separates_parts, "another id's record";
+    parts_joined_by_a_word: PartsJoined("<SEP>")
+        by identity::no_mix_of_characters_separates_parts, "another id's record";
     no_rollback_on_drop: NoRollbackOnDrop
         by cancellation::a_future_dropped_at_every_await_leaves_all_or_nothing, "wrong orders";
     no_rollback_on_panic: NoRollbackOnDrop
@@ -200,9 +269,11 @@ caught! {
     lease_excludes_nobody: LeaseExcludesNobody
         by outbox::racing_leases_share_no_follow_up, "leased once";
     lease_limit_ignored: LeaseLimitIgnored
-        by outbox::a_lease_takes_the_earliest_of_its_topic_up_to_its_limit, "wrong ones were leased";
+        by outbox::a_lease_takes_the_earliest_of_its_topic_up_to_its_limit,
+        "wrong ones were leased";
     topic_ignored: TopicIgnored
-        by outbox::a_lease_takes_the_earliest_of_its_topic_up_to_its_limit, "wrong ones were leased";
+        by outbox::a_lease_takes_the_earliest_of_its_topic_up_to_its_limit,
+        "wrong ones were leased";
     fence_ignored: FenceIgnored
         by outbox::a_lapsed_lease_cannot_settle, "an earlier lease settled";
     fence_ignored_under_a_relay: FenceIgnored

@@ -43,7 +43,10 @@ impl JobStore for Store {
     ) -> Result<(Self::Transaction, Reading), Error> {
         let read = || self.0.reading(&self.0.tables(), id);
         let early = read();
-        let transaction = self.lock(id, deadlines).await?;
+        let hurried = self.0.job_wait.map(|wait| Instant::now() + wait);
+        let deadline = hurried.unwrap_or(deadlines.store);
+        let locked = self.lock(id, Deadlines::new(deadline, deadline, deadlines.hold)).await;
+        let transaction = locked.map_err(|_| Error::StoreBusy)?;
         let mut reading = if self.0.has(Flaw::LockReportsStaleRecord) { early } else { read() };
         if let Some(job) = reading.extras.job.as_mut().filter(|_| detail == Detail::Journal) {
             job.checkpoints.clear();
@@ -98,8 +101,10 @@ impl JobStore for Store {
         let (mut tables, row) = (self.0.tables(), self.0.row(id));
         let stored =
             tables.records.get(&row).map(|record| (record.header.state, record.header.created_at));
-        let fits = stored == Some((State::Held, created_at))
+        let any_time = self.0.has(Flaw::ReleaseIgnoresCreation);
+        let fits = stored
+            .is_some_and(|(state, at)| state == State::Held && (at == created_at || any_time))
             && (!tables.jobs.contains_key(&row) || self.0.has(Flaw::ReleaseTakesJobs));
-        Ok(fits && tables.records.remove(&row).is_some())
+        Ok(fits && (self.0.has(Flaw::ReleaseKeepsRecord) || tables.records.remove(&row).is_some()))
     }
 }

@@ -1,10 +1,12 @@
 //! The suite, tested: a sound backend passes it, and each broken one fails a named case.
 
+mod base;
 mod fixture;
 mod flaws;
 mod job_store;
 mod memory;
 mod outbox;
+mod outwaiting;
 mod records;
 mod reporting;
 
@@ -16,4 +18,12 @@ mod sound {
             enqueue, enqueue_savepoints, outbox, relay, unsettled,
         ],
     );
+}
+
+mod default_claim {
+    idem_conformance::suite!(crate::fixture::ManyWriters::create(None));
+}
+
+mod default_claim_on_a_single_writer {
+    idem_conformance::suite!(crate::fixture::OneWriter::create(None));
 }

@@ -20,6 +20,9 @@ use crate::outbox::Row;
 #[derive(Default)]
 pub struct Database {
     flaw: Option<Flaw>,
+    pub single_writer: bool,
+    /// How soon `lock_job` gives up, if that is before its deadline.
+    pub job_wait: Option<Duration>,
     tables: Mutex<Tables>,
     pub freed: Notify,
 }
@@ -35,6 +38,8 @@ pub struct Tables {
     pub last_leased: String,
     pub claimed: HashSet<String>,
     abandoned: Vec<Write>,
+    staged_follow_ups: Vec<Enqueued>,
+    staged_job: Option<JobUpdate>,
 }
 
 #[derive(PartialEq)]
@@ -65,7 +70,7 @@ impl Database {
             Some(Flaw::UserIgnored) => parts[1] = "",
             Some(Flaw::OperationIgnored) => parts[2] = "",
             Some(Flaw::CaseFolded) => return parts.join("\0").to_lowercase(),
-            Some(Flaw::PartsJoined) => return parts.join(":"),
+            Some(Flaw::PartsJoined(separator)) => return parts.join(separator),
             _ => {}
         }
         parts.join("\0")
@@ -121,8 +126,8 @@ impl Transaction {
         Box::new(Self {
             writes: take(&mut tables.abandoned),
             receipt_fails: false,
-            follow_ups: Vec::new(),
-            job: None,
+            follow_ups: take(&mut tables.staged_follow_ups),
+            job: tables.staged_job.take(),
             database: database.clone(),
             claimed: Some(row),
             savepoints: Vec::new(),
@@ -142,6 +147,11 @@ impl Drop for Transaction {
         if self.database.has(Flaw::NoRollbackOnDrop) {
             self.database.tables().abandoned.append(&mut self.writes);
         }
+        if self.database.has(Flaw::StagedOutlivesRollback) {
+            let mut tables = self.database.tables();
+            (tables.staged_follow_ups, tables.staged_job) =
+                (take(&mut self.follow_ups), self.job.take());
+        }
         self.end();
     }
 }
@@ -153,16 +163,30 @@ impl IdempotencyStore for Store {
     const SINGLE_WRITER: bool = false;
 
     async fn lock(&self, id: &RequestId, deadlines: Deadlines) -> Result<Self::Transaction, Error> {
-        let (database, row) = (&self.0, self.0.row(id));
+        let database = &self.0;
+        let row = if database.single_writer { String::new() } else { database.row(id) };
+        let impatient = database.has(Flaw::GivesUpOnOtherKeys);
         loop {
             let freed = database.freed.notified();
-            {
+            let duplicate = {
                 let mut tables = database.tables();
-                if tables.claimed.insert(row.clone()) || database.has(Flaw::LockExcludesNobody) {
+                let taken = tables.claimed.contains(&row);
+                let pool_is_empty = impatient && tables.claimed.len() >= 2;
+                if !(taken || pool_is_empty) || database.has(Flaw::LockExcludesNobody) {
+                    tables.claimed.insert(row.clone());
                     return Ok(Transaction::begin(database, &mut tables, row));
                 }
+                taken && !database.single_writer
+            };
+            let deadline =
+                if duplicate || impatient { deadlines.duplicate } else { deadlines.store };
+            if timeout_at(deadline, freed).await.is_err() {
+                return Err(if duplicate {
+                    Error::InProgress { id: id.clone() }
+                } else {
+                    Error::StoreBusy
+                });
             }
-            timeout_at(deadlines.store, freed).await.map_err(|_| Error::StoreBusy)?;
         }
     }
 
@@ -172,6 +196,10 @@ impl IdempotencyStore for Store {
         let early = database.reading(&database.tables(), claim.id).extras.horizon;
         loop {
             let freed = database.freed.notified();
+            if database.has(Flaw::LooksOnlyBeforeEachTry) {
+                check = database.reading(&database.tables(), claim.id).record.is_some();
+                yield_now().await;
+            }
             {
                 let mut tables = database.tables();
                 let mut reading = database.reading(&tables, claim.id);
@@ -183,6 +211,7 @@ impl IdempotencyStore for Store {
                     if database.has(Flaw::HorizonReadBeforeClaim) {
                         reading.extras.horizon = early;
                     }
+                    reading.record = None;
                     return Ok(Claimed::Won(transaction, reading));
                 }
             }
@@ -247,7 +276,7 @@ impl IdempotencyStore for Store {
             tables.records.insert(database.row(&receipt.id), record);
             tables.apply(take(&mut tx.writes));
             if !database.has(Flaw::FollowUpsBeforeReceipt) {
-                database.enqueue(&mut tables, &receipt.id, &tx.follow_ups);
+                database.enqueue(&mut tables, &receipt.id, &take(&mut tx.follow_ups));
             }
         }
         yield_now().await;

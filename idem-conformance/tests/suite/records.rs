@@ -52,7 +52,11 @@ impl RecordStore for Store {
                 continue;
             }
             let Some(record) = tables.records.get_mut(&row) else { continue };
-            if !applies(change, record, now) && !database.has(Flaw::ConditionIgnored) {
+            let ignored = database.has(Flaw::ConditionIgnored)
+                || change == Change::Expire
+                    && database.has(Flaw::ExpiresAnyState)
+                    && record.header.expires_at.is_some_and(|deadline| deadline <= now);
+            if !applies(change, record, now) && !ignored {
                 continue;
             }
             changed += 1;
@@ -121,7 +125,8 @@ fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: Sy
         Selection::Lapsed { from } => {
             let skipped =
                 database.has(Flaw::EqualDeadlinesSkipped) && header.expires_at == Some(from);
-            matches!(header.state, State::Completed | State::Failed)
+            (matches!(header.state, State::Completed | State::Failed)
+                || database.has(Flaw::AnyStateLapses))
                 && header.expires_at <= Some(now)
                 && header.expires_at >= Some(from)
                 && !skipped

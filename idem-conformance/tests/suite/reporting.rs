@@ -5,15 +5,17 @@ use std::process::Command;
 use idem_conformance::{Fixture, Result, async_trait, cases};
 use idem_core::Tx;
 
-use crate::fixture::Memory;
-use crate::flaws::assert_fails;
-use crate::memory::Store;
+use crate::base::Base;
+use crate::fixture::ManyWriters;
+use crate::flaws::{Flaw, assert_fails};
 
-/// A fixture with only the required methods.
-struct Bare(Memory);
+type Store = Base<false>;
+
+/// A fixture with only the required methods, for a store with only the base trait.
+struct Bare(ManyWriters);
 
 async fn bare() -> Result<Bare> {
-    Memory::create(None).await.map(Bare)
+    ManyWriters::create(None).await.map(Bare)
 }
 
 #[async_trait]
@@ -75,4 +77,16 @@ fn what_is_declared_or_left_out_is_ignored_with_its_reason_and_fails_if_forced()
         assert!(run(&[test, "--ignored"]).contains("0 passed; 1 failed"), "{test}");
     }
     assert!(run(&["sound::", "--ignored", "--list"]).contains("0 tests"));
+}
+
+#[test]
+fn a_failure_in_a_helper_names_the_line_of_the_case() {
+    let source = include_str!("../../src/cases/rollback.rs");
+    let mut lines = (1..).zip(source.lines());
+    lines.find(|(_, line)| line.starts_with("async fn a_dropped_guard_leaves_nothing"));
+    let (step, _) = lines.find(|(_, line)| line.contains("assert_nothing_happened")).unwrap();
+
+    let flawed = || ManyWriters::create(Some(Flaw::NoRollbackOnDrop));
+    let case = move || cases::rollback::run::a_dropped_guard_leaves_nothing(flawed);
+    assert_fails(case, &format!("rollback.rs:{step}:"));
 }

@@ -1,5 +1,6 @@
 //! The conformance suite at each isolation level, and the traps that are PostgreSQL's own.
 
+mod cluster;
 mod drivers;
 mod fixture;
 #[cfg(feature = "tls")]
@@ -17,7 +18,7 @@ macro_rules! suites {
                     savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
                     enqueue, enqueue_savepoints, outbox, relay, unsettled,
                 ],
-                unsupported: [Crash = "the server is shared; a variant crashes one of its own"],
+                unsupported: [Crash = "the server is shared; the cluster tests crash their own"],
             );
         }
     )*};

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::cases::prelude::*;
+use crate::shop::Transaction;
 
 /// Longer than any case, so that only the database's clock lapses it.
 pub(crate) const LEASE: Duration = Duration::from_secs(10 * 60);
@@ -83,31 +84,45 @@ pub(crate) struct Paused {
 }
 
 impl Paused {
-    pub async fn wake(self) -> Answer<Sale> {
-        self.wake.send(()).expect("the run ended while it was paused");
-        self.task.await.unwrap()
+    #[track_caller]
+    pub fn wake(self) -> impl Future<Output = Answer<Sale>> {
+        step(async move {
+            self.wake.send(()).expect("the run ended while it was paused");
+            self.task.await.unwrap()
+        })
     }
 
-    pub async fn crash(self) {
-        self.task.abort();
-        assert!(self.task.await.is_err_and(|error| error.is_cancelled()));
+    #[track_caller]
+    pub fn crash(self) -> impl Future<Output = ()> {
+        step(async move {
+            self.task.abort();
+            assert!(self.task.await.is_err_and(|error| error.is_cancelled()));
+            drop(self.wake);
+        })
     }
 
     /// Wakes it with an error.
-    pub async fn fail(self) -> Answer<Sale> {
-        drop(self.wake);
-        self.task.await.unwrap()
+    #[track_caller]
+    pub fn fail(self) -> impl Future<Output = Answer<Sale>> {
+        step(async move {
+            drop(self.wake);
+            self.task.await.unwrap()
+        })
     }
 }
 
 impl<F: Jobs> Checkout<F> {
-    pub async fn new(shop: Shop<F>, provider: Provider) -> Self {
-        shop.set_clock(day(0)).await;
-        Self { shop, provider, lease: LEASE, announce: |_, _| Ok(()), world: Arc::default() }
+    #[track_caller]
+    pub fn new(shop: Shop<F>, provider: Provider) -> impl Future<Output = Self> {
+        step(async move {
+            shop.set_clock(day(0)).await;
+            Self { shop, provider, lease: LEASE, announce: |_, _| Ok(()), world: Arc::default() }
+        })
     }
 
-    pub async fn another(&self) -> Self {
-        Self { shop: self.shop.another().await, ..self.clone() }
+    #[track_caller]
+    pub fn another(&self) -> impl Future<Output = Self> {
+        step(async move { Self { shop: self.shop.another().await, ..self.clone() } })
     }
 
     pub fn with_lease(&self, lease: Duration) -> Self {
@@ -128,9 +143,12 @@ impl<F: Jobs> Checkout<F> {
         day(0) + self.world().elapsed
     }
 
-    pub async fn pass(&self, time: Duration) {
-        self.world().elapsed += time;
-        self.shop.set_clock(self.now()).await;
+    #[track_caller]
+    pub fn pass(&self, time: Duration) -> impl Future<Output = ()> {
+        step(async move {
+            self.world().elapsed += time;
+            self.shop.set_clock(self.now()).await;
+        })
     }
 
     pub fn job(&self) -> Job<F::Store, u32, Sale> {
@@ -241,25 +259,53 @@ impl<F: Jobs> Checkout<F> {
         tokio::spawn(async move { this.run_as(&job, &id).await })
     }
 
-    pub async fn pause(&self, id: &RequestId, point: Point) -> Paused {
-        let (reached, wake) = self.gate(point);
-        let mut task = self.spawn(self.job(), id);
-        tokio::select! {
-            _ = reached => Paused { task, wake },
-            answer = &mut task => panic!("got {:?} before {point:?}", answer.unwrap()),
-        }
+    /// Starts a run on its own task, and asserts that it waits.
+    #[track_caller]
+    pub fn waiter(&self, id: &RequestId) -> impl Future<Output = JoinHandle<Answer<Sale>>> {
+        step(async move {
+            let (this, id) = (self.clone(), id.clone());
+            let waiting = spawn_waiting(async move { this.run(&id).await });
+            waiting.await.expect("a taker did not wait for the lock")
+        })
+    }
+
+    /// Keeps every writer from the job, as a long handler does on a single writer.
+    #[track_caller]
+    pub fn lock_out(&self, id: &RequestId) -> impl Future<Output = (Transaction<F>, Shop<F>)> {
+        step(async move {
+            let rival = self.shop.another().await;
+            (rival.lock(id).await, rival)
+        })
+    }
+
+    #[track_caller]
+    pub fn pause(&self, id: &RequestId, point: Point) -> impl Future<Output = Paused> {
+        step(async move {
+            let (reached, wake) = self.gate(point);
+            let mut task = self.spawn(self.job(), id);
+            tokio::select! {
+                _ = reached => Paused { task, wake },
+                answer = &mut task => panic!("got {:?} before {point:?}", answer.unwrap()),
+            }
+        })
     }
 
     /// Runs the job up to `point`, where its future is dropped.
-    pub async fn crash(&self, id: &RequestId, point: Point) {
-        self.pause(id, point).await.crash().await;
+    #[track_caller]
+    pub fn crash(&self, id: &RequestId, point: Point) -> impl Future<Output = ()> {
+        step(async move {
+            self.pause(id, point).await.crash().await;
+        })
     }
 
     /// Leaves a held job whose charge is in doubt at `point`.
-    pub async fn held(&self, id: &RequestId, point: Point) -> Lookup {
-        self.fail_at(point, "timed out");
-        Self { provider: Provider::Neither, ..self.clone() }.run(id).await.is(HELD);
-        self.shop.lookup(id).await
+    #[track_caller]
+    pub fn held(&self, id: &RequestId, point: Point) -> impl Future<Output = Lookup> {
+        step(async move {
+            self.fail_at(point, "timed out");
+            Self { provider: Provider::Neither, ..self.clone() }.run(id).await.is(HELD);
+            self.shop.lookup(id).await
+        })
     }
 
     pub fn worker(&self) -> Worker<F::Store> {
@@ -267,57 +313,87 @@ impl<F: Jobs> Checkout<F> {
     }
 
     /// Waits for the job's record to be as `wanted`.
-    pub async fn until(&self, id: &RequestId, wanted: impl Fn(&Lookup) -> bool) {
-        while !wanted(&self.shop.lookup(id).await) {
-            tokio::time::sleep(MILLISECOND * 5).await;
-        }
+    #[track_caller]
+    pub fn until(
+        &self,
+        id: &RequestId,
+        wanted: impl Fn(&Lookup) -> bool,
+    ) -> impl Future<Output = ()> {
+        step(async move {
+            let give_up = patience();
+            while !wanted(&self.shop.lookup(id).await) {
+                assert!(tokio::time::Instant::now() < give_up, "the job did not get that far");
+                tokio::time::sleep(MILLISECOND * 5).await;
+            }
+        })
     }
 
     /// Runs `worker` on a task of its own until the job has ended or is held.
-    pub async fn work_off(&self, worker: Worker<F::Store>, id: &RequestId) -> Lookup {
-        let (stop, stopped) = oneshot::channel::<()>();
-        let working = tokio::spawn(worker.run(stopped));
-        self.until(id, |found| found.state != State::Running).await;
-        drop(stop);
-        working.await.unwrap();
-        self.shop.lookup(id).await
+    #[track_caller]
+    pub fn work_off(
+        &self,
+        worker: Worker<F::Store>,
+        id: &RequestId,
+    ) -> impl Future<Output = Lookup> {
+        step(async move {
+            let (stop, stopped) = oneshot::channel::<()>();
+            let working = tokio::spawn(worker.run(stopped));
+            self.until(id, |found| found.state != State::Running).await;
+            drop(stop);
+            working.await.unwrap();
+            self.shop.lookup(id).await
+        })
     }
 
     /// Runs a worker until it has looked for jobs and dealt with all that were due. It adds two
     /// completed jobs to the ledger, and no order.
-    pub async fn look_for_jobs(&self) {
-        let this = self.clone();
-        let job = Job::new("create_order", move |steps: Steps<F::Store>, _: u32| {
-            let this = this.clone();
-            async move {
-                if steps.id().key().starts_with("marker") { Ok((0, 0, 0)) } else { this.work(steps).await }
-            }
-        });
-        // The worker looks again, and finds the second, only when it has taken all that it found
-        // with the first.
-        let markers = async {
-            for marker in ["marker 1", "marker 2"].map(key) {
-                self.shop.ledger.accept_job(&job, &marker, &QUANTITY).await.unwrap();
-                self.until(&marker, |found| found.state == State::Completed).await;
-            }
-        };
-        self.worker().job(&job).run(markers).await;
+    #[track_caller]
+    pub fn look_for_jobs(&self) -> impl Future<Output = ()> {
+        step(async move {
+            let this = self.clone();
+            let job = Job::new("create_order", move |steps: Steps<F::Store>, _: u32| {
+                let this = this.clone();
+                async move {
+                    if steps.id().key().starts_with("marker") {
+                        Ok((0, 0, 0))
+                    } else {
+                        this.work(steps).await
+                    }
+                }
+            });
+            // The worker looks again, and finds the second, only when it has taken all that it
+            // found with the first.
+            let markers = async {
+                for marker in ["marker 1", "marker 2"].map(key) {
+                    self.shop.ledger.accept_job(&job, &marker, &QUANTITY).await.unwrap();
+                    self.until(&marker, |found| found.state == State::Completed).await;
+                }
+            };
+            self.worker().job(&job).run(markers).await;
+        })
     }
 
-    pub async fn status(&self, id: &RequestId) -> JobStatus {
-        self.shop.lookup(id).await.job.expect("the lookup shows no job")
+    #[track_caller]
+    pub fn status(&self, id: &RequestId) -> impl Future<Output = JobStatus> {
+        step(async move { self.shop.lookup(id).await.job.expect("the lookup shows no job") })
     }
 
-    pub async fn assert_note(&self, id: &RequestId, part: &str) {
-        let note = self.status(id).await.note.unwrap_or_default();
-        assert!(note.contains(part), "expected a note with {part:?}, got {note:?}");
+    #[track_caller]
+    pub fn assert_note(&self, id: &RequestId, part: &str) -> impl Future<Output = ()> {
+        step(async move {
+            let note = self.status(id).await.note.unwrap_or_default();
+            assert!(note.contains(part), "expected a note with {part:?}, got {note:?}");
+        })
     }
 
     /// Asserts that this sale's two writes and one charge are all that has happened.
-    pub async fn assert_only(&self, (reserved, charge, confirmed): Sale) {
-        self.shop.rows().await.are(&[reserved, confirmed], 1);
-        assert_eq!((charge, self.sent().1), (0, 1), "expected one charge");
-        let calls = &self.world().calls;
-        assert!(calls.iter().all(|call| call.key == calls[0].key), "the step's key changed");
+    #[track_caller]
+    pub fn assert_only(&self, (reserved, charge, confirmed): Sale) -> impl Future<Output = ()> {
+        step(async move {
+            self.shop.rows().await.are(&[reserved, confirmed], 1);
+            assert_eq!((charge, self.sent().1), (0, 1), "expected one charge");
+            let calls = &self.world().calls;
+            assert!(calls.iter().all(|call| call.key == calls[0].key), "the step's key changed");
+        })
     }
 }

@@ -2,7 +2,9 @@
 
 use super::*;
 
-pub(super) async fn a_job_accepted_while_the_clock_was_ahead_runs_at_the_next_poll(shop: Shop<impl Jobs>) {
+pub(super) async fn a_job_accepted_while_the_clock_was_ahead_runs_at_the_next_poll(
+    shop: Shop<impl Jobs>,
+) {
     let checkout = Checkout::new(shop, Provider::Keys).await;
     checkout.shop.set_clock(day(1)).await;
     checkout.accept(&key("K1")).await.first();

@@ -5,16 +5,17 @@ use super::*;
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
 /// Leaves a job whose last step, `confirm`, the older code lacks.
-async fn begun_by_new_code<F: Jobs>(shop: Shop<F>) -> (Checkout<F>, RequestId) {
-    let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
-    checkout.fail_at(Point::BeforeEnd, "a restart");
-    checkout.run(&id).await.is(INTERRUPTED);
-    (checkout, id)
+#[track_caller]
+fn begun_by_new_code<F: Jobs>(shop: Shop<F>) -> impl Future<Output = (Checkout<F>, RequestId)> {
+    step(async move {
+        let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
+        checkout.fail_at(Point::BeforeEnd, "a restart");
+        checkout.run(&id).await.is(INTERRUPTED);
+        (checkout, id)
+    })
 }
 
-pub(super) async fn old_code_leaves_a_job_with_a_new_last_step_for_new_code(
-    shop: Shop<impl Jobs>,
-) {
+pub(super) async fn old_code_leaves_a_job_with_a_new_last_step_for_new_code(shop: Shop<impl Jobs>) {
     let (checkout, id) = begun_by_new_code(shop).await;
     for names in [&["reserve", "charge remotely"], &["reserve", "fail"]] {
         let old = deployed(names).with_attempts(2).with_backoff(Duration::ZERO);

@@ -5,12 +5,21 @@ use tokio::time::Instant;
 use super::*;
 
 /// Asserts that the job is held over its only key, with only its reservation made.
-async fn assert_held_in_doubt(checkout: &Checkout<impl Jobs>, id: &RequestId) {
-    checkout.run(id).await.is(HELD);
-    let key = checkout.world().calls[0].key.clone();
-    assert!(checkout.world().calls.iter().all(|call| call.key == key), "the step's key changed");
-    assert_eq!(checkout.status(id).await.key_in_doubt, Some(key));
-    checkout.shop.rows().await.are(&[1], 1);
+#[track_caller]
+fn assert_held_in_doubt(
+    checkout: &Checkout<impl Jobs>,
+    id: &RequestId,
+) -> impl Future<Output = ()> {
+    step(async move {
+        checkout.run(id).await.is(HELD);
+        let key = checkout.world().calls[0].key.clone();
+        assert!(
+            checkout.world().calls.iter().all(|call| call.key == key),
+            "the step's key changed"
+        );
+        assert_eq!(checkout.status(id).await.key_in_doubt, Some(key));
+        checkout.shop.rows().await.are(&[1], 1);
+    })
 }
 
 fn doubts(checkout: &Checkout<impl Jobs>) -> Vec<bool> {
@@ -215,12 +224,9 @@ pub(super) async fn a_window_that_closes_during_a_stall_stops_the_repeat(shop: S
     checkout.run(&id).await.is(INTERRUPTED);
 
     let paused = checkout.pause(&id, Point::BeforeCharge).await;
-    let lock = lock_out(&checkout, &id).await;
+    let lock = checkout.lock_out(&id).await;
     let mut repeat = std::pin::pin!(paused.wake());
-    assert!(
-        tokio::time::timeout(MOMENT, &mut repeat).await.is_err(),
-        "it did not wait for the lock"
-    );
+    assert!(ends_at_once(repeat.as_mut()).await.is_none(), "it did not wait for the lock");
     checkout.pass(WINDOW).await;
     drop(lock);
     repeat.await.one_of(&[INTERRUPTED, HELD]).unwrap_err();

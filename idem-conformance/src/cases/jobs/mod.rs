@@ -5,7 +5,6 @@ mod clock;
 mod deploys;
 mod doubt;
 mod operator;
-mod outwaiting;
 mod ownership;
 mod steps;
 mod stopping;
@@ -13,7 +12,7 @@ mod submit;
 
 use idem_core::{Error, Job, JobError, Resolution, Steps};
 
-use self::{checkout::*, clock::*, deploys::*, doubt::*, operator::*, outwaiting::*, ownership::*};
+use self::{checkout::*, clock::*, deploys::*, doubt::*, operator::*, ownership::*};
 use self::{steps::*, stopping::*, submit::*};
 use super::prelude::*;
 
@@ -33,11 +32,7 @@ cases!(optional jobs for Fixture<Store: JobStore> {
     a_paused_owner_commits_and_sends_nothing_after_a_takeover needs Clock,
     a_call_frozen_past_its_lease_goes_no_further needs Clock,
     of_two_takers_one_runs_the_job needs Clock,
-
-    an_answer_outwaits_a_busy_database_and_a_queueing_taker needs Clock,
-    an_answer_that_comes_after_the_lease_lapsed_is_kept needs Clock,
-    an_answer_is_stored_even_at_the_time_limit needs Clock,
-    an_answer_does_not_wait_for_ever needs Clock,
+    a_lock_on_a_job_gives_up_at_its_deadline needs Clock,
 
     a_job_accepted_while_the_clock_was_ahead_runs_at_the_next_poll needs Clock,
     a_lease_taken_while_the_clock_was_ahead_starts_again needs Clock,
@@ -48,6 +43,7 @@ cases!(optional jobs for Fixture<Store: JobStore> {
     a_worker_shuts_down_at_a_step_boundary needs Clock,
     a_step_that_hangs_is_stopped_at_the_time_limit needs Clock,
 
+    a_job_staged_and_rolled_back_reaches_no_later_commit,
     a_write_repeats_no_payload_or_result_and_the_end_deletes_them needs Clock,
     steps_changed_by_a_deploy_hold_the_job needs Clock,
     old_code_leaves_a_job_with_a_new_last_step_for_new_code needs Clock,
@@ -75,6 +71,7 @@ cases!(optional jobs for Fixture<Store: JobStore> {
     a_stale_or_unfit_resolution_changes_nothing needs Clock,
     a_resolved_result_that_does_not_decode_can_be_corrected needs Clock,
     a_resolved_result_that_the_job_went_on_from_stands needs Clock,
+    a_release_frees_the_held_key_that_it_names needs Clock,
     a_release_deletes_no_job_and_no_receipt needs Clock,
     unfinished_jobs_are_listed_by_state_and_page needs Clock,
 });

@@ -78,9 +78,7 @@ pub(super) async fn a_stale_or_unfit_resolution_changes_nothing(shop: Shop<impl 
     assert_eq!(shop.lookup(&absent.id).await.job, certain.job);
 }
 
-pub(super) async fn a_resolved_result_that_does_not_decode_can_be_corrected(
-    shop: Shop<impl Jobs>,
-) {
+pub(super) async fn a_resolved_result_that_does_not_decode_can_be_corrected(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop.clone(), Provider::Neither).await, key("K1"));
     let held = checkout.held(&id, Point::AfterEffect).await;
     assert_eq!(resolve(&shop, &held, happened(r#""zero""#)).await, None);
@@ -137,4 +135,27 @@ pub(super) async fn a_release_deletes_no_job_and_no_receipt(shop: Shop<impl Jobs
         assert!(!released.unwrap(), "a release took the wrong record");
     }
     checkout.shop.rows().await.are(&[1, 2], 2);
+}
+
+pub(super) async fn a_release_frees_the_held_key_that_it_names(shop: Shop<impl Jobs>) {
+    let (id, store) = (key("K1"), shop.ledger.store());
+    shop.set_clock(day(0)).await;
+    let placed = shop.order(&key("K0")).await.first();
+    for id in [&id, &key("K2")] {
+        let mut receipt = Receipt::new(id, State::Held);
+        receipt.fingerprint = shop.read(&key("K0")).await.record.expect("a record").fingerprint;
+        shop.record(receipt).await;
+    }
+    let release = async |created_at| store.release(&id, created_at, patience()).await.unwrap();
+    for created_at in [day(0) - MILLISECOND, day(0) + MILLISECOND] {
+        assert!(!release(created_at).await, "a release took a record of another time");
+    }
+    shop.order(&id).await.is(HELD);
+
+    assert!(release(day(0)).await, "the held key was not released");
+    assert!(shop.read(&id).await.record.is_none(), "the released record is still there");
+    assert!(!release(day(0)).await, "a key was released twice");
+    let number = shop.order(&id).await.first();
+    shop.order(&key("K2")).await.is(HELD);
+    shop.rows().await.are(&[placed, number], 3);
 }

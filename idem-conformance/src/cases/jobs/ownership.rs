@@ -3,7 +3,8 @@
 use std::pin::pin;
 
 use futures_util::future::{Either, select};
-use tokio::time::{Instant, sleep, timeout};
+use idem_core::store::{Deadlines, Detail};
+use tokio::time::{Instant, sleep};
 
 use super::*;
 
@@ -12,8 +13,7 @@ pub(super) async fn a_taker_waits_for_a_local_step_and_sees_its_commit(shop: Sho
     let other = checkout.another().await;
     let owner = checkout.pause(&id, Point::InReserve).await;
     checkout.pass(LEASE).await;
-    let mut taker = other.spawn(other.job(), &id);
-    assert!(timeout(MOMENT, &mut taker).await.is_err(), "a taker did not wait for the lock");
+    let taker = other.waiter(&id).await;
 
     // The step's commit renews the lease. Whoever ends the job, the step is not run again.
     let answers = [owner.wake().await, taker.await.unwrap()];
@@ -24,9 +24,7 @@ pub(super) async fn a_taker_waits_for_a_local_step_and_sees_its_commit(shop: Sho
     checkout.assert_only(checkout.run(&id).await.replay()).await;
 }
 
-pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(
-    shop: Shop<impl Jobs>,
-) {
+pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     checkout.crash(&id, Point::BeforeCharge).await;
     let (other, abandoned) = (checkout.another().await, checkout.status(&id).await);
@@ -125,9 +123,7 @@ pub(super) async fn of_two_takers_one_runs_the_job(shop: Shop<impl Jobs>) {
 
     // Both find the job due, and then queue for the lock that its owner has.
     let (reached, wake) = checkout.gate(Point::BeforeCharge);
-    let [a, b] = takers.map(|taker| taker.spawn(taker.job(), &id));
-    let mut race = select(a, b);
-    assert!(timeout(MOMENT, &mut race).await.is_err(), "a taker did not wait for the lock");
+    let race = select(takers[0].waiter(&id).await, takers[1].waiter(&id).await);
     owner.crash().await;
 
     let (loser, winner) = race.await.factor_first();
@@ -136,4 +132,18 @@ pub(super) async fn of_two_takers_one_runs_the_job(shop: Shop<impl Jobs>) {
     assert_eq!(checkout.status(&id).await.fence, abandoned.fence + 1);
     wake.send(()).unwrap();
     checkout.assert_only(winner.await.unwrap().first()).await;
+}
+
+/// The ledger tries again, which it can do only if the store gives up and says why.
+pub(super) async fn a_lock_on_a_job_gives_up_at_its_deadline(shop: Shop<impl Jobs>) {
+    let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
+    checkout.accept(&id).await.first();
+    let lock = checkout.lock_out(&id).await;
+    let asked = Instant::now();
+    let deadlines = Deadlines::new(asked, asked + MOMENT, LEASE);
+    let refused = checkout.shop.ledger.store().lock_job(&id, Detail::Journal, deadlines).await;
+    assert_eq!(refused.err().map(|error| error.code()), Some("store_busy"));
+    assert!(asked.elapsed() >= MOMENT * 9 / 10, "the lock did not get its whole wait");
+    drop(lock);
+    checkout.assert_only(checkout.run(&id).await.first()).await;
 }

@@ -1,5 +1,7 @@
 //! A job's code that changes between runs, or mishandles its steps.
 
+use idem_core::store::JobUpdate;
+
 use super::*;
 
 /// A job that takes these steps, none of which may run. A name's ending changes its step.
@@ -104,7 +106,11 @@ pub(super) async fn a_step_that_ends_its_transaction_holds_the_job<F: Jobs>(shop
             }
         });
         // A store that ends the session at a `COMMIT` sees only a lost connection, and tries again.
-        let job = if F::LATE_WRITES_ESCAPE && fault == Fault::Commit { job.with_attempts(1) } else { job };
+        let job = if F::LATE_WRITES_ESCAPE && fault == Fault::Commit {
+            job.with_attempts(1)
+        } else {
+            job
+        };
         assert_eq!(shop.ledger.run_job(&job, &id, &()).await.unwrap_err().code(), HELD);
         let in_doubt = shop.lookup(&id).await.job.unwrap().steps;
         assert!(F::LATE_WRITES_ESCAPE || in_doubt.is_empty());
@@ -112,7 +118,9 @@ pub(super) async fn a_step_that_ends_its_transaction_holds_the_job<F: Jobs>(shop
     }
 }
 
-pub(super) async fn a_write_repeats_no_payload_or_result_and_the_end_deletes_them<F: Jobs>(shop: Shop<F>) {
+pub(super) async fn a_write_repeats_no_payload_or_result_and_the_end_deletes_them<F: Jobs>(
+    shop: Shop<F>,
+) {
     const STEPS: usize = 12;
     let large = |n: usize| format!("{n:02}").repeat(1000);
     let (shop, id) = (shop.keeping(None), key("K1"));
@@ -130,17 +138,39 @@ pub(super) async fn a_write_repeats_no_payload_or_result_and_the_end_deletes_the
     assert_eq!(shop.ledger.run_job(&job(true), &id, &large(99)).await.unwrap_err().code(), HELD);
     let reading = shop.read(&id).await;
     let (record, stored) = (reading.record.unwrap(), reading.extras.job.unwrap());
-    assert!(stored.journal.len() < 1000 && record.payload.is_none(), "a write repeats what is large");
+    assert!(
+        stored.journal.len() < 1000 && record.payload.is_none(),
+        "a write repeats what is large"
+    );
     assert_eq!(stored.checkpoints.len(), 1 + STEPS, "checkpoints are missing");
 
     let held = shop.lookup(&id).await;
     shop.ledger.resolve(&held, Resolution::Resume, "on call", "go on").await.unwrap();
     let same = shop.ledger.run_job(&job(false), &id, &large(99)).await.unwrap().value;
     assert!(same, "a checkpoint has changed");
-    assert!(shop.read(&id).await.extras.job.unwrap().checkpoints.is_empty(), "an ended job has checkpoints");
+    assert!(
+        shop.read(&id).await.extras.job.unwrap().checkpoints.is_empty(),
+        "an ended job has checkpoints"
+    );
     for found in [held, shop.lookup(&id).await] {
         assert_eq!(found.payload, Some(format!("{:?}", large(99))));
-        assert_eq!(found.job.unwrap().steps, Vec::from_iter((0..STEPS).map(|n| format!("step {n}"))));
+        assert_eq!(
+            found.job.unwrap().steps,
+            Vec::from_iter((0..STEPS).map(|n| format!("step {n}")))
+        );
     }
     shop.rows().await.are(&[], 1);
+}
+
+pub(super) async fn a_job_staged_and_rolled_back_reaches_no_later_commit<F: Jobs>(shop: Shop<F>) {
+    let update = || {
+        let mut update = JobUpdate::new(b"{}".to_vec(), Some(Duration::ZERO));
+        update.checkpoints.push((0, b"{}".to_vec()));
+        update
+    };
+    let stage = |transaction: &mut _| F::Store::stage_job(transaction, update());
+    for reading in shop.commit_after_abandoning(stage).await {
+        assert!(reading.extras.job.is_none(), "a job that was rolled back is stored");
+    }
+    assert_eq!(shop.ledger.store().due_jobs("create_order", 9, patience()).await.unwrap(), []);
 }

@@ -60,7 +60,7 @@ pub(super) async fn a_worker_shuts_down_at_a_step_boundary(shop: Shop<impl Jobs>
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let mut working = std::pin::pin!(checkout.worker().run(stopped));
     tokio::select! { _ = reached => drop(stop), () = &mut working => panic!("it ended unasked") }
-    assert!(tokio::time::timeout(MOMENT, &mut working).await.is_err(), "it left a step half way");
+    assert!(ends_at_once(working.as_mut()).await.is_none(), "it left a step half way");
     wake.send(()).unwrap();
     working.await;
 

@@ -1,0 +1,66 @@
+//! Moves a future by polls, so that a case knows how far it has come however busy the machine is.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, yield_now};
+use tokio::time::{Instant, timeout};
+
+/// A wait that a case lets run out.
+pub(crate) const MOMENT: Duration = Duration::from_millis(300);
+
+/// More than a store takes to reach its lock.
+pub(crate) const ENOUGH_POLLS: usize = 10;
+
+/// Where a future was left.
+pub(crate) enum Progress<T> {
+    Done(T),
+    /// It has asked to be polled again.
+    Woken,
+    /// It has not asked for a moment.
+    Asleep,
+}
+
+struct Alarm(Notify);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+/// Polls `future` once, and waits for it to be woken.
+pub(crate) async fn advance<F: Future>(future: Pin<&mut F>) -> Progress<F::Output> {
+    // Renews the task's budget, without which the future could not move.
+    yield_now().await;
+    let alarm = Arc::new(Alarm(Notify::new()));
+    if let Poll::Ready(output) = future.poll(&mut Context::from_waker(&Waker::from(alarm.clone())))
+    {
+        return Progress::Done(output);
+    }
+    timeout(MOMENT, alarm.0.notified()).await.map_or(Progress::Asleep, |()| Progress::Woken)
+}
+
+/// Runs `future` until it is asleep, or has kept trying for a moment. Gives its output if it ends.
+pub(crate) async fn ends_at_once<F: Future>(mut future: Pin<&mut F>) -> Option<F::Output> {
+    let (started, mut polls) = (Instant::now(), 0);
+    while polls < ENOUGH_POLLS || started.elapsed() < MOMENT {
+        match advance(future.as_mut()).await {
+            Progress::Done(output) => return Some(output),
+            Progress::Woken => polls += 1,
+            Progress::Asleep => break,
+        }
+    }
+    None
+}
+
+/// Gives `future` a task of its own once it is waiting, or gives its output if it does not wait.
+pub(crate) async fn spawn_waiting<T: Send + 'static>(
+    future: impl Future<Output = T> + Send + 'static,
+) -> Result<JoinHandle<T>, T> {
+    let mut future = Box::pin(future);
+    ends_at_once(future.as_mut()).await.map_or_else(|| Ok(tokio::spawn(future)), Err)
+}
