@@ -104,8 +104,10 @@ async fn a_claim_sees_a_commit_made_at_any_of_its_awaits(shop: Shop<impl Fixture
 /// For a store with no await between its look and its lock, which only another thread can part.
 async fn claims_that_keep_trying_never_win_a_committed_key(shop: Shop<impl Fixture>) {
     let (rivals, mut numbers) = (join_all((0..3).map(|_| shop.another())).await, Vec::new());
-    for round in 0..30 {
-        let id = key(&format!("K{round}"));
+    // The quicker the store, the narrower the gap, and the more rounds it gets.
+    let started = Instant::now();
+    while numbers.len() < 30 || started.elapsed() < MOMENT * 3 {
+        let id = key(&format!("K{}", numbers.len()));
         let first = shop.hold(&id).await;
         let (trying, mut tried) = tokio::sync::mpsc::channel::<()>(1);
         let tasks = Vec::from_iter(rivals.iter().map(|rival| {
