@@ -1,8 +1,8 @@
 //! Running a handler under a request's key.
 
 use http::{HeaderMap, Method, StatusCode, Uri};
-use idem_core::store::{IdempotencyStore, JobStore};
-use idem_core::{Error, Job, Ledger, RequestId, Scope, Tx};
+use idem_core::store::{IdempotencyStore, JobStore, JoinStore};
+use idem_core::{Error, Handler, Job, Joined, Ledger, RequestId, Scope, Tx};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -102,7 +102,7 @@ impl Idempotency {
         payload: &P,
         handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<Reply, E>,
     ) -> Result<Answer, E> {
-        let id = match RequestId::new(scope, operation, &self.key) {
+        let id = match self.id(scope, operation) {
             Ok(id) => id,
             Err(error) => return Ok(error.into()),
         };
@@ -112,6 +112,44 @@ impl Idempotency {
             Err(Failure::Ledger(error)) => Ok(error.into()),
             Err(Failure::Handler(error)) => Err(error),
         }
+    }
+
+    /// [`Ledger::execute_in`] under this key. Send the answer only once your transaction has committed.
+    ///
+    /// # Errors
+    /// The handler's error or the ledger's, so that you can tell when to
+    /// [retry the transaction](Error::RetryTransaction). A [`Problem`] gives each its status.
+    pub fn execute_in<S, C, Via, P, E, F>(
+        &self,
+        ledger: &Ledger<S>,
+        transaction: &mut C,
+        scope: Scope,
+        operation: &str,
+        payload: &P,
+        handler: F,
+    ) -> impl Future<Output = Result<Answer, E>> + Send
+    where
+        S: JoinStore<C, Via>,
+        C: Send,
+        P: Serialize + Sync + ?Sized,
+        E: From<Error> + Send,
+        F: AsyncFnOnce(&mut Joined<'_, C>) -> Result<Reply, E> + Send,
+        F: for<'a, 't> Handler<&'a mut Joined<'t, C>, Result<Reply, E>, Future: Send>,
+    {
+        let id = self.id(scope, operation);
+        async move {
+            let (id, request) = (id?, self.request.with(payload));
+            let outcome = ledger.execute_in(transaction, &id, &request, handler).await?;
+            Ok(Answer::reply(outcome.value, outcome.replayed))
+        }
+    }
+
+    /// The id of the request under this key, as for [`Ledger::confirm`].
+    ///
+    /// # Errors
+    /// As [`RequestId::new`].
+    pub fn id(&self, scope: Scope, operation: &str) -> Result<RequestId, Error> {
+        RequestId::new(scope, operation, &self.key)
     }
 
     /// [`Ledger::accept_job`] under this key. Until the job has ended the answer is 202, whose
@@ -125,7 +163,7 @@ impl Idempotency {
         lookup_path: &str,
     ) -> Answer {
         let accepting = async {
-            let id = RequestId::new(scope, job.operation(), &self.key)?;
+            let id = self.id(scope, job.operation())?;
             let outcome = ledger.accept_job(job, &id, &self.request.with(payload)).await?;
             let reply = outcome.value.map_or_else(|| self.accepted(lookup_path), Ok)?;
             Ok::<_, Error>(Answer::reply(reply, outcome.replayed))

@@ -1,6 +1,6 @@
 //! PostgreSQL's errors as the ledger's.
 
-use idem_core::Error;
+use idem_core::{Error, RequestId};
 
 const READ_ONLY: &str = "25006";
 
@@ -17,6 +17,7 @@ pub struct ServerError {
     /// The constraint that was violated, if any.
     pub constraint: Option<String>,
     ends_session: bool,
+    waited_for_row: bool,
 }
 
 /// How a call to a driver failed.
@@ -69,6 +70,16 @@ impl Failure {
         match self.code() {
             "0A000" => Self::Server(ServerError::new(READ_ONLY, "", None, false)),
             _ => self,
+        }
+    }
+
+    /// A batch's claims are rows with no advisory lock, so it is the insert that waits for one.
+    pub(crate) fn at_claim(self, id: &RequestId) -> Error {
+        match self {
+            Self::Server(error) if error.code == "55P03" && error.waited_for_row => {
+                Error::InProgress { id: id.clone() }
+            }
+            other => other.into(),
         }
     }
 
@@ -137,6 +148,18 @@ impl ServerError {
             message: message.into(),
             constraint: constraint.map(Into::into),
             ends_session,
+            waited_for_row: false,
+        }
+    }
+
+    /// Takes the error's context, whose first line gives the address of a row that was waited for,
+    /// such as `(0,1)`, in every language.
+    pub(crate) fn within(self, context: Option<&str>) -> Self {
+        let line = context.and_then(|context| context.lines().next()).unwrap_or_default();
+        let address = line.split(['(', ')']).nth(1).and_then(|address| address.split_once(','));
+        Self {
+            waited_for_row: address.is_some_and(|(page, _)| page.parse::<u32>().is_ok()),
+            ..self
         }
     }
 

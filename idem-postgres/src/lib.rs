@@ -4,11 +4,13 @@
 //! credentials and the isolation level stay as they are. `PostgresStore` takes a deadpool pool and
 //! `SqlxStore` takes sqlx's. They share one schema, and a handler's `Tx` derefs to the pooled connection.
 
+mod batch;
 mod driver;
 mod error;
 #[cfg(feature = "tls")]
 mod hosts;
 mod jobs;
+mod join;
 mod migrate;
 mod outbox;
 mod records;
@@ -28,6 +30,7 @@ mod url_settings;
 pub use deadpool_postgres;
 pub use driver::store_error;
 pub use error::ServerError;
+pub use join::{Sql, SqlError};
 pub use migrate::{SCHEMA, upgrade_from};
 pub use secrets::may_hold_password;
 #[cfg(feature = "sqlx")]

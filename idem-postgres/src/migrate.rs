@@ -17,7 +17,7 @@ macro_rules! upgrade {
         sql!(
             "upgrade/enter", $($migration,)* "functions/version", "functions/time", "functions/standby",
             "functions/guards", "functions/claims", "functions/receipts", "functions/records",
-            "functions/outbox", "upgrade/leave"
+            "functions/outbox", "functions/join", "functions/batches", "upgrade/leave"
         )
     };
 }

@@ -6,7 +6,7 @@ use idem_core::store::{Enqueued, Leased, OutboxStore, Settlement, async_trait, m
 use idem_core::{Backlog, Error, FollowUp, RequestId};
 use tokio::time::Instant;
 
-use crate::driver::{Param, Pool, Row, Session, parts, unexpected};
+use crate::driver::{Param, Pool, Row, Session, id_columns, parts, unexpected};
 use crate::standby::has_standby;
 use crate::store::Store;
 use crate::transaction::Transaction;
@@ -76,9 +76,7 @@ impl<P: Pool> OutboxStore for Store<P> {
             });
         let (ids, fences, states, pauses, errors): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             columns.collect();
-        let requests: [Vec<_>; 4] = std::array::from_fn(|part| {
-            settlements.iter().map(|it| it.request.as_ref().map(|id| id.parts()[part])).collect()
-        });
+        let requests = id_columns(settlements.iter().map(|it| it.request.as_ref()));
         let [accounts, users, operations, keys] =
             requests.each_ref().map(|column| Param::Texts(column));
         let params = [

@@ -8,7 +8,7 @@ use idem_core::store::{
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
-use crate::driver::{Param, Pool, Row, parts};
+use crate::driver::{Param, Pool, Row, id_columns, parts};
 use crate::store::Store;
 
 macro_rules! entries {
@@ -97,8 +97,7 @@ impl<P: Pool> RecordStore for Store<P> {
             Change::Erase => ("erase", None),
             Change::Delete { created_by } => ("delete", Some(timestamp(created_by))),
         };
-        let columns: [Vec<_>; 4] =
-            std::array::from_fn(|part| ids.iter().map(|id| Some(id.parts()[part])).collect());
+        let columns = id_columns(ids.iter().map(Some));
         let [accounts, users, operations, keys] =
             columns.each_ref().map(|column| Param::Texts(column));
         let params = [accounts, users, operations, keys, name.into(), Param::Int(value)];

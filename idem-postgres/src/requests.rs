@@ -4,13 +4,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use idem_core::store::{
-    Claim, Claimed, Deadlines, Detail, Enqueued, IdempotencyStore, JobUpdate, Purpose, Reading,
-    Receipt, async_trait, milliseconds,
+    Claim, Claimed, Deadlines, Detail, IdempotencyStore, Purpose, Reading, Receipt, async_trait,
+    milliseconds,
 };
 use idem_core::{Error, RequestId, State};
 use tokio::time::{Instant, timeout};
 
-use crate::driver::{Param, Pool, Row, Rows, Session, parts, unexpected};
+use crate::driver::{Driver, Param, Pool, Row, Rows, Session, parts, unexpected};
 use crate::error::Failure;
 use crate::outbox;
 use crate::standby::has_standby;
@@ -19,7 +19,7 @@ use crate::transaction::Transaction;
 
 const CLAIM: &str = "SELECT idem_claim_request($1, $2, $3, $4, $5, $6, $7, $8)";
 const LOCK: &str = "SELECT idem_lock_request($1, $2, $3, $4, $5, $6, $7)";
-const RECEIPT: &str = "SELECT idem_receipt($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
+const RECEIPT: &str = "SELECT idem_receipt('idem_guard', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
 const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4, $5)";
 const READ: &str = "SELECT idem_read_request($1, $2, $3, $4, $5)";
 
@@ -42,7 +42,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             let wait = (deadlines.duplicate - Instant::now()).into();
             [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold(deadlines)]
         };
-        match self.open(CLAIM, params, deadlines).await? {
+        match self.open(CLAIM, params, deadlines, |failure| failure.at_claim(claim.id)).await? {
             (Some(transaction), reading) => Ok(Claimed::Won(transaction, reading)),
             (None, Reading { record: None, .. }) => Err(Error::InProgress { id: claim.id.clone() }),
             (None, reading) => Ok(Claimed::Found(reading)),
@@ -54,27 +54,53 @@ impl<P: Pool> IdempotencyStore for Store<P> {
     }
 
     async fn commit(&self, transaction: Transaction<P>, receipt: Receipt) -> Result<(), Error> {
-        let Transaction { mut session, row, writer, hold, follow_ups, job, .. } = transaction;
-        if session.is_closed() {
-            let source = "the connection was lost before the commit was sent".into();
-            return Err(Error::CommitRejected { retryable: true, source });
+        let Transaction { session, row, writer, hold, follow_ups, job, .. } = transaction;
+        let job = job.as_ref();
+        let ([account, user, operation, key], [row, writer]) =
+            (parts(&receipt.id), [&*row, &*writer].map(Param::from));
+        let [fingerprint, result, payload] =
+            [&receipt.fingerprint, &receipt.result, &receipt.payload]
+                .map(|bytes| Param::Bytes(bytes.as_deref()));
+        // The claim has already written the rest.
+        if receipt.state == State::Completed
+            && receipt.reference.is_none()
+            && receipt.payload.is_none()
+            && job.is_none()
+            && follow_ups.is_empty()
+        {
+            return self
+                .finish(session, PLAIN_RECEIPT, &[account, row, writer, fingerprint, result], hold)
+                .await;
         }
-        let rows = write(&mut session, [&row, &writer], &receipt, &follow_ups, job.as_ref()).await;
-        let rows = match rows {
-            Ok(rows) => rows,
-            Err(failure @ Failure::BeforeCommit(_)) => {
-                return Err(match timeout(hold, session.rollback()).await {
-                    Ok(Ok(true)) => Error::TransactionEnded,
-                    _ => failure.at_commit(),
-                });
-            }
-            Err(failure) => return Err(failure.at_commit()),
-        };
-        drop(session);
-        if let Some(server) = has_standby(&mut Row::only(rows)?)? {
-            self.barrier(server, Instant::now() + hold).await?;
-        }
-        Ok(())
+        let new =
+            follow_ups.iter().map(|new| (Some(&*new.id), Some(&*new.topic), Some(&*new.body)));
+        let (ids, topics, bodies): (Vec<_>, Vec<_>, Vec<_>) = new.collect();
+        let checkpoints = job.iter().flat_map(|job| &job.checkpoints);
+        let (positions, checkpoints): (Vec<_>, Vec<_>) = checkpoints
+            .map(|(position, bytes)| (Some(i64::from(*position)), Some(&**bytes)))
+            .unzip();
+        let params = [
+            account,
+            user,
+            operation,
+            key,
+            row,
+            writer,
+            receipt.state.as_str().into(),
+            Param::Text(receipt.reference.as_deref()),
+            Param::Int(receipt.keep.map(milliseconds)),
+            Param::Int(job.and_then(|job| job.due_in).map(milliseconds)),
+            fingerprint,
+            result,
+            payload,
+            Param::Bytes(job.map(|job| &*job.journal)),
+            Param::Texts(&ids),
+            Param::Texts(&topics),
+            Param::Blobs(&bodies),
+            Param::Ints(&positions),
+            Param::Blobs(&checkpoints),
+        ];
+        self.finish(session, RECEIPT, &params, hold).await
     }
 
     async fn rollback(&self, transaction: Transaction<P>) -> Result<(), Error> {
@@ -109,7 +135,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         let mut session = self.session(deadline).await?;
         let rows =
             session.query(READ, &[account, user, operation, key, lock_wait(deadline)]).await?;
-        let mut row = Row::unpacked(rows)?;
+        let mut row = Row::only(rows)?.unpack()?;
         let _not_held = (row.text()?, row.text()?, row.bytes()?);
         let (standby, mut reading) = (has_standby(&mut row)?, row.reading()?);
         if reading.record.is_some() {
@@ -144,7 +170,7 @@ impl<P: Pool> Store<P> {
                 checkpoints,
             ]
         };
-        let (transaction, reading) = self.open(LOCK, params, deadlines).await?;
+        let (transaction, reading) = self.open(LOCK, params, deadlines, Error::from).await?;
         Ok((transaction.ok_or_else(unexpected)?, reading))
     }
 
@@ -155,15 +181,15 @@ impl<P: Pool> Store<P> {
         Ok(Row::only(rows)?.text()?.is_some_and(|status| status == "in progress"))
     }
 
-    /// Begins a transaction with a claim or a lock, and keeps it if that was won.
-    async fn open<'a, const N: usize>(
+    /// Begins a transaction with a statement that claims or locks.
+    pub(crate) async fn begin<'a, const N: usize>(
         &self,
         sql: &'static str,
         params: impl Fn() -> [Param<'a>; N],
-        Deadlines { store: deadline, hold, .. }: Deadlines,
-    ) -> Result<(Option<Transaction<P>>, Reading), Error> {
+        deadline: Instant,
+    ) -> Result<(<P::Driver as Driver>::Session, Rows), Error> {
         let mut first_try = true;
-        let (mut session, mut row) = loop {
+        loop {
             let mut session = self.session(deadline).await?;
             match session.begin_for_handler(sql, &params()).await {
                 // Above READ COMMITTED the winner is newer than our snapshot. No handler has run yet.
@@ -172,13 +198,56 @@ impl<P: Pool> Store<P> {
                 {
                     first_try = false
                 }
-                rows => break (session, Row::unpacked(rows?)?),
+                rows => return Ok((session, rows)),
             }
+        }
+    }
+
+    /// Runs a statement that writes receipts, commits, and waits for any standby.
+    pub(crate) async fn finish(
+        &self,
+        mut session: impl Session,
+        sql: &'static str,
+        params: &[Param<'_>],
+        hold: Duration,
+    ) -> Result<(), Error> {
+        if session.is_closed() {
+            let source = "the connection was lost before the commit was sent".into();
+            return Err(Error::CommitRejected { retryable: true, source });
+        }
+        let rows = match session.commit(sql, params).await {
+            Ok(rows) => rows,
+            Err(failure @ Failure::BeforeCommit(_)) => {
+                return Err(match timeout(hold, session.rollback()).await {
+                    Ok(Ok(true)) => Error::TransactionEnded,
+                    _ => failure.at_commit(),
+                });
+            }
+            Err(failure) => return Err(failure.at_commit()),
         };
+        drop(session);
+        if let Some(server) = has_standby(&mut Row::only(rows)?)? {
+            self.barrier(server, Instant::now() + hold).await?;
+        }
+        Ok(())
+    }
+
+    /// Claims or locks one request, and keeps the transaction if that was won.
+    async fn open<'a, const N: usize>(
+        &self,
+        sql: &'static str,
+        params: impl Fn() -> [Param<'a>; N],
+        Deadlines { store: deadline, hold, .. }: Deadlines,
+        failed: impl FnOnce(Failure) -> Error,
+    ) -> Result<(Option<Transaction<P>>, Reading), Error> {
+        let (session, rows) = self.begin(sql, params, deadline).await?;
+        let mut row = Row::only(rows.map_err(failed)?)?.unpack()?;
         let (held, unfenced) = (row.text()?.zip(row.text()?), row.text()?);
-        let transaction = held.map(|(row, writer)| {
-            session.lend();
-            Transaction { session, row, writer, unfenced, hold, follow_ups: Vec::new(), job: None }
+        let transaction = held.map(|(row, writer)| Transaction {
+            row,
+            writer,
+            unfenced,
+            ..Transaction::new(session, hold)
         });
         // Only a claim that found a record reports this, and its connection has just been given back.
         if let Some(server) = has_standby(&mut row)? {
@@ -188,56 +257,6 @@ impl<P: Pool> Store<P> {
     }
 }
 
-/// Writes the receipt to the claimed row, and commits.
-async fn write(
-    session: &mut impl Session,
-    claimed: [&str; 2],
-    receipt: &Receipt,
-    follow_ups: &[Enqueued],
-    job: Option<&JobUpdate>,
-) -> Rows {
-    let ([account, user, operation, key], [row, writer]) =
-        (parts(&receipt.id), claimed.map(Param::from));
-    let [fingerprint, result, payload] = [&receipt.fingerprint, &receipt.result, &receipt.payload]
-        .map(|bytes| Param::Bytes(bytes.as_deref()));
-    // The claim has already written the rest.
-    if receipt.state == State::Completed
-        && receipt.reference.is_none()
-        && receipt.payload.is_none()
-        && job.is_none()
-        && follow_ups.is_empty()
-    {
-        return session.commit(PLAIN_RECEIPT, &[account, row, writer, fingerprint, result]).await;
-    }
-    let new = follow_ups.iter().map(|new| (Some(&*new.id), Some(&*new.topic), Some(&*new.body)));
-    let (ids, topics, bodies): (Vec<_>, Vec<_>, Vec<_>) = new.collect();
-    let checkpoints = job.iter().flat_map(|job| &job.checkpoints);
-    let (positions, checkpoints): (Vec<_>, Vec<_>) =
-        checkpoints.map(|(position, bytes)| (Some(i64::from(*position)), Some(&**bytes))).unzip();
-    let params = [
-        account,
-        user,
-        operation,
-        key,
-        row,
-        writer,
-        receipt.state.as_str().into(),
-        Param::Text(receipt.reference.as_deref()),
-        Param::Int(receipt.keep.map(milliseconds)),
-        Param::Int(job.and_then(|job| job.due_in).map(milliseconds)),
-        fingerprint,
-        result,
-        payload,
-        Param::Bytes(job.map(|job| &*job.journal)),
-        Param::Texts(&ids),
-        Param::Texts(&topics),
-        Param::Blobs(&bodies),
-        Param::Ints(&positions),
-        Param::Blobs(&checkpoints),
-    ];
-    session.commit(RECEIPT, &params).await
-}
-
-fn hold(deadlines: Deadlines) -> Param<'static> {
+pub(crate) fn hold(deadlines: Deadlines) -> Param<'static> {
     (deadlines.hold + HOLD_MARGIN).into()
 }

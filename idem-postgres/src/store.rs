@@ -76,9 +76,12 @@ impl<P: Pool> Store<P> {
     }
 }
 
-/// A `lock_timeout`. Zero would mean for ever, and next to zero fails on locks held for an instant.
+/// Zero would mean for ever, and next to zero fails on locks held for an instant.
+pub(crate) const SHORTEST_LOCK_WAIT: Duration = Duration::from_millis(100);
+
+/// A `lock_timeout`.
 pub(crate) fn lock_wait(deadline: Instant) -> Param<'static> {
-    (deadline - Instant::now()).max(Duration::from_millis(100)).into()
+    (deadline - Instant::now()).max(SHORTEST_LOCK_WAIT).into()
 }
 
 impl<P: Pool> Clone for Store<P> {

@@ -1,18 +1,20 @@
 //! The transaction that holds a claim.
 
+use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use idem_core::Error;
 use idem_core::store::{Enqueued, JobUpdate, Savepoints, async_trait};
+use idem_core::{Error, RequestId};
 
 use crate::driver::{Driver, Pool, Session};
 
 /// An open transaction on a connection from a pool of type `P`. It rolls back on drop.
 pub struct Transaction<P: Pool> {
     pub(crate) session: <P::Driver as Driver>::Session,
-    /// The `ctid` and `xmin` of the claimed row.
+    /// The `ctid` of the claimed row, or of each row of a batch, and their `xmin`.
     pub(crate) row: String,
+    pub(crate) rows: HashMap<RequestId, String>,
     pub(crate) writer: String,
     /// The transaction's id, unless the session is read-only outside it.
     pub(crate) unfenced: Option<String>,
@@ -20,6 +22,22 @@ pub struct Transaction<P: Pool> {
     pub(crate) hold: Duration,
     pub(crate) follow_ups: Vec<Enqueued>,
     pub(crate) job: Option<JobUpdate>,
+}
+
+impl<P: Pool> Transaction<P> {
+    pub(crate) fn new(mut session: <P::Driver as Driver>::Session, hold: Duration) -> Self {
+        session.lend();
+        Self {
+            session,
+            row: String::new(),
+            rows: HashMap::new(),
+            writer: String::new(),
+            unfenced: None,
+            hold,
+            follow_ups: Vec::new(),
+            job: None,
+        }
+    }
 }
 
 impl<P: Pool> Deref for Transaction<P> {

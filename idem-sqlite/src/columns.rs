@@ -5,27 +5,50 @@ use std::time::SystemTime;
 
 use idem_core::RequestId;
 use idem_core::store::{self, Due, Header, Reading, Record, StoredJob, stored_id};
-use rusqlite::types::{FromSql, Type};
+use rusqlite::types::{FromSql, Type, Value, ValueRef};
 use rusqlite::{Connection, Result, Row};
 
 /// Takes a row's columns in order.
 pub(crate) struct Columns<'a> {
-    row: &'a Row<'a>,
+    source: Source<'a>,
     next: usize,
+}
+
+enum Source<'a> {
+    Row(&'a Row<'a>),
+    /// Another driver fetched them.
+    Values(&'a [Value]),
 }
 
 impl<'a> Columns<'a> {
     pub fn of(row: &'a Row<'a>) -> Self {
-        Self { row, next: 0 }
+        Self { source: Source::Row(row), next: 0 }
+    }
+
+    pub fn of_values(values: &'a [Value]) -> Self {
+        Self { source: Source::Values(values), next: 0 }
+    }
+
+    fn peek(&self) -> Result<ValueRef<'a>> {
+        match self.source {
+            Source::Row(row) => row.get_ref(self.next),
+            Source::Values(values) => values
+                .get(self.next)
+                .map(Into::into)
+                .ok_or(rusqlite::Error::InvalidColumnIndex(self.next)),
+        }
     }
 
     pub fn get<T: FromSql>(&mut self) -> Result<T> {
+        let (index, value) = (self.next, self.peek()?);
         self.next += 1;
-        self.row.get(self.next - 1)
+        T::column_result(value).map_err(|error| {
+            rusqlite::Error::FromSqlConversionFailure(index, value.data_type(), error.into())
+        })
     }
 
     pub fn is_null(&self) -> Result<bool> {
-        Ok(self.row.get_ref(self.next)?.data_type() == Type::Null)
+        Ok(self.peek()?.data_type() == Type::Null)
     }
 
     pub fn parse<T: FromStr<Err = idem_core::Error>>(&mut self) -> Result<T> {

@@ -7,15 +7,19 @@
 // a bare parameter's value, SQLite compiles the statement again each time that it is bound.
 
 mod backup;
+mod batch;
 mod columns;
 mod connection;
 mod error;
 #[cfg_attr(windows, path = "files_on_windows.rs")]
 mod files;
 mod jobs;
+mod join;
 #[cfg(target_os = "linux")]
 mod locks;
 mod migrate;
+#[cfg(feature = "sqlx")]
+mod on_sqlx;
 mod outbox;
 mod readers;
 mod records;
@@ -25,6 +29,7 @@ mod transaction;
 mod writer;
 
 pub use error::store_error;
+pub use join::{Sql, SqlError};
 pub use migrate::{SCHEMA, upgrade_from};
 pub use rusqlite;
 pub use store::SqliteStore;

@@ -1,7 +1,7 @@
 //! Claims and receipts. The write lock is the claim, so the row is written once, with its result.
 
 use idem_core::store::{
-    Claim, Claimed, Deadlines, IdempotencyStore, Purpose, Reading, Receipt, async_trait,
+    Claim, Claimed, Deadlines, Enqueued, IdempotencyStore, Purpose, Reading, Receipt, async_trait,
     milliseconds,
 };
 use idem_core::{Error, RequestId};
@@ -55,7 +55,11 @@ impl IdempotencyStore for SqliteStore {
     }
 
     async fn commit(&self, transaction: Transaction, receipt: Receipt) -> Result<(), Error> {
-        transaction.commit_with(|transaction| insert(transaction, &receipt)).await
+        transaction
+            .commit_with(|transaction| {
+                insert(transaction, &receipt, &transaction.follow_ups, now(transaction)?)
+            })
+            .await
     }
 
     async fn rollback(&self, transaction: Transaction) -> Result<(), Error> {
@@ -72,9 +76,14 @@ impl IdempotencyStore for SqliteStore {
     }
 }
 
-fn insert(transaction: &Transaction, receipt: &Receipt) -> rusqlite::Result<()> {
+pub(crate) fn insert(
+    transaction: &Transaction,
+    receipt: &Receipt,
+    follow_ups: &[Enqueued],
+    now: i64,
+) -> rusqlite::Result<()> {
     let [account, user, operation, key] = receipt.id.parts();
-    let (now, job) = (now(transaction)?, transaction.job.as_ref());
+    let job = transaction.job.as_ref();
     transaction.prepare_cached(include_str!("../sql/receipt.sql"))?.insert(params![
         account,
         user,
@@ -91,5 +100,5 @@ fn insert(transaction: &Transaction, receipt: &Receipt) -> rusqlite::Result<()> 
         job.map(|job| &job.journal),
     ])?;
     job.map_or(Ok(()), |job| jobs::store_checkpoints(transaction, receipt, job))?;
-    outbox::enqueue(transaction, &receipt.id, &transaction.follow_ups, now)
+    outbox::enqueue(transaction, &receipt.id, follow_ups, now)
 }

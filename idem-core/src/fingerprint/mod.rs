@@ -141,7 +141,8 @@ pub(crate) struct Hashed<'a, P: ?Sized> {
     pub payload: &'a P,
     pub fingerprint: Fingerprint,
     taken: Taken,
-    length: usize,
+    /// Of its canonical form.
+    pub length: usize,
     orders: usize,
 }
 

@@ -79,7 +79,7 @@ impl<S: JobStore> Ledger<S> {
                             taken => taken?,
                         }
                     }
-                    _ => return replay(id, &payload, &reading),
+                    _ => return decision::replayed(id, &payload, &reading),
                 },
             };
             if let Some(run) = run {
@@ -89,7 +89,7 @@ impl<S: JobStore> Ledger<S> {
                 }
             }
             let reading = self.read(id, Purpose::Answer, self.settings.patience()).await?;
-            replay(id, &payload, &reading)
+            decision::replayed(id, &payload, &reading)
         };
         let outcome = running.instrument(span).await;
         let replayed = outcome.as_ref().is_ok_and(|outcome| outcome.replayed);
@@ -126,7 +126,7 @@ impl<S: JobStore> Ledger<S> {
                 Acquired::Lost(reading) => reading,
             };
             let stored = reading.record.as_ref().map(|record| record.header.state);
-            let value = match replay(id, &payload, &reading) {
+            let value = match decision::replayed(id, &payload, &reading) {
                 Err(Error::InProgress { .. }) if stored == Some(State::Running) => None,
                 other => Some(other?.value),
             };
@@ -177,15 +177,4 @@ fn is_due(reading: &Reading) -> bool {
         .as_ref()
         .and_then(|job| job.due)
         .is_some_and(|due| due.needs_a_look(reading.now))
-}
-
-fn replay<T: DeserializeOwned>(
-    id: &RequestId,
-    payload: &Hashed<'_, impl Serialize + ?Sized>,
-    reading: &Reading,
-) -> Result<Outcome<T>, Error> {
-    Ok(Outcome {
-        value: encoding::decode(id, decision::replay(id, payload, reading)?)?,
-        replayed: true,
-    })
 }

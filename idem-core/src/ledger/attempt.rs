@@ -6,13 +6,13 @@ use std::ops::{Deref, DerefMut};
 use serde::{Serialize, de::DeserializeOwned};
 use tracing::Instrument;
 
-use super::open_claim::{OpenClaim, Stopped};
+use super::open_claim::OpenClaim;
 use super::telemetry::Observer;
 use super::{Tx, escape};
 use crate::encoding;
 use crate::fingerprint::Fingerprint;
-use crate::model::{Content, Error, State};
-use crate::store::{IdempotencyStore, Receipt};
+use crate::model::{Content, Error};
+use crate::store::IdempotencyStore;
 
 /// A request's answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,14 +76,7 @@ impl<S: IdempotencyStore, T: Serialize + DeserializeOwned> Attempt<S, T> {
                 Ok(encoded) => encoded,
                 Err(error) => return Err(observer.fail(open.give_up(error).await)),
             };
-            let id = open.id.clone();
-            let receipt = Receipt {
-                keep: open.ledger.settings.window(id.operation()),
-                fingerprint: Some(fingerprint.stored().into()),
-                result: Some(bytes),
-                payload,
-                ..Receipt::new(&id, State::Completed)
-            };
+            let receipt = open.ledger.receipt(&open.id, fingerprint, payload, bytes);
             observer.end_with("created", open.commit(receipt).await)?;
             Ok(Outcome { value, replayed: false })
         };
@@ -96,11 +89,7 @@ impl<S: IdempotencyStore, T: Serialize + DeserializeOwned> Attempt<S, T> {
     ) -> Result<Outcome<T>, E> {
         match self.open.run(handler).instrument(self.observer.span.clone()).await {
             Ok((open, result)) => Ok(Self { open, ..self }.commit(&result).await?),
-            Err(Stopped::Ledger(error)) => Err(self.observer.fail(error).into()),
-            Err(Stopped::Handler(error)) => {
-                self.observer.end("handler_error");
-                Err(error)
-            }
+            Err(stopped) => Err(stopped.report(self.observer)),
         }
     }
 }

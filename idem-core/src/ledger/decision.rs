@@ -2,8 +2,10 @@
 
 use std::time::SystemTime;
 
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 
+use super::Outcome;
+use crate::encoding;
 use crate::fingerprint::{Hashed, SCHEME};
 use crate::model::journal::Journal;
 use crate::model::{Error, RequestId, State, key};
@@ -35,7 +37,15 @@ pub(crate) fn expired(id: &RequestId, header: Option<&Header>) -> Error {
     }
 }
 
-/// The stored result to replay, or the reason not to.
+/// The stored answer, or the reason not to give it.
+pub(crate) fn replayed<T: DeserializeOwned>(
+    id: &RequestId,
+    payload: &Hashed<'_, impl Serialize + ?Sized>,
+    reading: &Reading,
+) -> Result<Outcome<T>, Error> {
+    Ok(Outcome { value: encoding::decode(id, replay(id, payload, reading)?)?, replayed: true })
+}
+
 pub(crate) fn replay<'a>(
     id: &RequestId,
     payload: &Hashed<'_, impl Serialize + ?Sized>,
@@ -50,7 +60,10 @@ pub(crate) fn replay<'a>(
         _ => {}
     }
     // Only a handler that got its own COMMIT past the store's guard leaves a claim with no receipt.
-    let stored = record.fingerprint.as_deref().ok_or(Error::TransactionEnded)?;
+    let stored = record.fingerprint.as_deref().ok_or_else(|| match record.header.state {
+        State::Held => Error::NeedsReconciliation { id: id.clone() },
+        _ => Error::TransactionEnded,
+    })?;
     if stored.first() != Some(&SCHEME) {
         let problem = "the stored fingerprint has a scheme that this version of idem does not know; upgrade idem";
         return Err(Error::Schema { problem: problem.into() });

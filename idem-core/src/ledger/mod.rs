@@ -2,9 +2,11 @@
 
 mod acquire;
 mod attempt;
+mod batch;
 pub(crate) mod decision;
 mod duplicates;
 pub(crate) mod escape;
+mod join;
 pub(crate) mod nesting;
 mod notes;
 pub(crate) mod open_claim;
@@ -23,12 +25,13 @@ use tracing::Instrument;
 use self::duplicates::Duplicates;
 use self::settings::{LONGEST, Settings, bounded};
 use self::telemetry::Observer;
-use crate::encoding;
-use crate::fingerprint::{Hashed, Taken};
-use crate::model::{Error, RequestId};
-use crate::store::{IdempotencyStore, Purpose, Reading};
+use crate::fingerprint::{Fingerprint, Hashed, Taken};
+use crate::model::{Error, RequestId, State};
+use crate::store::{IdempotencyStore, Purpose, Reading, Receipt};
 pub(crate) use acquire::Acquired;
 pub use attempt::{Attempt, Begin, Outcome};
+pub use batch::Fresh;
+pub use join::{Handler, Joined};
 pub use tx::Tx;
 
 /// Runs each request once, and gives every retry the first answer.
@@ -252,12 +255,8 @@ impl<S: IdempotencyStore> Ledger<S> {
                 Ok(Begin::First(Attempt::new(open, observer, payload.fingerprint, kept)))
             }
             Ok(Acquired::Lost(reading)) => {
-                let value = decision::replay(id, &payload, &reading)
-                    .and_then(|bytes| encoding::decode(id, bytes));
-                Ok(Begin::Replay(Outcome {
-                    value: observer.end_with("replayed", value)?,
-                    replayed: true,
-                }))
+                let outcome = decision::replayed(id, &payload, &reading);
+                observer.end_with("replayed", outcome).map(Begin::Replay)
             }
             Err(error) => Err(observer.fail(error)),
         }
@@ -273,6 +272,23 @@ impl<S: IdempotencyStore> Ledger<S> {
         let (hashed, canonical) = Hashed::new(payload, taken, self.settings.size)?;
         let kept = self.settings.payloads_kept.contains(id.operation());
         Ok((hashed, kept.then_some(canonical)))
+    }
+
+    /// The receipt of a request whose handler gave `result`.
+    fn receipt(
+        &self,
+        id: &RequestId,
+        fingerprint: Fingerprint,
+        payload: Option<Vec<u8>>,
+        result: Vec<u8>,
+    ) -> Receipt {
+        Receipt {
+            keep: self.settings.window(id.operation()),
+            fingerprint: Some(fingerprint.stored().into()),
+            result: Some(result),
+            payload,
+            ..Receipt::new(id, State::Completed)
+        }
     }
 
     pub(crate) async fn read(

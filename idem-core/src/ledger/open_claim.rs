@@ -1,6 +1,7 @@
 //! A transaction that holds a request's lock, and the limits on it.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use scopeguard::ScopeGuard;
@@ -10,6 +11,7 @@ use tracing::Instrument;
 
 use super::duplicates::Place;
 use super::settings::{GRACE, bounded};
+use super::telemetry::{self, Observer};
 use super::{Ledger, Tx, nesting};
 use crate::model::{Error, RequestId};
 use crate::store::{IdempotencyStore, Receipt};
@@ -22,6 +24,8 @@ pub(crate) struct Parts<S: IdempotencyStore> {
     _place: Option<Place>,
     pub ledger: Ledger<S>,
     pub id: RequestId,
+    /// Every id that a handler would run under, sorted. Only a batch has more than one.
+    pub ids: Arc<[RequestId]>,
     until: Instant,
     on_escape: Option<OnEscape>,
     /// A handler has started and has not returned.
@@ -34,6 +38,33 @@ type OnEscape = Box<dyn FnOnce() -> BoxFuture<'static, ()> + Send + Sync>;
 pub(crate) enum Stopped<E> {
     Handler(E),
     Ledger(Error),
+}
+
+impl<E> From<Error> for Stopped<E> {
+    fn from(error: Error) -> Self {
+        Self::Ledger(error)
+    }
+}
+
+impl<E: From<Error>> Stopped<E> {
+    pub fn outcome(&self) -> &'static str {
+        match self {
+            Self::Handler(_) => "handler_error",
+            Self::Ledger(error) => telemetry::outcome(error),
+        }
+    }
+
+    pub fn into_error(self) -> E {
+        match self {
+            Self::Handler(error) => error,
+            Self::Ledger(error) => error.into(),
+        }
+    }
+
+    pub fn report(self, observer: Observer) -> E {
+        observer.end(self.outcome());
+        self.into_error()
+    }
 }
 
 impl<S: IdempotencyStore> OpenClaim<S> {
@@ -52,6 +83,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
             _place: place,
             ledger: ledger.clone(),
             id: id.clone(),
+            ids: [id.clone()].into(),
             until,
             on_escape: None,
             handling: false,
@@ -77,8 +109,8 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
     ) -> Result<(Self, T), Stopped<E>> {
         self.handling = true;
-        let Parts { tx, ledger, id, until, .. } = &mut *self;
-        let handling = nesting::inside(ledger.address(), id, handler(tx));
+        let Parts { tx, ledger, ids, until, .. } = &mut *self;
+        let handling = nesting::inside(ledger.address(), ids.clone(), handler(tx));
         let handled = timeout_at(*until, handling).await;
         self.handling = handled.is_err();
         let stopped = match handled {
@@ -87,34 +119,49 @@ impl<S: IdempotencyStore> OpenClaim<S> {
             Ok(Err(error)) if Instant::now() < self.until => Stopped::Handler(error),
             _ => Stopped::Ledger(self.held_too_long()),
         };
-        self.end(None).await.map_err(Stopped::Ledger)?;
+        self.end(rollback).await?;
         Err(stopped)
     }
 
     /// Commits `receipt`, with what the handler added to it.
-    pub async fn commit(self, receipt: Receipt) -> Result<(), Error> {
+    pub async fn commit(self, mut receipt: Receipt) -> Result<(), Error> {
+        let commit = async move |ledger: Ledger<S>, mut tx: Tx<S>| {
+            let enqueued = tx.stage(&mut receipt);
+            ledger.store().commit(tx.transaction, receipt).await.map(|()| enqueued)
+        };
+        self.commit_with(commit).await
+    }
+
+    /// Runs `commit`, which says whether it stored follow-ups, unless the handler has spoiled it.
+    pub async fn commit_with<F: Future<Output = Result<bool, Error>> + Send + 'static>(
+        self,
+        commit: impl FnOnce(Ledger<S>, Tx<S>) -> F + Send + 'static,
+    ) -> Result<(), Error> {
         let whole = if Instant::now() < self.until {
             self.tx.check_whole()
         } else {
             Err(self.held_too_long())
         };
         match whole {
-            Ok(()) => self.end(Some(receipt)).await,
+            Ok(()) => self.end(|ledger, tx| await_commit(ledger.clone(), commit(ledger, tx))).await,
             Err(error) => Err(self.give_up(error).await),
         }
     }
 
     /// Rolls back because of `error`, and gives the error to report.
     pub async fn give_up(self, error: Error) -> Error {
-        self.end(None).await.err().unwrap_or(error)
+        self.end(rollback).await.err().unwrap_or(error)
     }
 
-    async fn end(self, receipt: Option<Receipt>) -> Result<(), Error> {
+    async fn end<F: Future<Output = Result<(), Error>> + Send + 'static>(
+        self,
+        ending: impl FnOnce(Ledger<S>, Tx<S>) -> F + Send + 'static,
+    ) -> Result<(), Error> {
         let parts = ScopeGuard::into_inner(self.0);
         if parts.on_escape.is_none() {
-            return parts.end(receipt).await;
+            return parts.end(ending).await;
         }
-        let ending = tokio::spawn(parts.end(receipt).in_current_span());
+        let ending = tokio::spawn(parts.end(ending).in_current_span());
         ending.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
     }
 
@@ -124,13 +171,12 @@ impl<S: IdempotencyStore> OpenClaim<S> {
 }
 
 impl<S: IdempotencyStore> Parts<S> {
-    /// Commits the receipt, or with none rolls back.
-    async fn end(self, receipt: Option<Receipt>) -> Result<(), Error> {
+    async fn end<F: Future<Output = Result<(), Error>> + Send + 'static>(
+        self,
+        ending: impl FnOnce(Ledger<S>, Tx<S>) -> F + Send + 'static,
+    ) -> Result<(), Error> {
         let on_escape = self.on_escape.filter(|_| !(self.handling && self.tx.is_fenced()));
-        let ended = match receipt {
-            Some(receipt) => commit(&self.ledger, self.tx, receipt).await,
-            None => rollback(&self.ledger, self.tx).await,
-        };
+        let ended = ending(self.ledger, self.tx).await;
         if let (Err(Error::TransactionEnded), Some(mark)) = (&ended, on_escape) {
             mark().await;
         }
@@ -141,20 +187,17 @@ impl<S: IdempotencyStore> Parts<S> {
         if self.on_escape.is_some()
             && let Ok(runtime) = Handle::try_current()
         {
-            runtime.spawn(self.end(None));
+            runtime.spawn(self.end(rollback));
         }
     }
 }
 
-async fn commit<S: IdempotencyStore>(
-    ledger: &Ledger<S>,
-    mut tx: Tx<S>,
-    mut receipt: Receipt,
+async fn await_commit<S: IdempotencyStore>(
+    ledger: Ledger<S>,
+    commit: impl Future<Output = Result<bool, Error>>,
 ) -> Result<(), Error> {
-    let enqueued = tx.stage(&mut receipt);
-    let commit = ledger.store().commit(tx.transaction, receipt);
-    timeout(ledger.settings.hold + GRACE, commit).await.map_err(|_| Error::CommitUnknown {
-        source: "the database did not answer in time".into(),
+    let enqueued = timeout(ledger.settings.hold + GRACE, commit).await.map_err(|_| {
+        Error::CommitUnknown { source: "the database did not answer in time".into() }
     })??;
     if enqueued {
         ledger.signals().follow_ups.send_replace(());
@@ -162,7 +205,7 @@ async fn commit<S: IdempotencyStore>(
     Ok(())
 }
 
-async fn rollback<S: IdempotencyStore>(ledger: &Ledger<S>, tx: Tx<S>) -> Result<(), Error> {
+async fn rollback<S: IdempotencyStore>(ledger: Ledger<S>, tx: Tx<S>) -> Result<(), Error> {
     // With no fence, the answer decides whether to hold the key, so it is worth a wait.
     let deadline = if tx.is_fenced() { Instant::now() } else { ledger.settings.patience() };
     match bounded(deadline, ledger.store().rollback(tx.transaction)).await {

@@ -48,7 +48,7 @@ impl Observer {
     }
 }
 
-fn outcome(error: &Error) -> &'static str {
+pub(crate) fn outcome(error: &Error) -> &'static str {
     match error {
         Error::PayloadMismatch { .. } => "mismatch",
         other => other.code(),

@@ -146,6 +146,14 @@ pub enum Error {
         source: Source,
     },
 
+    /// Your own transaction, which [`execute_in`](crate::Ledger::execute_in) joined, conflicts with
+    /// another, and cannot go on.
+    #[error(fmt = retry_transaction)]
+    RetryTransaction {
+        /// What the database said.
+        source: Source,
+    },
+
     /// The handler sent its own `COMMIT` or `ROLLBACK`, and no receipt was stored. If what it wrote
     /// afterwards may have been, the key is now [held](Self::NeedsReconciliation).
     #[error(
@@ -234,6 +242,13 @@ fn commit_unknown(source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     causes(source, f)
 }
 
+fn retry_transaction(source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.write_str(
+        "the transaction conflicts with another (roll back, and retry the whole transaction)",
+    )?;
+    causes(source, f)
+}
+
 fn store_failure(retryable: &bool, source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     write!(f, "the database failed{}", advice(*retryable))?;
     causes(source, f)
@@ -276,6 +291,7 @@ impl Error {
             Self::Nested { .. } => "nested_request",
             Self::CommitRejected { .. } => "commit_rejected",
             Self::CommitUnknown { .. } => "commit_unknown",
+            Self::RetryTransaction { .. } => "retry_transaction",
             Self::TransactionEnded => "transaction_ended",
             Self::InvalidId { .. } => "invalid_id",
             Self::InvalidArgument { .. } => "invalid_argument",
@@ -294,6 +310,7 @@ impl Error {
             Self::InProgress { .. }
             | Self::JobInterrupted { .. }
             | Self::StoreBusy
+            | Self::RetryTransaction { .. }
             | Self::HeldTooLong { .. }
             | Self::CommitUnknown { .. } => true,
             Self::CommitRejected { retryable, .. } | Self::Store { retryable, .. } => *retryable,
@@ -314,6 +331,8 @@ pub enum Content {
     Reference,
     /// What the handler enqueued.
     FollowUp,
+    /// All the requests of one [`execute_batch`](crate::Ledger::execute_batch).
+    Batch,
 }
 
 impl fmt::Display for Content {
@@ -323,6 +342,7 @@ impl fmt::Display for Content {
             Self::Result => "result",
             Self::Reference => "reference",
             Self::FollowUp => "follow-up",
+            Self::Batch => "batch",
         })
     }
 }

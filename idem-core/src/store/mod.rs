@@ -8,12 +8,16 @@
 //! | [`RecordStore`] | lists, sweeps, erasure and `forget` |
 //! | [`OutboxStore`] | follow-ups |
 //! | [`JobStore`] | jobs, and resolving what is held |
+//! | [`BatchStore`] | `execute_batch` |
+//! | [`JoinStore`] | `execute_in` |
 //!
 //! A caller can drop these traits' futures wherever they wait, and that must leave no transaction
 //! open.
 
+mod batch;
 mod extras;
 mod jobs;
+mod join;
 mod outbox;
 mod record;
 mod records;
@@ -25,8 +29,10 @@ pub use async_trait::async_trait;
 pub use tokio::time::Instant;
 
 pub use crate::model::{milliseconds, time, timestamp};
+pub use batch::{BatchStore, ClaimedInBatch};
 pub use extras::{Due, Extras, StoredJob};
 pub use jobs::{Detail, JobStore, JobUpdate, Unfinished};
+pub use join::JoinStore;
 pub use outbox::{Enqueued, Leased, OutboxStore, Settlement};
 pub use record::{Header, Reading, Receipt, Record};
 pub use records::{Change, Entry, RecordStore, Scan, Selection, stored_id};

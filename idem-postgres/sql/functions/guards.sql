@@ -38,7 +38,7 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('exit_on_error', (NOT idem_is_fenced())::text, true);
-    RAISE 'this transaction belongs to the ledger, and a handler may not end it' USING ERRCODE = 'ID001';
+    RAISE 'a request in this transaction belongs to the ledger and has not finished, so it cannot commit' USING ERRCODE = 'ID001';
 END $$;
 
 -- Prepares the transaction to be handed to a handler, and gives its id unless it is fenced.
@@ -46,6 +46,10 @@ CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text
 DECLARE
     ignored text;
 BEGIN
+    -- A caller's transaction has a guard of its own, and keeps its own timeouts.
+    IF p_hold_ms IS NULL THEN
+        RETURN NULL;
+    END IF;
     -- A frozen or vanished client must not keep its key.
     ignored := idem_tighten('idle_in_transaction_session_timeout', p_hold_ms);
     ignored := idem_tighten('statement_timeout', p_hold_ms);

@@ -28,14 +28,20 @@ BEGIN
     RETURN idem_has_standby();
 END $$;
 
+-- Where a request's follow-ups start. It is the time, since a request that was deleted by hand may
+-- have left some.
+CREATE OR REPLACE FUNCTION idem_first_position() RETURNS bigint LANGUAGE sql
+AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1e6)::bigint $$;
+
+-- With no guard named, the client closes it afterwards.
 CREATE OR REPLACE FUNCTION idem_receipt(
-    p_account text, p_user text, p_operation text, p_key text, p_row text, p_writer text,
+    p_guard text, p_account text, p_user text, p_operation text, p_key text, p_row text, p_writer text,
     p_state text, p_reference text, p_keep_ms bigint, p_due_ms bigint,
     p_fingerprint bytea, p_result bytea, p_payload bytea, p_journal bytea,
     p_ids text[], p_topics text[], p_bodies bytea[], p_positions bigint[], p_checkpoints bytea[]
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
-    guard refcursor := 'idem_guard';
+    guard refcursor := p_guard;
     address constant tid := p_row;
     writer constant xid := p_writer;
     now constant timestamptz := idem_now();
@@ -45,7 +51,9 @@ DECLARE
     must_wait boolean;
     due timestamptz;
 BEGIN
-    CLOSE guard;
+    IF p_guard IS NOT NULL THEN
+        CLOSE guard;
+    END IF;
     IF p_journal IS NOT NULL THEN
         SELECT reference INTO earlier_reference FROM idem_requests
         WHERE account = p_account AND ctid = address AND xmin = writer;
@@ -87,8 +95,7 @@ BEGIN
             must_wait := false;
         END;
     END IF;
-    -- The first position is the time, since a request that was deleted by hand may have left follow-ups.
-    last_position := coalesce(last_position, date_part('epoch', clock_timestamp()) * 1e6);
+    last_position := coalesce(last_position, idem_first_position());
     FOR i IN 1 .. cardinality(p_ids) LOOP
         due := CASE WHEN i = 1 AND must_wait IS NOT TRUE THEN now END;
         INSERT INTO idem_follow_ups (account, user_id, operation, key, position, id, topic, body, created_at, due_from, due_set_at)

@@ -294,12 +294,15 @@ fn decode(row: &tokio_postgres::Row) -> Result<Row, tokio_postgres::Error> {
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.as_db_error() {
-            Some(said) => Self::Server(ServerError::new(
-                said.code().code(),
-                said.message(),
-                said.constraint(),
-                said.parsed_severity() != Some(Severity::Error),
-            )),
+            Some(said) => Self::Server(
+                ServerError::new(
+                    said.code().code(),
+                    said.message(),
+                    said.constraint(),
+                    said.parsed_severity() != Some(Severity::Error),
+                )
+                .within(said.where_()),
+            ),
             None => Self::connection(error),
         }
     }

@@ -64,6 +64,13 @@ pub(crate) fn parts(id: &RequestId) -> [Param<'_>; 4] {
     id.parts().map(Param::from)
 }
 
+/// The accounts, users, operations and keys of these ids.
+pub(crate) fn id_columns<'a>(
+    ids: impl Iterator<Item = Option<&'a RequestId>> + Clone,
+) -> [Vec<Option<&'a str>>; 4] {
+    std::array::from_fn(|part| ids.clone().map(|id| id.map(|id| id.parts()[part])).collect())
+}
+
 pub type Rows = Result<Vec<Row>, Failure>;
 
 /// A pool that a store can be made on.
@@ -130,7 +137,8 @@ pub trait HandlerError {
 /// retryable if its cause may pass, as a serialisation failure or a lost connection does, and with
 /// a [`ServerError`](crate::ServerError) in place of a message that could quote your rows.
 ///
-/// It takes a `tokio_postgres::Error`, a `deadpool_postgres::PoolError` or an `sqlx::Error`.
+/// It takes a `tokio_postgres::Error`, a `deadpool_postgres::PoolError` or an `sqlx::Error`, and with
+/// their features SeaORM's `DbErr` and diesel's `Error`.
 pub fn store_error(error: impl HandlerError) -> Error {
     error.scrubbed()
 }

@@ -25,13 +25,15 @@ impl Row {
     }
 
     /// The elements of the only column, a `bytea[]` of values in their binary forms, as columns.
-    pub(crate) fn unpacked(rows: Vec<Self>) -> Result<Self, Error> {
-        match Self::only(rows)?.0.next() {
-            Some(Value::Array(values)) => {
-                Ok(Self::new(values.into_iter().map(Value::Bytes).collect()))
-            }
+    pub(crate) fn unpack(mut self) -> Result<Self, Error> {
+        match self.0.next() {
+            Some(Value::Array(values)) => Ok(Self::of_bytes(values)),
             _ => Err(unexpected()),
         }
+    }
+
+    pub(crate) fn of_bytes(values: Vec<Option<Vec<u8>>>) -> Self {
+        Self::new(values.into_iter().map(Value::Bytes).collect())
     }
 
     pub(crate) fn int(&mut self) -> Result<Option<i64>, Error> {

@@ -301,12 +301,15 @@ impl From<sqlx::Error> for Failure {
     fn from(error: sqlx::Error) -> Self {
         let said = error.as_database_error().and_then(|said| said.try_downcast_ref());
         match (said, &error) {
-            (Some::<&PgDatabaseError>(said), _) => Self::Server(ServerError::new(
-                said.code(),
-                said.message(),
-                said.constraint(),
-                said.severity() != PgSeverity::Error,
-            )),
+            (Some::<&PgDatabaseError>(said), _) => Self::Server(
+                ServerError::new(
+                    said.code(),
+                    said.message(),
+                    said.constraint(),
+                    said.severity() != PgSeverity::Error,
+                )
+                .within(said.r#where()),
+            ),
             (_, sqlx::Error::PoolTimedOut) => Self::PoolBusy,
             (_, sqlx::Error::PoolClosed | sqlx::Error::Configuration(_)) => {
                 Self::PoolUnusable(error.into())

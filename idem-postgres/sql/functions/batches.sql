@@ -1,0 +1,102 @@
+
+-- Claims many requests with one insert, in the order given, and reports on each in that order as
+-- idem_claim_request does. The rows are the locks: advisory ones would use up shared memory.
+CREATE OR REPLACE FUNCTION idem_claim_batch(
+    p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_keep_ms bigint[],
+    p_busy_ms bigint, p_hold_ms bigint
+) RETURNS SETOF bytea[] LANGUAGE plpgsql
+SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off SET jit = off SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    ignored text := set_config('lock_timeout', p_busy_ms::text, true);
+    now constant timestamptz := idem_now();
+    addresses text[];
+    writer text;
+    unfenced text;
+    horizons jsonb;
+BEGIN
+    WITH asked AS (
+        SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys, p_keep_ms)
+        WITH ORDINALITY AS a (account, user_id, operation, key, keep_ms, n)
+    ), won AS (
+        INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, expires_at)
+        SELECT account, user_id, operation, key, 'completed', now, now + idem_span(keep_ms) FROM asked ORDER BY n
+        ON CONFLICT DO NOTHING
+        RETURNING account, user_id, operation, key, ctid::text AS address, xmin::text AS inserter
+    )
+    -- Only a full join is sure not to be a nested loop.
+    SELECT array_agg(address ORDER BY n), max(inserter) INTO addresses, writer
+    FROM asked FULL JOIN won USING (account, user_id, operation, key);
+
+    SELECT jsonb_object_agg(name, idem_ms(CASE current_setting('transaction_isolation')
+        WHEN 'read committed' THEN (SELECT horizon FROM idem_horizons WHERE operation = name)
+        ELSE idem_current_horizon(name) END))
+    INTO horizons FROM (SELECT DISTINCT unnest(p_operations)) AS o (name);
+    unfenced := idem_guard_transaction(p_hold_ms);
+
+    RETURN QUERY
+    SELECT ARRAY[textsend(a.address), textsend(writer), textsend(unfenced), NULL, int8send(idem_ms(now)),
+                 int8send((horizons ->> a.operation)::bigint)]
+        || coalesce(CASE WHEN a.address IS NULL THEN (
+               SELECT idem_record(r) FROM idem_requests r
+               WHERE (r.account, r.user_id, r.operation, r.key) = (a.account, a.user_id, a.operation, a.key)
+           ) END, ARRAY[NULL::bytea])
+    FROM unnest(p_accounts, p_users, p_operations, p_keys, addresses)
+        WITH ORDINALITY AS a (account, user_id, operation, key, address, n)
+    ORDER BY n;
+END $$;
+
+-- Writes the receipts of a batch's claimed rows, and deletes those that have no result. Each
+-- follow-up gives the place of its request, from 1, and they come in order. Returns idem_has_standby().
+CREATE OR REPLACE FUNCTION idem_receipt_batch(
+    p_writer text, p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_rows text[],
+    p_references text[], p_fingerprints bytea[], p_results bytea[], p_payloads bytea[],
+    p_places bigint[], p_ids text[], p_topics text[], p_bodies bytea[]
+) RETURNS bigint LANGUAGE plpgsql
+SET enable_seqscan = off SET row_security = off SET jit = off SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    guard refcursor := 'idem_guard';
+    writer constant xid := p_writer;
+    now constant timestamptz := idem_now();
+    first_position constant bigint := idem_first_position();
+    ignored text := idem_make_durable();
+    written bigint;
+    deleted bigint;
+BEGIN
+    CLOSE guard;
+    written := idem_write_results(writer, p_accounts, p_rows::tid[], p_references, p_fingerprints, p_results, p_payloads);
+    DELETE FROM idem_requests WHERE xmin = writer AND ctid = ANY (ARRAY(
+        SELECT address::tid FROM unnest(p_rows, p_results) AS g (address, result) WHERE result IS NULL
+    )) AND result IS NULL;
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    IF written + deleted <> cardinality(p_rows) THEN
+        PERFORM idem_refuse_receipt();
+    END IF;
+
+    INSERT INTO idem_references
+    SELECT * FROM unnest(p_accounts, p_references, p_users, p_operations, p_keys) AS g (account, reference)
+    WHERE reference IS NOT NULL ON CONFLICT DO NOTHING;
+    INSERT INTO idem_follow_ups (account, user_id, operation, key, position, id, topic, body, created_at, due_from, due_set_at)
+    SELECT account, user_id, operation, key, first_position + n, id, topic, body, now, due, due
+    FROM (
+        SELECT *, CASE WHEN place IS DISTINCT FROM lag(place) OVER (ORDER BY n) THEN now END AS due
+        FROM unnest(p_places, p_ids, p_topics, p_bodies) WITH ORDINALITY AS f (place, id, topic, body, n)
+    ) f JOIN unnest(p_accounts, p_users, p_operations, p_keys)
+        WITH ORDINALITY AS g (account, user_id, operation, key, place) USING (place);
+    RETURN idem_has_standby();
+END $$;
+
+-- The settings leave one plan, which fetches each row by its address.
+CREATE OR REPLACE FUNCTION idem_write_results(
+    p_writer xid, p_accounts text[], p_rows tid[], p_references text[], p_fingerprints bytea[], p_results bytea[], p_payloads bytea[]
+) RETURNS bigint LANGUAGE plpgsql
+SET enable_hashjoin = off SET enable_mergejoin = off SET enable_indexscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    written bigint;
+BEGIN
+    UPDATE idem_requests r SET reference = g.reference, fingerprint = g.fingerprint, result = g.result, payload = g.payload
+    FROM unnest(p_accounts, p_rows, p_references, p_fingerprints, p_results, p_payloads)
+        AS g (account, address, reference, fingerprint, result, payload)
+    WHERE r.account = g.account AND r.ctid = g.address AND r.xmin = p_writer AND g.result IS NOT NULL;
+    GET DIAGNOSTICS written = ROW_COUNT;
+    RETURN written;
+END $$;

@@ -1,0 +1,40 @@
+
+-- A request in a caller's transaction. Each of these takes and gives one bytea[], so that any
+-- driver can call it. Text is UTF-8, a number is its digits, and an empty element is null.
+CREATE OR REPLACE FUNCTION idem_text(p_bytes bytea) RETURNS text LANGUAGE sql STABLE
+AS $$ SELECT convert_from(nullif(p_bytes, ''), 'UTF8') $$;
+
+-- Takes the id's four parts, and the times that idem_claim_request does. It sets no timeout, which
+-- would outlast the request.
+CREATE OR REPLACE FUNCTION idem_claim_joined(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
+DECLARE
+    claimed constant bytea[] := idem_claim_request(
+        idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]),
+        idem_text(p[5])::bigint, idem_text(p[6])::bigint, idem_text(p[7])::bigint, NULL);
+BEGIN
+    -- A record was found, and there is a standby. The caller's COMMIT waits for that only if the
+    -- transaction has written something, even a row that is then undone.
+    IF claimed[4] IS NOT NULL THEN
+        INSERT INTO idem_barriers VALUES (-pg_backend_pid()) ON CONFLICT DO NOTHING;
+    END IF;
+    RETURN claimed;
+END $$;
+
+-- Takes the id's four parts, the row's ctid and xmin, the reference, fingerprint, result and payload,
+-- and then each follow-up's id, topic and body.
+CREATE OR REPLACE FUNCTION idem_receipt_joined(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
+DECLARE
+    ids text[] := '{}';
+    topics text[] := '{}';
+    bodies bytea[] := '{}';
+BEGIN
+    IF cardinality(p) > 10 THEN
+        SELECT array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 3 = 1),
+               array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 3 = 2),
+               array_agg(part ORDER BY n) FILTER (WHERE n % 3 = 0)
+        INTO ids, topics, bodies FROM unnest(p[11:]) WITH ORDINALITY AS f (part, n);
+    END IF;
+    RETURN ARRAY[int8send(idem_receipt(
+        NULL, idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]), idem_text(p[5]), idem_text(p[6]),
+        'completed', idem_text(p[7]), NULL, NULL, p[8], p[9], nullif(p[10], ''), NULL, ids, topics, bodies, '{}', '{}'))];
+END $$;

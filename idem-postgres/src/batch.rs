@@ -1,0 +1,120 @@
+//! Many claims in one statement, and their receipts in another.
+
+use idem_core::store::{
+    BatchStore, Claim, Claimed, ClaimedInBatch, Enqueued, Receipt, async_trait, milliseconds,
+};
+use idem_core::{Error, RequestId};
+
+use crate::driver::{Param, Pool, id_columns, unexpected};
+use crate::requests::hold;
+use crate::store::{Store, lock_wait};
+use crate::transaction::Transaction;
+
+const CLAIM: &str = "SELECT idem_claim_batch($1, $2, $3, $4, $5, $6, $7)";
+const RECEIPT: &str =
+    "SELECT idem_receipt_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+
+#[async_trait]
+impl<P: Pool> BatchStore for Store<P> {
+    async fn claim_all(
+        &self,
+        claims: &[Claim<'_>],
+    ) -> Result<(Transaction<P>, Vec<ClaimedInBatch>), Error> {
+        let deadlines = claims.first().ok_or_else(unexpected)?.deadlines;
+        let columns = id_columns(claims.iter().map(|claim| Some(claim.id)));
+        let [accounts, users, operations, keys] =
+            columns.each_ref().map(|column| Param::Texts(column));
+        let keeps = Vec::from_iter(claims.iter().map(|claim| claim.keep.map(milliseconds)));
+        let params = || {
+            [
+                accounts,
+                users,
+                operations,
+                keys,
+                Param::Ints(&keeps),
+                lock_wait(deadlines.store),
+                hold(deadlines),
+            ]
+        };
+        let (session, rows) = self.begin(CLAIM, params, deadlines.store).await?;
+
+        let mut transaction = Transaction::new(session, deadlines.hold);
+        let mut answers = Vec::with_capacity(claims.len());
+        for (Claim { id, .. }, row) in claims.iter().zip(rows?) {
+            let mut row = row.unpack()?;
+            let address = row.text()?;
+            transaction.writer = row.text()?.unwrap_or_default();
+            transaction.unfenced = row.text()?;
+            let (_standby, reading) = (row.int()?, row.reading()?);
+            answers.push(match address {
+                Some(address) => {
+                    transaction.rows.insert((*id).clone(), address);
+                    Ok(Claimed::Won((), reading))
+                }
+                None if reading.record.is_some() => Ok(Claimed::Found(reading)),
+                // Its record was deleted between the insert and the read.
+                None => Err(Error::InProgress { id: (*id).clone() }),
+            });
+        }
+        Ok((transaction, answers))
+    }
+
+    async fn commit_all(
+        &self,
+        mut transaction: Transaction<P>,
+        receipts: Vec<(Receipt, Vec<Enqueued>)>,
+    ) -> Result<(), Error> {
+        let mut claimed = std::mem::take(&mut transaction.rows);
+        let mut rows =
+            Vec::from_iter(receipts.iter().map(|(receipt, _)| claimed.remove(&receipt.id)));
+        let refused: Vec<RequestId> = claimed
+            .into_iter()
+            .map(|(id, row)| {
+                rows.push(Some(row));
+                id
+            })
+            .collect();
+
+        let columns =
+            id_columns(receipts.iter().map(|(receipt, _)| &receipt.id).chain(&refused).map(Some));
+        let [accounts, users, operations, keys] =
+            columns.each_ref().map(|column| Param::Texts(column));
+        let rows = Vec::from_iter(rows.iter().map(Option::as_deref));
+        // These are shorter by the refused claims, and `unnest` fills them up with nulls.
+        let contents =
+            receipts.iter().map(|(Receipt { reference, fingerprint, result, payload, .. }, _)| {
+                (
+                    reference.as_deref(),
+                    fingerprint.as_deref(),
+                    result.as_deref(),
+                    payload.as_deref(),
+                )
+            });
+        let (references, fingerprints, results, payloads): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            contents.collect();
+        let follow_ups = (1..).zip(&receipts).flat_map(|(place, (_, follow_ups))| {
+            follow_ups
+                .iter()
+                .map(move |new| (Some(place), Some(&*new.id), Some(&*new.topic), Some(&*new.body)))
+        });
+        let (places, ids, topics, bodies): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = follow_ups.collect();
+        let writer = std::mem::take(&mut transaction.writer);
+        let params = [
+            Param::Text(Some(&*writer).filter(|writer| !writer.is_empty())),
+            accounts,
+            users,
+            operations,
+            keys,
+            Param::Texts(&rows),
+            Param::Texts(&references),
+            Param::Blobs(&fingerprints),
+            Param::Blobs(&results),
+            Param::Blobs(&payloads),
+            Param::Ints(&places),
+            Param::Texts(&ids),
+            Param::Texts(&topics),
+            Param::Blobs(&bodies),
+        ];
+        self.finish(transaction.session, RECEIPT, &params, transaction.hold).await
+    }
+}

@@ -1,0 +1,174 @@
+//! A request as one part of the caller's transaction: a savepoint, so that a failure undoes only
+//! the request, and a guard, so that half of it can never commit.
+
+#[cfg(feature = "diesel-async")]
+mod diesel;
+#[cfg(feature = "sea-orm")]
+mod sea_orm;
+#[cfg(feature = "sqlx")]
+mod sqlx;
+#[cfg(feature = "tokio-postgres")]
+mod tokio_postgres;
+
+use std::time::Duration;
+
+use idem_core::Error;
+use idem_core::store::{Claim, Claimed, Enqueued, JoinStore, Receipt, async_trait, milliseconds};
+use tokio::time::Instant;
+
+use crate::driver::{Pool, Row};
+use crate::error::{Failure, ServerError};
+use crate::store::{SHORTEST_LOCK_WAIT, Store};
+
+/// Runs the ledger's SQL on your driver's transaction, which lets `execute_in` join it.
+///
+/// To implement it for a type that is not yours, make `Via` any type that is.
+pub trait Sql<Via = ()>: Send {
+    /// Runs statements that have no parameters, in one message and without preparing them.
+    fn batch(&mut self, sql: &str) -> impl Future<Output = Result<(), SqlError>> + Send;
+
+    /// Runs a query whose one parameter is a `bytea[]`, as is its one value, named `answer`.
+    fn call(
+        &mut self,
+        sql: &'static str,
+        argument: Vec<Vec<u8>>,
+    ) -> impl Future<Output = Result<Vec<Option<Vec<u8>>>, SqlError>> + Send;
+}
+
+/// Why a statement that went through [`Sql`] failed.
+pub struct SqlError(Failure);
+
+impl SqlError {
+    /// The server refused it, with this SQLSTATE and primary message.
+    pub fn server(code: &str, message: &str) -> Self {
+        Self(Failure::Server(ServerError::new(code, message, None, false)))
+    }
+
+    /// The server gave no verdict, as when the connection was lost.
+    pub fn other(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self(Failure::connection(error))
+    }
+
+    /// `otherwise` has what is not particular to a caller's transaction.
+    fn report(self, otherwise: impl FnOnce(Failure) -> Error) -> Error {
+        let misuse = |reason| Error::InvalidArgument { what: "transaction", reason };
+        match self.0 {
+            Failure::Server(said) => match said.code.as_str() {
+                "40001" | "40P01" => Error::RetryTransaction { source: said.into() },
+                "25P01" => misuse("the connection is in no transaction"),
+                "42P03" => misuse(
+                    "another request in it is running, or was dropped half way; roll it back",
+                ),
+                _ => otherwise(Failure::Server(said)),
+            },
+            failure => otherwise(failure),
+        }
+    }
+}
+
+impl std::fmt::Debug for SqlError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("SqlError").field(&self.0.code()).finish()
+    }
+}
+
+pub struct Part {
+    /// Of both its savepoint and its guard. Two requests that overlap at one depth collide on it.
+    name: String,
+    /// The claimed row's `ctid` and `xmin`.
+    claimed: [Vec<u8>; 2],
+}
+
+#[async_trait]
+impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
+    type Part = Part;
+
+    fn part(&self, depth: usize) -> Part {
+        Part { name: format!("idem_part_{depth}"), claimed: Default::default() }
+    }
+
+    async fn claim_in(
+        &self,
+        transaction: &mut C,
+        part: &mut Part,
+        claim: &Claim<'_>,
+    ) -> Result<Claimed<()>, Error> {
+        let name = &part.name;
+        let begin = format!(
+            "DECLARE {name} NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit(); SAVEPOINT {name}"
+        );
+        // Nothing is undone if this fails, since a savepoint of that name is another request's.
+        transaction.batch(&begin).await.map_err(|error| error.report(Error::from))?;
+        let claimed = self::claim(transaction, part, claim).await;
+        if !matches!(claimed, Ok(Claimed::Won(..))) {
+            let undone = self.undo_in(transaction, part).await;
+            return claimed.and_then(|claimed| undone.map(|()| claimed));
+        }
+        claimed
+    }
+
+    async fn finish_in(
+        &self,
+        transaction: &mut C,
+        part: &Part,
+        receipt: Receipt,
+        follow_ups: Vec<Enqueued>,
+    ) -> Result<(), Error> {
+        let Receipt { id, reference, fingerprint, result, payload, .. } = receipt;
+        let mut argument = Vec::from(id.parts().map(Vec::from));
+        argument.extend(part.claimed.clone());
+        argument.extend(
+            [reference.map(Vec::from), fingerprint, result, payload].map(Option::unwrap_or_default),
+        );
+        argument.extend(
+            follow_ups.into_iter().flat_map(|new| [new.id.into(), new.topic.into(), new.body]),
+        );
+        let rejected = |error: SqlError| {
+            error.report(|failure| Failure::BeforeCommit(failure.into()).at_commit())
+        };
+        transaction
+            .call("SELECT idem_receipt_joined($1) AS answer", argument)
+            .await
+            .map_err(rejected)?;
+        let name = &part.name;
+        transaction.batch(&format!("RELEASE {name}; CLOSE {name}")).await.map_err(rejected)
+    }
+
+    async fn undo_in(&self, transaction: &mut C, Part { name, .. }: &Part) -> Result<(), Error> {
+        match transaction.batch(&format!("ROLLBACK TO {name}; RELEASE {name}; CLOSE {name}")).await
+        {
+            Err(error) if error.0.is_out_of_transaction() => Err(Error::TransactionEnded),
+            undone => undone.map_err(|error| error.report(Error::from)),
+        }
+    }
+
+    /// The guard refuses the commit.
+    fn abandon_in(&self, _: &mut C, _: &Part) {}
+}
+
+async fn claim<Via>(
+    transaction: &mut impl Sql<Via>,
+    part: &mut Part,
+    claim: &Claim<'_>,
+) -> Result<Claimed<()>, Error> {
+    let now = Instant::now();
+    let waits =
+        [claim.deadlines.duplicate - now, (claim.deadlines.store - now).max(SHORTEST_LOCK_WAIT)];
+    let digits = |time: Duration| Vec::from(milliseconds(time).to_string());
+    let mut argument = Vec::from(claim.id.parts().map(Vec::from));
+    argument.push(claim.keep.map(digits).unwrap_or_default());
+    argument.extend(waits.map(digits));
+    let answer = transaction.call("SELECT idem_claim_joined($1) AS answer", argument).await;
+    let mut row =
+        Row::of_bytes(answer.map_err(|error| error.report(|failure| failure.at_claim(claim.id)))?);
+    let claimed = row.bytes()?.zip(row.bytes()?);
+    let (_unfenced, _standby, reading) = (row.bytes()?, row.bytes()?, row.reading()?);
+    match claimed {
+        Some(claimed) => {
+            part.claimed = claimed.into();
+            Ok(Claimed::Won((), reading))
+        }
+        None if reading.record.is_some() => Ok(Claimed::Found(reading)),
+        None => Err(Error::InProgress { id: claim.id.clone() }),
+    }
+}
