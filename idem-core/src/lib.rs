@@ -15,7 +15,7 @@ mod upkeep;
 
 pub use fingerprint::{Fingerprint, canonical_json, canonical_json_within, fingerprint};
 pub use jobs::{Call, Job, JobError, Remote, Resolution, Steps, Worker};
-pub use ledger::{Attempt, Begin, Fresh, Handler, Joined, Ledger, Outcome, Tx};
+pub use ledger::{Attempt, BatchHandler, Begin, Fresh, Handler, Joined, Ledger, Outcome, Tx};
 pub use model::{
     Backlog, Content, Delivery, Error, FollowUp, JobStatus, RequestId, Resolved, Scope, State,
     new_key,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
+use super::handler::BatchHandler;
 use super::notes::Notes;
 use super::open_claim::{OpenClaim, Stopped};
 use super::settings::bounded;
@@ -74,16 +75,35 @@ impl<S: BatchStore> Ledger<S> {
     /// The handler's error, the wrong number of results, a result that cannot be stored, a batch
     /// that is too long or over eight times the size limit, or the database's failure. After any but
     /// [`Error::CommitUnknown`] nothing was stored.
-    pub async fn execute_batch<'r, P, T, E>(
+    pub fn execute_batch<P, T, E, F>(
         &self,
-        requests: &'r [(RequestId, P)],
-        handler: impl AsyncFnOnce(&mut S::Transaction, &[Fresh<'r, P>]) -> Result<Vec<T>, E>,
-    ) -> Result<Vec<Result<Outcome<T>, Error>>, E>
+        requests: &[(RequestId, P)],
+        handler: F,
+    ) -> impl Future<Output = Result<Vec<Result<Outcome<T>, Error>>, E>> + Send
     where
-        P: Serialize,
-        T: Serialize + DeserializeOwned,
-        E: From<Error>,
+        P: Serialize + Sync,
+        T: Serialize + DeserializeOwned + Send,
+        E: From<Error> + Send,
+        F: AsyncFnOnce(&mut S::Transaction, &[Fresh<'_, P>]) -> Result<Vec<T>, E> + Send,
+        F: for<'a, 'b, 'r> BatchHandler<
+                &'a mut S::Transaction,
+                &'b [Fresh<'r, P>],
+                Result<Vec<T>, E>,
+                Future: Send,
+            >,
     {
+        // Called as a `FnOnce`, whose future is the one that is known to be `Send`.
+        let handler = async move |tx: &mut Tx<S>, fresh: &[Fresh<'_, P>]| {
+            handler(&mut tx.transaction, fresh).await
+        };
+        self.observe_batch(requests, handler)
+    }
+
+    async fn observe_batch<P: Serialize, T: Serialize + DeserializeOwned, E: From<Error>>(
+        &self,
+        requests: &[(RequestId, P)],
+        handler: impl AsyncFnOnce(&mut Tx<S>, &[Fresh<'_, P>]) -> Result<Vec<T>, E>,
+    ) -> Result<Vec<Result<Outcome<T>, Error>>, E> {
         if requests.len() > MOST_REQUESTS {
             let reason = "it has more than 10,000 requests";
             return Err(Error::InvalidArgument { what: "batch", reason }.into());
@@ -106,7 +126,7 @@ impl<S: BatchStore> Ledger<S> {
     async fn batch<'r, P: Serialize, T: Serialize + DeserializeOwned, E>(
         &self,
         requests: &'r [(RequestId, P)],
-        handler: impl AsyncFnOnce(&mut S::Transaction, &[Fresh<'r, P>]) -> Result<Vec<T>, E>,
+        handler: impl AsyncFnOnce(&mut Tx<S>, &[Fresh<'_, P>]) -> Result<Vec<T>, E>,
         answers: &mut Answers<T>,
         observers: &mut [Observer],
     ) -> Result<(), Stopped<E>> {
@@ -166,7 +186,7 @@ impl<S: BatchStore> Ledger<S> {
                         notes: Notes::new(self.settings.size),
                     }
                 }));
-            let handling = async |tx: &mut Tx<S>| handler(&mut tx.transaction, &fresh).await;
+            let handling = async |tx: &mut Tx<S>| handler(tx, &fresh).await;
             let results;
             (open, results) = open.run(handling).await?;
             receipts = match self.receipts(won, &fresh, results, answers) {

@@ -10,6 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
+use super::handler::Handler;
 use super::notes::Notes;
 use super::open_claim::Stopped;
 use super::settings::bounded;
@@ -57,19 +58,6 @@ impl<C> DerefMut for Joined<'_, C> {
     fn deref_mut(&mut self) -> &mut C {
         self.transaction
     }
-}
-
-/// Names the future of an async closure, so that it can be required to be `Send`. Every async
-/// closure has it.
-pub trait Handler<A, R>:
-    AsyncFnOnce(A) -> R + FnOnce(A) -> <Self as Handler<A, R>>::Future
-{
-    /// The closure's future.
-    type Future: Future<Output = R>;
-}
-
-impl<F: AsyncFnOnce(A) -> R + FnOnce(A) -> U, A, R, U: Future<Output = R>> Handler<A, R> for F {
-    type Future = U;
 }
 
 impl<S: IdempotencyStore> Ledger<S> {

@@ -6,6 +6,7 @@ mod batch;
 pub(crate) mod decision;
 mod duplicates;
 pub(crate) mod escape;
+mod handler;
 mod join;
 pub(crate) mod nesting;
 mod notes;
@@ -31,7 +32,8 @@ use crate::store::{IdempotencyStore, Purpose, Reading, Receipt};
 pub(crate) use acquire::Acquired;
 pub use attempt::{Attempt, Begin, Outcome};
 pub use batch::Fresh;
-pub use join::{Handler, Joined};
+pub use handler::{BatchHandler, Handler};
+pub use join::Joined;
 pub use tx::Tx;
 
 /// Runs each request once, and gives every retry the first answer.
