@@ -4,6 +4,8 @@
 //! | to | start at |
 //! |---|---|
 //! | run a request once | [`Ledger::execute`], with a [`RequestId`] |
+//! | run it in a transaction of your own | [`Ledger::execute_in`] |
+//! | run many in one commit | [`Ledger::execute_batch`] |
 //! | choose a database | the `sqlite` and `postgres` modules, each behind the feature of its name; `sqlx` gives `postgres` too |
 //! | protect an HTTP handler | the `http` module, behind the feature `axum` or `http` |
 //! | act on a failure | [`Error`] |
@@ -35,9 +37,10 @@ pub use idem_sqlite as sqlite;
     doctest,
     feature = "axum",
     feature = "conformance",
+    feature = "diesel-async",
     feature = "postgres-tls",
     feature = "reqwest",
-    feature = "sqlite",
-    feature = "sqlx"
+    feature = "sea-orm",
+    feature = "sqlite"
 ))]
 mod manual;

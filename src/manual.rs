@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     adopting: "docs/adopting.md",
+    batches: "docs/batches.md",
     caller: "docs/caller.md",
     contract: "docs/contract.md",
     failover: "docs/failover.md",
@@ -23,5 +24,6 @@ pages! {
     sqlite: "docs/sqlite.md",
     sqlx: "docs/sqlx.md",
     support: "docs/support.md",
+    transactions: "docs/transactions.md",
     writing_a_backend: "docs/writing-a-backend.md",
 }
