@@ -75,6 +75,37 @@ impl<S: BatchStore> Ledger<S> {
     /// The handler's error, the wrong number of results, a result that cannot be stored, a batch
     /// that is too long or over eight times the size limit, or the database's failure. After any but
     /// [`Error::CommitUnknown`] nothing was stored.
+    ///
+    /// # Example: consume a queue that redelivers
+    ///
+    /// ```
+    /// use idem::{Error, RequestId, Scope};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let tx = store.transaction().await?;
+    /// # tx.execute_batch("CREATE TABLE deposits (cents INTEGER)")?;
+    /// # tx.commit().await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// let mut events = Vec::new();
+    /// for (key, cents) in [("E1", 500), ("E2", 70), ("E1", 500), ("E2", 99)] {
+    ///     events.push((RequestId::new(Scope::account("A7"), "deposit", key)?, cents));
+    /// }
+    ///
+    /// let answers = ledger.execute_batch(&events, async |tx, fresh| {
+    ///     let mut insert = tx.prepare("INSERT INTO deposits (cents) VALUES (?1)")?;
+    ///     let rows = fresh.iter().map(|event| insert.insert([event.payload]));
+    ///     anyhow::Ok(rows.collect::<Result<Vec<i64>, _>>()?)
+    /// }).await?;
+    ///
+    /// assert!(matches!(&answers[0], Ok(first) if first.value == 1 && !first.replayed));
+    /// assert!(matches!(&answers[1], Ok(second) if second.value == 2 && !second.replayed));
+    /// assert!(matches!(&answers[2], Ok(again) if again.value == 1 && again.replayed));
+    /// assert!(matches!(&answers[3], Err(Error::PayloadMismatch { .. })));
+    /// # Ok(()) }
+    /// ```
     pub fn execute_batch<P, T, E, F>(
         &self,
         requests: &[(RequestId, P)],

@@ -73,6 +73,50 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// # Errors
     /// The handler's error, or one that [`execute`](Self::execute) could give. After
     /// [`Error::RetryTransaction`], roll back and start the whole transaction again.
+    ///
+    /// # Example: create an order in a transaction of your own
+    ///
+    /// sqlx, tokio-postgres, SeaORM and diesel-async each have a feature, and need no adapter. Any other
+    /// driver needs one like this.
+    ///
+    /// ```
+    /// use idem::sqlite::rusqlite::{Connection, OptionalExtension, params_from_iter, types::Value};
+    /// use idem::sqlite::{Sql, SqlError};
+    ///
+    /// struct Adapter;
+    ///
+    /// impl Sql<Adapter> for Connection {
+    ///     async fn run(&mut self, sql: &str, values: Vec<Value>) -> Result<Vec<Value>, SqlError> {
+    ///         let row = self.query_row(sql, params_from_iter(values), |row| {
+    ///             (0..row.as_ref().column_count()).map(|column| row.get(column)).collect()
+    ///         });
+    ///         row.optional().map(Option::unwrap_or_default).map_err(|error| {
+    ///             SqlError::new(error.sqlite_error().map(|it| it.extended_code), error.to_string())
+    ///         })
+    ///     }
+    /// }
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("shop.db");
+    /// # let ledger = idem::Ledger::new(idem::sqlite::SqliteStore::open(&path).await?);
+    /// # let mut connection = Connection::open(&path)?;
+    /// # connection.execute_batch("CREATE TABLE orders (sku TEXT)")?;
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// for attempt in 1..=3 {
+    ///     connection.execute_batch("BEGIN")?;
+    ///     let outcome = ledger.execute_in(&mut connection, &id, "FILTER-5", async |tx| {
+    ///         tx.execute("INSERT INTO orders (sku) VALUES (?1)", ["FILTER-5"])?;
+    ///         anyhow::Ok(tx.last_insert_rowid())
+    ///     }).await?;
+    ///     connection.execute_batch("COMMIT")?;
+    ///
+    ///     assert_eq!(outcome.value, 1);
+    ///     assert_eq!(outcome.replayed, attempt > 1);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn execute_in<C, Via, P, T, E, F>(
         &self,
         transaction: &mut C,
