@@ -26,7 +26,8 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     async fn lock(&self, id: &RequestId, deadlines: Deadlines) -> Result<Self::Transaction, Error>;
 
     /// Reports what is committed for the id. It changes nothing, and waits on no transaction, not
-    /// even one of this store's own.
+    /// even one of this store's own. It may show a commit only once that is on disk, or a crash
+    /// could take back an answer that was replayed.
     ///
     /// # Errors
     /// [`Error::StoreBusy`] when `deadline` passes; otherwise the database's failure.
