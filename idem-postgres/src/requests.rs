@@ -43,26 +43,38 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold(deadlines)]
         };
         match self.open(CLAIM, params, deadlines, |failure| failure.at_claim(claim.id)).await? {
-            (Some(transaction), reading) => Ok(Claimed::Won(transaction, reading)),
+            (Some(transaction), reading) => {
+                Ok(Claimed::Won(Transaction { claimed: true, ..transaction }, reading))
+            }
             (None, Reading { record: None, .. }) => Err(Error::InProgress { id: claim.id.clone() }),
             (None, reading) => Ok(Claimed::Found(reading)),
         }
     }
 
     async fn lock(&self, id: &RequestId, deadlines: Deadlines) -> Result<Transaction<P>, Error> {
-        Ok(self.lock_record(id, Detail::Journal, deadlines).await?.0)
+        let lock = |wait| {
+            self.lock_until(id, Detail::Journal, deadlines, wait, |failure| failure.at_claim(id))
+        };
+        // One timeout bounds every lock, so a wait for anything but the row needs a second try.
+        let (transaction, _) = match lock(deadlines.duplicate).await {
+            Err(Error::StoreBusy) if Instant::now() < deadlines.store => {
+                lock(deadlines.store).await
+            }
+            locked => locked,
+        }?;
+        Ok(transaction)
     }
 
     async fn commit(&self, transaction: Transaction<P>, receipt: Receipt) -> Result<(), Error> {
-        let Transaction { session, row, writer, hold, follow_ups, job, .. } = transaction;
+        let Transaction { session, row, writer, claimed, hold, follow_ups, job, .. } = transaction;
         let job = job.as_ref();
         let ([account, user, operation, key], [row, writer]) =
             (parts(&receipt.id), [&*row, &*writer].map(Param::from));
         let [fingerprint, result, payload] =
             [&receipt.fingerprint, &receipt.result, &receipt.payload]
                 .map(|bytes| Param::Bytes(bytes.as_deref()));
-        // The claim has already written the rest.
-        if receipt.state == State::Completed
+        if claimed
+            && receipt.state == State::Completed
             && receipt.reference.is_none()
             && receipt.payload.is_none()
             && job.is_none()
@@ -157,20 +169,22 @@ impl<P: Pool> Store<P> {
         detail: Detail,
         deadlines: Deadlines,
     ) -> Result<(Transaction<P>, Reading), Error> {
+        self.lock_until(id, detail, deadlines, deadlines.store, Error::from).await
+    }
+
+    async fn lock_until(
+        &self,
+        id: &RequestId,
+        detail: Detail,
+        deadlines: Deadlines,
+        wait: Instant,
+        failed: impl FnOnce(Failure) -> Error,
+    ) -> Result<(Transaction<P>, Reading), Error> {
         let [account, user, operation, key] = parts(id);
         let checkpoints = i64::from(detail == Detail::Checkpoints).into();
-        let params = || {
-            [
-                account,
-                user,
-                operation,
-                key,
-                lock_wait(deadlines.store),
-                hold(deadlines),
-                checkpoints,
-            ]
-        };
-        let (transaction, reading) = self.open(LOCK, params, deadlines, Error::from).await?;
+        let params =
+            || [account, user, operation, key, lock_wait(wait), hold(deadlines), checkpoints];
+        let (transaction, reading) = self.open(LOCK, params, deadlines, failed).await?;
         Ok((transaction.ok_or_else(unexpected)?, reading))
     }
 

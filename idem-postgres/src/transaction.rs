@@ -16,6 +16,8 @@ pub struct Transaction<P: Pool> {
     pub(crate) row: String,
     pub(crate) rows: HashMap<RequestId, String>,
     pub(crate) writer: String,
+    /// Whether the row is a claim's, which already has a completed request's state and times.
+    pub(crate) claimed: bool,
     /// The transaction's id, unless the session is read-only outside it.
     pub(crate) unfenced: Option<String>,
     /// The hold limit, which also bounds the wait for a standby.
@@ -32,6 +34,7 @@ impl<P: Pool> Transaction<P> {
             row: String::new(),
             rows: HashMap::new(),
             writer: String::new(),
+            claimed: false,
             unfenced: None,
             hold,
             follow_ups: Vec::new(),
