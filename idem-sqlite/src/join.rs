@@ -101,8 +101,12 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
             let read = include_str!("../sql/read.sql").replace("idem_now()", "?5");
             let row = transaction.run(&read, with_id(claim.id, [now])).await?;
             let mut reading = Columns::of_values(&row).reading().map_err(failure)?;
-            reading.record.take_if(|_| won);
-            Ok(if won { Claimed::Won((), reading) } else { Claimed::Found(reading) })
+            if !won {
+                return Ok(Claimed::Found(reading));
+            }
+            reading.record = None;
+            transaction.run(&format!("SAVEPOINT {}_handler", part.0), Vec::new()).await?;
+            Ok(Claimed::Won((), reading))
         };
         let claimed: Result<_, Error> = claiming.await;
         if !matches!(claimed, Ok(Claimed::Won(..))) {
@@ -119,6 +123,9 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
         receipt: Receipt,
         follow_ups: Vec<Enqueued>,
     ) -> Result<(), Error> {
+        // After a handler's COMMIT, the receipt and each follow-up would commit by themselves.
+        let same = transaction.run(&format!("RELEASE {}_handler", part.0), Vec::new()).await;
+        same.map_err(|_| Error::TransactionEnded)?;
         let Receipt { id, reference, keep, fingerprint, result, payload, .. } = receipt;
         let rejected = |SqlError(error)| rejected(error);
         let contents = [

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
@@ -202,9 +203,10 @@ impl<S: BatchStore> Ledger<S> {
                 won.iter().map(|member| (member.id.clone(), member.payload.fingerprint)),
             );
             open.on_escape(async |ledger: Self, _| {
-                for (id, fingerprint) in keys {
-                    escape::hold_request(ledger.clone(), id, fingerprint).await;
-                }
+                // At once, since each may keep trying for as long as the hold limit.
+                let hold =
+                    |(id, fingerprint)| escape::hold_request(ledger.clone(), id, fingerprint);
+                join_all(keys.into_iter().map(hold)).await;
             });
             won.sort_unstable_by_key(|member| member.index);
             let fresh =

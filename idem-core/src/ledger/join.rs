@@ -11,11 +11,12 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::handler::Handler;
+use super::nesting::Owner;
 use super::notes::Notes;
 use super::open_claim::Stopped;
 use super::settings::bounded;
 use super::telemetry::Observer;
-use super::{Ledger, Outcome, decision, nesting};
+use super::{Acquired, Ledger, Outcome, decision, nesting};
 use crate::encoding;
 use crate::fingerprint::Taken;
 use crate::model::{Content, Error, RequestId, State};
@@ -153,15 +154,30 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// whether the request is stored. It also wakes this process's relays, and waits for a
     /// synchronous standby. It borrows a connection from the store's own pool.
     ///
+    /// `false` is certain: it first waits, as a duplicate would, for a commit that is still under way.
+    ///
     /// # Errors
-    /// [`Error::CommitUnknown`] if the standby does not confirm it, or the database's failure.
+    /// Any error means that it is not known. [`Error::InProgress`] or [`Error::StoreBusy`] if a
+    /// transaction that may have the request is still open, [`Error::CommitUnknown`] if the standby
+    /// does not confirm it, [`Error::NeedsReconciliation`] if it is held, [`Error::Expired`] if its
+    /// key may have been forgotten, or the database's failure.
     pub async fn confirm(&self, id: &RequestId) -> Result<bool, Error> {
-        let reading = self.read(id, Purpose::Answer, self.settings.patience()).await?;
+        let read = || self.read(id, Purpose::Answer, self.settings.patience());
+        let mut reading = read().await?;
+        if reading.record.is_none() {
+            match self.acquire(id, None).await? {
+                Acquired::Won(open) => return open.roll_back().await.map(|()| false),
+                Acquired::Lost(_) => reading = read().await?,
+            }
+        }
         if !reading.extras.follow_ups.is_empty() {
             self.signals().follow_ups.send_replace(());
         }
-        let state = reading.record.map(|record| record.header.state);
-        Ok(matches!(state, Some(State::Completed | State::Expired)))
+        match reading.record.map(|record| record.header.state) {
+            Some(State::Held) => Err(Error::NeedsReconciliation { id: id.clone() }),
+            Some(state) => Ok(matches!(state, State::Completed | State::Expired)),
+            None => Err(Error::InProgress { id: id.clone() }),
+        }
     }
 
     async fn join<C, Via, P, T, E>(
@@ -178,7 +194,7 @@ impl<S: IdempotencyStore> Ledger<S> {
         T: Serialize + DeserializeOwned,
     {
         let (payload, kept) = self.fingerprint(id, payload, Taken::AsValue)?;
-        if nesting::would_wait_for_itself(self.address(), id, false) {
+        if nesting::would_join_itself(self.address(), id, S::SINGLE_WRITER) {
             return Err(Error::Nested { id: id.clone() }.into());
         }
         let (store, settings) = (self.store(), &self.settings);
@@ -202,8 +218,12 @@ impl<S: IdempotencyStore> Ledger<S> {
             observer.claimed();
             let mut joined =
                 Joined { transaction: &mut **transaction, notes: Notes::new(settings.size) };
-            let handling =
-                nesting::inside(self.address(), [id.clone()].into(), handler(&mut joined));
+            let handling = nesting::inside(
+                self.address(),
+                [id.clone()].into(),
+                Owner::Caller,
+                handler(&mut joined),
+            );
             let late = |_| Error::HeldTooLong { limit: settings.hold };
             let value =
                 timeout(settings.hold, handling).await.map_err(late)?.map_err(Stopped::Handler)?;

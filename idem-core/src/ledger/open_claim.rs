@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tracing::Instrument;
 
 use super::duplicates::Place;
+use super::nesting::Owner;
 use super::settings::{GRACE, bounded};
 use super::telemetry::{self, Observer};
 use super::{Ledger, Tx, nesting};
@@ -110,7 +111,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
     ) -> Result<(Self, T), Stopped<E>> {
         self.handling = true;
         let Parts { tx, ledger, ids, until, .. } = &mut *self;
-        let handling = nesting::inside(ledger.address(), ids.clone(), handler(tx));
+        let handling = nesting::inside(ledger.address(), ids.clone(), Owner::Ledger, handler(tx));
         let handled = timeout_at(*until, handling).await;
         self.handling = handled.is_err();
         let stopped = match handled {
@@ -119,7 +120,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
             Ok(Err(error)) if Instant::now() < self.until => Stopped::Handler(error),
             _ => Stopped::Ledger(self.held_too_long()),
         };
-        self.end(rollback).await?;
+        self.roll_back().await?;
         Err(stopped)
     }
 
@@ -150,7 +151,11 @@ impl<S: IdempotencyStore> OpenClaim<S> {
 
     /// Rolls back because of `error`, and gives the error to report.
     pub async fn give_up(self, error: Error) -> Error {
-        self.end(rollback).await.err().unwrap_or(error)
+        self.roll_back().await.err().unwrap_or(error)
+    }
+
+    pub async fn roll_back(self) -> Result<(), Error> {
+        self.end(rollback).await
     }
 
     async fn end<F: Future<Output = Result<(), Error>> + Send + 'static>(

@@ -28,5 +28,6 @@ pub trait BatchStore: OutboxStore {
     ) -> Result<(), Error>;
 }
 
-/// How one claim of a batch came out. An error fails only that request.
+/// How one claim of a batch came out. An error fails only that request, and any repeat of it in
+/// the batch is [`Error::InProgress`].
 pub type ClaimedInBatch = Result<Claimed<()>, Error>;

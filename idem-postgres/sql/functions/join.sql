@@ -8,16 +8,25 @@ AS $$ SELECT convert_from(nullif(p_bytes, ''), 'UTF8') $$;
 -- would outlast the request.
 CREATE OR REPLACE FUNCTION idem_claim_joined(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
 DECLARE
-    claimed constant bytea[] := idem_claim_request(
+    claimed bytea[];
+    context text;
+BEGIN
+    claimed := idem_claim_request(
         idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]),
         idem_text(p[5])::bigint, idem_text(p[6])::bigint, idem_text(p[7])::bigint, NULL);
-BEGIN
     -- A record was found, and there is a standby. The caller's COMMIT waits for that only if the
     -- transaction has written something, even a row that is then undone.
     IF claimed[4] IS NOT NULL THEN
         INSERT INTO idem_barriers VALUES (-pg_backend_pid()) ON CONFLICT DO NOTHING;
     END IF;
     RETURN claimed;
+EXCEPTION WHEN lock_not_available THEN
+    -- A batch has the request if the wait was for a row. Not every driver shows an error's context.
+    GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+    IF split_part(context, chr(10), 1) !~ '[(][0-9]+,[0-9]+[)]' THEN
+        RAISE;
+    END IF;
+    RETURN ARRAY[NULL, NULL, NULL, NULL, int8send(idem_ms(idem_now())), NULL, NULL];
 END $$;
 
 -- Takes the id's four parts, the row's ctid and xmin, the reference, fingerprint, result and payload,

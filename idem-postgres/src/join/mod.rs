@@ -159,8 +159,7 @@ async fn claim<Via>(
     argument.push(claim.keep.map(digits).unwrap_or_default());
     argument.extend(waits.map(digits));
     let answer = transaction.call("SELECT idem_claim_joined($1) AS answer", argument).await;
-    let mut row =
-        Row::of_bytes(answer.map_err(|error| error.report(|failure| failure.at_claim(claim.id)))?);
+    let mut row = Row::of_bytes(answer.map_err(|error| error.report(Error::from))?);
     let claimed = row.bytes()?.zip(row.bytes()?);
     let (_unfenced, _standby, reading) = (row.bytes()?, row.bytes()?, row.reading()?);
     match claimed {
