@@ -36,7 +36,7 @@ pub async fn relay_on(store: impl OutboxStore) -> Result<()> {
     );
     let mut warnings = [(1, "failed"), (2, "dead"), (3, "failed")].map(|(n, outcome)| {
         let fields = format!(r#"id="{}" topic="mail" attempt=1 outcome="{outcome}""#, ids[n].id);
-        format!("WARN idem_core::relay::delivery: a follow-up was not delivered {fields}")
+        format!("WARN idem_core::outbox::delivery: a follow-up was not delivered {fields}")
     });
     warnings.sort();
     assert_eq!(log, warnings);
@@ -89,14 +89,14 @@ pub async fn worker_on(store: impl JobStore) -> Result<()> {
             let fields = format!(
                 r#"operation="create_order" account="A7" user="u12" key="{key}" outcome="{outcome}""#
             );
-            let warning = format!("WARN {span}: idem_core::job::run: a job stopped {fields}");
+            let warning = format!("WARN {span}: idem_core::jobs::run: a job stopped {fields}");
             Vec::from_iter([close].into_iter().chain((outcome != "completed").then_some(warning)))
         };
         let fields =
             |key| format!(r#"operation="create_order" account="A7" user="u12" key="{key}""#);
         let close = |key, outcome| {
             format!(
-                r#"INFO idem.request{{{} outcome="{outcome}"}}: idem_core::telemetry: close"#,
+                r#"INFO idem.request{{{} outcome="{outcome}"}}: idem_core::ledger::telemetry: close"#,
                 fields(key)
             )
         };
@@ -119,7 +119,7 @@ pub async fn worker_on(store: impl JobStore) -> Result<()> {
             r#"idem.job{{operation="create_order" account="A7" user="u12" key="{accepted}"}}"#
         );
         let log =
-            expected_log(&span, &accepted, format!("INFO {span}: idem_core::job::worker: close"));
+            expected_log(&span, &accepted, format!("INFO {span}: idem_core::jobs::worker: close"));
         assert_eq!(counters_and_log(), (vec![runs], log));
     }
 

@@ -2,6 +2,7 @@
 
 mod background;
 mod capture;
+mod modes;
 
 use std::time::Duration;
 
@@ -31,6 +32,9 @@ async fn each_attempt_reports_its_outcome_once_and_none_of_its_contents() -> Res
     background::relay_on(postgres.clone()).await?;
     background::worker_on(sqlite.clone()).await?;
     background::worker_on(postgres.clone()).await?;
+    modes::joined_on(postgres.clone()).await?;
+    modes::batches_on(postgres.clone()).await?;
+    modes::batches_on(sqlite.clone()).await?;
     outcomes_on(sqlite).await?;
     outcomes_on(postgres.clone()).await?;
 
@@ -120,7 +124,10 @@ fn reported(key: &str, outcome: &str, held: Held) -> Seconds {
     // The pool reports a cut connection by itself.
     let cut = "WARN deadpool.postgres: Connection error";
     let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.starts_with(cut)).collect();
-    assert_eq!(lines, [format!("INFO idem.request{{{fields}}}: idem_core::telemetry: close")]);
+    assert_eq!(
+        lines,
+        [format!("INFO idem.request{{{fields}}}: idem_core::ledger::telemetry: close")]
+    );
 
     let series = |name| format!("{name} operation=create_order outcome={outcome}");
     let mut expected = vec![series("idem_requests_total"), series("idem_wait_seconds")];

@@ -1,0 +1,85 @@
+//! Requests inside each other, under the caller's savepoints, and side by side.
+
+use anyhow::{Result, bail};
+use idem::Error;
+use sea_orm::{ConnectionTrait, SqlxPostgresConnector, TransactionTrait};
+use tokio::sync::oneshot;
+
+use crate::driver::{Driver, body};
+use crate::shop::{PAYLOAD, Shop, code, id};
+
+on_drivers! {
+    a_nested_request_stands_or_falls_with_the_one_around_it,
+    a_request_follows_the_callers_own_savepoint,
+}
+
+async fn a_nested_request_stands_or_falls_with_the_one_around_it(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    shop.transaction(body!(tx => {
+        tx.order_and("outer", body!(tx => {
+            assert_eq!(code(tx.order("outer").await), "nested_request");
+            tx.order_and("failed inner", body!(_ => { bail!("declined") })).await.unwrap_err();
+            assert!(!tx.order("inner").await?.replayed && tx.order("inner").await?.replayed);
+        }))
+        .await?;
+        let failing = tx.order_and("failed outer", body!(tx => {
+            tx.order("undone inner").await?;
+            bail!("declined")
+        }));
+        assert_eq!(failing.await.unwrap_err().to_string(), "declined");
+    }))
+    .await??;
+
+    assert!(shop.has("outer").await? && shop.has("inner").await?);
+    for key in ["failed inner", "failed outer", "undone inner"] {
+        assert!(!shop.has(key).await?, "{key}");
+    }
+    Ok(())
+}
+
+async fn a_request_follows_the_callers_own_savepoint(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    shop.transaction(body!(tx => {
+        tx.run("SAVEPOINT mine").await?;
+        tx.order("undone").await?;
+        tx.order("again").await?;
+        tx.run("ROLLBACK TO mine").await?;
+        assert!(!tx.order("again").await?.replayed);
+        tx.run("RELEASE mine").await?;
+    }))
+    .await??;
+
+    assert!(shop.has("again").await? && !shop.has("undone").await?);
+    Ok(())
+}
+
+/// Only a shared reference lets two requests overlap in one transaction.
+#[tokio::test]
+async fn overlapping_requests_collide_and_neither_is_half_stored() -> Result<()> {
+    let shop = Shop::open(Driver::SeaOrm).await?;
+    let ledger = shop.on_sqlx();
+    let tx = SqlxPostgresConnector::from_sqlx_postgres_pool(ledger.store().pool().clone())
+        .begin()
+        .await?;
+    let ((start, started), (collide, collided)) = (oneshot::channel(), oneshot::channel());
+    let (mut one, mut other, k1, k2) = (&tx, &tx, id("K1"), id("K2"));
+
+    let first = ledger.execute_in(&mut one, &k1, PAYLOAD, async |tx| {
+        tx.execute_unprepared("INSERT INTO orders VALUES ('K1')").await?;
+        let _ = start.send(());
+        anyhow::Ok(collided.await?)
+    });
+    let second = async {
+        let _ = started.await;
+        let second =
+            ledger.execute_in(&mut other, &k2, PAYLOAD, async |_| Ok::<_, Error>(())).await;
+        let _ = collide.send(());
+        second
+    };
+    let (first, second) = tokio::join!(first, second);
+    tx.commit().await?;
+
+    assert_eq!([code(first), code(second)], ["commit_rejected", "invalid_argument"]);
+    assert!(!shop.has("K1").await? && !shop.has("K2").await?);
+    Ok(())
+}
