@@ -85,10 +85,12 @@ macro_rules! __ignored {
     };
 }
 
-/// Declares the modules that hold the groups.
+/// Lists the groups. It does not declare their modules, since rustfmt would not find them.
 macro_rules! groups {
     ($($group:ident),* $(,)?) => {
-        $(pub mod $group;)*
+        /// `cases!` names its own group here, so one that is left out does not compile.
+        #[allow(non_camel_case_types)]
+        enum Listed { $($group),* }
 
         #[doc(hidden)]
         #[macro_export]
@@ -108,6 +110,7 @@ macro_rules! cases {
         pub mod run {
             use super::*;
 
+            const _: crate::cases::Listed = crate::cases::Listed::$group;
             $($(const _: crate::Capability = crate::Capability::$need;)?)*
             $(
                 #[doc = stringify!($case)]

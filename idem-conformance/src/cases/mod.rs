@@ -1,5 +1,34 @@
-//! The groups of cases. A new group is a file that starts with `cases!`, and its name here.
-//! A helper that can fail returns its body through `step`.
+//! The groups of cases. A new group is a file that starts with `cases!`, and its name in both
+//! lists here. A helper that can fail returns its body through `step`.
+
+pub mod cancellation;
+pub mod concurrency;
+pub mod content;
+pub mod duplicate;
+pub mod durability;
+pub mod enqueue;
+pub mod enqueue_savepoints;
+pub mod erase;
+pub mod forget;
+pub mod identity;
+pub mod job_crashes;
+pub mod job_retention;
+pub mod jobs;
+pub mod listing;
+pub mod locking;
+pub mod lookup;
+pub mod mismatch;
+pub mod nesting;
+pub mod outbox;
+pub mod outwaiting;
+pub mod relay;
+pub mod retention;
+pub mod rollback;
+pub mod savepoints;
+pub mod sweep;
+pub mod unsettled;
+pub mod void;
+mod warehouse;
 
 groups! {
     duplicate,
@@ -29,9 +58,6 @@ groups! {
     relay,
     unsettled,
 }
-
-pub mod outwaiting;
-mod warehouse;
 
 /// What every file of cases uses.
 mod prelude {
