@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use idem_core::Tx;
-use idem_core::store::IdempotencyStore;
+use idem_core::store::{BatchStore, IdempotencyStore, JoinStore};
 
 /// A result with any error, so that a fixture can use `?` on its driver's calls.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -65,6 +65,43 @@ pub trait Fixture: Send + Sync + 'static {
         };
         Err(undeclared("inject", capability))
     }
+}
+
+/// What the group `joining` needs: a transaction of the application's own, on the same database.
+#[async_trait]
+pub trait JoinFixture:
+    Fixture<Store: for<'c> JoinStore<<Self as JoinFixture>::Transaction<'c>, ()>>
+{
+    /// The application's connection.
+    type Connection: Send;
+
+    /// What the application passes to `execute_in`.
+    type Transaction<'c>: Send;
+
+    /// Opens a connection that no store uses.
+    async fn connect(&self) -> Result<Self::Connection>;
+
+    /// Begins a transaction.
+    async fn begin<'c>(connection: &'c mut Self::Connection) -> Result<Self::Transaction<'c>>;
+
+    /// Inserts an order with this number, through `tx`.
+    async fn insert_joined(tx: &mut Self::Transaction<'_>, number: i64) -> Result;
+
+    /// Commits `tx`.
+    async fn commit(tx: Self::Transaction<'_>) -> Result;
+
+    /// Rolls `tx` back.
+    async fn rollback(tx: Self::Transaction<'_>) -> Result;
+}
+
+/// What the group `batches` needs, since a batch's handler gets the store's bare transaction.
+#[async_trait]
+pub trait BatchFixture: Fixture<Store: BatchStore> {
+    /// Inserts an order with this number, through `tx`.
+    async fn insert_in_batch(
+        tx: &mut <Self::Store as IdempotencyStore>::Transaction,
+        number: i64,
+    ) -> Result;
 }
 
 fn undeclared(method: &str, capability: Capability) -> Box<dyn std::error::Error + Send + Sync> {

@@ -21,4 +21,4 @@ mod shop;
 mod step;
 
 pub use async_trait::async_trait;
-pub use fixture::{Capability, Fault, Fixture, Result};
+pub use fixture::{BatchFixture, Capability, Fault, Fixture, JoinFixture, Result};

@@ -1,6 +1,7 @@
 //! Moves a future by polls, so that a case knows how far it has come however busy the machine is.
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
@@ -63,4 +64,33 @@ pub(crate) async fn spawn_waiting<T: Send + 'static>(
 ) -> Result<JoinHandle<T>, T> {
     let mut future = Box::pin(future);
     ends_at_once(future.as_mut()).await.map_or_else(|| Ok(tokio::spawn(future)), Err)
+}
+
+/// When a future is dropped, after its last poll.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum When {
+    /// While what it awaits is still under way.
+    AtOnce,
+    /// When what it awaits has happened, and it has not looked.
+    OnceWoken,
+}
+
+/// Polls `future` up to `polls` times. `None` means that it was dropped unfinished.
+pub(crate) async fn drop_after<T>(
+    mut polls: usize,
+    when: When,
+    future: impl Future<Output = T>,
+) -> Option<T> {
+    let mut future = pin!(future);
+    poll_fn(|context| {
+        if polls == 0 {
+            return Poll::Ready(None);
+        }
+        polls -= 1;
+        match future.as_mut().poll(context) {
+            Poll::Pending if polls == 0 && when == When::AtOnce => Poll::Ready(None),
+            poll => poll.map(Some),
+        }
+    })
+    .await
 }

@@ -113,9 +113,14 @@ impl<F: Fixture> Shop<F> {
 
     /// The business write. It gives the new order's number.
     pub async fn write(&self, tx: &mut Tx<F::Store>) -> Result<i64> {
-        let number = self.writes.fetch_add(1, SeqCst) + 1;
+        let number = self.next_number();
         self.fixture.insert_order(tx, number).await?;
         Ok(number)
+    }
+
+    /// Counts a write, and gives its order's number.
+    pub fn next_number(&self) -> i64 {
+        self.writes.fetch_add(1, SeqCst) + 1
     }
 
     /// How many writes were begun, committed or not. It is also the last order's number.

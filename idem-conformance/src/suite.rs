@@ -38,6 +38,9 @@
 /// | `JobStore` and `RecordStore` | `job_retention` |
 /// | `JobStore` and `OutboxStore` | `job_crashes` |
 /// | `JobStore`, `OutboxStore` and `RecordStore` | `unsettled` |
+/// | `JoinStore`, with a [`JoinFixture`](crate::JoinFixture) | `joining`, and with `RecordStore` `joining_forget` |
+/// | `BatchStore`, with a [`BatchFixture`](crate::BatchFixture) | `batches`, and with `RecordStore` `batches_forget` |
+/// | `JoinStore` and `BatchStore` | `joining_batches` |
 #[macro_export]
 macro_rules! suite {
     (
@@ -87,10 +90,10 @@ macro_rules! __ignored {
 
 /// Lists the groups. It does not declare their modules, since rustfmt would not find them.
 macro_rules! groups {
-    ($($group:ident),* $(,)?) => {
+    ($($group:ident,)* ; not in the suite: $($apart:ident),*) => {
         /// `cases!` names its own group here, so one that is left out does not compile.
         #[allow(non_camel_case_types)]
-        enum Listed { $($group),* }
+        enum Listed { $($group,)* $($apart),* }
 
         #[doc(hidden)]
         #[macro_export]

@@ -1,9 +1,5 @@
 //! A future dropped at any await leaves all of its request, or none.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
-
 use super::prelude::*;
 
 cases!(required cancellation for Fixture {
@@ -12,31 +8,6 @@ cases!(required cancellation for Fixture {
     a_replay_dropped_at_every_await_changes_nothing,
     a_dropped_waiter_does_not_take_the_key,
 });
-
-/// When a future is dropped, after its last poll.
-#[derive(Clone, Copy, PartialEq)]
-enum When {
-    /// While what it awaits is still under way.
-    AtOnce,
-    /// When what it awaits has happened, and it has not looked.
-    OnceWoken,
-}
-
-/// Polls `future` up to `polls` times. `None` means that it was dropped unfinished.
-async fn drop_after<T>(mut polls: usize, when: When, future: impl Future<Output = T>) -> Option<T> {
-    let mut future = pin!(future);
-    poll_fn(|context| {
-        if polls == 0 {
-            return Poll::Ready(None);
-        }
-        polls -= 1;
-        match future.as_mut().poll(context) {
-            Poll::Pending if polls == 0 && when == When::AtOnce => Poll::Ready(None),
-            poll => poll.map(Some),
-        }
-    })
-    .await
-}
 
 /// What became of the futures that were dropped after their write.
 #[derive(Default)]

@@ -1,6 +1,8 @@
 //! The groups of cases. A new group is a file that starts with `cases!`, and its name in both
 //! lists here. A helper that can fail returns its body through `step`.
 
+pub mod batches;
+pub mod batches_forget;
 pub mod cancellation;
 pub mod concurrency;
 pub mod content;
@@ -14,6 +16,9 @@ pub mod identity;
 pub mod job_crashes;
 pub mod job_retention;
 pub mod jobs;
+pub mod joining;
+pub mod joining_batches;
+pub mod joining_forget;
 pub mod listing;
 pub mod locking;
 pub mod lookup;
@@ -57,6 +62,12 @@ groups! {
     outbox,
     relay,
     unsettled,
+    joining,
+    joining_forget,
+    batches,
+    batches_forget,
+    joining_batches,
+    ; not in the suite: outwaiting
 }
 
 /// What every file of cases uses.
@@ -70,8 +81,8 @@ mod prelude {
     pub(super) use crate::history::{
         DAY, Jobs, MILLISECOND, OVER_A_BATCH, Records, dated_key, day, uuid,
     };
-    pub(super) use crate::polling::{MOMENT, ends_at_once, spawn_waiting};
+    pub(super) use crate::polling::{MOMENT, When, drop_after, ends_at_once, spawn_waiting};
     pub(super) use crate::shop::{QUANTITY, RETRIES, Shop, aborted, id, key, patience, patient};
     pub(super) use crate::step::step;
-    pub(super) use crate::{Fault, Fixture, Result};
+    pub(super) use crate::{BatchFixture, Fault, Fixture, JoinFixture, Result};
 }

@@ -4,12 +4,13 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use idem_conformance::{Fault, Fixture, Result, async_trait};
+use idem_conformance::{BatchFixture, Fault, Fixture, JoinFixture, Result, async_trait};
 use idem_core::Tx;
 use idem_core::store::IdempotencyStore;
 
 use crate::base::Base;
 use crate::flaws::Flaw;
+use crate::join::Caller;
 use crate::memory::{Database, Store, Transaction, Write};
 
 pub struct InMemory<S>(Arc<Database>, PhantomData<S>);
@@ -84,6 +85,42 @@ impl<S: IdempotencyStore<Transaction = Box<Transaction>> + From<Store>> Fixture 
             Fault::FailStatement | Fault::RejectCommit => tx.writes.push(Write::Failed),
             Fault::Commit | Fault::Rollback | Fault::Restart => tx.end(),
         }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl JoinFixture for Memory {
+    type Connection = Arc<Database>;
+    type Transaction<'c> = Caller;
+
+    async fn connect(&self) -> Result<Arc<Database>> {
+        Ok(self.0.clone())
+    }
+
+    async fn begin<'c>(database: &'c mut Arc<Database>) -> Result<Self::Transaction<'c>> {
+        Ok(Caller::begin(database))
+    }
+
+    async fn insert_joined(tx: &mut Self::Transaction<'_>, number: i64) -> Result {
+        tx.writes.push(Write::Insert(number));
+        Ok(())
+    }
+
+    async fn commit(tx: Self::Transaction<'_>) -> Result {
+        tx.commit();
+        Ok(())
+    }
+
+    async fn rollback(_: Self::Transaction<'_>) -> Result {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl BatchFixture for Memory {
+    async fn insert_in_batch(tx: &mut Box<Transaction>, number: i64) -> Result {
+        tx.writes.push(Write::Insert(number));
         Ok(())
     }
 }

@@ -85,6 +85,22 @@ pub enum Flaw {
     ReleaseIgnoresCreation,
     ReleaseKeepsRecord,
     DueIgnoresOperation,
+    UndoKeepsWrites,
+    UndoTakesCallersWrites,
+    AbandonedPartCommits,
+    /// Stores a joined request's receipt on a connection of its own.
+    ReceiptOutsideCallersTransaction,
+    /// Reads only what is committed, and so runs a key twice in one transaction.
+    OwnReceiptUnseen,
+    /// Lets go of the key before the caller commits.
+    PartEndsItsLock,
+    JoinOmitsHorizon,
+    BatchLocksOnlyItsFirst,
+    BatchCommitsOneByOne,
+    BatchAnswersReversed,
+    /// Gives all of a batch's follow-ups to its first request.
+    BatchPoolsFollowUps,
+    BatchOmitsHorizon,
 }
 
 /// The message matters: a case that failed for another reason has not caught the flaw.
@@ -132,6 +148,34 @@ caught! {
 
 caught! {
     on Memory:
+    undo_keeps_writes: UndoKeepsWrites
+        by joining::an_error_undoes_the_handlers_writes_and_not_the_callers, "wrong orders";
+    undo_takes_callers_writes: UndoTakesCallersWrites
+        by joining::an_error_undoes_the_handlers_writes_and_not_the_callers, "wrong orders";
+    dropped_part_commits: AbandonedPartCommits
+        by joining::a_commit_after_a_drop_at_any_await_stores_all_or_nothing, "wrong orders";
+    panicked_part_commits: AbandonedPartCommits
+        by joining::a_commit_after_a_panic_stores_none_of_the_request, "wrong orders";
+    receipt_outside_callers_transaction: ReceiptOutsideCallersTransaction
+        by joining::a_rollback_leaves_nothing_and_frees_the_key, "wrong number of rows";
+    own_receipt_unseen: OwnReceiptUnseen
+        by joining::a_key_replays_in_its_own_transaction_and_nobody_else_sees_it,
+        "expected replay, got first";
+    part_ends_its_lock: PartEndsItsLock
+        by joining::execute_waits_for_the_callers_commit_or_rollback, "to wait, got first";
+    join_omits_horizon: JoinOmitsHorizon
+        by joining_forget::a_forgotten_key_is_refused_and_leaves_no_row,
+        "expected expired, got first";
+    batch_locks_only_its_first: BatchLocksOnlyItsFirst
+        by batches::execute_waits_for_a_batch, "to wait, got first";
+    batch_commits_one_by_one: BatchCommitsOneByOne
+        by batches::a_batch_dropped_at_any_await_stores_all_or_nothing, "wrong answers";
+    batch_answers_reversed: BatchAnswersReversed
+        by batches::only_new_requests_are_handled_and_answers_keep_their_order, "wrong answers";
+    batch_pools_follow_ups: BatchPoolsFollowUps
+        by batches::each_request_has_its_own_reference_and_follow_ups, "wrong follow-ups";
+    batch_omits_horizon: BatchOmitsHorizon
+        by batches_forget::a_forgotten_key_fails_only_itself_and_leaves_no_row, "wrong answers";
     no_second_look: LooksOnlyBeforeEachTry
         by locking::a_claim_sees_a_commit_made_at_any_of_its_awaits, "did not look again";
     no_second_look_after_waiting: NoCheckAfterWaiting

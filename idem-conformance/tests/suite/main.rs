@@ -1,9 +1,11 @@
 //! The suite, tested: a sound backend passes it, and each broken one fails a named case.
 
 mod base;
+mod batch;
 mod fixture;
 mod flaws;
 mod job_store;
+mod join;
 mod memory;
 mod outbox;
 mod outwaiting;
@@ -16,6 +18,7 @@ mod sound {
         groups: [
             savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
             enqueue, enqueue_savepoints, outbox, relay, unsettled,
+            joining, joining_forget, batches, batches_forget, joining_batches,
         ],
     );
 }

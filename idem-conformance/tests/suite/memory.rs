@@ -80,6 +80,36 @@ impl Database {
         if self.has(Flaw::OneHorizonForAll) { "" } else { operation }
     }
 
+    pub fn record(&self, tables: &Tables, receipt: &Receipt) -> Record {
+        let mut result = receipt.result.clone();
+        if let Some(result) = &mut result
+            && self.has(Flaw::ResultTruncated)
+        {
+            result.truncate(u16::MAX.into());
+        }
+        let keep = receipt.keep.filter(|_| !self.has(Flaw::DeadlineIgnored));
+        let old = tables.records.get(&self.row(&receipt.id)).map(|old| &old.header);
+        let created_at =
+            old.filter(|_| !self.has(Flaw::CreationTimeReplaced)).map(|old| old.created_at);
+        let state = if self.has(Flaw::StateIgnored) { State::Completed } else { receipt.state };
+        let reference = receipt.reference.clone().filter(|_| !self.has(Flaw::ReferenceIgnored));
+        let now = tables.now();
+        let header =
+            Header::new(state, reference, created_at.unwrap_or(now), keep.map(|keep| now + keep));
+        Record::new(header, receipt.fingerprint.clone(), result, receipt.payload.clone())
+    }
+
+    /// Commits these writes and requests at once.
+    pub fn store(&self, writes: Vec<Write>, requests: Vec<(Receipt, Vec<Enqueued>)>) {
+        let mut tables = self.tables();
+        tables.apply(writes);
+        for (receipt, follow_ups) in requests {
+            let record = self.record(&tables, &receipt);
+            tables.records.insert(self.row(&receipt.id), record);
+            self.enqueue(&mut tables, &receipt.id, &follow_ups);
+        }
+    }
+
     pub fn reading(&self, tables: &Tables, id: &RequestId) -> Reading {
         let now = tables.now();
         let stale = |record: &Record| record.header.created_at + Duration::from_secs(86_400) < now;
@@ -115,6 +145,8 @@ pub struct Transaction {
     pub receipt_fails: bool,
     pub follow_ups: Vec<Enqueued>,
     pub job: Option<JobUpdate>,
+    /// Hold the rest of a batch's locks.
+    pub others: Vec<Transaction>,
     database: Arc<Database>,
     /// `None` once the transaction has ended.
     claimed: Option<String>,
@@ -128,6 +160,7 @@ impl Transaction {
             receipt_fails: false,
             follow_ups: take(&mut tables.staged_follow_ups),
             job: tables.staged_job.take(),
+            others: Vec::new(),
             database: database.clone(),
             claimed: Some(row),
             savepoints: Vec::new(),
@@ -245,31 +278,9 @@ impl IdempotencyStore for Store {
             let hidden = database.has(Flaw::RejectedCommitHidden);
             return if hidden { Ok(()) } else { Err(rejected("a statement failed")) };
         }
-        let mut result = receipt.result.clone();
-        if let Some(result) = &mut result
-            && database.has(Flaw::ResultTruncated)
-        {
-            result.truncate(u16::MAX.into());
-        }
         {
             let mut tables = database.tables();
-            let keep = receipt.keep.filter(|_| !database.has(Flaw::DeadlineIgnored));
-            let old = tables.records.get(&database.row(&receipt.id)).map(|old| &old.header);
-            let created_at =
-                old.filter(|_| !database.has(Flaw::CreationTimeReplaced)).map(|old| old.created_at);
-            let state =
-                if database.has(Flaw::StateIgnored) { State::Completed } else { receipt.state };
-            let reference =
-                receipt.reference.clone().filter(|_| !database.has(Flaw::ReferenceIgnored));
-            let now = tables.now();
-            let header = Header::new(
-                state,
-                reference,
-                created_at.unwrap_or(now),
-                keep.map(|keep| now + keep),
-            );
-            let record =
-                Record::new(header, receipt.fingerprint.clone(), result, receipt.payload.clone());
+            let record = database.record(&tables, &receipt);
             if let Some(update) = tx.job.take() {
                 database.store_job(&mut tables, &receipt, update);
             }

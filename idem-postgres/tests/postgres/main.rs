@@ -3,6 +3,7 @@
 mod cluster;
 mod drivers;
 mod fixture;
+mod modes;
 #[cfg(feature = "tls")]
 mod tls;
 mod traps;
@@ -17,6 +18,7 @@ macro_rules! suites {
                 groups: [
                     savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
                     enqueue, enqueue_savepoints, outbox, relay, unsettled,
+                    joining, joining_forget, batches, batches_forget, joining_batches,
                 ],
                 unsupported: [Crash = "the server is shared; the cluster tests crash their own"],
             );

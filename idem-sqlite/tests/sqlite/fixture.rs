@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use idem_conformance::{Fault, Fixture, Result, async_trait};
+use idem_conformance::{BatchFixture, Fault, Fixture, Result, async_trait};
 use idem_core::Tx;
-use idem_sqlite::SqliteStore;
 use idem_sqlite::rusqlite::Connection;
 use idem_sqlite::rusqlite::functions::FunctionFlags;
+use idem_sqlite::{SqliteStore, Transaction};
 use tempfile::TempDir;
 
 // A row in either fault table dooms its own transaction, and so goes with it.
@@ -118,5 +118,51 @@ impl Fixture for Sqlite {
             Fault::Restart => tx.execute_batch("ROLLBACK; BEGIN")?,
         }
         Ok(())
+    }
+}
+
+#[async_trait]
+impl BatchFixture for Sqlite {
+    async fn insert_in_batch(tx: &mut Transaction, number: i64) -> Result {
+        tx.execute("INSERT INTO orders VALUES (?1)", [number])?;
+        Ok(())
+    }
+}
+
+#[cfg(feature = "sqlx")]
+mod with_sqlx {
+    use std::time::Duration;
+
+    use sqlx::sqlite::SqliteConnectOptions;
+    use sqlx::{ConnectOptions, Connection, SqliteConnection, SqliteTransaction};
+
+    use super::{Result, Sqlite, async_trait};
+
+    #[async_trait]
+    impl idem_conformance::JoinFixture for Sqlite {
+        type Connection = SqliteConnection;
+        type Transaction<'c> = SqliteTransaction<'c>;
+
+        async fn connect(&self) -> Result<SqliteConnection> {
+            let options = SqliteConnectOptions::new().filename(self.path());
+            Ok(options.busy_timeout(Duration::from_secs(30)).connect().await?)
+        }
+
+        async fn begin<'c>(connection: &'c mut SqliteConnection) -> Result<Self::Transaction<'c>> {
+            Ok(connection.begin().await?)
+        }
+
+        async fn insert_joined(tx: &mut Self::Transaction<'_>, number: i64) -> Result {
+            sqlx::query("INSERT INTO orders VALUES (?1)").bind(number).execute(&mut **tx).await?;
+            Ok(())
+        }
+
+        async fn commit(tx: Self::Transaction<'_>) -> Result {
+            Ok(tx.commit().await?)
+        }
+
+        async fn rollback(tx: Self::Transaction<'_>) -> Result {
+            Ok(tx.rollback().await?)
+        }
     }
 }

@@ -3,12 +3,22 @@
 mod fixture;
 mod traps;
 
-mod conformance {
-    idem_conformance::suite!(
-        crate::fixture::Sqlite::create(),
-        groups: [
-            savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
-            enqueue, enqueue_savepoints, outbox, relay, unsettled,
-        ],
-    );
+macro_rules! suite_with {
+    ($($group:ident),*) => {
+        mod conformance {
+            idem_conformance::suite!(
+                crate::fixture::Sqlite::create(),
+                groups: [
+                    savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
+                    enqueue, enqueue_savepoints, outbox, relay, unsettled, batches, batches_forget,
+                    $($group),*
+                ],
+            );
+        }
+    };
 }
+
+#[cfg(feature = "sqlx")]
+suite_with!(joining, joining_forget, joining_batches);
+#[cfg(not(feature = "sqlx"))]
+suite_with!();
