@@ -25,13 +25,13 @@ const QUICK: Duration = Duration::from_millis(20);
 
 async fn a_commit_wakes_the_relay_and_its_follow_ups_go_in_order(shop: Shop<impl Outbox>) {
     let mut warehouse = Warehouse::open(shop.relay());
-    warehouse.assert_quiet().await;
     let stored = shop.enqueue("K1", &["pick", "ship", "pick"]).await;
     for (position, follow_up) in stored.iter().enumerate() {
         let call = warehouse.expect(&format!("K1/{position}"), 1).await;
         assert_eq!((&call.message.id, &call.message.request), (&follow_up.id, &key("K1")));
         if position == 0 {
-            warehouse.assert_quiet().await;
+            // The relay has looked and is asleep, so only this commit can wake it.
+            warehouse.assert_quiet(&shop, &["pick", "ship"]).await;
             assert_eq!(shop.deliveries("K1").await, [Pending; 3]);
         }
         call.accept();
@@ -54,7 +54,7 @@ async fn a_failure_comes_again_with_the_same_id_after_about_a_second(shop: Shop<
     assert!((750..=1250).contains(&pause.as_millis()), "{pause:?}");
 
     let mut second = Warehouse::open(shop.another().await.relay().with_poll(QUICK));
-    second.assert_quiet().await;
+    second.assert_quiet(&shop, &["pick"]).await;
     shop.set_clock(day(0) + pause).await;
     let call = second.expect("K1/0", 2).await;
     assert_eq!(call.message.id, id);
@@ -98,7 +98,7 @@ async fn a_permanent_error_is_dead_until_an_operator_acts(shop: Shop<impl Outbox
     let id = shop.enqueue("K1", &["pick", "ship"]).await.remove(0).id;
     warehouse.expect("K1/0", 1).await.refuse(DeliveryError::permanent("no such part"));
     shop.until_deliveries("K1", &[Dead, Pending]).await;
-    warehouse.assert_quiet().await;
+    warehouse.assert_quiet(&shop, &["pick", "ship"]).await;
 
     assert!(shop.ledger.retry_follow_up(&id).await.unwrap());
     let call = warehouse.expect("K1/0", 1).await;
@@ -139,7 +139,7 @@ async fn a_message_that_outlives_its_relays_ends_dead(shop: Shop<impl Outbox>) {
     }
     let mut last = Warehouse::open(shop.relay().with_attempts(2));
     shop.until_deliveries("K1", &[Dead]).await;
-    last.assert_quiet().await;
+    last.assert_quiet(&shop, &["pick"]).await;
 }
 
 async fn several_relays_deliver_each_follow_up_once_and_in_order(shop: Shop<impl Outbox>) {
@@ -174,7 +174,8 @@ async fn concurrency_is_bounded_and_a_hang_takes_one_place(shop: Shop<impl Outbo
     }
     let mut warehouse = Warehouse::open(shop.relay().with_concurrency(2));
     let (_hanging, mut call) = (warehouse.next().await, warehouse.next().await);
-    warehouse.assert_quiet().await;
+    // This wakes every topic, and only `ship` has a place free.
+    warehouse.assert_quiet(&shop, &["ship"]).await;
     let all = shop.ledger.follow_ups(None, None, 10).await.unwrap();
     assert_eq!(all.iter().map(|found| found.attempts).sum::<u32>(), 2, "leased with no place free");
     for _ in 0..2 {
@@ -197,10 +198,7 @@ async fn shutdown_finishes_what_is_under_way_and_takes_no_more(shop: Shop<impl O
     shop.enqueue("K1", &["pick", "pick"]).await;
     let mut warehouse = Warehouse::open(shop.relay());
     let call = warehouse.expect("K1/0", 1).await;
-    let mut stopping = warehouse.relay.stop();
-    assert!(tokio::time::timeout(MOMENT, &mut stopping).await.is_err(), "it did not wait");
-    call.accept();
-    stopping.await.unwrap();
+    warehouse.relay.stop_during(|| call.accept()).await;
     let found = shop.follow_ups("K1").await;
     assert_eq!((found[0].state, found[1].state, found[1].attempts), (Delivered, Pending, 0));
 }

@@ -114,19 +114,33 @@ pub(super) fn body(leased: &Leased) -> String {
 /// A running relay. Dropping this shuts it down.
 pub(super) struct Running {
     stop: oneshot::Sender<()>,
+    /// Closes once the relay has seen the shutdown.
+    heard: oneshot::Receiver<()>,
     pub task: JoinHandle<()>,
 }
 
 impl Running {
     pub fn start(relay: Relay<impl OutboxStore>) -> Self {
-        let (stop, stopped) = oneshot::channel();
-        Self { stop, task: tokio::spawn(relay.run(stopped)) }
+        let ((stop, stopped), (hearing, heard)) = (oneshot::channel(), oneshot::channel());
+        let shutdown = async {
+            let _hearing = hearing;
+            stopped.await
+        };
+        Self { stop, heard, task: tokio::spawn(relay.run(shutdown)) }
     }
 
     /// Asks for the shutdown, and gives the task to wait for.
     pub fn stop(self) -> JoinHandle<()> {
         drop(self.stop);
         self.task
+    }
+
+    /// Asks for the shutdown, and does `meanwhile` once the relay knows. Then waits for its end.
+    pub async fn stop_during(self, meanwhile: impl FnOnce()) {
+        drop(self.stop);
+        self.heard.await.expect_err("nothing is sent");
+        meanwhile();
+        self.task.await.unwrap();
     }
 }
 
@@ -177,10 +191,22 @@ impl Warehouse {
         })
     }
 
+    /// Asserts that the relay has nothing to deliver on these topics. It is given a new follow-up on
+    /// each, and cannot lease that without leasing what was due before it.
     #[track_caller]
-    pub fn assert_quiet(&mut self) -> impl Future<Output = ()> {
+    pub fn assert_quiet(
+        &mut self,
+        shop: &Shop<impl Outbox>,
+        topics: &[&str],
+    ) -> impl Future<Output = ()> {
         step(async move {
-            if let Ok(Some(call)) = timeout(MOMENT, self.calls.recv()).await {
+            let probe = format!("probe {}", shop.writes());
+            shop.enqueue(&probe, topics).await;
+            for position in 0..topics.len() {
+                self.expect(&format!("{probe}/{position}"), 1).await.accept();
+            }
+            shop.until_deliveries(&probe, &vec![Delivered; topics.len()]).await;
+            if let Ok(call) = self.calls.try_recv() {
                 panic!("{} was delivered out of turn", call.message.body);
             }
         })
