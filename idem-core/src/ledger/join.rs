@@ -69,7 +69,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     ///
     /// If the handler returns `Err`, its writes are undone and the rest of the transaction stands.
     /// If it panics or is dropped, a commit stores all of the request or none of it, and on
-    /// PostgreSQL may fail.
+    /// PostgreSQL may fail and end the session.
     ///
     /// # Errors
     /// The handler's error, or one that [`execute`](Self::execute) could give. After
