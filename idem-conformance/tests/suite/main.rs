@@ -11,6 +11,7 @@ mod outbox;
 mod outwaiting;
 mod records;
 mod reporting;
+mod unfenced;
 
 mod sound {
     idem_conformance::suite!(

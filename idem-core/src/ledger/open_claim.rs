@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use super::duplicates::Place;
 use super::nesting::Owner;
-use super::settings::{GRACE, bounded};
+use super::settings::{GRACE, LONGEST, bounded};
 use super::telemetry::{self, Observer};
 use super::{Ledger, Tx, nesting};
 use crate::model::{Error, RequestId};
@@ -110,6 +110,8 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
     ) -> Result<(Self, T), Stopped<E>> {
         self.handling = true;
+        // The timer fires a moment after the limit.
+        self.keep_turn(self.until + GRACE);
         let Parts { tx, ledger, ids, until, .. } = &mut *self;
         let handling = nesting::inside(ledger.address(), ids.clone(), Owner::Ledger, handler(tx));
         let handled = timeout_at(*until, handling).await;
@@ -166,6 +168,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         if parts.on_escape.is_none() {
             return parts.end(ending).await;
         }
+        parts.keep_turn(Instant::now() + LONGEST);
         let ending = tokio::spawn(parts.end(ending).in_current_span());
         ending.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
     }
@@ -188,10 +191,19 @@ impl<S: IdempotencyStore> Parts<S> {
         ended
     }
 
+    /// Keeps retries in line past the hold limit, where the key may be free and yet have to be held.
+    /// An ending has a task and limits of its own, so it may keep the turn until it is done.
+    fn keep_turn(&self, until: Instant) {
+        if let (Some(place), Some(_)) = (&self._place, &self.on_escape) {
+            place.hold_until(until);
+        }
+    }
+
     fn abandon(self) {
         if self.on_escape.is_some()
             && let Ok(runtime) = Handle::try_current()
         {
+            self.keep_turn(Instant::now() + LONGEST);
             runtime.spawn(self.end(rollback));
         }
     }
