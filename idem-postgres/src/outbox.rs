@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use idem_core::store::{Enqueued, Leased, OutboxStore, Settlement, async_trait, milliseconds};
-use idem_core::{Backlog, Error, FollowUp, RequestId};
+use idem_core::{Backlog, Error, FollowUp};
 use tokio::time::Instant;
 
-use crate::driver::{Param, Pool, Row, Session, id_columns, parts, unexpected};
+use crate::driver::{Param, Pool, Row, id_columns, unexpected};
 use crate::standby::has_standby;
 use crate::store::Store;
 use crate::transaction::Transaction;
@@ -29,11 +29,6 @@ const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5, $6, $7, $8, $9)";
 const UNSETTLED: &str = with_columns!(
     "SELECT",
     " FROM idem_follow_ups WHERE id > $1 AND settled_at IS NULL ORDER BY id LIMIT $2"
-);
-
-const OF_REQUEST: &str = with_columns!(
-    "SELECT",
-    " FROM idem_follow_ups WHERE (account, user_id, operation, key) = ($1, $2, $3, $4) ORDER BY position"
 );
 
 const BACKLOG: &str = "SELECT topic, count(*) FILTER (WHERE state = 'pending'), count(*) FILTER (WHERE state = 'dead'),
@@ -124,14 +119,7 @@ impl<P: Pool> OutboxStore for Store<P> {
     }
 }
 
-pub(crate) async fn of_request(
-    session: &mut impl Session,
-    id: &RequestId,
-) -> Result<Vec<FollowUp>, Error> {
-    session.query(OF_REQUEST, &parts(id)).await?.iter_mut().map(follow_up).collect()
-}
-
-fn follow_up(row: &mut Row) -> Result<FollowUp, Error> {
+pub(crate) fn follow_up(row: &mut Row) -> Result<FollowUp, Error> {
     let mut found =
         FollowUp::new(row.some(Row::text)?, row.id()?, row.some(Row::text)?, row.some(Row::time)?);
     found.state = row.some(Row::text)?.parse().map_err(|_| unexpected())?;

@@ -147,13 +147,12 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         let mut session = self.session(deadline).await?;
         let rows =
             session.query(READ, &[account, user, operation, key, lock_wait(deadline)]).await?;
-        let mut row = Row::only(rows)?.unpack()?;
-        let _not_held = (row.text()?, row.text()?, row.bytes()?);
-        let (standby, mut reading) = (has_standby(&mut row)?, row.reading()?);
-        if reading.record.is_some() {
-            reading.extras.follow_ups = outbox::of_request(&mut session, id).await?;
-        }
         drop(session);
+        let mut row = Row::only(rows)?.unpack()?;
+        let follow_ups =
+            (0..row.count()?).map(|_| outbox::follow_up(&mut row)).collect::<Result<_, _>>()?;
+        let (standby, mut reading) = (has_standby(&mut row)?, row.reading()?);
+        reading.extras.follow_ups = follow_ups;
         let found = reading.record.is_some() || reading.extras.horizon.is_some();
         if let Some(server) = standby.filter(|_| found && purpose == Purpose::Answer) {
             self.barrier(server, deadline).await?;

@@ -69,6 +69,7 @@ impl IdempotencyStore for SqliteStore {
 
     async fn read(&self, id: &RequestId, _: Purpose, _: Instant) -> Result<Reading, Error> {
         self.read_inline(|connection| {
+            let _snapshot = connection.unchecked_transaction()?;
             let mut reading = select(connection, id)?;
             reading.extras.follow_ups = outbox::of_request(connection, id)?;
             jobs::add_checkpoints(connection, id, &mut reading).map(|()| reading)

@@ -17,6 +17,7 @@ cases!(optional job_crashes for Fixture<Store: JobStore + OutboxStore> {
     a_provider_with_keys_charges_once needs Clock,
     a_provider_with_a_probe_charges_once needs Clock,
     a_provider_with_neither_charges_once_or_the_job_is_held needs Clock,
+    a_lookup_shows_a_running_job_as_of_one_moment needs Clock,
 });
 
 trait Full: Fixture<Store: JobStore + OutboxStore> {}
@@ -32,6 +33,25 @@ async fn a_provider_with_a_probe_charges_once(shop: Shop<impl Full>) {
 
 async fn a_provider_with_neither_charges_once_or_the_job_is_held(shop: Shop<impl Full>) {
     stop_everywhere(shop, Provider::Neither).await;
+}
+
+/// A step commits its record, its checkpoint and its follow-up together, and the end deletes the
+/// checkpoints. A store that reads them apart is caught only now and then, so this runs many jobs.
+async fn a_lookup_shows_a_running_job_as_of_one_moment(shop: Shop<impl Full>) {
+    let mut checkout = Checkout::new(shop, Provider::Keys).await;
+    checkout.announce = |tx, step| Ok(tx.enqueue("warehouse", step)?);
+    let watcher = checkout.shop.another().await;
+    for id in (0..40).map(|number| key(&format!("K{number}"))) {
+        let running = checkout.spawn(checkout.job(), &id);
+        while !running.is_finished() {
+            let found = watcher.lookup(&id).await;
+            let steps = found.job.map(|job| job.steps).unwrap_or_default();
+            let announced = steps.iter().filter(|step| *step != "charge").count();
+            assert_eq!(found.follow_ups.len(), announced, "follow-ups do not match {steps:?}");
+            tokio::task::yield_now().await;
+        }
+        running.await.unwrap().first();
+    }
 }
 
 #[track_caller]

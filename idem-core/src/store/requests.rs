@@ -27,7 +27,8 @@ pub trait IdempotencyStore: Send + Sync + 'static {
 
     /// Reports what is committed for the id. It changes nothing, and waits on no transaction, not
     /// even one of this store's own. It may show a commit only once that is on disk, or a crash
-    /// could take back an answer that was replayed.
+    /// could take back an answer that was replayed. The record, its checkpoints and its follow-ups
+    /// must come from one snapshot.
     ///
     /// # Errors
     /// [`Error::StoreBusy`] when `deadline` passes; otherwise the database's failure.

@@ -38,8 +38,9 @@ BEGIN
     RETURN (SELECT horizon FROM idem_horizons WHERE operation = p_operation);
 END $$;
 
+-- STABLE, so that it reads with the snapshot of the statement that calls it.
 CREATE OR REPLACE FUNCTION idem_checkpoints_of(p_account text, p_user text, p_operation text, p_key text)
-RETURNS bytea[] LANGUAGE plpgsql SET enable_seqscan = off AS $$
+RETURNS bytea[] LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 BEGIN
     RETURN ARRAY(
         SELECT content FROM idem_checkpoints
@@ -58,7 +59,8 @@ CREATE OR REPLACE FUNCTION idem_record(r idem_requests) RETURNS bytea[] LANGUAGE
         r.fingerprint, r.result, r.payload, r.journal, int8send(idem_ms(r.due_from)), int8send(idem_ms(r.due_set_at))]
 $$;
 
--- What is committed for a request.
+-- What is committed for a request, as of one moment. It holds no row, so it starts instead with the
+-- number of follow-ups and the columns of each.
 CREATE OR REPLACE FUNCTION idem_read_request(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint)
 RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
@@ -69,15 +71,23 @@ BEGIN
         RAISE read_only_sql_transaction;
     END IF;
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
-    SELECT r INTO stored FROM idem_requests r
+    SELECT r,
+        CASE WHEN r.state IN ('running', 'held') AND r.journal IS NOT NULL
+             THEN idem_checkpoints_of(p_account, p_user, p_operation, p_key) END AS checkpoints,
+        ARRAY(
+            SELECT ARRAY[
+                textsend(f.id), textsend(f.account), textsend(f.user_id), textsend(f.operation), textsend(f.key),
+                textsend(f.topic), int8send(idem_ms(f.created_at)), textsend(f.state), int8send(f.attempts),
+                int8send(idem_ms(f.due_from)), f.error]
+            FROM idem_follow_ups f
+            WHERE (f.account, f.user_id, f.operation, f.key) = (p_account, p_user, p_operation, p_key)
+            ORDER BY f.position) AS follow_ups
+    INTO stored FROM idem_requests r
     WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
     SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
-    -- The client reads these next, with row_security on.
-    PERFORM FROM idem_follow_ups WHERE account = p_account LIMIT 0;
-    RETURN ARRAY[NULL, NULL, NULL, int8send(idem_has_standby()), int8send(idem_ms(idem_now())), int8send(idem_ms(forgotten))]
-        || idem_record(stored.r)
-        || CASE WHEN (stored.r).state IN ('running', 'held') AND (stored.r).journal IS NOT NULL
-                THEN idem_checkpoints_of(p_account, p_user, p_operation, p_key) END;
+    RETURN ARRAY[int8send(coalesce(array_length(stored.follow_ups, 1), 0))] || ARRAY(SELECT unnest(stored.follow_ups))
+        || ARRAY[int8send(idem_has_standby()), int8send(idem_ms(idem_now())), int8send(idem_ms(forgotten))]
+        || idem_record(stored.r) || stored.checkpoints;
 END $$;
 
 -- Claims a request. If it is neither won nor has a record, another attempt still holds it.
