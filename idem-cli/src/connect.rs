@@ -4,9 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use idem::postgres::{
-    PostgresStore, deadpool_postgres::PoolError, may_hold_password, pool_builder,
-};
+use idem::postgres::{PostgresStore, deadpool_postgres::PoolError, pool_builder};
 use idem::sqlite::SqliteStore;
 
 /// Not `Debug`, since a URL can hold a password.
@@ -26,7 +24,7 @@ impl Database {
             return Ok(Self::Postgres(url.to_owned()));
         }
         ensure!(
-            !may_hold_password(&argument),
+            !idem::may_hold_password(&argument),
             "the database is neither an existing file nor a postgres:// URL (it is not shown, in case it holds a password); name a SQLite file by its plain path, or a server as postgres://USER:PASSWORD@HOST/NAME"
         );
         Ok(Self::Sqlite(argument.into()))

@@ -29,11 +29,7 @@ fn read(file: &Path) -> Result<Value> {
     if file == Path::new("-") {
         return payload::read(io::stdin()).context("cannot read standard input");
     }
-    let name = if idem::postgres::may_hold_password(file) {
-        "the file".into()
-    } else {
-        format!("{file:?}")
-    };
+    let name = if idem::may_hold_password(file) { "the file".into() } else { format!("{file:?}") };
     let payload = File::open(file).map_err(Into::into).and_then(payload::read);
     payload.with_context(|| format!("cannot read {name}"))
 }

@@ -76,7 +76,7 @@ pub fn usage_error(error: &clap::Error) {
     let mut message = error.to_string();
     for (_, value) in error.context() {
         if let ContextValue::String(text) = value
-            && idem::postgres::may_hold_password(text)
+            && idem::may_hold_password(text)
         {
             message = message.replace(&format!("{text}'"), "(not shown)'");
         }

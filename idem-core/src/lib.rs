@@ -10,6 +10,7 @@ mod jobs;
 mod ledger;
 mod model;
 mod outbox;
+mod secrets;
 pub mod store;
 mod upkeep;
 
@@ -21,4 +22,5 @@ pub use model::{
     new_key,
 };
 pub use outbox::{DeliveryError, Message, Relay};
+pub use secrets::may_hold_password;
 pub use upkeep::{Erased, Forget, Forgotten, Lookup, Summary};

@@ -15,7 +15,6 @@ mod migrate;
 mod outbox;
 mod records;
 mod requests;
-mod secrets;
 mod standby;
 mod store;
 #[cfg(feature = "tls")]
@@ -32,7 +31,6 @@ pub use driver::store_error;
 pub use error::ServerError;
 pub use join::{Sql, SqlError};
 pub use migrate::{SCHEMA, upgrade_from};
-pub use secrets::may_hold_password;
 #[cfg(feature = "sqlx")]
 pub use sqlx;
 pub use store::Store;

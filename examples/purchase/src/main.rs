@@ -100,9 +100,9 @@ struct Options {
 #[tokio::main]
 async fn main() -> Result<()> {
     // Taken for a path, a connection string would put its password in a file name or a message.
-    let remote = |text: &str| text.contains("://") || text.contains("password=");
-    let misused = env::args_os().skip(1).any(|argument| remote(&argument.to_string_lossy()));
-    ensure!(!misused, "--database takes the path of a SQLite file");
+    let doubtful = |text: &str| idem::may_hold_password(text.trim_start_matches("--database="));
+    let misused = env::args_os().skip(1).any(|argument| doubtful(&argument.to_string_lossy()));
+    ensure!(!misused, "--database takes the path of a SQLite file; a new one has no :, @ or =");
 
     let (options, folder) = (Options::parse(), tempfile::tempdir()?);
     story::tell(&options.database.unwrap_or(folder.path().join("example.db"))).await

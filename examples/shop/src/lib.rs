@@ -68,7 +68,7 @@ impl Shop {
         if database.starts_with("postgres://") || database.starts_with("postgresql://") {
             let store = postgres::open(database).await.context("cannot open PostgreSQL")?;
             Self::serve(store, options).await
-        } else if idem::postgres::may_hold_password(database) {
+        } else if idem::may_hold_password(database) {
             bail!("--database is neither a plain path nor a postgres:// URL")
         } else {
             Self::serve(sqlite::open(database).await.context("cannot open SQLite")?, options).await

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Parser;
 use clap::error::ContextValue;
 use example_shop::{Options, Shop};
-use idem::postgres::may_hold_password;
+use idem::may_hold_password;
 
 #[tokio::main]
 async fn main() -> Result<()> {

@@ -147,6 +147,9 @@ fn each_mistake_names_its_cause_and_never_a_password() {
     for (arguments, cause) in [
         (&["--database", url][..], "path of a SQLite file"),
         (&["--database", "host=127.0.0.1 password=s3cret"], "path of a SQLite file"),
+        (&["--database", "missing/host=127.0.0.1 password = s3cret"], "path of a SQLite file"),
+        (&["--database=missing/shop:s3cret@127.0.0.1"], "path of a SQLite file"),
+        (&["--database=missing/shop.db"], "missing/shop.db"),
         (&["--database", ""], "--database"),
         (&["--database", "missing/shop.db"], "missing/shop.db"),
         (&[url], "--database"),

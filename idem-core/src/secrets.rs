@@ -8,7 +8,7 @@ use std::path::Path;
 /// It could if it has a `:`, `@` or `=`, other than in a leading part that exists as a path.
 ///
 /// ```
-/// # use idem_postgres::may_hold_password;
+/// # use idem::may_hold_password;
 /// assert!(may_hold_password("postgress://shop:hunter2@localhost/shop"));
 /// assert!(may_hold_password("host=localhost password = hunter2"));
 /// assert!(!may_hold_password("data/shop.db"));
