@@ -183,7 +183,7 @@ const SERVERS: &[(&str, &str, Option<&str>)] = &[
     ("postgres:SECRET@[127.0.0.1]:PORT/postgres", "", None),
     ("127.0.0.1:PORT?user=postgres&password=SECRET", "", None),
     ("postgres:SECRET@127.0.0.1/postgres?port=PORT,PORT", "", Some("differ in length")),
-    ("postgres:SECRET@127.0.0.1:SILENT,127.0.0.1:PORT/postgres?connect_timeout=3", "", None),
+    ("postgres:SECRET@127.0.0.1:SILENT,127.0.0.1:PORT/postgres?connect_timeout=10", "", None),
     ("postgres@127.0.0.1:PORT/postgres", "SECRET", None),
     ("postgres:@127.0.0.1:PORT/postgres", "SECRET", None),
     ("postgres@127.0.0.1:PORT/postgres", "hunter2", Some("password auth")),

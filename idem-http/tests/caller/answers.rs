@@ -6,7 +6,7 @@ use idem_core::store::{JobStore, RecordStore};
 use idem_http::caller::{Received, Status, Supplier};
 
 use crate::buyer::{Buyer, DAY, MINUTE, ORDER, caller};
-use crate::supplier::{Act, LOST, REPLAYED, problem, reply};
+use crate::supplier::{Act, LOST, REPLAYED, Script, problem, reply};
 
 crate::on_both_databases!(
     each_answer_gives_its_status_without_earlier_doubt,
@@ -106,18 +106,33 @@ async fn check(
     act: Option<Act>,
     expected: Ends,
 ) {
-    let (id, other) = (buyer.id(&format!("PO-{row}")), caller(&buyer.ledger, buyer.supplier()));
-    if doubted {
-        assert_eq!(buyer.attempt(&other, &id, LOST).await, Status::AwaitingConfirmation);
-    }
-    let supplier = match &act {
-        None => Supplier::new(&buyer.script.closed_url, DAY),
-        Some(Act::Stall(_)) => buyer.supplier().with_timeout(Duration::from_secs(1)),
-        Some(_) => buyer.supplier(),
-    };
+    let other = caller(&buyer.ledger, buyer.supplier());
     let mut requests = usize::from(doubted) + usize::from(act.is_some());
-    act.into_iter().for_each(|act| buyer.script.then(act));
-    let status = buyer.restart(supplier).await.send(&id, &ORDER).await.unwrap();
+    let mut tries = 0;
+    let (id, status, mut seen) = loop {
+        tries += 1;
+        let id = buyer.id(&format!("PO-{row}-{tries}"));
+        if doubted {
+            assert_eq!(buyer.attempt(&other, &id, LOST).await, Status::AwaitingConfirmation);
+        }
+        // On a busy machine the timeout can pass before the request arrives. The row then starts
+        // again, and the late request goes to a supplier that nobody asks.
+        let (script, stalls) = (Script::start().await, matches!(act, Some(Act::Stall(_))));
+        let supplier = match &act {
+            None => Supplier::new(&script.closed_url, DAY),
+            Some(_) if stalls => {
+                Supplier::new(&script.url, DAY).with_timeout(Duration::from_secs(1))
+            }
+            Some(_) => Supplier::new(&script.url, DAY),
+        };
+        act.iter().for_each(|act| script.then(act.clone()));
+        let status = buyer.restart(supplier).await.send(&id, &ORDER).await.unwrap();
+        let (earlier, seen) = (buyer.script.seen(), script.seen());
+        if !(stalls && seen.is_empty()) {
+            break (id, status, [earlier, seen].concat());
+        }
+        assert!(tries < 20, "row {row}: the request never arrived");
+    };
     let ends = match &status {
         Status::Confirmed(_) => Confirmed,
         Status::Rejected(reply) => reply.as_ref().map(|_| Rejected).unwrap(),
@@ -136,7 +151,7 @@ async fn check(
     } else {
         assert_eq!(other.send(&id, &ORDER).await.unwrap(), status, "row {row}");
     }
-    let seen = buyer.script.seen();
+    seen.extend(buyer.script.seen());
     assert_eq!(seen.len(), requests, "row {row}");
     for request in &seen {
         assert_eq!((request.key(), &*request.body), (seen[0].key(), r#"["FILTER-5",5]"#));

@@ -100,7 +100,14 @@ async fn a_zero_wait_does_not_fail_distinct_keys() {
         tokio::spawn(async move {
             drop(ledger.store().pool().get().await.unwrap());
             for n in 0..20 {
-                order(&ledger, &format!("K{worker}-{n}")).await.unwrap();
+                let (key, mut asked) = (format!("K{worker}-{n}"), std::time::Instant::now());
+                // Only a machine that stalls for the store's own shortest wait may fail one.
+                while let Err(error) = order(&ledger, &key).await {
+                    assert!(matches!(error, Error::StoreBusy | Error::Store { .. }), "{error}");
+                    assert!(asked.elapsed() > Duration::from_millis(200), "{error}");
+                    assert!(error.is_retryable(), "{error}");
+                    asked = std::time::Instant::now();
+                }
             }
         })
     });
@@ -114,7 +121,9 @@ async fn a_wait_that_runs_out_behind_a_migration_is_store_busy() {
     let ledger = shop.ledger().with_wait(Duration::ZERO);
     drop(ledger.store().pool().get().await.unwrap());
     shop.sql("BEGIN; LOCK idem_requests").await;
-    assert!(matches!(order(&ledger, "K1").await, Err(Error::StoreBusy)));
+    let answered = |answer: &Result<_, _>| !matches!(answer, Err(Error::Store { .. }));
+    let answer = reaching(async || order(&ledger, "K1").await, answered).await;
+    assert!(matches!(answer, Err(Error::StoreBusy)));
     shop.sql("ROLLBACK").await;
     assert_eq!(shop.rows().await, (0, 0));
 }

@@ -175,13 +175,18 @@ async fn assert_a_job_is_held<S: Driver + idem_core::store::JobStore>(shop: &Sho
             });
             step.await
         });
-        let (id, before) = (id(&format!("job {then:?}")), shop.rows().await.0);
-        let hurried = ledger.clone().with_hold_limit(Duration::from_secs(3));
-        let run = async || {
-            let ledger = if let Then::IsDropped = then { &hurried } else { &ledger };
-            ledger.run_job(&job, &id, &()).await
+        let dropped = matches!(then, Then::IsDropped);
+        let limit = Duration::from_secs(if dropped { 3 } else { 60 });
+        let hurried = ledger.clone().with_hold_limit(limit);
+        let first = async || {
+            let (id, before) = (id(&idem_core::new_key()), shop.rows().await.0);
+            let answer = hurried.run_job(&job, &id, &()).await;
+            let held = matches!(answer, Err(Error::NeedsReconciliation { .. }));
+            (id, before, held && shop.rows().await.0 > before)
         };
-        assert!(matches!(run().await, Err(Error::NeedsReconciliation { .. })), "{then:?}");
+        let (id, before, held) = reaching(first, |(_, _, held)| *held || !dropped).await;
+        assert!(held, "{then:?}");
+        let run = async || ledger.run_job(&job, &id, &()).await;
         let resolve = async |resolution| {
             let held = ledger.lookup(&id).await.unwrap();
             ledger.resolve(&held, resolution, "on call", "checked").await.unwrap();

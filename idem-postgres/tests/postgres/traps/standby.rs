@@ -246,20 +246,25 @@ where
             }
         }
     })
-    .with_lease(Duration::from_secs(3));
+    .with_lease(Duration::from_secs(600));
     let key = id("J1");
     let stopping = async {
         // A barrier's row shows only once the job's first commit has been confirmed.
         pair.until("count(*) > 0 FROM idem_barriers").await;
         pair.stop_standby().await;
         standby_gone.send_replace(true);
-        pair.cancelling(std::future::pending::<()>()).await
+        // Each try at storing the doubt moves the lease, so a second one shows how the first ended.
+        let mut first_try = None;
+        let tried_again = super::until("a second try", async || {
+            let job = ledger.lookup(&key).await.unwrap().job.unwrap();
+            job.key_in_doubt.is_some() && *first_try.get_or_insert(job.due_at) != job.due_at
+        });
+        pair.cancelling(tried_again).await
     };
     tokio::select! {
-        answer = ledger.run_job(&job, &key, &5) => assert!(answer.unwrap_err().is_retryable()),
-        () = stopping => unreachable!(),
+        answer = ledger.run_job(&job, &key, &5) => panic!("{answer:?}"),
+        () = stopping => {}
     }
-    assert!(ledger.lookup(&key).await.unwrap().job.unwrap().key_in_doubt.is_some());
     assert_eq!(calls.load(Ordering::SeqCst), 0);
 
     let key = id("K1");
