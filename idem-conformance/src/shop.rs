@@ -249,6 +249,7 @@ impl<F: Fixture> Shop<F> {
 
     /// Starts an order on its own task, and asserts that it waits.
     #[track_caller]
+    #[expect(clippy::async_yields_async, reason = "the case awaits the task later")]
     pub fn waiter(
         &self,
         id: &RequestId,

@@ -139,8 +139,8 @@ impl Shop {
     pub async fn run(&self, sql: &str) -> Result<()> {
         let sql = sqlx::raw_sql(AssertSqlSafe(sql));
         match &self.stores {
-            Stores::Postgres(ledger, _) => drop(sql.execute(ledger.store().pool()).await?),
-            Stores::Sqlite(_, pool) => drop(sql.execute(pool).await?),
+            Stores::Postgres(ledger, _) => _ = sql.execute(ledger.store().pool()).await?,
+            Stores::Sqlite(_, pool) => _ = sql.execute(pool).await?,
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use crate::model::{Error, RequestId};
 use crate::store::{Claim, Claimed, IdempotencyStore, Purpose, Reading};
 
 /// How an attempt to claim came out.
+#[expect(clippy::large_enum_variant, reason = "it is matched at once")]
 pub(crate) enum Acquired<S: IdempotencyStore> {
     Won(OpenClaim<S>),
     /// The id has a record.

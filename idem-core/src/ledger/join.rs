@@ -118,6 +118,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// }
     /// # Ok(()) }
     /// ```
+    #[expect(clippy::manual_async_fn, reason = "only a stated `Send` holds under `tokio::spawn`")]
     pub fn execute_in<C, Via, P, T, E, F>(
         &self,
         transaction: &mut C,

@@ -16,7 +16,7 @@ use idem_core::Error;
 use idem_core::store::{Claim, Claimed, Enqueued, JoinStore, Receipt, async_trait, milliseconds};
 use tokio::time::Instant;
 
-use crate::driver::{Pool, Row};
+use crate::driver::{HandlerError, Pool, Row};
 use crate::error::{Failure, ServerError};
 use crate::store::{SHORTEST_LOCK_WAIT, Store};
 
@@ -35,7 +35,7 @@ pub trait Sql<Via = ()>: Send {
     ) -> impl Future<Output = Result<Vec<Option<Vec<u8>>>, SqlError>> + Send;
 }
 
-/// Why a statement that went through [`Sql`] failed.
+/// Why a statement that went through [`Sql`] failed. [`store_error`](crate::store_error) takes it too.
 pub struct SqlError(Failure);
 
 impl SqlError {
@@ -62,6 +62,19 @@ impl SqlError {
                 _ => otherwise(Failure::Server(said)),
             },
             failure => otherwise(failure),
+        }
+    }
+}
+
+impl HandlerError for SqlError {
+    fn scrubbed(self) -> Error {
+        match self.0 {
+            // Nothing is known of another driver's messages, which may quote a value.
+            Failure::Connection(_) => {
+                let cause = "the driver failed, with no verdict from the server";
+                Error::Store { retryable: true, source: cause.into() }
+            }
+            failure => failure.in_handler(),
         }
     }
 }
@@ -169,5 +182,23 @@ async fn claim<Via>(
         }
         None if reading.record.is_some() => Ok(Claimed::Found(reading)),
         None => Err(Error::InProgress { id: claim.id.clone() }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store_error;
+
+    #[test]
+    fn another_drivers_error_says_whether_to_retry_and_quotes_no_value() {
+        let errors = [
+            SqlError::server("40001", "could not serialize access"),
+            SqlError::server("22P02", "invalid input syntax: secret"),
+            SqlError::other(std::io::Error::other("cannot decode secret")),
+        ];
+        let errors = errors.map(store_error);
+        assert_eq!(errors.each_ref().map(Error::is_retryable), [true, false, true]);
+        assert!(!format!("{errors:?}").contains("secret"));
     }
 }

@@ -261,6 +261,7 @@ impl<F: Jobs> Checkout<F> {
 
     /// Starts a run on its own task, and asserts that it waits.
     #[track_caller]
+    #[expect(clippy::async_yields_async, reason = "the case awaits the task later")]
     pub fn waiter(&self, id: &RequestId) -> impl Future<Output = JoinHandle<Answer<Sale>>> {
         step(async move {
             let (this, id) = (self.clone(), id.clone());
