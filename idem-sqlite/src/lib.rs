@@ -13,6 +13,7 @@ mod connection;
 mod error;
 #[cfg_attr(windows, path = "files_on_windows.rs")]
 mod files;
+mod group;
 mod jobs;
 mod join;
 #[cfg(target_os = "linux")]
@@ -21,6 +22,7 @@ mod migrate;
 #[cfg(feature = "sqlx")]
 mod on_sqlx;
 mod outbox;
+mod queue;
 mod readers;
 mod records;
 mod requests;

@@ -21,9 +21,7 @@ impl IdempotencyStore for SqliteStore {
     const SINGLE_WRITER: bool = true;
 
     async fn lock(&self, _: &RequestId, deadlines: Deadlines) -> Result<Transaction, Error> {
-        let transaction = self.begin(deadlines.store).await?;
-        transaction.limit(deadlines.hold);
-        Ok(transaction)
+        self.take_lock(deadlines, false).await
     }
 
     /// Reads on the writing connection where it can, since only its cache outlives a commit.
@@ -35,7 +33,7 @@ impl IdempotencyStore for SqliteStore {
         if reading.record.is_some() {
             return Ok(Claimed::Found(reading));
         }
-        let transaction = match self.lock(claim.id, claim.deadlines).await {
+        let transaction = match self.take_lock(claim.deadlines, claim.may_share).await {
             // Another process may have finished this request before it went on to others.
             Err(Error::StoreBusy) => {
                 let reading = read()?;
@@ -49,7 +47,10 @@ impl IdempotencyStore for SqliteStore {
         };
         let reading = select(&transaction, claim.id).map_err(failure)?;
         if reading.record.is_some() {
-            return Ok(Claimed::Found(reading));
+            // The record may be a neighbour's, whose verdict may be unknown.
+            let left = transaction.leave().await;
+            let doubt = |error: Error| Error::Store { retryable: true, source: error.into() };
+            return left.map(|()| Claimed::Found(reading)).map_err(doubt);
         }
         Ok(Claimed::Won(transaction, reading))
     }
@@ -64,7 +65,11 @@ impl IdempotencyStore for SqliteStore {
 
     async fn rollback(&self, transaction: Transaction) -> Result<(), Error> {
         // The handler saw the veto as "constraint failed", which would send its author astray.
-        if transaction.tried_to_commit() { Err(Error::TransactionEnded) } else { Ok(()) }
+        if transaction.tried_to_commit() {
+            Err(Error::TransactionEnded)
+        } else {
+            transaction.leave().await
+        }
     }
 
     async fn read(&self, id: &RequestId, _: Purpose, _: Instant) -> Result<Reading, Error> {
@@ -74,6 +79,14 @@ impl IdempotencyStore for SqliteStore {
             reading.extras.follow_ups = outbox::of_request(connection, id)?;
             jobs::add_checkpoints(connection, id, &mut reading).map(|()| reading)
         })
+    }
+}
+
+impl SqliteStore {
+    async fn take_lock(&self, deadlines: Deadlines, may_share: bool) -> Result<Transaction, Error> {
+        let transaction = self.begin(deadlines.store, may_share).await?;
+        transaction.limit(deadlines.hold);
+        Ok(transaction)
     }
 }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use idem_core::Error;
 use rusqlite::{Connection, OpenFlags};
-use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use crate::connection::{Opener, WAIT, blocking};
 use crate::error::failure;
 use crate::files::Files;
 use crate::migrate::{check, migrate, switch_to_wal};
+use crate::queue::Queue;
 use crate::readers::Readers;
 use crate::transaction::Transaction;
 use crate::writer::Writer;
@@ -40,7 +40,7 @@ use crate::writer::Writer;
 pub struct SqliteStore {
     // Declared first, since only a writer that closes last removes the write-ahead log.
     readers: Arc<Readers>,
-    writer: Arc<Mutex<Writer>>,
+    queue: Arc<Queue>,
     opener: Arc<Opener>,
     files: Arc<Files>,
 }
@@ -95,8 +95,8 @@ impl SqliteStore {
             prepare(&mut connection)?;
             let files = Arc::new(opener.files(&connection)?);
             let writer = Writer::new(connection, files.clone()).map_err(failure)?;
-            let writer = Arc::new(Mutex::new(writer));
-            Ok(Self { readers: Arc::default(), writer, opener: Arc::new(opener), files })
+            let queue = Queue::new(writer);
+            Ok(Self { readers: Arc::default(), queue, opener: Arc::new(opener), files })
         })
         .await
     }
@@ -107,13 +107,17 @@ impl SqliteStore {
     /// # Errors
     /// [`Error::StoreBusy`] if its turn does not come in 5 seconds.
     pub async fn transaction(&self) -> Result<Transaction, Error> {
-        self.begin(Instant::now() + WAIT).await
+        self.begin(Instant::now() + WAIT, false).await
     }
 
-    pub(crate) async fn begin(&self, deadline: Instant) -> Result<Transaction, Error> {
-        let turn = timeout_at(deadline, self.writer.clone().lock_owned());
-        let writer = turn.await.map_err(|_| Error::StoreBusy)?;
-        Transaction::begin(writer, &self.opener, deadline - Instant::now()).await
+    pub(crate) async fn begin(
+        &self,
+        deadline: Instant,
+        may_share: bool,
+    ) -> Result<Transaction, Error> {
+        let turn = timeout_at(deadline, self.queue.turn(may_share));
+        let turn = turn.await.map_err(|_| Error::StoreBusy)?;
+        Transaction::begin(turn, &self.opener, deadline - Instant::now(), may_share).await
     }
 
     /// Every commit empties the readers' caches, but not the writer's. This takes no write
@@ -122,8 +126,9 @@ impl SqliteStore {
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Option<T> {
-        let writer = self.writer.try_lock().ok().filter(|writer| !writer.spoiled)?;
-        read(&writer.connection).ok().filter(|_| self.files.check().is_ok())
+        let value =
+            self.queue.if_idle(|writer| (!writer.spoiled).then(|| read(&writer.connection)))??;
+        value.ok().filter(|_| self.files.check().is_ok())
     }
 
     /// For reads of a row or two, which cost less than a trip to another thread.
@@ -132,10 +137,8 @@ impl SqliteStore {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, Error> {
         self.readers.with(&self.opener, &self.files, read).inspect_err(|_| {
-            if self.files.check().is_err()
-                && let Ok(writer) = self.writer.try_lock()
-            {
-                writer.rescue();
+            if self.files.check().is_err() {
+                self.queue.if_idle(Writer::rescue);
             }
         })
     }
@@ -154,7 +157,7 @@ impl SqliteStore {
         deadline: Instant,
         write: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        let transaction = self.begin(deadline).await?;
+        let transaction = self.begin(deadline, false).await?;
         blocking(move || {
             let value = write(&transaction).map_err(failure)?;
             transaction.commit_here().map(|()| value)

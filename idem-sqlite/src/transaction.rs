@@ -1,4 +1,4 @@
-//! A turn on the writing connection, from `BEGIN IMMEDIATE` to its end.
+//! A turn on the writing connection, which is a transaction, or a savepoint in one that requests share.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -10,27 +10,50 @@ use rusqlite::{Connection, OpenFlags};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::connection::{Opener, blocking, pause};
-use crate::error::{failed_commit, failure, permanent, rejected};
-use crate::writer::{Watch, Writer};
+use crate::error::{failure, permanent, rejected};
+use crate::group::{Group, RELEASE, SAVE, UNDO, lost};
+use crate::queue::Turn;
+use crate::writer::Watch;
 
 /// An open write transaction. It derefs to the connection, and rolls back if dropped before
 /// [`commit`](Self::commit). Every other writer waits for it, so keep it short.
 pub struct Transaction {
-    writer: OwnedMutexGuard<Writer>,
-    files_astray: bool,
+    turn: Turn,
+    /// It runs under a savepoint, as a member of a group or the first of one.
+    saved: bool,
     pub(crate) follow_ups: Vec<Enqueued>,
     pub(crate) job: Option<JobUpdate>,
 }
 
 impl Transaction {
     pub(crate) async fn begin(
-        writer: OwnedMutexGuard<Writer>,
+        turn: Turn,
         opener: &Arc<Opener>,
         wait: Duration,
+        may_share: bool,
     ) -> Result<Self, Error> {
-        let mut this = Self { writer, files_astray: false, follow_ups: Vec::new(), job: None };
+        let mut this = Self { turn, saved: false, follow_ups: Vec::new(), job: None };
+        let joins = this.turn.writer.group.is_some();
+        if !joins {
+            this = this.lock(opener, wait).await?;
+        }
+        // A lone client pays for no savepoint.
+        if joins
+            || may_share
+                && this.turn.others_wait()
+                && this.turn.writer.allows_sharing().map_err(failure)?
+        {
+            this.turn.writer.run(SAVE).map_err(failure)?;
+            this.turn.writer.watch.with(|watch| watch.shared = joins);
+            this.saved = true;
+        }
+        Ok(this)
+    }
+
+    async fn lock(self, opener: &Arc<Opener>, wait: Duration) -> Result<Self, Error> {
+        let mut this = self;
         // Without a rival process this does not block, and it saves a trip to another thread.
-        if !this.writer.spoiled {
+        if !this.turn.writer.spoiled {
             match this.try_begin(None) {
                 Err(Error::StoreBusy) => {}
                 done => return done.map(|()| this),
@@ -38,10 +61,10 @@ impl Transaction {
         }
         let (opener, deadline) = (opener.clone(), Instant::now() + wait);
         blocking(move || {
-            if this.writer.spoiled {
+            if this.turn.writer.spoiled {
                 let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
-                let connection = opener.reopen(&this.writer.files, flags)?;
-                this.writer.replace(connection).map_err(failure)?;
+                let connection = opener.reopen(&this.turn.writer.files, flags)?;
+                this.turn.writer.replace(connection).map_err(failure)?;
             }
             this.try_begin(Some(deadline)).map(|()| this)
         })
@@ -49,35 +72,31 @@ impl Transaction {
     }
 
     fn try_begin(&mut self, busy_until: Option<Instant>) -> Result<(), Error> {
-        while !self.writer.files.try_turn().map_err(permanent)? {
+        while !self.turn.writer.files.try_turn().map_err(permanent)? {
             if busy_until.is_none_or(|at| Instant::now() >= at) {
                 return Err(Error::StoreBusy);
             }
             pause();
         }
-        self.check_files().map_err(permanent)?;
-        self.writer.watch.with(|watch| watch.busy_until = busy_until);
-        let begun = self.writer.run("BEGIN IMMEDIATE");
-        self.writer.watch.with(|watch| *watch = Watch::default());
+        self.turn.writer.check_files().map_err(permanent)?;
+        self.turn.writer.watch.with(|watch| watch.busy_until = busy_until);
+        let begun = self.turn.writer.run("BEGIN IMMEDIATE");
+        self.turn.writer.watch.with(|watch| *watch = Watch::default());
         begun.map_err(failure)
-    }
-
-    fn check_files(&mut self) -> std::io::Result<()> {
-        self.writer.files.check().inspect_err(|_| self.files_astray = true)
     }
 
     /// Interrupts any statement that is still running after `limit`.
     pub(crate) fn limit(&self, limit: Duration) {
-        self.writer.watch.with(|watch| watch.interrupt_at = Some(Instant::now() + limit));
+        self.turn.writer.watch.with(|watch| watch.interrupt_at = Some(Instant::now() + limit));
     }
 
     /// Until the log is emptied, it and the file hold the old versions of the pages.
     pub(crate) fn empty_log_on_commit(&self) {
-        self.writer.watch.with(|watch| watch.empty_log = true);
+        self.turn.writer.watch.with(|watch| watch.empty_log = true);
     }
 
     pub(crate) fn tried_to_commit(&self) -> bool {
-        self.writer.watch.with(|watch| watch.vetoed_commit)
+        self.turn.writer.watch.with(|watch| watch.vetoed_commit)
     }
 
     /// Commits, and syncs the log to disk.
@@ -91,37 +110,52 @@ impl Transaction {
 
     /// `last` makes the ledger's own writes, once it is known that the transaction is still ours.
     pub(crate) async fn commit_with(
-        self,
+        mut self,
         last: impl FnOnce(&Self) -> rusqlite::Result<()>,
     ) -> Result<(), Error> {
-        let rolled_back = self.writer.watch.with(|watch| {
+        let (ended, unusual) = self.turn.writer.watch.with(|watch| {
             watch.interrupt_at = None;
-            watch.rolled_back
+            (watch.rolled_back || watch.vetoed_commit, watch.unusual)
         });
-        if rolled_back {
-            return Err(Error::TransactionEnded);
+        let written =
+            if ended { Err(Error::TransactionEnded) } else { last(&self).map_err(rejected) };
+        if let Err(error) = written {
+            return self.leave().await.and(Err(error));
         }
-        last(&self).map_err(rejected)?;
-        // The guard goes along, so that a dropped future cannot free the connection mid-commit.
-        let committing = tokio::task::spawn_blocking(move || self.commit_here());
-        committing.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
+        if !self.saved {
+            // The turn goes along, so that a dropped future cannot free the connection mid-commit.
+            let committing = tokio::task::spawn_blocking(move || self.commit_here());
+            return committing
+                .await
+                .map_err(|error| Error::CommitUnknown { source: error.into() })?;
+        }
+        if !unusual {
+            self.turn.writer.run(RELEASE).map_err(rejected)?;
+        }
+        self.saved = false;
+        let writer = OwnedMutexGuard::mutex(&self.turn.writer).clone();
+        let verdict =
+            self.turn.writer.group.get_or_insert_with(|| Group::open(writer)).join(unusual);
+        drop(self);
+        verdict.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
     }
 
     /// Blocks the thread.
     pub(crate) fn commit_here(mut self) -> Result<(), Error> {
-        self.check_files()
-            .map_err(|error| Error::CommitRejected { retryable: false, source: error.into() })?;
-        if self.writer.files.lost_write_lock() {
-            let cause = "this process lost SQLite's write lock by opening and closing the -shm file, as a copy of it does; use SqliteStore::backup";
-            return Err(Error::CommitRejected { retryable: true, source: cause.into() });
-        }
-        self.writer.watch.with(|watch| watch.may_commit = true);
-        self.writer.run("COMMIT").map_err(failed_commit)?;
-        self.check_files().map_err(|error| Error::CommitUnknown { source: error.into() })
+        self.turn.writer.commit()
+    }
+
+    /// Rolls back, and returns once everything that it could have read is on disk.
+    pub(crate) async fn leave(mut self) -> Result<(), Error> {
+        let Some(verdict) = self.turn.writer.group.as_mut().map(Group::verdict) else {
+            return Ok(());
+        };
+        drop(self);
+        verdict.await.ok().and_then(Result::ok).ok_or_else(lost)
     }
 
     fn step(&self, sql: &str) -> Result<(), Error> {
-        if self.writer.watch.with(|watch| watch.rolled_back) {
+        if self.turn.writer.watch.with(|watch| watch.rolled_back) {
             return Err(Error::TransactionEnded);
         }
         self.execute_batch(sql).map_err(failure)
@@ -130,14 +164,22 @@ impl Transaction {
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        let seen = self.writer.watch.with(std::mem::take);
-        let stuck = !self.is_autocommit() && self.writer.run("ROLLBACK").is_err();
-        self.writer.watch.with(|watch| *watch = Watch::default());
-        self.writer.spoiled |= seen.rolled_back || stuck;
-        if self.files_astray {
-            self.writer.rescue();
+        let others_wait = self.turn.others_wait();
+        let writer = &mut *self.turn.writer;
+        let seen = writer.watch.with(std::mem::take);
+        writer.spoiled |= seen.rolled_back;
+        if seen.unusual {
+            writer.schema = None;
         }
-        self.writer.files.end_turn();
+        let Some(mut group) = writer.group.take() else { return writer.end() };
+        if seen.rolled_back
+            || self.saved && writer.run(UNDO).and_then(|()| writer.run(RELEASE)).is_err()
+        {
+            group.lose();
+        } else if seen.unusual || !others_wait {
+            group.close();
+        }
+        writer.group = Some(group);
     }
 }
 
@@ -145,7 +187,7 @@ impl Deref for Transaction {
     type Target = Connection;
 
     fn deref(&self) -> &Connection {
-        &self.writer.connection
+        &self.turn.writer.connection
     }
 }
 

@@ -4,13 +4,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use idem_core::Error;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
-use rusqlite::hooks::Wal;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization, TransactionOperation, Wal};
 use rusqlite::wal::CheckpointMode;
 
 use crate::connection::pause;
+use crate::error::failed_commit;
 use crate::files::Files;
+use crate::group::{Group, schema_allows_sharing};
 
 /// Each time the log grows by this much, or by four times `wal_autocheckpoint` if that is more, the
 /// checkpoint waits for readers.
@@ -20,7 +23,13 @@ const CHECKPOINT_WAIT: Duration = Duration::from_millis(200);
 /// What the hooks are told, and what they saw, during one transaction.
 #[derive(Default)]
 pub(crate) struct Watch {
-    pub may_commit: bool,
+    /// The store itself is running a statement.
+    ours: bool,
+    /// The transaction holds other requests' writes.
+    pub shared: bool,
+    /// A statement changed the schema, ran a pragma or did something else that outlasts a savepoint.
+    pub unusual: bool,
+    may_commit: bool,
     pub vetoed_commit: bool,
     pub rolled_back: bool,
     pub empty_log: bool,
@@ -42,6 +51,10 @@ pub(crate) struct Writer {
     pub watch: SharedWatch,
     /// Set when a handler ran outside our transaction, where it could have changed pragmas.
     pub spoiled: bool,
+    pub group: Option<Group>,
+    /// The schema's version when it was last read, and whether it allows sharing.
+    pub schema: Option<(i64, bool)>,
+    files_astray: bool,
     /// A reader kept the log from being emptied. Each commit then tries again, without waiting.
     owed: Arc<AtomicBool>,
     // Declared after the connection, so that its descriptors close when SQLite's have.
@@ -52,17 +65,74 @@ impl Writer {
     pub fn new(mut connection: Connection, files: Arc<Files>) -> rusqlite::Result<Self> {
         let owed = Arc::default();
         let watch = set_hooks(&mut connection, &files, &owed)?;
-        Ok(Self { connection, watch, spoiled: false, owed, files })
+        Ok(Self {
+            connection,
+            watch,
+            spoiled: false,
+            group: None,
+            schema: None,
+            files_astray: false,
+            owed,
+            files,
+        })
     }
 
     pub fn replace(&mut self, mut connection: Connection) -> rusqlite::Result<()> {
         self.watch = set_hooks(&mut connection, &self.files, &self.owed)?;
-        (self.connection, self.spoiled) = (connection, false);
+        (self.connection, self.spoiled, self.schema) = (connection, false, None);
         Ok(())
     }
 
     pub fn run(&self, sql: &str) -> rusqlite::Result<()> {
-        self.connection.prepare_cached(sql)?.execute([]).map(drop)
+        self.ours(|connection| connection.prepare_cached(sql)?.execute([]).map(drop))
+    }
+
+    fn ours<T>(&self, work: impl FnOnce(&Connection) -> T) -> T {
+        self.watch.with(|watch| watch.ours = true);
+        let done = work(&self.connection);
+        self.watch.with(|watch| watch.ours = false);
+        done
+    }
+
+    pub fn allows_sharing(&mut self) -> rusqlite::Result<bool> {
+        let schema = self.ours(|connection| {
+            let mut version = connection.prepare_cached("PRAGMA schema_version")?;
+            let version = version.query_row([], |row| row.get(0))?;
+            let known = self.schema.filter(|(known, _)| *known == version);
+            known.map_or_else(
+                || schema_allows_sharing(connection).map(|allows| (version, allows)),
+                Ok,
+            )
+        })?;
+        Ok(self.schema.insert(schema).1)
+    }
+
+    pub fn check_files(&mut self) -> std::io::Result<()> {
+        self.files.check().inspect_err(|_| self.files_astray = true)
+    }
+
+    /// Commits, and blocks the thread until that is on disk.
+    pub fn commit(&mut self) -> Result<(), Error> {
+        self.check_files()
+            .map_err(|error| Error::CommitRejected { retryable: false, source: error.into() })?;
+        if self.files.lost_write_lock() {
+            let cause = "this process lost SQLite's write lock by opening and closing the -shm file, as a copy of it does; use SqliteStore::backup";
+            return Err(Error::CommitRejected { retryable: true, source: cause.into() });
+        }
+        self.watch.with(|watch| watch.may_commit = true);
+        self.run("COMMIT /* idem */").map_err(failed_commit)?;
+        self.check_files().map_err(|error| Error::CommitUnknown { source: error.into() })
+    }
+
+    /// Rolls back whatever is not committed, and lets other processes write.
+    pub fn end(&mut self) {
+        self.spoiled |=
+            !self.connection.is_autocommit() && self.run("ROLLBACK /* idem */").is_err();
+        self.watch.with(|watch| *watch = Watch::default());
+        if std::mem::take(&mut self.files_astray) {
+            self.rescue();
+        }
+        self.files.end_turn();
     }
 
     /// For when the files have been parted: earlier commits are in a log that only we can still read.
@@ -107,6 +177,10 @@ fn set_hooks(
     }))?;
 
     let shared = watch.clone();
+    connection
+        .authorizer(Some(move |context: AuthContext<'_>| authorize(&shared, context.action)))?;
+
+    let shared = watch.clone();
     connection.busy_handler(Some(move |_| {
         let waiting = shared.with(|watch| watch.busy_until).is_some_and(|at| Instant::now() < at);
         if waiting {
@@ -127,6 +201,35 @@ fn set_hooks(
     let threshold = connection.pragma_query_value(None, "wal_autocheckpoint", |row| row.get(0))?;
     connection.wal_hook(Some(checkpoint_by_size(watch.clone(), threshold, owed.clone())))?;
     Ok(watch)
+}
+
+/// A vetoed commit rolls back, so a handler that shares its transaction is stopped before that.
+fn authorize(watch: &SharedWatch, action: AuthAction<'_>) -> Authorization {
+    use AuthAction::{
+        Delete, Function, Insert, Read, Recursive, Savepoint, Select, Transaction, Update,
+    };
+    let ends = match action {
+        Transaction { operation } => operation != TransactionOperation::Begin,
+        Savepoint { savepoint_name, .. } => savepoint_name.eq_ignore_ascii_case("idem_member"),
+        Read { .. }
+        | Select
+        | Insert { .. }
+        | Update { .. }
+        | Delete { .. }
+        | Function { .. }
+        | Recursive => false,
+        _ => {
+            watch.with(|watch| watch.unusual |= !watch.ours);
+            false
+        }
+    };
+    let denied = ends
+        && watch.with(|watch| {
+            let denied = watch.shared && !watch.ours;
+            watch.vetoed_commit |= denied;
+            denied
+        });
+    if denied { Authorization::Deny } else { Authorization::Allow }
 }
 
 /// Readers that overlap can keep SQLite's automatic checkpoint from ever resetting the log.

@@ -66,7 +66,7 @@ impl<S: JobStore> Ledger<S> {
         let running = async {
             check_operation(plan, id)?;
             let (payload, kept) = self.fingerprint(id, payload, taken)?;
-            let run = match self.acquire(id, None).await? {
+            let run = match self.acquire(id, None, false).await? {
                 Acquired::Won(open) => {
                     let (open, draft) = self.draft(open, &payload, kept, encode).await?;
                     Some(Run::start(open, draft, plan).await?)
@@ -115,7 +115,7 @@ impl<S: JobStore> Ledger<S> {
         let accepting = async {
             check_operation(&job.plan, id)?;
             let (payload, kept) = self.fingerprint(id, payload, Taken::AsValue)?;
-            let reading = match self.acquire(id, None).await? {
+            let reading = match self.acquire(id, None, false).await? {
                 Acquired::Won(open) => {
                     let (open, draft) = self.draft(open, &payload, kept, as_value).await?;
                     return draft

@@ -26,6 +26,7 @@ impl<S: IdempotencyStore> Ledger<S> {
         &self,
         id: &RequestId,
         keep: Option<Duration>,
+        may_share: bool,
     ) -> Result<Acquired<S>, Error> {
         let deadline = Instant::now() + self.settings.wait;
         if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
@@ -44,7 +45,8 @@ impl<S: IdempotencyStore> Ledger<S> {
             Waited::BehindUnknown => return self.read_or(id, deadline, in_progress()).await,
         }
         let deadlines = self.settings.deadlines(deadline);
-        match bounded(deadlines.store, self.store().claim(&Claim { id, keep, deadlines })).await? {
+        let claim = Claim { id, keep, deadlines, may_share };
+        match bounded(deadlines.store, self.store().claim(&claim)).await? {
             Claimed::Won(transaction, reading)
                 if decision::is_forgotten(id, reading.extras.horizon) =>
             {
@@ -54,7 +56,9 @@ impl<S: IdempotencyStore> Ledger<S> {
                 self.read_or(id, deadline, expired).await
             }
             Claimed::Won(transaction, _) => {
-                Ok(Acquired::Won(OpenClaim::new(self, id, transaction, Some(place))))
+                let mut open = OpenClaim::new(self, id, transaction, Some(place));
+                open.may_share = may_share;
+                Ok(Acquired::Won(open))
             }
             Claimed::Found(reading) => {
                 let reading = Arc::new(reading);

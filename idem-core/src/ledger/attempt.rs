@@ -87,6 +87,11 @@ impl<S: IdempotencyStore, T: Serialize + DeserializeOwned> Attempt<S, T> {
         self,
         handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
     ) -> Result<Outcome<T>, E> {
+        let (ledger, id) = (self.open.ledger.clone(), self.open.id.clone());
+        let handler = async move |tx: &mut Tx<S>| match ledger.sharing() {
+            Some(sharing) => sharing.judge(id.operation(), async { handler(tx).await }).await,
+            None => handler(tx).await,
+        };
         match self.open.run(handler).instrument(self.observer.span.clone()).await {
             Ok((open, result)) => Ok(Self { open, ..self }.commit(&result).await?),
             Err(stopped) => Err(stopped.report(self.observer)),

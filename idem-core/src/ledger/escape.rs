@@ -20,7 +20,7 @@ pub(crate) async fn hold_request<S: IdempotencyStore>(
     fingerprint: Fingerprint,
 ) {
     let deadlines = ledger.settings.deadlines(Instant::now() + ledger.settings.hold);
-    let claim = Claim { id: &id, keep: None, deadlines };
+    let claim = Claim::new(&id, None, deadlines);
     let holding = || async {
         let transaction = match bounded(deadlines.store, ledger.store().claim(&claim)).await? {
             Claimed::Won(transaction, _) => transaction,

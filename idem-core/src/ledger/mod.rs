@@ -12,6 +12,7 @@ pub(crate) mod nesting;
 mod notes;
 pub(crate) mod open_claim;
 pub(crate) mod settings;
+mod sharing;
 pub(crate) mod telemetry;
 mod tx;
 
@@ -25,6 +26,7 @@ use tracing::Instrument;
 
 use self::duplicates::Duplicates;
 use self::settings::{LONGEST, Settings, bounded};
+use self::sharing::Sharing;
 use self::telemetry::Observer;
 use crate::fingerprint::{Fingerprint, Hashed, Taken};
 use crate::model::{Error, RequestId, State};
@@ -49,6 +51,7 @@ struct Shared<S> {
     store: S,
     duplicates: Arc<Duplicates>,
     signals: Signals,
+    sharing: Sharing,
 }
 
 /// Wakes this process's relays and workers, which otherwise find their work by polling.
@@ -90,8 +93,12 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// # Ok(()) }
     /// ```
     pub fn new(store: S) -> Self {
-        let shared =
-            Arc::new(Shared { store, duplicates: Arc::default(), signals: Signals::default() });
+        let shared = Arc::new(Shared {
+            store,
+            duplicates: Arc::default(),
+            signals: Signals::default(),
+            sharing: Sharing::default(),
+        });
         Self { shared, settings: Arc::default() }
     }
 
@@ -116,6 +123,14 @@ impl<S: IdempotencyStore> Ledger<S> {
     #[must_use]
     pub fn with_size_limit(mut self, bytes: usize) -> Self {
         Arc::make_mut(&mut self.settings).size = bytes;
+        self
+    }
+
+    /// Whether concurrent calls of [`execute`](Self::execute) may share a commit, where the store has
+    /// a single writer, as SQLite does. By default they may. An answer is on disk either way.
+    #[must_use]
+    pub fn with_shared_commits(mut self, shared: bool) -> Self {
+        Arc::make_mut(&mut self.settings).shared_commits = shared;
         self
     }
 
@@ -201,7 +216,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        match self.begin(id, payload).await? {
+        let may_share = self.sharing().is_some_and(|sharing| sharing.allows(id.operation()));
+        match self.start(id, payload, may_share).await? {
             Begin::Replay(outcome) => Ok(outcome),
             Begin::First(attempt) => attempt.run(handler).await,
         }
@@ -246,13 +262,26 @@ impl<S: IdempotencyStore> Ledger<S> {
         P: Serialize + ?Sized,
         T: Serialize + DeserializeOwned,
     {
+        self.start(id, payload, false).await
+    }
+
+    async fn start<P, T>(
+        &self,
+        id: &RequestId,
+        payload: &P,
+        may_share: bool,
+    ) -> Result<Begin<S, T>, Error>
+    where
+        P: Serialize + ?Sized,
+        T: Serialize + DeserializeOwned,
+    {
         let observer = Observer::start(id);
         let (payload, kept) = match self.fingerprint(id, payload, Taken::AsValue) {
             Ok(hashed) => hashed,
             Err(error) => return Err(observer.fail(error)),
         };
         let keep = self.settings.window(id.operation());
-        match self.acquire(id, keep).instrument(observer.span.clone()).await {
+        match self.acquire(id, keep, may_share).instrument(observer.span.clone()).await {
             Ok(Acquired::Won(open)) => {
                 Ok(Begin::First(Attempt::new(open, observer, payload.fingerprint, kept)))
             }
@@ -300,6 +329,10 @@ impl<S: IdempotencyStore> Ledger<S> {
         deadline: Instant,
     ) -> Result<Reading, Error> {
         bounded(deadline, self.store().read(id, purpose, deadline)).await
+    }
+
+    fn sharing(&self) -> Option<&Sharing> {
+        (S::SINGLE_WRITER && self.settings.shared_commits).then_some(&self.shared.sharing)
     }
 
     pub(crate) fn signals(&self) -> &Signals {

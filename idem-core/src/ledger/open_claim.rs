@@ -27,6 +27,7 @@ pub(crate) struct Parts<S: IdempotencyStore> {
     pub id: RequestId,
     /// Every id that a handler would run under, sorted. Only a batch has more than one.
     pub ids: Arc<[RequestId]>,
+    pub may_share: bool,
     until: Instant,
     on_escape: Option<OnEscape>,
     /// A handler has started and has not returned.
@@ -85,6 +86,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
             ledger: ledger.clone(),
             id: id.clone(),
             ids: [id.clone()].into(),
+            may_share: false,
             until,
             on_escape: None,
             handling: false,
@@ -157,7 +159,15 @@ impl<S: IdempotencyStore> OpenClaim<S> {
     }
 
     pub async fn roll_back(self) -> Result<(), Error> {
-        self.end(rollback).await
+        if !self.may_share {
+            return self.end(rollback).await;
+        }
+        // The reason for rolling back may rest on a neighbour's writes, so it stands only if they do.
+        let deadline = Instant::now() + self.ledger.settings.hold;
+        let leaving = async move |ledger: Ledger<S>, tx: Tx<S>| {
+            bounded(deadline, ledger.store().rollback(tx.transaction)).await
+        };
+        self.end(leaving).await
     }
 
     async fn end<F: Future<Output = Result<(), Error>> + Send + 'static>(
@@ -184,7 +194,12 @@ impl<S: IdempotencyStore> Parts<S> {
         ending: impl FnOnce(Ledger<S>, Tx<S>) -> F + Send + 'static,
     ) -> Result<(), Error> {
         let on_escape = self.on_escape.filter(|_| !(self.handling && self.tx.is_fenced()));
-        let ended = ending(self.ledger, self.tx).await;
+        let ended = ending(self.ledger.clone(), self.tx).await;
+        if let Err(Error::TransactionEnded | Error::CommitRejected { .. }) = ended
+            && let Some(sharing) = self.ledger.sharing()
+        {
+            sharing.distrust(self.id.operation());
+        }
         if let (Err(Error::TransactionEnded), Some(mark)) = (&ended, on_escape) {
             mark().await;
         }

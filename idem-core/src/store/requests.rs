@@ -51,7 +51,8 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     ///
     /// # Errors
     /// [`Error::TransactionEnded`] if the handler committed, or may have written outside the
-    /// transaction. The ledger ignores other errors, in favour of the handler's own.
+    /// transaction. Unless the claim [may share](Claim::may_share), the ledger ignores other
+    /// errors, in favour of the handler's own.
     async fn rollback(&self, transaction: Self::Transaction) -> Result<(), Error>;
 
     /// Reports the id's record or, if there is none, locks it. It reads, locks and reads again, each
@@ -123,12 +124,16 @@ pub struct Claim<'a> {
     pub keep: Option<Duration>,
     /// How long to wait, and to hold.
     pub deadlines: Deadlines,
+    /// Whether a single writer may run it in a transaction that holds other requests' uncommitted
+    /// writes. A store that does so returns from `commit`, from `rollback` and with a record that it
+    /// found only once those are on disk, and with a retryable error if they are lost.
+    pub may_share: bool,
 }
 
 impl<'a> Claim<'a> {
-    /// A claim with these values.
+    /// A claim with these values, which may not share a transaction.
     pub fn new(id: &'a RequestId, keep: Option<Duration>, deadlines: Deadlines) -> Self {
-        Self { id, keep, deadlines }
+        Self { id, keep, deadlines, may_share: false }
     }
 }
 

@@ -133,7 +133,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// # Ok(()) }
     /// ```
     pub async fn void(&self, id: &RequestId) -> Result<Lookup, Error> {
-        match self.acquire(id, None).await {
+        match self.acquire(id, None, false).await {
             Ok(Acquired::Won(open)) => open.commit(Receipt::new(id, State::Voided)).await?,
             Ok(Acquired::Lost(_)) | Err(Error::Expired { .. }) => {}
             Err(error) => return Err(error),
