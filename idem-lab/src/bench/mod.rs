@@ -1,5 +1,6 @@
 //! What idem costs, beside a hand-written ledger and no ledger at all.
 
+mod batch;
 mod bystander;
 mod chart;
 mod fingerprint;
@@ -16,6 +17,7 @@ mod sqlite;
 mod sqlx;
 mod upkeep;
 mod versus;
+mod work;
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -27,8 +29,10 @@ use clap::ValueEnum;
 use serde::de::DeserializeOwned;
 
 use ledgers::{Postgres, Sqlite};
+use report::Target::AtLeast;
 use report::{Measured, Row};
 use rounds::Effort;
+use work::{Lines, Plain, Usual};
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, PartialOrd)]
 enum Case {
@@ -38,7 +42,23 @@ enum Case {
     SqliteFirst,
     SqliteContended,
     SqliteReplayUnderLoad,
+    #[value(name = "sqlite-contended-4")]
+    SqliteContended4,
+    SqliteBatch,
+    PgBatch,
+    SqlxNetworkFirst,
+    SqlxNetworkJoined,
     SqlxLoopbackFirst,
+    SqliteUsual,
+    #[value(name = "sqlite-usual-16")]
+    SqliteUsual16,
+    #[value(name = "sqlite-usual-64")]
+    SqliteUsual64,
+    PgUsual,
+    SqliteResultSmall,
+    SqliteResultLarge,
+    PgResultSmall,
+    PgResultLarge,
     PgBystander,
     SqliteProcesses,
     PgGrowth,
@@ -139,6 +159,21 @@ impl Case {
             Self::SqliteContended => versus::sqlite_contended(effort).await,
             Self::SqliteReplayUnderLoad => versus::sqlite_replay_under_load(effort).await,
             Self::SqlxLoopbackFirst => versus::sqlx_loopback_first(effort).await,
+            Self::SqliteContended4 => {
+                versus::on_sqlite::<Plain>(4, Some(AtLeast(2.0)), effort).await
+            }
+            Self::SqliteBatch => batch::on_sqlite(effort).await,
+            Self::PgBatch => batch::on_postgres(effort).await,
+            Self::SqlxNetworkFirst => versus::sqlx_network_first(effort).await,
+            Self::SqlxNetworkJoined => versus::sqlx_network_joined(effort).await,
+            Self::SqliteUsual => versus::on_sqlite::<Usual>(1, Some(AtLeast(0.55)), effort).await,
+            Self::SqliteUsual16 => versus::on_sqlite::<Usual>(16, Some(AtLeast(2.0)), effort).await,
+            Self::SqliteUsual64 => versus::on_sqlite::<Usual>(64, Some(AtLeast(3.0)), effort).await,
+            Self::PgUsual => versus::on_postgres::<Usual>(8, effort).await,
+            Self::SqliteResultSmall => versus::on_sqlite::<Lines<2>>(1, None, effort).await,
+            Self::SqliteResultLarge => versus::on_sqlite::<Lines<20_000>>(1, None, effort).await,
+            Self::PgResultSmall => versus::on_postgres::<Lines<2>>(1, effort).await,
+            Self::PgResultLarge => versus::on_postgres::<Lines<20_000>>(1, effort).await,
             Self::PgBystander => bystander::measure(effort).await,
             Self::SqliteProcesses => processes::measure(effort).await,
             Self::PgGrowth => growth::measure::<Postgres>(rows, effort).await,

@@ -4,12 +4,13 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 use idem_core::{Ledger, RequestId, Tx};
 use idem_postgres::PostgresStore;
-use idem_postgres::deadpool_postgres::{Manager, Pool};
+use idem_postgres::deadpool_postgres::{Manager, Pool, Transaction};
 use idem_test_servers::Cluster;
 use tokio_postgres::NoTls;
 
 use super::order::{self, ACCOUNT, OPERATION, ORDER, Shop, Ways};
 use super::rounds::{Answer, Way};
+use super::work::{self, Plain, TOPIC, Work};
 
 const CONNECTIONS: usize = 10;
 const SCHEMA: &str = r#"
@@ -39,12 +40,15 @@ pub fn pool(url: &str) -> Result<Pool> {
     Ok(Pool::builder(Manager::new(url.parse()?, NoTls)).max_size(CONNECTIONS).build()?)
 }
 
-pub fn ways(url: &str) -> Result<Ways> {
+pub fn ways<W: Work>(url: &str) -> Result<Ways> {
     let (ledger, own, bare) = (Ledger::new(PostgresStore::new(pool(url)?)), pool(url)?, pool(url)?);
     Ok(Ways {
-        idem: Shop::way(ledger),
-        hand_written: Way::new(move |_, key| hand_written(own.clone(), key)),
-        unprotected: Way::new(move |_, _| unprotected(bare.clone())),
+        idem: Way::new(move |_, key| {
+            let ledger = ledger.clone();
+            async { idem::<W>(ledger, order::id(key)?).await }
+        }),
+        hand_written: Way::new(move |_, key| hand_written::<W>(own.clone(), key)),
+        unprotected: Way::new(move |_, _| unprotected::<W>(bare.clone())),
         orders: orders_at(url)?,
     })
 }
@@ -59,7 +63,8 @@ impl Shop for PostgresStore {
 
     async fn set_up(&self) -> Result<()> {
         self.pool().resize(CONNECTIONS);
-        self.run(SCHEMA).await
+        self.run(SCHEMA).await?;
+        self.run(work::SCHEMA).await
     }
 
     async fn run(&self, sql: &str) -> Result<()> {
@@ -72,9 +77,23 @@ impl Shop for PostgresStore {
     }
 
     async fn place(ledger: Ledger<Self>, id: RequestId) -> Result<Answer> {
-        let outcome = ledger.execute(&id, &ORDER, async |tx| insert(tx).await).await?;
-        Ok(Answer::replayed(outcome.replayed))
+        idem::<Plain>(ledger, id).await
     }
+}
+
+async fn idem<W: Work>(ledger: Ledger<PostgresStore>, id: RequestId) -> Result<Answer> {
+    let outcome = ledger.execute(&id, &ORDER, async |tx| {
+        let order = insert(tx).await?;
+        if W::USUAL {
+            for write in work::WRITES {
+                tx.execute(&tx.prepare_cached(write).await?, &[&order]).await?;
+            }
+            tx.set_reference(work::reference(order))?;
+            tx.enqueue(TOPIC, &ORDER)?;
+        }
+        anyhow::Ok(W::result(order))
+    });
+    Ok(Answer::replayed(outcome.await?.replayed))
 }
 
 pub async fn insert(tx: &Tx<PostgresStore>) -> Result<i64> {
@@ -82,7 +101,7 @@ pub async fn insert(tx: &Tx<PostgresStore>) -> Result<i64> {
     Ok(tx.query_one(&insert, &[&ORDER.sku, &ORDER.quantity]).await?.get(0))
 }
 
-async fn hand_written(pool: Pool, key: String) -> Result<Answer> {
+async fn hand_written<W: Work>(pool: Pool, key: String) -> Result<Answer> {
     let (hash, mut client) = (order::hash()?, pool.get().await?);
     let tx = client.transaction().await?;
     if tx.execute(&tx.prepare_cached(CLAIM).await?, &[&ACCOUNT, &OPERATION, &key, &hash]).await?
@@ -93,18 +112,34 @@ async fn hand_written(pool: Pool, key: String) -> Result<Answer> {
         tx.commit().await?;
         return order::replay(&hash, row.get(0), row.get(1));
     }
-    let row =
-        tx.query_one(&tx.prepare_cached(INSERT).await?, &[&ORDER.sku, &ORDER.quantity]).await?;
-    let result = serde_json::to_vec(&row.get::<_, i64>(0))?;
+    let order = insert_with_outbox::<W>(&tx).await?;
+    if W::USUAL {
+        tx.execute(&tx.prepare_cached(work::REFERENCE).await?, &[&work::reference(order), &key])
+            .await?;
+    }
+    let result = serde_json::to_vec(&W::result(order))?;
     tx.execute(&tx.prepare_cached(RECEIPT).await?, &[&ACCOUNT, &OPERATION, &key, &result]).await?;
     tx.commit().await?;
     Ok(Answer::First)
 }
 
-async fn unprotected(pool: Pool) -> Result<Answer> {
+async fn unprotected<W: Work>(pool: Pool) -> Result<Answer> {
     let mut client = pool.get().await?;
     let tx = client.transaction().await?;
-    tx.query_one(&tx.prepare_cached(INSERT).await?, &[&ORDER.sku, &ORDER.quantity]).await?;
+    std::hint::black_box(serde_json::to_vec(&W::result(insert_with_outbox::<W>(&tx).await?))?);
     tx.commit().await?;
     Ok(Answer::First)
+}
+
+async fn insert_with_outbox<W: Work>(tx: &Transaction<'_>) -> Result<i64> {
+    let insert = tx.prepare_cached(INSERT).await?;
+    let order: i64 = tx.query_one(&insert, &[&ORDER.sku, &ORDER.quantity]).await?.get(0);
+    if W::USUAL {
+        for write in work::WRITES {
+            tx.execute(&tx.prepare_cached(write).await?, &[&order]).await?;
+        }
+        let body = serde_json::to_string(&ORDER)?;
+        tx.execute(&tx.prepare_cached(work::OUTBOX).await?, &[&order, &TOPIC, &body]).await?;
+    }
+    Ok(order)
 }

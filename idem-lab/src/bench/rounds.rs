@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 pub struct Way {
     send: Arc<dyn Fn(usize, String) -> BoxFuture<'static, Result<Answer>> + Send + Sync>,
     firsts: Arc<AtomicU64>,
+    /// How many orders one call places.
+    pub orders: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,13 +40,14 @@ impl Way {
         Self {
             send: Arc::new(move |client, key| send(client, key).boxed()),
             firsts: Arc::default(),
+            orders: 1,
         }
     }
 
     pub async fn send(&self, client: usize, key: String) -> Result<Answer> {
         let answer = (self.send)(client, key).await?;
         if answer == Answer::First {
-            self.firsts.fetch_add(1, Relaxed);
+            self.firsts.fetch_add(self.orders, Relaxed);
         }
         Ok(answer)
     }
@@ -93,7 +96,7 @@ impl Load {
         }
         let times = || answers.iter().map(|answer| answer.end);
         let closed = times().filter(|at| *at >= end).min().unwrap_or(end);
-        let counted = times().filter(|at| *at <= closed).count();
+        let counted = times().filter(|at| *at <= closed).count() as u64 * way.orders;
         let latencies = answers.iter().map(|answer| answer.end - answer.start).collect();
         Ok(Round { rate: counted as f64 / (closed - started).as_secs_f64(), latencies, busy })
     }

@@ -10,6 +10,7 @@ use idem_sqlite::rusqlite::{self, Connection, ErrorCode, TransactionBehavior};
 
 use super::order::{self, ACCOUNT, OPERATION, ORDER, Shop, Ways};
 use super::rounds::{Answer, Way};
+use super::work::{self, Plain, TOPIC, Work};
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, sku TEXT NOT NULL, quantity INTEGER NOT NULL);
@@ -23,13 +24,18 @@ const SELECT: &str =
 const RECEIPT: &str =
     "UPDATE receipts SET result = ?4 WHERE (account, operation, key) = (?1, ?2, ?3)";
 
-pub async fn ways(folder: &Path, clients: usize) -> Result<Ways> {
+pub async fn ways<W: Work>(folder: &Path, clients: usize) -> Result<Ways> {
     let files = ["idem.db", "hand-written.db", "unprotected.db"].map(|name| folder.join(name));
+    let ledger = ledger(&files[0]).await?;
     Ok(Ways {
-        idem: Shop::way(ledger(&files[0]).await?),
-        hand_written: on_own_connections(&files[1], clients, hand_written)?,
+        idem: Way::new(move |_, key| {
+            let ledger = ledger.clone();
+            async { idem::<W>(ledger, order::id(key)?).await }
+        }),
+        hand_written: on_own_connections(&files[1], clients, hand_written::<W>)?,
         unprotected: on_own_connections(&files[2], clients, |tx, _| {
-            insert(tx).map(|_| Answer::First)
+            std::hint::black_box(serde_json::to_vec(&W::result(insert_with_outbox::<W>(tx)?))?);
+            Ok(Answer::First)
         })?,
         orders: Box::pin(
             async move { files.iter().map(|file| orders(&Connection::open(file)?)).sum() },
@@ -47,7 +53,8 @@ impl Shop for SqliteStore {
     const BYTES: &str = "BLOB";
 
     async fn set_up(&self) -> Result<()> {
-        self.run(SCHEMA).await
+        self.run(SCHEMA).await?;
+        self.run(work::SCHEMA).await
     }
 
     async fn run(&self, sql: &str) -> Result<()> {
@@ -61,12 +68,22 @@ impl Shop for SqliteStore {
     }
 
     async fn place(ledger: Ledger<Self>, id: RequestId) -> Result<Answer> {
-        match ledger.execute(&id, &ORDER, async |tx| insert(tx)).await {
-            Err(error) if matches!(error.downcast_ref(), Some(Error::StoreBusy)) => {
-                Ok(Answer::Busy)
-            }
-            outcome => Ok(Answer::replayed(outcome?.replayed)),
+        idem::<Plain>(ledger, id).await
+    }
+}
+
+async fn idem<W: Work>(ledger: Ledger<SqliteStore>, id: RequestId) -> Result<Answer> {
+    let outcome = ledger.execute(&id, &ORDER, async |tx| {
+        let order = insert::<W>(tx)?;
+        if W::USUAL {
+            tx.set_reference(work::reference(order))?;
+            tx.enqueue(TOPIC, &ORDER)?;
         }
+        anyhow::Ok(W::result(order))
+    });
+    match outcome.await {
+        Err(error) if matches!(error.downcast_ref(), Some(Error::StoreBusy)) => Ok(Answer::Busy),
+        outcome => Ok(Answer::replayed(outcome?.replayed)),
     }
 }
 
@@ -77,7 +94,7 @@ fn orders(connection: &Connection) -> Result<u64> {
 
 /// A connection for each client, with the stock 5 s busy timeout. Each transaction runs whole on a
 /// blocking thread, as it must in an async service.
-fn on_own_connections(
+pub fn on_own_connections(
     path: &Path,
     clients: usize,
     work: fn(&Connection, &str) -> Result<Answer>,
@@ -88,6 +105,7 @@ fn on_own_connections(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
         )?;
         connection.execute_batch(SCHEMA)?;
+        connection.execute_batch(work::SCHEMA)?;
         Ok(Mutex::new(connection))
     };
     let connections: Arc<[_]> = (0..clients).map(connect).collect::<rusqlite::Result<_>>()?;
@@ -109,7 +127,7 @@ fn on_own_connections(
     }))
 }
 
-fn hand_written(tx: &Connection, key: &str) -> Result<Answer> {
+pub fn hand_written<W: Work>(tx: &Connection, key: &str) -> Result<Answer> {
     let hash = order::hash()?;
     if tx.prepare_cached(CLAIM)?.execute((ACCOUNT, OPERATION, key, &hash))? == 0 {
         let (stored, result): (Vec<u8>, Vec<u8>) = tx
@@ -117,12 +135,28 @@ fn hand_written(tx: &Connection, key: &str) -> Result<Answer> {
             .query_row((ACCOUNT, OPERATION, key), |row| row.try_into())?;
         return order::replay(&hash, &stored, &result);
     }
-    let result = serde_json::to_vec(&insert(tx)?)?;
+    let order = insert_with_outbox::<W>(tx)?;
+    if W::USUAL {
+        tx.prepare_cached(work::REFERENCE)?.execute((work::reference(order), key))?;
+    }
+    let result = serde_json::to_vec(&W::result(order))?;
     tx.prepare_cached(RECEIPT)?.execute((ACCOUNT, OPERATION, key, result))?;
     Ok(Answer::First)
 }
 
-fn insert(tx: &Connection) -> Result<i64> {
+fn insert_with_outbox<W: Work>(tx: &Connection) -> Result<i64> {
+    let order = insert::<W>(tx)?;
+    if W::USUAL {
+        tx.prepare_cached(work::OUTBOX)?.execute((order, TOPIC, serde_json::to_string(&ORDER)?))?;
+    }
+    Ok(order)
+}
+
+pub fn insert<W: Work>(tx: &Connection) -> Result<i64> {
     let mut insert = tx.prepare_cached("INSERT INTO orders (sku, quantity) VALUES (?1, ?2)")?;
-    Ok(insert.insert((ORDER.sku, ORDER.quantity))?)
+    let order = insert.insert((ORDER.sku, ORDER.quantity))?;
+    for write in work::WRITES.iter().filter(|_| W::USUAL) {
+        tx.prepare_cached(write)?.execute([order])?;
+    }
+    Ok(order)
 }

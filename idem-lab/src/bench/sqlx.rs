@@ -20,6 +20,19 @@ pub fn ways(url: &str) -> Result<Ways> {
     })
 }
 
+/// With idem in the caller's transaction.
+pub fn joined_ways(url: &str) -> Result<Ways> {
+    let ledger = Ledger::new(SqlxStore::new(PgPool::connect_lazy(url)?));
+    Ok(Ways { idem: Way::new(move |_, key| joined(ledger.clone(), key)), ..ways(url)? })
+}
+
+async fn joined(ledger: Ledger<SqlxStore>, key: String) -> Result<Answer> {
+    let (id, mut tx) = (order::id(key)?, ledger.store().pool().begin().await?);
+    let outcome = ledger.execute_in(&mut tx, &id, &ORDER, async |tx| insert(tx).await).await?;
+    tx.commit().await?;
+    Ok(Answer::replayed(outcome.replayed))
+}
+
 async fn idem(ledger: Ledger<SqlxStore>, key: String) -> Result<Answer> {
     let outcome = ledger.execute(&order::id(key)?, &ORDER, async |tx| insert(tx).await).await?;
     Ok(Answer::replayed(outcome.replayed))

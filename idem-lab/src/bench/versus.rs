@@ -7,29 +7,30 @@ use idem_test_servers::{Cluster, Proxy};
 
 use super::order::Ways;
 use super::report::Measured;
-use super::report::Target::{AtLeast, AtMost};
+use super::report::Target::{self, AtLeast, AtMost};
 use super::rounds::{Effort, Figures, Load, Way};
+use super::work::{Plain, Work};
 use super::{postgres, sqlite, sqlx};
 
 pub async fn pg_network_first(effort: Effort) -> Result<Measured> {
     let (_server, proxy, round_trip) = distant_server().await?;
-    let [idem, own, bare] = first(postgres::ways(proxy.url())?, 1, effort).await?;
+    let [idem, own, bare] = first(postgres::ways::<Plain>(proxy.url())?, 1, effort).await?;
     let measured =
-        Measured::versus(idem, (own, Some(AtLeast(1.3))), Some((bare, Some(AtLeast(0.85)))));
+        Measured::versus(idem, (own, Some(AtLeast(1.5))), Some((bare, Some(AtLeast(0.9)))));
     Ok(measured.finding("round trip, ms", round_trip, Some(AtLeast(1.0))))
 }
 
 pub async fn pg_network_replay(effort: Effort) -> Result<Measured> {
     let (_server, proxy, round_trip) = distant_server().await?;
-    let [idem, own] = replay(postgres::ways(proxy.url())?, 0, 1, effort).await?;
+    let [idem, own] = replay(postgres::ways::<Plain>(proxy.url())?, 0, 1, effort).await?;
     let measured = Measured::versus(idem, (own, Some(AtLeast(3.0))), None);
     Ok(measured.finding("round trip, ms", round_trip, Some(AtLeast(1.0))))
 }
 
 pub async fn pg_loopback_first(effort: Effort) -> Result<Measured> {
     let server = postgres::server().await?;
-    let [idem, own, bare] = first(postgres::ways(server.url())?, 8, effort).await?;
-    Ok(Measured::versus(idem, (own, Some(AtLeast(0.8))), Some((bare, None))))
+    let [idem, own, bare] = first(postgres::ways::<Plain>(server.url())?, 8, effort).await?;
+    Ok(Measured::versus(idem, (own, Some(AtLeast(0.7))), Some((bare, None))))
 }
 
 pub async fn sqlx_loopback_first(effort: Effort) -> Result<Measured> {
@@ -38,22 +39,55 @@ pub async fn sqlx_loopback_first(effort: Effort) -> Result<Measured> {
     Ok(Measured::versus(idem, (own, None), Some((bare, None))))
 }
 
+pub async fn sqlx_network_first(effort: Effort) -> Result<Measured> {
+    let (_server, proxy, _) = distant_server().await?;
+    let [idem, own, bare] = first(sqlx::ways(proxy.url())?, 1, effort).await?;
+    Ok(Measured::versus(idem, (own, Some(AtLeast(0.95))), Some((bare, None))))
+}
+
+pub async fn sqlx_network_joined(effort: Effort) -> Result<Measured> {
+    let (_server, proxy, _) = distant_server().await?;
+    let [idem, own, bare] = first(sqlx::joined_ways(proxy.url())?, 1, effort).await?;
+    Ok(Measured::versus(idem, (own, None), Some((bare, None))))
+}
+
+pub async fn on_postgres<W: Work>(clients: usize, effort: Effort) -> Result<Measured> {
+    let server = postgres::server().await?;
+    let [idem, own, bare] = first(postgres::ways::<W>(server.url())?, clients, effort).await?;
+    Ok(Measured::versus(idem, (own, None), Some((bare, None))))
+}
+
+/// `target` is for the ratio to the unprotected way.
+pub async fn on_sqlite<W: Work>(
+    clients: usize,
+    target: Option<Target>,
+    effort: Effort,
+) -> Result<Measured> {
+    let folder = tempfile::tempdir()?;
+    let ways = sqlite::ways::<W>(folder.path(), clients).await?;
+    let [idem, own, bare] = first(ways, clients, effort).await?;
+    Ok(Measured::versus(idem, (own, None), Some((bare, target))))
+}
+
 pub async fn sqlite_first(effort: Effort) -> Result<Measured> {
     let folder = tempfile::tempdir()?;
-    let [idem, own, bare] = first(sqlite::ways(folder.path(), 1).await?, 1, effort).await?;
+    let [idem, own, bare] =
+        first(sqlite::ways::<Plain>(folder.path(), 1).await?, 1, effort).await?;
     Ok(Measured::versus(idem, (own, Some(AtLeast(0.85))), Some((bare, None))))
 }
 
 pub async fn sqlite_contended(effort: Effort) -> Result<Measured> {
     let folder = tempfile::tempdir()?;
-    let [idem, own, bare] = first(sqlite::ways(folder.path(), 64).await?, 64, effort).await?;
-    let measured = Measured::versus(idem, (own, Some(AtLeast(2.0))), Some((bare, None)));
+    let [idem, own, bare] =
+        first(sqlite::ways::<Plain>(folder.path(), 64).await?, 64, effort).await?;
+    let measured = Measured::versus(idem, (own, None), Some((bare, Some(AtLeast(5.0)))));
     Ok(measured.finding("idem's busy errors", idem.busy_errors as f64, Some(AtMost(0.0))))
 }
 
 pub async fn sqlite_replay_under_load(effort: Effort) -> Result<Measured> {
     let folder = tempfile::tempdir()?;
-    let [idem, own] = replay(sqlite::ways(folder.path(), 20).await?, 16, 4, effort).await?;
+    let [idem, own] =
+        replay(sqlite::ways::<Plain>(folder.path(), 20).await?, 16, 4, effort).await?;
     Ok(Measured::versus(idem, (own, Some(AtLeast(20.0))), None))
 }
 

@@ -1,0 +1,76 @@
+//! What a request does beyond inserting its order.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::order::ORDER;
+
+pub const BATCH: usize = 500;
+pub const TOPIC: &str = "warehouse";
+
+/// The tables and statements of a [`Usual`] request, which both databases accept.
+pub const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS lines (order_id bigint, line bigint, quantity bigint NOT NULL, PRIMARY KEY (order_id, line));
+    CREATE TABLE IF NOT EXISTS stock (bin bigint PRIMARY KEY, taken bigint NOT NULL);
+    CREATE TABLE IF NOT EXISTS outbox (order_id bigint PRIMARY KEY, topic text NOT NULL, body text NOT NULL);
+    CREATE TABLE IF NOT EXISTS receipt_references (reference text PRIMARY KEY, key text NOT NULL)";
+/// Each takes the order's number.
+pub const WRITES: [&str; 3] = [
+    "INSERT INTO lines VALUES ($1, 1, 5)",
+    "INSERT INTO lines VALUES ($1, 2, 5)",
+    "INSERT INTO stock VALUES (CAST($1 AS bigint) % 1000, 10) ON CONFLICT (bin) DO UPDATE SET taken = stock.taken + 10",
+];
+pub const OUTBOX: &str = "INSERT INTO outbox VALUES ($1, $2, $3)";
+pub const REFERENCE: &str = "INSERT INTO receipt_references VALUES ($1, $2)";
+
+pub fn reference(order: i64) -> String {
+    format!("order/{order}")
+}
+
+pub trait Work: 'static {
+    /// Whether it makes the [`WRITES`], and has a reference and a follow-up.
+    const USUAL: bool = false;
+    type Result: Serialize + DeserializeOwned + Send + Sync;
+
+    fn result(order: i64) -> Self::Result;
+}
+
+pub struct Plain;
+
+impl Work for Plain {
+    type Result = i64;
+
+    fn result(order: i64) -> i64 {
+        order
+    }
+}
+
+pub struct Usual;
+
+impl Work for Usual {
+    const USUAL: bool = true;
+    type Result = i64;
+
+    fn result(order: i64) -> i64 {
+        order
+    }
+}
+
+/// A result of `N` lines, of about 50 bytes each.
+pub struct Lines<const N: i64>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Line {
+    number: i64,
+    sku: String,
+    quantity: i64,
+}
+
+impl<const N: i64> Work for Lines<N> {
+    type Result = Vec<Line>;
+
+    fn result(order: i64) -> Vec<Line> {
+        let line =
+            |line| Line { number: order * N + line, sku: ORDER.sku.into(), quantity: line % 9 };
+        (0..N).map(line).collect()
+    }
+}
