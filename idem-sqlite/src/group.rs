@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use idem_core::Error;
 use rusqlite::Connection;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use crate::writer::Writer;
 
@@ -41,7 +41,7 @@ impl Group {
         let opened = Instant::now();
         let committer = move || {
             let _ = closed.recv_timeout(LONGEST);
-            commit(&mut writer.blocking_lock(), opened);
+            commit(writer.blocking_lock_owned(), opened);
         };
         // A runtime that is shutting down drops the task without running it.
         let committer = scopeguard::guard(committer, |committer| {
@@ -91,7 +91,7 @@ pub(crate) fn lost() -> Error {
 }
 
 /// Blocks the thread.
-fn commit(writer: &mut Writer, opened: Instant) {
+fn commit(mut writer: OwnedMutexGuard<Writer>, opened: Instant) {
     let Some(mut group) = writer.group.take() else { return };
     let mut verdict = if group.lost { Err(lost()) } else { writer.commit() };
     let mut answers = Vec::new();
@@ -107,8 +107,11 @@ fn commit(writer: &mut Writer, opened: Instant) {
     writer.end();
     metrics::histogram!("idem_shared_commit_size").record(group.members);
     answers.extend(group.listeners.into_iter().map(|listener| (listener, copy(&verdict))));
+    let resting = (answers.len() > 1).then(|| writer.rest.clone().blocking_lock_owned());
+    // Before anyone is answered, so that dropping the store then closes the file.
+    drop(writer);
     answers.into_iter().for_each(|(listener, answer)| drop(listener.send(answer)));
-    if group.members > 1 {
+    if resting.is_some() {
         // Another connection finds the write lock only by trying it, so leave it free for a share
         // of the time. Meanwhile those who were just answered can queue for the next group.
         std::thread::sleep((opened.elapsed() / 8).min(LONGEST));

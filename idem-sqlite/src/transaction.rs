@@ -52,6 +52,7 @@ impl Transaction {
 
     async fn lock(self, opener: &Arc<Opener>, wait: Duration) -> Result<Self, Error> {
         let mut this = self;
+        drop(this.turn.writer.rest.clone().lock_owned().await);
         // Without a rival process this does not block, and it saves a trip to another thread.
         if !this.turn.writer.spoiled {
             match this.try_begin(None) {
@@ -170,6 +171,9 @@ impl Drop for Transaction {
         writer.spoiled |= seen.rolled_back;
         if seen.unusual {
             writer.schema = None;
+        }
+        if seen.prepared_end {
+            writer.connection.flush_prepared_statement_cache();
         }
         let Some(mut group) = writer.group.take() else { return writer.end() };
         if seen.rolled_back

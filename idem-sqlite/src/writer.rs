@@ -29,6 +29,8 @@ pub(crate) struct Watch {
     pub shared: bool,
     /// A statement changed the schema, ran a pragma or did something else that outlasts a savepoint.
     pub unusual: bool,
+    /// The statement cache may hold a `COMMIT` or `ROLLBACK`, which the authorizer would not see again.
+    pub prepared_end: bool,
     may_commit: bool,
     pub vetoed_commit: bool,
     pub rolled_back: bool,
@@ -52,6 +54,8 @@ pub(crate) struct Writer {
     /// Set when a handler ran outside our transaction, where it could have changed pragmas.
     pub spoiled: bool,
     pub group: Option<Group>,
+    /// Held after a group, while the write lock is left to other connections.
+    pub rest: Arc<tokio::sync::Mutex<()>>,
     /// The schema's version when it was last read, and whether it allows sharing.
     pub schema: Option<(i64, bool)>,
     files_astray: bool,
@@ -70,6 +74,7 @@ impl Writer {
             watch,
             spoiled: false,
             group: None,
+            rest: Arc::default(),
             schema: None,
             files_astray: false,
             owed,
@@ -208,9 +213,7 @@ fn authorize(watch: &SharedWatch, action: AuthAction<'_>) -> Authorization {
     use AuthAction::{
         Delete, Function, Insert, Read, Recursive, Savepoint, Select, Transaction, Update,
     };
-    let ends = match action {
-        Transaction { operation } => operation != TransactionOperation::Begin,
-        Savepoint { savepoint_name, .. } => savepoint_name.eq_ignore_ascii_case("idem_member"),
+    let denied = match action {
         Read { .. }
         | Select
         | Insert { .. }
@@ -218,17 +221,27 @@ fn authorize(watch: &SharedWatch, action: AuthAction<'_>) -> Authorization {
         | Delete { .. }
         | Function { .. }
         | Recursive => false,
-        _ => {
-            watch.with(|watch| watch.unusual |= !watch.ours);
-            false
-        }
-    };
-    let denied = ends
-        && watch.with(|watch| {
-            let denied = watch.shared && !watch.ours;
+        _ => watch.with(|watch| {
+            let denied = match action {
+                _ if watch.ours => false,
+                Transaction { operation: TransactionOperation::Begin } => false,
+                Transaction { .. } => {
+                    watch.prepared_end |= !watch.shared;
+                    watch.shared
+                }
+                // Even in the first of a group, whose savepoints would otherwise outlive it.
+                Savepoint { savepoint_name, .. } => {
+                    savepoint_name.eq_ignore_ascii_case("idem_member")
+                }
+                _ => {
+                    watch.unusual = true;
+                    false
+                }
+            };
             watch.vetoed_commit |= denied;
             denied
-        });
+        }),
+    };
     if denied { Authorization::Deny } else { Authorization::Allow }
 }
 
