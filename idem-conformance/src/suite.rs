@@ -30,6 +30,7 @@
 ///
 /// | the store implements | groups |
 /// |---|---|
+/// | `Claim::may_share`, by sharing commits | `sharing` |
 /// | `Savepoints` | `savepoints` |
 /// | `RecordStore` | `sweep`, `erase`, `listing`, `forget` |
 /// | `JobStore` | `jobs` |

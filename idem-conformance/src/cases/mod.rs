@@ -49,6 +49,7 @@ groups! {
     retention,
     lookup,
     void,
+    sharing,
     savepoints,
     sweep,
     erase,

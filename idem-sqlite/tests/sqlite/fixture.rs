@@ -12,14 +12,19 @@ use idem_sqlite::rusqlite::functions::FunctionFlags;
 use idem_sqlite::{SqliteStore, Transaction};
 use tempfile::TempDir;
 
-// A row in either fault table dooms its own transaction, and so goes with it.
+// A row in the fault table dooms its own transaction, and so goes with it.
 const SCHEMA: &str = "
     CREATE TABLE orders (number INTEGER PRIMARY KEY CHECK (number > 0));
-    CREATE TABLE commit_faults (missing REFERENCES orders DEFERRABLE INITIALLY DEFERRED);
     CREATE TABLE receipt_faults (armed);
     CREATE TRIGGER fail_receipt BEFORE INSERT ON idem_requests
     WHEN EXISTS (SELECT 1 FROM receipt_faults)
     BEGIN SELECT RAISE(ABORT, 'injected'); END;
+";
+
+// Not in the schema, where a deferred key would keep requests from sharing a commit.
+const REJECT_COMMIT: &str = "
+    CREATE TABLE commit_faults (missing REFERENCES orders DEFERRABLE INITIALLY DEFERRED);
+    INSERT INTO commit_faults VALUES (0);
 ";
 
 pub struct Sqlite {
@@ -109,7 +114,7 @@ impl Fixture for Sqlite {
     async fn inject(&self, tx: &mut Tx<SqliteStore>, fault: Fault) -> Result {
         match fault {
             Fault::FailReceipt => tx.execute_batch("INSERT INTO receipt_faults VALUES (1)")?,
-            Fault::RejectCommit => tx.execute_batch("INSERT INTO commit_faults VALUES (0)")?,
+            Fault::RejectCommit => tx.execute_batch(REJECT_COMMIT)?,
             Fault::FailStatement => {
                 tx.execute_batch("INSERT INTO orders VALUES (0)").unwrap_err();
             }

@@ -11,7 +11,7 @@ macro_rules! suite_with {
                 groups: [
                     savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
                     enqueue, enqueue_savepoints, outbox, relay, unsettled, batches, batches_forget,
-                    $($group),*
+                    sharing, $($group),*
                 ],
             );
         }

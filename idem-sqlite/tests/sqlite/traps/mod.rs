@@ -7,6 +7,7 @@ mod copying;
 mod ending;
 mod erasing;
 mod follow_ups;
+mod groups;
 #[cfg(unix)]
 mod moving;
 mod opening;
