@@ -1,5 +1,7 @@
 //! Measurements of idem, on databases that they start and remove by themselves.
 
+#![forbid(unsafe_code)]
+
 mod bench;
 mod drill;
 

@@ -11,10 +11,12 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::messages::{Backend, Kind, Order, Point, Reply, Twist};
+use super::process::Process;
 use super::stage::{Stage, is_final, until};
-use super::tally::TALLY;
+use super::tally::{Branch, TALLY};
 
 const CLIENTS: usize = 12;
+const CROWD: usize = 12;
 
 /// Between one client's orders, once the run has had the requests that it asked for.
 const STROLL: Duration = Duration::from_millis(250);
@@ -52,6 +54,9 @@ impl Clients {
 
 /// One new order, clicked up to three times at once, and then a retry of an old one.
 async fn visit(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>) -> Result<()> {
+    if stage.backend == Backend::Sqlite && random.u8(..20) == 0 {
+        history.extend(rush(stage, &stage.any_worker(), random).await);
+    }
     let kind = match random.u8(..100) {
         0 => Kind::RepeatingJob,
         1 => Kind::ProbingJob,
@@ -75,6 +80,15 @@ async fn visit(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>) -> Res
     let (old, twist) = vary(history[random.usize(..history.len())], random);
     stage.send(&stage.any_worker(), old, twist).await;
     Ok(())
+}
+
+/// Sends a crowd of orders to one worker at once, so that they queue there and share commits.
+async fn rush(stage: &Stage, worker: &Process, random: &mut Rng) -> [Order; CROWD] {
+    let orders = [(); CROWD]
+        .map(|()| Order { follow_ups: (random.u8(..10) == 0).into(), ..stage.order(Kind::Rush) });
+    let attempts = orders.map(|order| vary(order, random));
+    join_all(attempts.map(|(order, twist)| stage.send(worker, order, twist))).await;
+    orders
 }
 
 fn vary(order: Order, random: &mut Rng) -> (Order, Twist) {
@@ -108,6 +122,14 @@ pub async fn tour(stage: &Stage) -> Result<()> {
 
 /// Reaches the answers that depend on timing.
 pub async fn detour(stage: &Stage) -> Result<()> {
+    if stage.backend == Backend::Sqlite {
+        let (worker, random) = (stage.any_worker(), stage.random());
+        until("requests share a commit", || async {
+            rush(stage, &worker, &mut random.clone()).await;
+            Ok(TALLY.reached(Backend::Sqlite, Branch::Shared) > 0)
+        })
+        .await?;
+    }
     let brief = stage.order(Kind::Brief);
     until("a key expires", || async { Ok(stage.settle(brief).await? == Reply::Expired) }).await?;
     until("a handler refuses", || async {

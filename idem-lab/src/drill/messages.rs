@@ -26,6 +26,9 @@ pub struct SetUp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Order,
+    /// An order that comes in a crowd. It has an operation of its own and is never held in its
+    /// handler, which would keep that operation out of shared commits.
+    Rush,
     /// An order whose result soon expires.
     Brief,
     /// A job that repeats a charge in doubt.
@@ -141,4 +144,6 @@ pub enum ToWorker {
 pub enum FromWorker {
     Reply(i64, Reply),
     Call(u64, Call),
+    /// This many requests shared a commit.
+    Shared(usize),
 }

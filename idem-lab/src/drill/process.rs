@@ -14,8 +14,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::lock;
-use super::messages::{Attempt, FromWorker, Reply, SetUp, ToWorker};
+use super::messages::{Attempt, Backend, FromWorker, Reply, SetUp, ToWorker};
 use super::outside::Outside;
+use super::tally::{Branch, TALLY};
 use super::worker::SET_UP;
 
 /// Far above every limit that the workers give the ledger.
@@ -113,6 +114,9 @@ impl Process {
                 FromWorker::Reply(number, reply) => {
                     let client = lock(&self.waiting).as_mut().and_then(|all| all.remove(&number));
                     let _ = client.map(|client| client.send(reply));
+                }
+                FromWorker::Shared(members) => {
+                    TALLY.reach_many(Backend::Sqlite, Branch::Shared, members)
                 }
                 FromWorker::Call(number, call) => {
                     let (process, outside) = (self.clone(), outside.clone());

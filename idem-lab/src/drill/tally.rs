@@ -15,6 +15,7 @@ pub static TALLY: LazyLock<Tally> = LazyLock::new(Tally::default);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Branch {
     First,
+    Shared,
     Replay,
     Mismatch,
     Refused,
@@ -40,8 +41,9 @@ const EVERYWHERE: &[Backend] = &BACKENDS;
 const POSTGRES: &[Backend] = &[Backend::TokioPostgres, Backend::Sqlx];
 
 /// With the backends on which a run has to reach it.
-const BRANCHES: [(Branch, &str, &[Backend]); 20] = [
+const BRANCHES: [(Branch, &str, &[Backend]); 21] = [
     (Branch::First, "first answer", EVERYWHERE),
+    (Branch::Shared, "request that shared its commit", &[Backend::Sqlite]),
     (Branch::Replay, "replay", EVERYWHERE),
     (Branch::Mismatch, "changed payload refused", EVERYWHERE),
     (Branch::Refused, "handler's error rolled back", EVERYWHERE),
@@ -87,6 +89,10 @@ impl Tally {
         self.branches[branch as usize][backend as usize].fetch_add(times as u64, Relaxed);
     }
 
+    pub fn reached(&self, backend: Backend, branch: Branch) -> u64 {
+        self.branches[branch as usize][backend as usize].load(Relaxed)
+    }
+
     pub fn requests(&self) -> u64 {
         self.requests.load(Relaxed)
     }
@@ -124,7 +130,7 @@ impl Tally {
         }
         heading("branch");
         for (branch, name, required) in BRANCHES {
-            let count = |backend| self.branches[branch as usize][backend as usize].load(Relaxed);
+            let count = |backend| self.reached(backend, branch);
             line(name, &|backend| (count(backend), required.contains(&backend)));
         }
         missed

@@ -1,5 +1,6 @@
 //! A worker process: a small shop on the ledger. It is the only part of the drill that uses idem.
 
+mod groups;
 mod link;
 mod shop;
 mod stores;
@@ -25,6 +26,7 @@ pub async fn work() -> Result<()> {
         eprintln!("a worker {panic}");
         std::process::exit(101);
     }));
+    metrics::set_global_recorder(groups::Groups)?;
     let set_up: SetUp = serde_json::from_str(&std::env::var(SET_UP)?)?;
     match set_up.backend {
         Backend::Sqlite => shop::serve(stores::sqlite(&set_up.database).await?, &set_up).await,

@@ -88,6 +88,7 @@ impl<S: Store> Shop<S> {
         let id = |operation| RequestId::new(scope, operation, key(order.request));
         let id = match order.kind {
             Kind::Order => id("order")?,
+            Kind::Rush => id("rush")?,
             Kind::Brief => id("brief")?,
             _ if twist == Twist::Accept => {
                 self.ledger.accept_job(&self.checkout, &id("checkout")?, &order).await?;
