@@ -46,12 +46,12 @@ impl Moment {
     fn needle(self, order: Order) -> Vec<u8> {
         match self {
             Self::Login => b"database\0".into(),
-            Self::Begin => b"AND CHAIN\0".into(),
+            Self::Begin => b"BEGIN".into(),
             Self::Claim => key(order.request).into(),
             Self::Write => b"placed".into(),
             Self::Receipt => br#""padding""#.into(),
             Self::Commit => COMMIT.into(),
-            Self::Rollback => b"ROLLBACK\0".into(),
+            Self::Rollback => b"ROLLBACK".into(),
         }
     }
 }
