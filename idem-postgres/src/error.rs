@@ -172,10 +172,10 @@ impl ServerError {
         !self.ends_session && !["08", "58", "XX"].contains(&self.class())
     }
 
-    /// Lost connections, conflicts, shortages, shutdowns, timeouts, and a standby after a failover.
+    /// Lost connections, conflicts, shortages, shutdowns, timeouts, lost statements, and a standby after a failover.
     fn passes(&self) -> bool {
         ["08", "40", "53", "57", "58"].contains(&self.class())
-            || [READ_ONLY, "25P03", "25P04", "55P03"].contains(&self.code.as_str())
+            || [READ_ONLY, "25P03", "25P04", "26000", "55P03"].contains(&self.code.as_str())
     }
 }
 

@@ -41,25 +41,39 @@ BEGIN
     RAISE 'a request in this transaction belongs to the ledger and has not finished, so it cannot commit' USING ERRCODE = 'ID001';
 END $$;
 
+-- IMMUTABLE, so that a session works these out once, when it plans.
+CREATE OR REPLACE FUNCTION idem_on_linux() RETURNS boolean LANGUAGE plpgsql IMMUTABLE
+AS $$ BEGIN RETURN version() LIKE '%linux%'; END $$;
+CREATE OR REPLACE FUNCTION idem_has_transaction_timeout() RETURNS boolean LANGUAGE plpgsql IMMUTABLE
+AS $$ BEGIN RETURN current_setting('server_version_num')::int >= 170000; END $$;
+
 -- Prepares the transaction to be handed to a handler, and gives its id unless it is fenced.
 CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
+    hold constant text := p_hold_ms;
     ignored text;
 BEGIN
     -- A caller's transaction has a guard of its own, and keeps its own timeouts.
     IF p_hold_ms IS NULL THEN
         RETURN NULL;
     END IF;
-    -- A frozen or vanished client must not keep its key.
-    ignored := idem_tighten('idle_in_transaction_session_timeout', p_hold_ms);
-    ignored := idem_tighten('statement_timeout', p_hold_ms);
-    ignored := idem_tighten('transaction_timeout', 2 * p_hold_ms);
-    IF version() LIKE '%linux%' THEN
-        ignored := set_config('tcp_keepalives_idle', '10', true);
-        ignored := set_config('tcp_keepalives_interval', '10', true);
-        ignored := set_config('tcp_user_timeout', p_hold_ms::text, true);
-        ignored := idem_tighten('client_connection_check_interval', 1000);
+    -- A frozen or vanished client must not keep its key. Each expression is set up afresh in every
+    -- transaction, so the usual case, with no timeouts of the application's, has a short one.
+    IF concat(current_setting('idle_in_transaction_session_timeout'), current_setting('statement_timeout'),
+              current_setting('client_connection_check_interval')) = '000' THEN
+        ignored := concat(
+            set_config('idle_in_transaction_session_timeout', hold, true), set_config('statement_timeout', hold, true),
+            CASE WHEN idem_on_linux() THEN set_config('client_connection_check_interval', '1000', true) END);
+    ELSE
+        ignored := concat(
+            idem_tighten('idle_in_transaction_session_timeout', p_hold_ms), idem_tighten('statement_timeout', p_hold_ms),
+            CASE WHEN idem_on_linux() THEN idem_tighten('client_connection_check_interval', 1000) END);
     END IF;
+    ignored := concat(
+        CASE WHEN idem_has_transaction_timeout() THEN idem_tighten('transaction_timeout', 2 * p_hold_ms) END,
+        CASE WHEN idem_on_linux() THEN concat(
+            set_config('tcp_keepalives_idle', '10', true), set_config('tcp_keepalives_interval', '10', true),
+            set_config('tcp_user_timeout', hold, true)) END);
     -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
     EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
     RETURN CASE WHEN NOT idem_is_fenced() THEN pg_current_xact_id()::text END;

@@ -1,13 +1,15 @@
 //! tokio-postgres on a deadpool pool, pipelined.
 //!
-//! `batch_execute` and `query_typed` each go on the wire when first polled, and name no statement,
-//! so they keep their order and work through a pooler in transaction mode.
+//! `batch_execute`, `query` and `query_typed` each go on the wire when first polled, so they keep
+//! their order. A statement is named only on a direct connection: behind a pooler in transaction
+//! mode, the name could be another client's.
 
 use std::collections::HashMap;
 use std::error::Error as _;
 use std::io;
 use std::ops::Deref;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use deadpool_postgres::{ClientWrapper, Object, Pool, PoolError, StatementCache, TimeoutType};
@@ -16,7 +18,8 @@ use futures_util::future::join;
 use idem_core::Error;
 use idem_core::store::async_trait;
 use tokio::time::{Instant, timeout, timeout_at};
-use tokio_postgres::error::Severity;
+use tokio_postgres::Statement;
+use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{ToSql, Type, WrongType};
 
 use super::row::{Row, Value};
@@ -56,13 +59,15 @@ pub struct Deadpool {
     pool: Pool,
     /// Whether each connection is direct, by the address of its cache, which goes when it does.
     direct: Mutex<HashMap<usize, (Weak<StatementCache>, bool)>>,
+    /// The application deallocates statements, as a pool that recycles with `DISCARD ALL` does.
+    loses_names: Arc<AtomicBool>,
 }
 
 impl super::Pool for Pool {
     type Driver = Deadpool;
 
     fn driver(self) -> Deadpool {
-        Deadpool { pool: self, direct: Mutex::default() }
+        Deadpool { pool: self, direct: Mutex::default(), loses_names: Arc::default() }
     }
 }
 
@@ -82,7 +87,9 @@ impl Driver for Deadpool {
             None => getting.await?,
         };
         let client = Discard(Some(client));
-        let mut session = Pooled { client, direct: false, frame: None, state: State::Running };
+        let loses_names = self.loses_names.clone();
+        let mut session =
+            Pooled { client, loses_names, direct: false, frame: None, state: State::Running };
         session.direct = self.is_direct(&session).await?;
         session.state = State::Settled;
         Ok(session)
@@ -115,6 +122,7 @@ pub struct Pooled {
     client: Discard,
     /// It has one server process to itself, so no other client meets its settings.
     direct: bool,
+    loses_names: Arc<AtomicBool>,
     /// Set while a transaction may be open.
     frame: Option<&'static Frame>,
     state: State,
@@ -180,31 +188,41 @@ impl Drop for Pooled {
 }
 
 impl Pooled {
-    async fn rows(&self, sql: &str, params: &[Param<'_>]) -> Rows {
-        let typed: Vec<(&(dyn ToSql + Sync), Type)> = params
-            .iter()
-            .map(|param| match param {
-                Param::Int(value) => (value as _, Type::INT8),
-                Param::Text(value) => (value as _, Type::TEXT),
-                Param::Bytes(value) => (value as _, Type::BYTEA),
-                Param::Ints(values) => (values as _, Type::INT8_ARRAY),
-                Param::Texts(values) => (values as _, Type::TEXT_ARRAY),
-                Param::Blobs(values) => (values as _, Type::BYTEA_ARRAY),
-            })
-            .collect();
-        let rows = self.query_typed(sql, &typed).await?;
+    /// Preparing takes a round trip, so it has to come before anything is pipelined with the statement.
+    async fn name(&self, sql: &str, params: &[Param<'_>]) -> Result<Option<Statement>, Failure> {
+        if self.loses_names.load(Relaxed) {
+            return Ok(None);
+        }
+        let types = Vec::from_iter(params.iter().map(|param| typed(param).1));
+        Ok(Some(self.prepare_typed_cached(sql, &types).await?))
+    }
+
+    async fn rows(&self, sql: &str, named: Option<Statement>, params: &[Param<'_>]) -> Rows {
+        let params = params.iter().map(typed);
+        let rows = match named {
+            Some(named) => {
+                let values = Vec::from_iter(params.map(|(value, _)| value));
+                tokio_postgres::Client::query(self, &named, &values).await
+            }
+            None => self.query_typed(sql, &Vec::from_iter(params)).await,
+        };
+        let rows = rows.inspect_err(|error| {
+            if error.code() == Some(&SqlState::INVALID_SQL_STATEMENT_NAME) {
+                self.loses_names.store(true, Relaxed);
+            }
+        })?;
         Ok(rows.iter().map(decode).collect::<Result<_, _>>()?)
     }
 
     async fn open(
         &mut self,
-        begin: &str,
-        frame: &'static Frame,
+        (begin, frame): (&str, &'static Frame),
         sql: &str,
+        named: Option<Statement>,
         params: &[Param<'_>],
     ) -> Rows {
         (self.frame, self.state) = (Some(frame), State::Running);
-        let (begun, rows) = join(self.batch_execute(begin), self.rows(sql, params)).await;
+        let (begun, rows) = join(self.batch_execute(begin), self.rows(sql, named, params)).await;
         let rows = begun.map_err(|error| Failure::from(error).at_begin()).and(rows);
         self.answered(State::Settled, rows)
     }
@@ -227,18 +245,27 @@ impl Session for Pooled {
         sql: &'static str,
         params: &[Param<'_>],
     ) -> Rows {
-        self.open(begin, &PLAIN, sql, params).await
+        self.open((begin, &PLAIN), sql, None, params).await
     }
 
     async fn begin_for_handler(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
-        let (begin, frame) =
-            if self.direct { (BEGIN_FENCED, &FENCED) } else { (BEGIN_MARKED, &MARKED) };
-        self.open(begin, frame, sql, params).await
+        if !self.direct {
+            return self.open((BEGIN_MARKED, &MARKED), sql, None, params).await;
+        }
+        self.state = State::Running;
+        let named = self.name(sql, params).await?;
+        match self.open((BEGIN_FENCED, &FENCED), sql, named, params).await {
+            Err(failure) if failure.code() == SqlState::INVALID_SQL_STATEMENT_NAME.code() => {
+                self.batch_execute(FENCED.rollback).await?;
+                self.open((BEGIN_FENCED, &FENCED), sql, None, params).await
+            }
+            rows => rows,
+        }
     }
 
     async fn query(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
         let state = std::mem::replace(&mut self.state, State::Running);
-        let rows = self.rows(sql, params).await;
+        let rows = self.rows(sql, None, params).await;
         self.answered(state, rows)
     }
 
@@ -251,7 +278,14 @@ impl Session for Pooled {
     async fn commit(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
         self.state = State::Running;
         let commit = self.frame.unwrap_or(&PLAIN).commit;
-        let (rows, ended) = join(self.rows(sql, params), self.batch_execute(commit)).await;
+        let named = match commit == FENCED.commit {
+            true => self
+                .name(sql, params)
+                .await
+                .map_err(|failure| Failure::BeforeCommit(failure.into()))?,
+            false => None,
+        };
+        let (rows, ended) = join(self.rows(sql, named, params), self.batch_execute(commit)).await;
         // COMMIT reports success on an aborted transaction, so the statement's verdict comes first.
         let rows = rows.map_err(Failure::ahead_of_commit)?;
         ended?;
@@ -278,6 +312,17 @@ impl Session for Pooled {
 
     fn lend(&mut self) {
         self.state = State::Running;
+    }
+}
+
+fn typed<'a>(param: &'a Param<'_>) -> (&'a (dyn ToSql + Sync), Type) {
+    match param {
+        Param::Int(value) => (value, Type::INT8),
+        Param::Text(value) => (value, Type::TEXT),
+        Param::Bytes(value) => (value, Type::BYTEA),
+        Param::Ints(values) => (values, Type::INT8_ARRAY),
+        Param::Texts(values) => (values, Type::TEXT_ARRAY),
+        Param::Blobs(values) => (values, Type::BYTEA_ARRAY),
     }
 }
 

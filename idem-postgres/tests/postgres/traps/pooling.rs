@@ -63,18 +63,49 @@ async fn a_full_pool_is_store_busy_for_other_keys_and_in_progress_for_its_holder
     assert_eq!(shop.rows().await, (1, 1));
 }
 
+async fn prepared_statements(ledger: &Ledger<PostgresStore>) -> usize {
+    let client = ledger.store().pool().get().await.unwrap();
+    client.query_typed("SELECT name FROM pg_prepared_statements", &[]).await.unwrap().len()
+}
+
 #[tokio::test]
-async fn nothing_relies_on_session_state_that_a_pooler_would_lose() {
+async fn a_direct_connection_names_its_statements_until_the_application_discards_them() {
     let shop = Shop::new().await;
     let ledger = ledger(shop.database.url(), 1);
-    for (key, replayed) in [("K1", false), ("K1", true), ("K2", false)] {
+    for (key, replayed, named) in [("K1", false, 2), ("K1", true, 0), ("K2", false, 0)] {
         assert_eq!(order(&ledger, key).await.unwrap().replayed, replayed);
+        assert_eq!(prepared_statements(&ledger).await, named);
         let client = ledger.store().pool().get().await.unwrap();
-        let state = "SELECT name FROM pg_prepared_statements UNION SELECT name FROM pg_cursors WHERE is_holdable";
-        assert!(client.query_typed(state, &[]).await.unwrap().is_empty());
+        let cursors = "SELECT name FROM pg_cursors WHERE is_holdable";
+        assert!(client.query_typed(cursors, &[]).await.unwrap().is_empty());
         client.batch_execute("DISCARD ALL").await.unwrap();
     }
     assert_eq!(shop.rows().await, (2, 2));
+}
+
+#[tokio::test]
+async fn a_handler_that_deallocates_the_receipt_stores_nothing_and_its_retry_succeeds() {
+    let shop = Shop::new().await;
+    let ledger = ledger(shop.database.url(), 1);
+    order(&ledger, "K1").await.unwrap();
+    let (attempt, number) = hold(&ledger, "K2").await;
+    attempt.batch_execute("DEALLOCATE ALL").await.unwrap();
+    let refused = attempt.commit(&number).await;
+    assert!(matches!(refused, Err(Error::CommitRejected { retryable: true, .. })), "{refused:?}");
+    assert_eq!(shop.rows().await, (1, 1));
+    assert!(!order(&ledger, "K2").await.unwrap().replayed);
+    assert_eq!(shop.rows().await, (2, 2));
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn no_statement_is_named_through_pgbouncer() {
+    let shop = Shop::new().await;
+    let pooler = idem_test_servers::Pooler::start(shop.database.url());
+    let ledger = ledger(pooler.url(), 1);
+    order(&ledger, "K1").await.unwrap();
+    assert_eq!(prepared_statements(&ledger).await, 0);
+    assert_eq!(shop.rows().await, (1, 1));
 }
 
 #[tokio::test]
