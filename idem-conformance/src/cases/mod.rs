@@ -30,6 +30,7 @@ pub mod relay;
 pub mod retention;
 pub mod rollback;
 pub mod savepoints;
+pub mod sharing;
 pub mod sweep;
 pub mod unsettled;
 pub mod void;

@@ -166,7 +166,7 @@ impl<S: IdempotencyStore> Ledger<S> {
         let read = || self.read(id, Purpose::Answer, self.settings.patience());
         let mut reading = read().await?;
         if reading.record.is_none() {
-            match self.acquire(id, None).await? {
+            match self.acquire(id, None, false).await? {
                 Acquired::Won(open) => return open.roll_back().await.map(|()| false),
                 Acquired::Lost(_) => reading = read().await?,
             }
