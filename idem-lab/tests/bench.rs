@@ -25,13 +25,14 @@ fn the_benchmark_reports_every_case_and_draws_six() {
 
     let rows: Vec<Value> = serde_json::from_str(&json).unwrap();
     let chart = std::fs::read_to_string(chart).unwrap();
-    assert_eq!(rows.len(), 31);
+    assert_eq!(rows.len(), 39);
     for (place, row) in rows.iter().enumerate() {
         let case = row["case"].as_str().unwrap();
         let has = |way| row.get(way).unwrap().is_number();
-        let three_ways = ["first", "contended", "joined", "usual", "result"]
-            .iter()
-            .any(|part| case.contains(part));
+        let three_ways =
+            ["first", "contended", "joined", "usual", "result", "random", "shop", "job"]
+                .iter()
+                .any(|part| case.contains(part));
         let two_ways = ["replay", "fingerprint", "batch"].iter().any(|part| case.contains(part));
         assert!(has("idem"), "{row}");
         assert_eq!(has("hand_written"), three_ways || two_ways, "{row}");

@@ -95,7 +95,7 @@ impl Filled for Postgres {
     type Store = PostgresStore;
 
     async fn with(rows: u64, expired: u64) -> Result<Self> {
-        let durable = || Cluster::start(&[("fsync", "on"), ("full_page_writes", "on")]);
+        let durable = || Cluster::start(super::postgres::DURABLE);
         let cluster = tokio::task::spawn_blocking(durable).await??;
         let store =
             PostgresStore::new(Pool::builder(Manager::new(cluster.url().parse()?, NoTls)).build()?);

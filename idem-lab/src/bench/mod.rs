@@ -5,14 +5,18 @@ mod bystander;
 mod chart;
 mod fingerprint;
 mod growth;
+mod jobs;
 mod ledgers;
 mod memory;
 mod order;
+mod pooled;
 mod postgres;
 mod processes;
+mod random_keys;
 mod relay;
 mod report;
 mod rounds;
+mod shop;
 mod sqlite;
 mod sqlx;
 mod upkeep;
@@ -59,6 +63,13 @@ enum Case {
     SqliteResultLarge,
     PgResultSmall,
     PgResultLarge,
+    PgPooledFirst,
+    SqliteRandomKeys,
+    PgRandomKeys,
+    SqliteShop,
+    PgShop,
+    SqliteJob,
+    PgJob,
     PgBystander,
     SqliteProcesses,
     PgGrowth,
@@ -174,6 +185,13 @@ impl Case {
             Self::SqliteResultLarge => versus::on_sqlite::<Lines<20_000>>(1, None, effort).await,
             Self::PgResultSmall => versus::on_postgres::<Lines<2>>(1, effort).await,
             Self::PgResultLarge => versus::on_postgres::<Lines<20_000>>(1, effort).await,
+            Self::PgPooledFirst => versus::pg_pooled_first(effort).await,
+            Self::SqliteRandomKeys => random_keys::on_sqlite(10 * rows, effort).await,
+            Self::PgRandomKeys => random_keys::on_postgres(10 * rows, effort).await,
+            Self::SqliteShop => shop::on_sqlite(effort).await,
+            Self::PgShop => shop::on_postgres(effort).await,
+            Self::SqliteJob => jobs::on_sqlite(effort).await,
+            Self::PgJob => jobs::on_postgres(effort).await,
             Self::PgBystander => bystander::measure(effort).await,
             Self::SqliteProcesses => processes::measure(effort).await,
             Self::PgGrowth => growth::measure::<Postgres>(rows, effort).await,

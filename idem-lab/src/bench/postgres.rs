@@ -12,6 +12,7 @@ use super::order::{self, ACCOUNT, OPERATION, ORDER, Shop, Ways};
 use super::rounds::{Answer, Way};
 use super::work::{self, Plain, TOPIC, Work};
 
+pub const DURABLE: &[(&str, &str)] = &[("fsync", "on"), ("full_page_writes", "on")];
 const CONNECTIONS: usize = 10;
 const SCHEMA: &str = r#"
     CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, sku text NOT NULL, quantity bigint NOT NULL);
@@ -29,7 +30,7 @@ pub const RECEIPT: &str =
 
 /// A server that syncs its commits, with the tables of all three ways.
 pub async fn server() -> Result<Cluster> {
-    let cluster = Cluster::start(&[("fsync", "on"), ("full_page_writes", "on")])?;
+    let cluster = Cluster::start(DURABLE)?;
     let store = PostgresStore::new(pool(cluster.url())?);
     store.migrate().await?;
     store.set_up().await?;
@@ -72,7 +73,8 @@ impl Shop for PostgresStore {
     }
 
     async fn orders(&self) -> Result<u64> {
-        let row = self.pool().get().await?.query_one("SELECT count(*) FROM orders", &[]).await?;
+        let row =
+            self.pool().get().await?.query_typed_one("SELECT count(*) FROM orders", &[]).await?;
         Ok(row.try_get::<_, i64>(0)?.try_into()?)
     }
 
@@ -84,10 +86,10 @@ impl Shop for PostgresStore {
 async fn idem<W: Work>(ledger: Ledger<PostgresStore>, id: RequestId) -> Result<Answer> {
     let outcome = ledger.execute(&id, &ORDER, async |tx| {
         let order = insert(tx).await?;
-        if W::USUAL {
-            for write in work::WRITES {
-                tx.execute(&tx.prepare_cached(write).await?, &[&order]).await?;
-            }
+        for write in W::WRITES {
+            tx.execute(&tx.prepare_cached(write).await?, &[&order]).await?;
+        }
+        if W::NOTED {
             tx.set_reference(work::reference(order))?;
             tx.enqueue(TOPIC, &ORDER)?;
         }
@@ -113,7 +115,7 @@ async fn hand_written<W: Work>(pool: Pool, key: String) -> Result<Answer> {
         return order::replay(&hash, row.get(0), row.get(1));
     }
     let order = insert_with_outbox::<W>(&tx).await?;
-    if W::USUAL {
+    if W::NOTED {
         tx.execute(&tx.prepare_cached(work::REFERENCE).await?, &[&work::reference(order), &key])
             .await?;
     }
@@ -134,10 +136,10 @@ async fn unprotected<W: Work>(pool: Pool) -> Result<Answer> {
 async fn insert_with_outbox<W: Work>(tx: &Transaction<'_>) -> Result<i64> {
     let insert = tx.prepare_cached(INSERT).await?;
     let order: i64 = tx.query_one(&insert, &[&ORDER.sku, &ORDER.quantity]).await?.get(0);
-    if W::USUAL {
-        for write in work::WRITES {
-            tx.execute(&tx.prepare_cached(write).await?, &[&order]).await?;
-        }
+    for write in W::WRITES {
+        tx.execute(&tx.prepare_cached(write).await?, &[&order]).await?;
+    }
+    if W::NOTED {
         let body = serde_json::to_string(&ORDER)?;
         tx.execute(&tx.prepare_cached(work::OUTBOX).await?, &[&order, &TOPIC, &body]).await?;
     }

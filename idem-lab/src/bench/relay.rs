@@ -19,11 +19,14 @@ pub async fn measure<D: Filled<Store: Shop>>(backlog: u64, effort: Effort) -> Re
     let (short, long) = (Queue::<D>::of(backlog).await?, Queue::<D>::of(10 * backlog).await?);
     let round = async |queue: &&Queue<D>, _| queue.round(backlog / 5).await;
     let [few, many] = effort.compare([&short, &long], round).await?;
-    short.check(backlog).await?;
-    long.check(10 * backlog).await?;
+    let counted = [short.check(backlog).await?, long.check(10 * backlog).await?];
     let name = |backlog| format!("backlog of {}", count(backlog));
-    let measured =
+    let mut measured =
         Measured::new(few.median).rate(name(backlog), few).rate(name(10 * backlog), many);
+    for (backlog, time) in [backlog, 10 * backlog].into_iter().zip(counted) {
+        let name = format!("counting a {}, ms", name(backlog));
+        measured = measured.finding(name, time.as_secs_f64() * 1e3, None);
+    }
     Ok(measured.finding("rate at ten times the backlog / rate", many.median / few.median, None))
 }
 
@@ -69,17 +72,19 @@ impl<D: Filled<Store: Shop>> Queue<D> {
         Ok(Round::of(messages, started))
     }
 
-    async fn check(self, backlog: u64) -> Result<()> {
+    /// Gives the time that it took to count the backlog.
+    async fn check(self, backlog: u64) -> Result<Duration> {
         drop(self.stop);
         self.allowed.close();
         self.relay.await?;
+        let started = Instant::now();
         let topics = Ledger::new(self.database.store().clone()).backlog().await?;
         let left: u64 = topics.iter().map(|topic| topic.pending).sum();
         ensure!(
             left == backlog,
             "{left} follow-ups are pending, but the deliveries leave {backlog}"
         );
-        Ok(())
+        Ok(started.elapsed())
     }
 }
 

@@ -75,7 +75,7 @@ impl Shop for SqliteStore {
 async fn idem<W: Work>(ledger: Ledger<SqliteStore>, id: RequestId) -> Result<Answer> {
     let outcome = ledger.execute(&id, &ORDER, async |tx| {
         let order = insert::<W>(tx)?;
-        if W::USUAL {
+        if W::NOTED {
             tx.set_reference(work::reference(order))?;
             tx.enqueue(TOPIC, &ORDER)?;
         }
@@ -87,7 +87,7 @@ async fn idem<W: Work>(ledger: Ledger<SqliteStore>, id: RequestId) -> Result<Ans
     }
 }
 
-fn orders(connection: &Connection) -> Result<u64> {
+pub fn orders(connection: &Connection) -> Result<u64> {
     let count: i64 = connection.query_row("SELECT count(*) FROM orders", [], |row| row.get(0))?;
     Ok(count.try_into()?)
 }
@@ -136,7 +136,7 @@ pub fn hand_written<W: Work>(tx: &Connection, key: &str) -> Result<Answer> {
         return order::replay(&hash, &stored, &result);
     }
     let order = insert_with_outbox::<W>(tx)?;
-    if W::USUAL {
+    if W::NOTED {
         tx.prepare_cached(work::REFERENCE)?.execute((work::reference(order), key))?;
     }
     let result = serde_json::to_vec(&W::result(order))?;
@@ -146,7 +146,7 @@ pub fn hand_written<W: Work>(tx: &Connection, key: &str) -> Result<Answer> {
 
 fn insert_with_outbox<W: Work>(tx: &Connection) -> Result<i64> {
     let order = insert::<W>(tx)?;
-    if W::USUAL {
+    if W::NOTED {
         tx.prepare_cached(work::OUTBOX)?.execute((order, TOPIC, serde_json::to_string(&ORDER)?))?;
     }
     Ok(order)
@@ -155,7 +155,7 @@ fn insert_with_outbox<W: Work>(tx: &Connection) -> Result<i64> {
 pub fn insert<W: Work>(tx: &Connection) -> Result<i64> {
     let mut insert = tx.prepare_cached("INSERT INTO orders (sku, quantity) VALUES (?1, ?2)")?;
     let order = insert.insert((ORDER.sku, ORDER.quantity))?;
-    for write in work::WRITES.iter().filter(|_| W::USUAL) {
+    for write in W::WRITES {
         tx.prepare_cached(write)?.execute([order])?;
     }
     Ok(order)

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use idem_test_servers::{Cluster, Proxy};
+use idem_test_servers::{Cluster, Pooler, Proxy};
 
 use super::order::Ways;
 use super::report::Measured;
 use super::report::Target::{self, AtLeast, AtMost};
 use super::rounds::{Effort, Figures, Load, Way};
 use super::work::{Plain, Work};
-use super::{postgres, sqlite, sqlx};
+use super::{pooled, postgres, sqlite, sqlx};
 
 pub async fn pg_network_first(effort: Effort) -> Result<Measured> {
     let (_server, proxy, round_trip) = distant_server().await?;
@@ -35,7 +35,17 @@ pub async fn pg_loopback_first(effort: Effort) -> Result<Measured> {
 
 pub async fn sqlx_loopback_first(effort: Effort) -> Result<Measured> {
     let server = postgres::server().await?;
-    let [idem, own, bare] = first(sqlx::ways(server.url())?, 8, effort).await?;
+    three_ways(sqlx::ways(server.url())?, 8, effort).await
+}
+
+pub async fn pg_pooled_first(effort: Effort) -> Result<Measured> {
+    let server = postgres::server().await?;
+    let pooler = Pooler::start(server.url());
+    three_ways(pooled::ways(pooler.url())?, 8, effort).await
+}
+
+pub async fn three_ways(ways: Ways, clients: usize, effort: Effort) -> Result<Measured> {
+    let [idem, own, bare] = first(ways, clients, effort).await?;
     Ok(Measured::versus(idem, (own, None), Some((bare, None))))
 }
 
@@ -47,14 +57,12 @@ pub async fn sqlx_network_first(effort: Effort) -> Result<Measured> {
 
 pub async fn sqlx_network_joined(effort: Effort) -> Result<Measured> {
     let (_server, proxy, _) = distant_server().await?;
-    let [idem, own, bare] = first(sqlx::joined_ways(proxy.url())?, 1, effort).await?;
-    Ok(Measured::versus(idem, (own, None), Some((bare, None))))
+    three_ways(sqlx::joined_ways(proxy.url())?, 1, effort).await
 }
 
 pub async fn on_postgres<W: Work>(clients: usize, effort: Effort) -> Result<Measured> {
     let server = postgres::server().await?;
-    let [idem, own, bare] = first(postgres::ways::<W>(server.url())?, clients, effort).await?;
-    Ok(Measured::versus(idem, (own, None), Some((bare, None))))
+    three_ways(postgres::ways::<W>(server.url())?, clients, effort).await
 }
 
 /// `target` is for the ratio to the unprotected way.

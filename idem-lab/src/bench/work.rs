@@ -14,7 +14,7 @@ pub const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS outbox (order_id bigint PRIMARY KEY, topic text NOT NULL, body text NOT NULL);
     CREATE TABLE IF NOT EXISTS receipt_references (reference text PRIMARY KEY, key text NOT NULL)";
 /// Each takes the order's number.
-pub const WRITES: [&str; 3] = [
+const WRITES: [&str; 3] = [
     "INSERT INTO lines VALUES ($1, 1, 5)",
     "INSERT INTO lines VALUES ($1, 2, 5)",
     "INSERT INTO stock VALUES (CAST($1 AS bigint) % 1000, 10) ON CONFLICT (bin) DO UPDATE SET taken = stock.taken + 10",
@@ -27,8 +27,10 @@ pub fn reference(order: i64) -> String {
 }
 
 pub trait Work: 'static {
-    /// Whether it makes the [`WRITES`], and has a reference and a follow-up.
-    const USUAL: bool = false;
+    /// Whether it has a reference and a follow-up.
+    const NOTED: bool = false;
+    /// What else it writes.
+    const WRITES: &[&str] = &[];
     type Result: Serialize + DeserializeOwned + Send + Sync;
 
     fn result(order: i64) -> Self::Result;
@@ -44,10 +46,22 @@ impl Work for Plain {
     }
 }
 
+pub struct Noted;
+
+impl Work for Noted {
+    const NOTED: bool = true;
+    type Result = i64;
+
+    fn result(order: i64) -> i64 {
+        order
+    }
+}
+
 pub struct Usual;
 
 impl Work for Usual {
-    const USUAL: bool = true;
+    const NOTED: bool = true;
+    const WRITES: &[&str] = &WRITES;
     type Result = i64;
 
     fn result(order: i64) -> i64 {
