@@ -1,6 +1,6 @@
 //! Cutting and stalling connections to PostgreSQL.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use idem_test_servers::{Fault as Loss, Proxy};
 
 use crate::drill::lock;
@@ -67,6 +67,7 @@ pub async fn lose(stage: &Stage, loss: Loss, moment: Moment) -> Result<bool> {
     proxy.arm(&moment.needle(order), loss);
     let twist = if moment == Moment::Rollback { Twist::Refuse } else { Twist::None };
     let reply = stage.send(&worker, order, twist).await;
+    ensure!(!matches!(reply, Reply::Fatal(_)), "{order:?} was told not to try again: {reply:?}");
     // The connection is still stalled, so it is up to the server to free the key.
     let retry = stage.settle(order).await?;
     // The worker must get over its bad connection too.
