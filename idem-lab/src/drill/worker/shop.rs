@@ -175,7 +175,7 @@ fn answer(Outcome { value, replayed, .. }: Outcome<Placed>) -> Reply {
 }
 
 fn failure(error: anyhow::Error) -> Reply {
-    let text = error.to_string();
+    let text = format!("{error:#}");
     match error.downcast_ref::<Error>() {
         Some(Error::PayloadMismatch { .. }) => Reply::Mismatch,
         Some(Error::Expired { .. }) => Reply::Expired,
