@@ -8,7 +8,7 @@ use idem_core::store::{
     milliseconds,
 };
 use idem_core::{Error, RequestId, State};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::driver::{Driver, Param, Pool, Row, Rows, Session, parts, unexpected};
 use crate::error::Failure;
@@ -122,13 +122,20 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             (Ok(ended), _) => ended?,
             (Err(_), None) => false,
             // A statement is still running, so ask on another connection whose it is.
-            (Err(_), Some(xid)) => tokio::select! {
-                ended = &mut rolling_back => ended?,
-                is_open = self.is_open(&xid) => {
+            (Err(_), Some(owner)) => {
+                let asking = async {
+                    if !self.has_outlived(&owner).await? {
+                        return Ok(false);
+                    }
                     // The ledger's own rollback may have got through just now.
-                    !is_open? && timeout(ROLLBACK_WAIT, rolling_back).await.unwrap_or(Ok(true))?
+                    sleep(ROLLBACK_WAIT).await;
+                    self.has_outlived(&owner).await
+                };
+                tokio::select! {
+                    ended = rolling_back => ended?,
+                    outlived = asking => outlived?,
                 }
-            },
+            }
         };
         if ended { Err(Error::TransactionEnded) } else { Ok(()) }
     }
@@ -187,11 +194,13 @@ impl<P: Pool> Store<P> {
         Ok((transaction.ok_or_else(unexpected)?, reading))
     }
 
-    async fn is_open(&self, xid: &str) -> Result<bool, Error> {
-        let (sql, deadline) =
-            ("SELECT pg_xact_status($1::xid8)", Instant::now() + 3 * ROLLBACK_WAIT);
-        let rows = self.session(deadline).await?.query(sql, &[xid.into()]).await?;
-        Ok(Row::only(rows)?.text()?.is_some_and(|status| status == "in progress"))
+    /// Whether the session is still there and its transaction is not. The server ends both when
+    /// the network stalls, through no fault of the handler's.
+    async fn has_outlived(&self, owner: &str) -> Result<bool, Error> {
+        let sql = "SELECT 1::bigint FROM pg_stat_get_activity(split_part($1, ' ', 2)::int)
+            WHERE pg_xact_status(split_part($1, ' ', 1)::xid8) IS DISTINCT FROM 'in progress'";
+        let deadline = Instant::now() + 3 * ROLLBACK_WAIT;
+        Ok(!self.session(deadline).await?.query(sql, &[owner.into()]).await?.is_empty())
     }
 
     /// Begins a transaction with a statement that claims or locks.

@@ -18,7 +18,7 @@ pub struct Transaction<P: Pool> {
     pub(crate) writer: String,
     /// Whether the row is a claim's, which already has a completed request's state and times.
     pub(crate) claimed: bool,
-    /// The transaction's id, unless the session is read-only outside it.
+    /// The transaction's id and the session's, unless the session is read-only outside it.
     pub(crate) unfenced: Option<String>,
     /// The hold limit, which also bounds the wait for a standby.
     pub(crate) hold: Duration,

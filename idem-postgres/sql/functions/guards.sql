@@ -47,7 +47,7 @@ AS $$ BEGIN RETURN version() LIKE '%linux%'; END $$;
 CREATE OR REPLACE FUNCTION idem_has_transaction_timeout() RETURNS boolean LANGUAGE plpgsql IMMUTABLE
 AS $$ BEGIN RETURN current_setting('server_version_num')::int >= 170000; END $$;
 
--- Prepares the transaction to be handed to a handler, and gives its id unless it is fenced.
+-- Prepares the transaction to be handed to a handler, and gives its id and its session's unless it is fenced.
 CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     hold constant text := p_hold_ms;
@@ -76,7 +76,7 @@ BEGIN
             set_config('tcp_user_timeout', hold, true)) END);
     -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
     EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
-    RETURN CASE WHEN NOT idem_is_fenced() THEN pg_current_xact_id()::text END;
+    RETURN CASE WHEN NOT idem_is_fenced() THEN concat(pg_current_xact_id(), ' ', pg_backend_pid()) END;
 END $$;
 
 -- Prepares a transaction that runs one statement of the ledger's own, and gives the time. Some

@@ -266,7 +266,8 @@ impl Session for Pooled {
         while let Err(sqlx::Error::Database(_)) = self.loan.get().ping().await {}
         let checked = self.loan.get().execute(FIND_MARK).await;
         let ended = checked.is_err_and(|error| Failure::from(error).is_out_of_transaction());
-        let undone = self.undo().await;
+        // The answer is known by now, so a stall must not leave it in doubt.
+        let undone = timeout(CLEAN_UP / 2, self.undo()).await.unwrap_or(Ok(()));
         if ended { Ok(true) } else { undone.map(|()| false) }
     }
 

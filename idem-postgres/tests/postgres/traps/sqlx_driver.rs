@@ -96,6 +96,22 @@ async fn a_lost_verdict_is_unknown_and_a_lost_receipt_is_rejected() {
 }
 
 #[tokio::test]
+async fn a_stalled_network_is_not_taken_for_a_handler_that_ended_its_transaction() {
+    for fault in [Fault::StallBefore, Fault::StallAfter] {
+        let shop = Shop::new().await;
+        let proxy = Proxy::start(shop.database.url()).await;
+        let ledger = ledger(proxy.url());
+        let hurried = ledger.clone().with_hold_limit(Duration::from_secs(1));
+        proxy.arm(b"INSERT INTO orders", fault);
+
+        let error = reaching(async || order(&hurried, "K1").await, |_| proxy.fired() == 1).await;
+        assert!(matches!(error, Err(Error::HeldTooLong { .. })), "{fault:?}: {error:?}");
+        assert!(!order(&ledger, "K1").await.unwrap().replayed);
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+}
+
+#[tokio::test]
 async fn a_begin_dropped_at_any_await_leaves_no_transaction_in_the_pool() {
     let shop = Shop::new().await;
     let proxy = Proxy::start(shop.database.url()).await;
