@@ -124,6 +124,17 @@ impl Name {
     }
 
     fn check(&self) -> io::Result<()> {
+        // Once a file's times have been asked for, Linux records its next write to the nanosecond,
+        // and the next sync has to write the inode too. So ask for the number alone.
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+            if let Ok(found) = statx(CWD, &self.path, AtFlags::empty(), StatxFlags::INO)
+                && (makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino) == self.file
+            {
+                return Ok(());
+            }
+        }
         match self.path.metadata() {
             Ok(found) if (found.dev(), found.ino()) == self.file => Ok(()),
             Ok(_) => Err(astray(&self.path, "replaced")),

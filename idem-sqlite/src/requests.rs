@@ -27,9 +27,7 @@ impl IdempotencyStore for SqliteStore {
     /// Reads on the writing connection where it can, since only its cache outlives a commit.
     async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed<Transaction>, Error> {
         let read = || self.read_inline(|connection| select(connection, claim.id));
-        let reading = self
-            .read_on_idle_writer(|connection| select(connection, claim.id))
-            .map_or_else(read, Ok)?;
+        let reading = self.read_on_idle_writer(claim.id).map_or_else(read, Ok)?;
         if reading.record.is_some() {
             return Ok(Claimed::Found(reading));
         }

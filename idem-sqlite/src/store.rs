@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use idem_core::Error;
+use idem_core::store::Reading;
+use idem_core::{Error, RequestId};
 use rusqlite::{Connection, OpenFlags};
 use tokio::time::{Instant, timeout_at};
 
+use crate::columns::select;
 use crate::connection::{Opener, WAIT, blocking};
 use crate::error::failure;
 use crate::files::Files;
@@ -122,13 +124,11 @@ impl SqliteStore {
 
     /// Every commit empties the readers' caches, but not the writer's. This takes no write
     /// lock, and gives `None` if the writer is busy or fails.
-    pub(crate) fn read_on_idle_writer<T>(
-        &self,
-        read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Option<T> {
-        let value =
-            self.queue.if_idle(|writer| (!writer.spoiled).then(|| read(&writer.connection)))??;
-        value.ok().filter(|_| self.files.check().is_ok())
+    pub(crate) fn read_on_idle_writer(&self, id: &RequestId) -> Option<Reading> {
+        let read = |writer: &Writer| (!writer.spoiled).then(|| select(&writer.connection, id));
+        // With no record a transaction comes next, and that checks the files.
+        let is_sound = |reading: &Reading| reading.record.is_none() || self.files.check().is_ok();
+        self.queue.if_idle(read)??.ok().filter(is_sound)
     }
 
     /// For reads of a row or two, which cost less than a trip to another thread.

@@ -26,6 +26,10 @@ pub(crate) fn split_type(name: &str) -> (&str, &str) {
 }
 
 pub(super) fn is_unordered(type_name: &str) -> bool {
+    let plain = type_name.trim_start_matches('&');
+    if plain.starts_with("alloc::vec::Vec<") || plain.starts_with('[') {
+        return false;
+    }
     let (path, parameters) = split_type(type_name);
     let name = path.rsplit(':').next().unwrap_or(path);
     if path.starts_with("core::iter::") && ADAPTERS.contains(&name) {
