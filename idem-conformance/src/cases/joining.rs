@@ -188,7 +188,8 @@ async fn a_key_replays_in_its_own_transaction_and_nobody_else_sees_it<F: JoinFix
     assert_eq!(shop.join(&mut tx, &id).await.replay(), number);
     shop.join_then(&mut tx, &id, 6, ready(Ok(()))).await.is("request_key_reused");
 
-    assert!(!shop.ledger.confirm(&id).await.unwrap(), "it was confirmed before the commit");
+    let early = shop.ledger.clone().with_wait(Duration::ZERO).confirm(&id).await;
+    assert!(early.is_err_and(|error| error.is_retryable()), "an open transaction had a verdict");
     shop.rows().await.are(&[], 0);
     F::commit(tx).await.unwrap();
     assert!(shop.ledger.confirm(&id).await.unwrap(), "a commit was not confirmed");

@@ -76,7 +76,9 @@ fn what_is_declared_or_left_out_is_ignored_with_its_reason_and_fails_if_forced()
         assert!(run(&[test]).contains(&format!("ignored, {reason}")), "{test}");
         assert!(run(&[test, "--ignored"]).contains("0 passed; 1 failed"), "{test}");
     }
-    assert!(run(&["sound::", "--ignored", "--list"]).contains("0 tests"));
+    // The store in memory shares no commits.
+    let ignored = run(&["sound::", "--skip", "::sharing::", "--ignored", "--list"]);
+    assert!(ignored.starts_with("0 tests"), "{ignored}");
 }
 
 #[test]
