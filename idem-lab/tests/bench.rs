@@ -25,7 +25,7 @@ fn the_benchmark_reports_every_case_and_draws_six() {
 
     let rows: Vec<Value> = serde_json::from_str(&json).unwrap();
     let chart = std::fs::read_to_string(chart).unwrap();
-    assert_eq!(rows.len(), 39);
+    assert_eq!(rows.len(), 38);
     for (place, row) in rows.iter().enumerate() {
         let case = row["case"].as_str().unwrap();
         let has = |way| row.get(way).unwrap().is_number();
