@@ -9,6 +9,7 @@
 mod backup;
 mod batch;
 mod columns;
+mod committer;
 mod connection;
 mod error;
 #[cfg_attr(windows, path = "files_on_windows.rs")]

@@ -9,6 +9,7 @@ use idem_core::store::{Enqueued, JobUpdate, Savepoints, async_trait};
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::OwnedMutexGuard;
 
+use crate::committer;
 use crate::connection::{Opener, blocking, pause};
 use crate::error::{failure, permanent, rejected};
 use crate::group::{Group, RELEASE, SAVE, UNDO, lost};
@@ -136,7 +137,7 @@ impl Transaction {
         self.saved = false;
         let writer = OwnedMutexGuard::mutex(&self.turn.writer).clone();
         let verdict =
-            self.turn.writer.group.get_or_insert_with(|| Group::open(writer)).join(unusual);
+            self.turn.writer.group.get_or_insert_with(|| committer::start(writer)).join(unusual);
         drop(self);
         verdict.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
     }
