@@ -26,6 +26,12 @@ UPDATE idem_follow_ups SET due_set_at = least(due_from, greatest(created_at, ide
 CREATE INDEX idem_jobs_due_set ON idem_requests (operation, due_set_at) WHERE due_set_at IS NOT NULL;
 CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, due_set_at) WHERE due_set_at IS NOT NULL;
 
+-- For lists of the rare states. A plain request never writes to it, yet pays for each partial
+-- index's test, so this one also serves the list of unfinished jobs.
+DROP INDEX idem_jobs_unfinished;
+CREATE INDEX idem_requests_by_state ON idem_requests (state, account, user_id, operation, key)
+WHERE state IN ('running', 'held', 'failed', 'voided');
+
 -- A delivery's error as UTF-8 bytes, since the database's own encoding may lack its characters.
 ALTER TABLE idem_follow_ups ADD error_bytes bytea;
 UPDATE idem_follow_ups SET error_bytes = convert_to(error, 'UTF8') WHERE error IS NOT NULL AND settled_at IS NULL;

@@ -19,9 +19,13 @@ const DUE: &str = "SELECT account, user_id, operation, key FROM (
     ) r ORDER BY due_from LIMIT $2";
 
 const UNFINISHED: &str =
-    "SELECT account, user_id, operation, key, state, idem_ms(created_at) FROM idem_requests
-    WHERE (account, user_id, operation, key) > ($1, $2, $3, $4) AND state IN ('running', 'held')
-    ORDER BY account, user_id, operation, key LIMIT $5";
+    "SELECT account, user_id, operation, key, state, idem_ms(created_at) FROM (
+        (SELECT * FROM idem_requests WHERE state = 'running' AND (account, user_id, operation, key) > ($1, $2, $3, $4)
+         ORDER BY account, user_id, operation, key LIMIT $5)
+        UNION ALL
+        (SELECT * FROM idem_requests WHERE state = 'held' AND (account, user_id, operation, key) > ($1, $2, $3, $4)
+         ORDER BY account, user_id, operation, key LIMIT $5)
+    ) r ORDER BY account, user_id, operation, key LIMIT $5";
 
 const RELEASE: &str =
     "DELETE FROM idem_requests WHERE (account, user_id, operation, key) = ($1, $2, $3, $4)

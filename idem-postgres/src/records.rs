@@ -43,6 +43,13 @@ const REFERENCE: &str = entries!(
      ORDER BY user_id, operation, key"
 );
 
+/// With an equality on the state, stale statistics could make the primary key look as good.
+const STATE: &str = entries!(
+    "idem_requests r WHERE state IN ('running', 'held', 'failed', 'voided') AND state = ANY (ARRAY[$6])
+         AND account = $2 AND (user_id, operation, key) > ($3, $4, $5)
+     ORDER BY state, user_id, operation, key"
+);
+
 const LAPSED: &str = entries!(
     "idem_requests r WHERE expires_at BETWEEN idem_time($2) AND (SELECT idem_now())
          AND state <> 'expired' AND state IN ('completed', 'failed')
@@ -72,6 +79,11 @@ impl<P: Pool> RecordStore for Store<P> {
                 params.extend(parts(after));
                 params.push(reference.into());
                 REFERENCE
+            }
+            Selection::State { state, after } => {
+                params.extend(parts(after));
+                params.push(state.as_str().into());
+                STATE
             }
             Selection::Lapsed { from } => {
                 params.push(timestamp(from).into());

@@ -16,6 +16,10 @@ UPDATE idem_follow_ups SET due_set_at = min(due_from, max(created_at, strftime('
 CREATE INDEX idem_jobs_due_set ON idem_requests (operation, due_set_at) WHERE due_set_at IS NOT NULL;
 CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, due_set_at) WHERE due_set_at IS NOT NULL;
 
+-- For lists of the rare states. A plain request never writes to it.
+CREATE INDEX idem_requests_by_state ON idem_requests (state, account, user_id, operation, key)
+WHERE state IN ('running', 'held', 'failed', 'voided');
+
 -- An unfinished job's payload and finished steps, so that a later write need not repeat them.
 CREATE TABLE idem_checkpoints (
     account   TEXT NOT NULL,

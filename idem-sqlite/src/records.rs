@@ -46,6 +46,14 @@ impl RecordStore for SqliteStore {
                 ),
                 text(&[&after.parts()[..], &[reference]].concat()),
             ),
+            Selection::State { state, after } => (
+                format!(
+                    "INDEXED BY idem_requests_by_state
+                     WHERE state IN ('running', 'held', 'failed', 'voided') AND state = +?5
+                     AND account = ?1 AND (user_id, operation, key) > (?2, ?3, ?4) {BY_ID}"
+                ),
+                text(&[&after.parts()[..], &[state.as_str()]].concat()),
+            ),
             Selection::Lapsed { from } => (
                 "WHERE expires_at BETWEEN ?1 AND (SELECT idem_now())
                  AND state <> 'expired' AND state IN ('completed', 'failed') ORDER BY expires_at".into(),
@@ -53,8 +61,8 @@ impl RecordStore for SqliteStore {
             ),
         };
         self.read_batch(move |connection| {
-            let mut select =
-                connection.prepare_cached(&format!("{ENTRIES} {clauses} LIMIT {limit}"))?;
+            let mut select = connection.prepare_cached(&format!("{ENTRIES} {clauses} LIMIT +?"))?;
+            let values = values.into_iter().chain([limit.into()]);
             let entries = select.query_map(params_from_iter(values), |row| {
                 let mut row = Columns::of(row);
                 Ok(Entry::new(row.id()?, row.header()?, row.count()?, row.count()?))

@@ -15,6 +15,7 @@ cases!(optional listing for Fixture<Store: RecordStore> {
     a_key_is_found_under_every_user_and_operation_of_its_scope,
     finding_a_key_skips_the_other_keys_of_an_operation,
     states_are_the_same_before_and_after_a_sweep needs Clock,
+    a_page_reads_no_more_than_it_returns,
     a_list_waits_on_no_writer,
     a_scan_keeps_to_its_limit_and_selection needs Clock,
     more_than_a_batch_is_listed_counted_erased_and_forgotten needs Clock,
@@ -174,6 +175,33 @@ async fn states_are_the_same_before_and_after_a_sweep(shop: Shop<impl Records>) 
         assert_eq!(ledger.sweep().await.unwrap(), swept);
     }
     shop.rows().await.are(&numbers, 4);
+}
+
+async fn a_page_reads_no_more_than_it_returns(shop: Shop<impl Records>) {
+    let (numbers, sorted) = (fill(&shop).await, SORTED.map(id));
+    let voided = [["A6", "u1"], ["A7", ""], ["A7", "u1"], ["A7", "é"], ["A7 ", ""]]
+        .map(|[account, user]| id([account, user, "pay", "V"]));
+    for id in &voided {
+        shop.ledger.void(id).await.unwrap();
+    }
+    let read = Arc::new(AtomicU64::new(0));
+    let count = read.clone();
+    let ledger = shop.ledger.clone().with_progress(move |rows| _ = count.fetch_add(rows, SeqCst));
+    let (account, user) = (Scope::account("A7"), Scope::user("A7", "u1"));
+    for (scope, state, after, limit, expected) in [
+        (&account, None, None, 2, &sorted[1..3]),
+        (&account, Some(State::Voided), None, 9, &voided[1..4]),
+        (&account, Some(State::Voided), Some(&voided[1]), 1, &voided[2..3]),
+        (&user, Some(State::Voided), None, 9, &voided[2..3]),
+        (&account, Some(State::Running), None, 9, &[]),
+        (&account, Some(State::Held), None, 9, &[]),
+        (&account, Some(State::Failed), None, 9, &[]),
+        (&account, Some(State::NotRecorded), None, 9, &[]),
+    ] {
+        assert_eq!(ids(ledger.list(scope, state, after, limit).await), expected, "{state:?}");
+        assert_eq!(read.swap(0, SeqCst), expected.len() as u64, "it read too much for {state:?}");
+    }
+    shop.rows().await.are(&numbers, 17);
 }
 
 async fn a_list_waits_on_no_writer(shop: Shop<impl Records>) {

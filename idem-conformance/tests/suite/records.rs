@@ -122,6 +122,9 @@ fn selects(database: &Database, selection: Selection<'_>, entry: &Entry, now: Sy
             });
             matches && id > after && id.account() == after.account()
         }
+        Selection::State { state, after } => {
+            header.state == state && id > after && id.account() == after.account()
+        }
         Selection::Lapsed { from } => {
             let skipped =
                 database.has(Flaw::EqualDeadlinesSkipped) && header.expires_at == Some(from);

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::{Header, IdempotencyStore, async_trait};
-use crate::model::{Error, RequestId, Scope};
+use crate::model::{Error, RequestId, Scope, State};
 
 /// Finds and changes records in batches, and keeps each operation's
 /// [horizon](super::Extras::horizon). Each call is one short transaction, and fails with
@@ -51,6 +51,13 @@ pub enum Selection<'a> {
     Reference {
         /// The reference.
         reference: &'a str,
+        /// The id to start after.
+        after: &'a RequestId,
+    },
+    /// The records stored with this state in the account of `after`, by id.
+    State {
+        /// Running, held, failed or voided, so an index can leave out the two common states.
+        state: State,
         /// The id to start after.
         after: &'a RequestId,
     },

@@ -41,6 +41,9 @@ impl<S: RecordStore> Ledger<S> {
     /// Up to `limit` of the scope's requests, in one state or in any, ordered by user, operation
     /// and key. An account's scope includes its users. For the next page, pass the last id as `after`.
     ///
+    /// A page costs what it returns, except that one of completed or of expired requests reads
+    /// through the scope until it is full.
+    ///
     /// # Errors
     /// [`Error::InvalidId`] for a scope that breaks the rules, or the database's failure.
     ///
@@ -153,11 +156,11 @@ fn just_before(key: &str) -> String {
 }
 
 async fn page(
-    mut walk: Walk<'_, impl RecordStore>,
+    walk: Walk<'_, impl RecordStore>,
     state: Option<State>,
     limit: usize,
 ) -> Result<Vec<Summary>, Error> {
-    let mut page = Vec::new();
+    let (mut walk, mut page) = (walk.toward(state).expecting(limit), Vec::new());
     while page.len() < limit
         && let Some(scan) = walk.next().await?
     {

@@ -86,7 +86,8 @@ impl<S: RecordStore> Ledger<S> {
         // Going on from the last deadline skips the index entries that earlier batches left dead.
         let (mut from, mut swept) = (Some(SystemTime::UNIX_EPOCH), 0);
         while let Some(deadline) = from {
-            let entries = self.scan(Selection::Lapsed { from: deadline }).await?.entries;
+            let entries =
+                self.scan(Selection::Lapsed { from: deadline }, BATCH_ROWS).await?.entries;
             from = entries.get(BATCH_ROWS as usize - 1).and_then(|last| last.header.expires_at);
             let seen = entries.len() as u64;
             let changed = self.change(Change::Expire, entries).await?;

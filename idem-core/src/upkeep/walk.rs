@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use crate::ledger::settings::bounded;
 use crate::ledger::{Ledger, nesting};
-use crate::model::{Error, RequestId, Scope};
+use crate::model::{Error, RequestId, Scope, State};
 use crate::store::{BATCH_ROWS, Change, Entry, RecordStore, Scan, Selection};
 
 /// Dropping a large result takes time too, during which SQLite's other writers wait.
@@ -15,20 +15,47 @@ const BATCH_BYTES: u64 = 4 << 20;
 pub(crate) struct Walk<'a, S> {
     ledger: &'a Ledger<S>,
     scope: Option<&'a Scope>,
-    reference: Option<&'a str>,
+    only: Option<Only<'a>>,
+    /// The size of the next batch.
+    rows: u32,
     /// `None` at the end.
     after: Option<RequestId>,
+}
+
+/// What a store has an index for.
+#[derive(Clone, Copy)]
+enum Only<'a> {
+    Reference(&'a str),
+    State(State),
 }
 
 impl<'a, S: RecordStore> Walk<'a, S> {
     pub fn new(ledger: &'a Ledger<S>, scope: Option<&'a Scope>) -> Result<Self, Error> {
         scope.map_or(Ok(()), Scope::check)?;
         let after = Some(scope.unwrap_or(&Scope::account("")).start());
-        Ok(Self { ledger, scope, reference: None, after })
+        Ok(Self { ledger, scope, only: None, rows: BATCH_ROWS, after })
     }
 
     pub fn with_reference(self, reference: &'a str) -> Self {
-        Self { reference: Some(reference), ..self }
+        Self { only: Some(Only::Reference(reference)), ..self }
+    }
+
+    /// Passes over the records that cannot be in this state, if it is a rare one. A completed
+    /// record expires without being written, so no index tells those two apart.
+    pub fn toward(self, state: Option<State>) -> Self {
+        use State::{Failed, Held, Running, Voided};
+        match state {
+            Some(state @ (Running | Held | Failed | Voided)) => {
+                Self { only: Some(Only::State(state)), ..self }
+            }
+            Some(State::NotRecorded) => Self { after: None, ..self },
+            Some(State::Completed | State::Expired) | None => self,
+        }
+    }
+
+    /// Starts with a batch of no more than this many records, and doubles it from there.
+    pub fn expecting(self, records: usize) -> Self {
+        Self { rows: records.clamp(1, BATCH_ROWS as usize) as u32, ..self }
     }
 
     /// An id from before the scope does not widen it.
@@ -44,13 +71,15 @@ impl<'a, S: RecordStore> Walk<'a, S> {
     /// The next batch, which is never empty.
     pub async fn next(&mut self) -> Result<Option<Scan>, Error> {
         let Some(after) = &self.after.take() else { return Ok(None) };
-        let selection = match self.reference {
-            Some(reference) => Selection::Reference { reference, after },
+        let selection = match self.only {
+            Some(Only::Reference(reference)) => Selection::Reference { reference, after },
+            Some(Only::State(state)) => Selection::State { state, after },
             None => Selection::All { after },
         };
-        let mut scan = self.ledger.scan(selection).await?;
+        let mut scan = self.ledger.scan(selection, self.rows).await?;
         scan.entries.retain(|entry| self.scope.is_none_or(|scope| scope.covers(&entry.id)));
-        self.after = scan.entries.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
+        self.after = scan.entries.get(self.rows as usize - 1).map(|last| last.id.clone());
+        self.rows = BATCH_ROWS.min(2 * self.rows);
         (self.ledger.settings.progress)(scan.entries.len() as u64);
         Ok(Some(scan).filter(|scan| !scan.entries.is_empty()))
     }
@@ -64,9 +93,9 @@ impl<S: RecordStore> Ledger<S> {
         self
     }
 
-    pub(crate) async fn scan(&self, selection: Selection<'_>) -> Result<Scan, Error> {
+    pub(crate) async fn scan(&self, selection: Selection<'_>, rows: u32) -> Result<Scan, Error> {
         let deadline = self.settings.patience();
-        bounded(deadline, self.store().scan(selection, BATCH_ROWS, deadline)).await
+        bounded(deadline, self.store().scan(selection, rows, deadline)).await
     }
 
     /// Says how many records it changed.
