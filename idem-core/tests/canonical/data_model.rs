@@ -73,3 +73,30 @@ fn map_keys_become_strings_and_sort_as_strings() {
     has_form(Pairs(vec![(1.5, 0)]), r#"{"1.5":0}"#);
     assert_eq!(form(Pairs(vec![(Number::from_f64(2.0), 0)])), r#"{"2":0}"#);
 }
+
+#[test]
+fn fields_are_escaped_sorted_and_limited_as_map_keys_are() {
+    #[derive(serde::Serialize, Default)]
+    struct Fields {
+        #[serde(rename = "a\u{e000}")]
+        private: u8,
+        #[serde(rename = "a😀")]
+        astral: u8,
+        #[serde(rename = "a\"")]
+        quote: u8,
+        #[serde(rename = "a!")]
+        mark: u8,
+        #[serde(rename = "a\n")]
+        line: u8,
+        a: u8,
+        #[serde(rename = "")]
+        empty: u8,
+    }
+
+    let expected = "{\"\":0,\"a\":0,\"a\\n\":0,\"a!\":0,\"a\\\"\":0,\"a😀\":0,\"a\u{e000}\":0}";
+    let within = |limit| idem_core::canonical_json_within(&Fields::default(), limit);
+    assert_eq!(within(expected.len()).unwrap(), expected);
+    for limit in 0..expected.len() {
+        assert_eq!(within(limit).unwrap_err().code(), "too_large");
+    }
+}

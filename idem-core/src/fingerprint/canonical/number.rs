@@ -1,11 +1,8 @@
 //! Numbers. Each decimal value has one form, whether it arrives as an integer, a float or text, and a float stands
 //! for its shortest digits.
 
-use std::fmt::Display;
-use std::io::Write;
-
 use super::writer::{Step, Writer};
-use super::{BAD_RAW, FAILED, HUGE_EXPONENT, NOT_FINITE};
+use super::{BAD_RAW, HUGE_EXPONENT, NOT_FINITE};
 
 /// ECMAScript writes an exponent once more digits than this stand before the point.
 const PLAIN_DIGITS: usize = 21;
@@ -15,16 +12,14 @@ const DOUBLE_DIGITS: usize = 17;
 const INTEGER_DIGITS: usize = 39;
 
 impl Writer {
-    pub(super) fn integer(&mut self, integer: impl Display) -> Step {
-        let mut buffer = [0; 1 + INTEGER_DIGITS];
-        let mut free = &mut buffer[..];
-        write!(free, "{integer}").or_else(|_| self.refuse(FAILED))?;
-        let length = 1 + INTEGER_DIGITS - free.len();
+    pub(super) fn integer(&mut self, integer: impl itoa::Integer) -> Step {
+        let mut buffer = itoa::Buffer::new();
+        let text = buffer.format(integer);
         // A map key is a string, and has to equal the same digits given as a string.
-        if length <= PLAIN_DIGITS || self.in_name {
-            self.push(&buffer[..length])
+        if text.len() <= PLAIN_DIGITS || self.in_name {
+            self.push(text.as_bytes())
         } else {
-            self.decimal(&String::from_utf8_lossy(&buffer[..length]))
+            self.decimal(text)
         }
     }
 

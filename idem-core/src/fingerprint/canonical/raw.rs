@@ -27,7 +27,7 @@ impl<'a> Reader<'a> {
         if self.eat(b'[') {
             self.writer.open(b'[')?;
             self.list(b']', |reader| {
-                reader.writer.separate()?;
+                reader.writer.begin_part()?;
                 reader.value()
             })?;
             self.writer.close(b']')
@@ -62,10 +62,10 @@ impl<'a> Reader<'a> {
 
     fn member(&mut self) -> Step {
         let name = self.string()?;
-        let start = self.writer.begin_member(&*name)?;
+        let part = self.writer.begin_member(&*name)?;
         self.expect(b':')?;
         self.value()?;
-        self.writer.end_part(start);
+        self.writer.end_part(part);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::ser::{self, Serialize};
 
 use super::set::is_unordered;
-use super::writer::{Parts, Step, Stop, Writer};
+use super::writer::{Part, Parts, Step, Stop, Writer};
 use super::{BAD_RAW, UNPAIRED, raw};
 
 /// serde_json passes JSON text as the one field of a struct with one of these names. Only a struct's own name
@@ -14,6 +14,7 @@ const RAW_STRUCTS: [&str; 2] = ["$serde_json::private::Number", "$serde_json::pr
 
 macro_rules! integers {
     ($($method:ident: $integer:ty),*) => {$(
+        #[inline]
         fn $method(self, value: $integer) -> Step {
             self.integer(value)
         }
@@ -50,6 +51,7 @@ impl<'a> ser::Serializer for &'a mut Writer {
         self.string(value.encode_utf8(&mut [0; 4]))
     }
 
+    #[inline]
     fn serialize_str(self, value: &str) -> Step {
         if std::mem::take(&mut self.expects_raw) {
             raw::write(self, value)
@@ -134,11 +136,13 @@ impl<'a> ser::Serializer for &'a mut Writer {
         Elements::open(self, false)
     }
 
+    #[inline]
     fn serialize_map(self, _: Option<usize>) -> Step<Members<'a>> {
         let object = self.open_parts(b'{')?;
         Ok(Members { writer: self, object, pending: None })
     }
 
+    #[inline]
     fn serialize_struct(self, name: &str, _: usize) -> Step<Struct<'a>> {
         if RAW_STRUCTS.contains(&name) {
             return Ok(Struct::Raw { writer: self, written: false });
@@ -170,17 +174,17 @@ pub(super) struct Elements<'a> {
 }
 
 impl<'a> Elements<'a> {
+    #[inline]
     fn open(writer: &'a mut Writer, is_set: bool) -> Step<Self> {
         let set = is_set.then_some(writer.open_parts(b'[')?);
         Ok(Self { writer, set })
     }
 
     fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Step {
-        self.writer.separate()?;
-        let start = self.writer.out.len();
+        let part = self.writer.begin_part()?;
         self.writer.value(value)?;
         if self.set.is_some() {
-            self.writer.end_part(start);
+            self.writer.end_part(part);
         }
         Ok(())
     }
@@ -216,8 +220,8 @@ elements!(
 pub(super) struct Members<'a> {
     writer: &'a mut Writer,
     object: Parts,
-    /// The start of a member that has its name and awaits its value.
-    pending: Option<usize>,
+    /// A member that has its name and awaits its value.
+    pending: Option<Part>,
 }
 
 impl ser::SerializeMap for Members<'_> {
@@ -233,11 +237,11 @@ impl ser::SerializeMap for Members<'_> {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Step {
-        let Some(start) = self.pending.take() else {
+        let Some(part) = self.pending.take() else {
             return self.writer.refuse(UNPAIRED);
         };
         self.writer.value(value)?;
-        self.writer.end_part(start);
+        self.writer.end_part(part);
         Ok(())
     }
 
@@ -249,12 +253,15 @@ impl ser::SerializeMap for Members<'_> {
     }
 }
 
+// An unoptimised build would give each inlined field its own stack, at every level.
 impl ser::SerializeStructVariant for Members<'_> {
     type Ok = ();
     type Error = Stop;
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Step {
-        ser::SerializeMap::serialize_entry(self, name, value)
+        self.pending = Some(self.writer.begin_field(name)?);
+        ser::SerializeMap::serialize_value(self, value)
     }
 
     fn end(self) -> Step {
@@ -272,9 +279,12 @@ impl ser::SerializeStruct for Struct<'_> {
     type Ok = ();
     type Error = Stop;
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Step {
         match self {
-            Self::Plain(members) => ser::SerializeMap::serialize_entry(members, name, value),
+            Self::Plain(members) => {
+                ser::SerializeStructVariant::serialize_field(members, name, value)
+            }
             Self::Raw { writer, written } if !*written && RAW_STRUCTS.contains(&name) => {
                 *written = true;
                 writer.raw_value(value)

@@ -20,11 +20,14 @@ pub(crate) enum Order {
 }
 
 /// A type's path without its references and parameters, and what follows that. A slice has none.
+#[inline]
 pub(crate) fn split_type(name: &str) -> (&str, &str) {
     let name = name.trim_start_matches('&');
-    name.split_once(['<', '[', '(', ',']).unwrap_or((name, ""))
+    let end = name.bytes().position(|byte| matches!(byte, b'<' | b'[' | b'(' | b','));
+    end.map_or((name, ""), |end| (&name[..end], &name[end + 1..]))
 }
 
+#[inline]
 pub(super) fn is_unordered(type_name: &str) -> bool {
     let plain = type_name.trim_start_matches('&');
     if plain.starts_with("alloc::vec::Vec<") || plain.starts_with('[') {
@@ -44,7 +47,9 @@ impl Writer {
         let (out, elements) = (&self.out, &mut self.parts[set.first..]);
         self.orders = (2..=elements.len()).fold(self.orders, usize::saturating_mul);
         match &mut self.order {
-            Order::Sorted => elements.sort_unstable_by_key(|element| &out[element.clone()]),
+            Order::Sorted => {
+                elements.sort_unstable_by_key(|element| &out[element.start..element.end])
+            }
             Order::Nth(rest) => {
                 for last in 1..elements.len() {
                     elements.swap(last, last - *rest % (last + 1));

@@ -7,6 +7,7 @@ use super::FAILED;
 use super::writer::{Step, Stop, Writer};
 
 impl Writer {
+    #[inline]
     pub(super) fn string(&mut self, text: &str) -> Step {
         self.push(b"\"")?;
         self.escape(text)?;
@@ -52,14 +53,34 @@ impl Writer {
     }
 }
 
+#[inline]
+const fn is_plain(byte: u8) -> bool {
+    (byte >= 0x20) & (byte != b'"') & (byte != b'\\')
+}
+
+/// For one byte at a time, this is quicker.
+const PLAIN: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 256 {
+        table[byte] = is_plain(byte as u8);
+        byte += 1;
+    }
+    table
+};
+
 /// How many leading bytes need no escape.
 fn plain_prefix(bytes: &[u8]) -> usize {
-    let plain = |byte: &u8| (*byte >= 0x20) & (*byte != b'"') & (*byte != b'\\');
     // With no early exit inside a block, the compiler tests all of it in a few vector instructions.
-    let blocks = bytes.as_chunks::<16>().0.iter();
-    let skipped = 16
-        * blocks.take_while(|block| block.iter().fold(true, |all, byte| all & plain(byte))).count();
-    skipped + bytes[skipped..].iter().take_while(|byte| plain(byte)).count()
+    let is_all_plain = |block: &&[u8; 16]| block.iter().fold(true, |all, it| all & is_plain(*it));
+    let skipped = 16 * bytes.as_chunks().0.iter().take_while(is_all_plain).count();
+    let rest = &bytes[skipped..];
+    skipped + rest.iter().position(|&byte| !PLAIN[usize::from(byte)]).unwrap_or(rest.len())
+}
+
+/// Whether a name is written as it is, and sorts as its bytes do.
+#[inline]
+pub(super) fn is_simple(name: &[u8]) -> bool {
+    name.iter().all(|&byte| PLAIN[usize::from(byte)] && byte < 0xee)
 }
 
 /// Orders the written strings at the start of `a` and `b` by the UTF-16 code units of their text.

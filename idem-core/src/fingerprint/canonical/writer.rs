@@ -1,10 +1,10 @@
 //! The output buffer: its limits, and the order of members.
 
-use std::ops::Range;
+use std::cmp::Ordering;
 
 use serde::Serialize;
 
-use super::string::compare_names;
+use super::string::{compare_names, is_simple};
 use super::{BAD_NAME, BAD_RAW, DUPLICATE, FAILED, Form, Order, Refusal, TOO_DEEP};
 
 const MAX_LEVELS: usize = 128;
@@ -24,6 +24,26 @@ impl serde::ser::Error for Stop {
 
 pub(super) type Step<T = ()> = Result<T, Stop>;
 
+/// Where an object's `"name":value`, or a set's element, lies in `Writer::out`.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub start: usize,
+    pub end: usize,
+    /// The length of its name, if that [is simple](is_simple).
+    simple_name: Option<usize>,
+}
+
+impl Part {
+    #[inline(always)]
+    fn compare_names(&self, other: &Self, out: &[u8]) -> Ordering {
+        let (a, b) = (&out[self.start..], &out[other.start..]);
+        match self.simple_name.zip(other.simple_name) {
+            Some((m, n)) => a[1..=m].cmp(&b[1..=n]),
+            None => compare_names(a, b),
+        }
+    }
+}
+
 /// An open object or set.
 #[derive(Clone, Copy)]
 pub(super) struct Parts {
@@ -37,13 +57,12 @@ pub(super) struct Parts {
 pub(super) struct Writer {
     pub(super) out: Vec<u8>,
     limit: usize,
-    /// Where each `"name":value` of the open objects, and each element of the open sets, lies in `out`, outermost first.
-    pub(super) parts: Vec<Range<usize>>,
+    /// Those of the open objects and sets, outermost first.
+    pub(super) parts: Vec<Part>,
     pub(super) order: Order,
     pub(super) orders: usize,
     /// The type whose `Serialize` was called last.
     pub(super) current: &'static str,
-    scratch: Vec<u8>,
     levels: usize,
     deepest: usize,
     calls: usize,
@@ -56,7 +75,9 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(limit: usize, order: Order) -> Self {
-        Self { limit, order, orders: 1, ..Self::default() }
+        // Most payloads fit, and growing to this size would cost as much as writing them.
+        let (out, parts) = (Vec::with_capacity(512), Vec::with_capacity(16));
+        Self { out, parts, limit, order, orders: 1, ..Self::default() }
     }
 
     pub(super) fn finish(self) -> Result<Form, Refusal> {
@@ -64,11 +85,13 @@ impl Writer {
         self.refusal.map_or(Ok(form), Err)
     }
 
+    #[cold]
     pub(super) fn refuse<T>(&mut self, refusal: Refusal) -> Step<T> {
         self.refusal.get_or_insert(refusal);
         Err(Stop)
     }
 
+    #[inline]
     pub(super) fn check_running(&self) -> Step {
         self.refusal.map_or(Ok(()), |_| Err(Stop))
     }
@@ -111,6 +134,7 @@ impl Writer {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn open(&mut self, bracket: u8) -> Step {
         if self.levels == MAX_LEVELS {
             return self.refuse(TOO_DEEP);
@@ -120,57 +144,73 @@ impl Writer {
         self.push(&[bracket])
     }
 
+    #[inline]
     pub(super) fn close(&mut self, bracket: u8) -> Step {
         self.levels -= 1;
         self.push(&[bracket])
     }
 
-    /// Writes the comma that all but the first element or member needs.
-    #[inline]
-    pub(super) fn separate(&mut self) -> Step {
-        match self.out.last() {
-            Some(b'[' | b'{') => Ok(()),
-            _ => self.push(b","),
-        }
-    }
-
     /// Opens an object or a set, whose parts can be put in order later.
+    #[inline]
     pub(super) fn open_parts(&mut self, bracket: u8) -> Step<Parts> {
         self.open(bracket)?;
         Ok(Parts { first: self.parts.len(), start: self.out.len() })
     }
 
-    /// Writes `"name":`, and returns the start that `end_part` needs.
-    pub(super) fn begin_member<T: Serialize + ?Sized>(&mut self, name: &T) -> Step<usize> {
-        self.separate()?;
-        let start = self.out.len();
+    /// Writes `"name":`, and returns what `end_part` needs.
+    pub(super) fn begin_member<T: Serialize + ?Sized>(&mut self, name: &T) -> Step<Part> {
+        let part = self.begin_part()?;
         self.in_name = true;
         self.value(name)?;
         self.in_name = false;
-        match self.out.get(start) {
+        match self.out.get(part.start) {
             Some(b'"') => {}
             Some(b'-' | b'0'..=b'9' | b't' | b'f') => {
                 self.push(b"\"\"")?;
-                self.out[start..].rotate_right(1);
+                self.out[part.start..].rotate_right(1);
             }
             _ => return self.refuse(BAD_NAME),
         }
+        let name = self.out.get(part.start + 1..self.out.len() - 1);
+        let simple_name = name.filter(|name| is_simple(name)).map(<[u8]>::len);
         self.push(b":")?;
-        Ok(start)
+        Ok(Part { simple_name, ..part })
+    }
+
+    /// The same for a struct's field. Inlined, the test of its name is left to the compiler.
+    #[inline(always)]
+    pub(super) fn begin_field(&mut self, name: &str) -> Step<Part> {
+        if !is_simple(name.as_bytes()) {
+            return self.begin_member(name);
+        }
+        let part = self.begin_part()?;
+        self.check_room(name.len() + 3)?;
+        self.out.push(b'"');
+        self.out.extend_from_slice(name.as_bytes());
+        self.out.extend_from_slice(b"\":");
+        Ok(Part { simple_name: Some(name.len()), ..part })
+    }
+
+    /// Writes the comma that all but the first element or member needs.
+    #[inline]
+    pub(super) fn begin_part(&mut self) -> Step<Part> {
+        if !matches!(self.out.last(), Some(b'[' | b'{')) {
+            self.push(b",")?;
+        }
+        Ok(Part { start: self.out.len(), end: self.out.len(), simple_name: None })
     }
 
     #[inline]
-    pub(super) fn end_part(&mut self, start: usize) {
-        self.parts.push(start..self.out.len());
+    pub(super) fn end_part(&mut self, part: Part) {
+        self.parts.push(Part { end: self.out.len(), ..part });
     }
 
     /// Puts the members in order.
     pub(super) fn close_object(&mut self, object: Parts) -> Step {
         // After a swallowed error, `parts` may still hold those of an object that never closed.
         self.check_running()?;
-        let (out, members) = (&self.out, &mut self.parts[object.first..]);
-        let order =
-            |a: &Range<usize>, b: &Range<usize>| compare_names(&out[a.start..], &out[b.start..]);
+        let (out, members) = (&self.out[..], &mut self.parts[object.first..]);
+        let order = |a: &Part, b: &Part| a.compare_names(b, out);
         if !members.is_sorted_by(|a, b| order(a, b).is_lt()) {
             members.sort_unstable_by(order);
             if !members.is_sorted_by(|a, b| order(a, b).is_lt()) {
@@ -185,14 +225,13 @@ impl Writer {
     /// Writes the parts again, in the order that they now have. A byte moves only for the objects and sets around it,
     /// so at most `MAX_LEVELS` times.
     pub(super) fn rewrite(&mut self, Parts { first, start }: Parts) {
-        self.scratch.clear();
-        self.scratch.reserve(self.out.len() - start + 1);
+        let end = self.out.len();
+        self.out.reserve(end - start + 1);
         for part in &self.parts[first..] {
-            self.scratch.extend_from_slice(&self.out[part.clone()]);
-            self.scratch.push(b',');
+            self.out.extend_from_within(part.start..part.end);
+            self.out.push(b',');
         }
-        self.scratch.pop();
-        self.out.truncate(start);
-        self.out.extend_from_slice(&self.scratch);
+        self.out.copy_within(end.., start);
+        self.out.truncate(end);
     }
 }
