@@ -102,6 +102,27 @@ async fn a_result_whose_field_would_change_is_refused() {
 }
 
 #[tokio::test]
+async fn parts_that_would_change_places_are_refused() {
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Crossed {
+        #[serde(rename(deserialize = "to"))]
+        from: u8,
+        #[serde(rename(deserialize = "from"))]
+        to: u8,
+    }
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Regrouped(#[serde(deserialize_with = "regrouped")] Vec<Vec<u8>>);
+    fn regrouped<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Vec<u8>>, D::Error> {
+        Ok(vec![Vec::<Vec<u8>>::deserialize(from)?.concat(), Vec::new()])
+    }
+
+    let shop = Shop::open().await;
+    shop.refuses(Crossed { from: 1, to: 2 }, "rename").await;
+    shop.refuses(vec![Crossed { from: 1, to: 2 }, Crossed { from: 2, to: 1 }], "order").await;
+    shop.refuses(Regrouped(vec![vec![1], vec![2]]), "another value").await;
+}
+
+#[tokio::test]
 async fn a_some_that_would_come_back_as_none_is_refused() {
     let shop = Shop::open().await;
     shop.refuses(Some(()), "None").await;

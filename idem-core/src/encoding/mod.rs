@@ -65,7 +65,7 @@ pub(crate) fn round_trip<T: Serialize + DeserializeOwned>(
     let attempt = || {
         let given = shape::of(value, limit).ok_or_else(|| unstorable(NOT_JSON))?;
         let bytes = to_json(value, what, limit)?;
-        let decoded = serde_json::from_slice(&bytes).map_err(|_| unstorable(UNDECODABLE))?;
+        let decoded = from_json(&bytes).ok_or_else(|| unstorable(UNDECODABLE))?;
         compare(value, given, &decoded, &bytes, limit).map_err(unstorable)?;
         Ok((bytes, decoded))
     };
@@ -86,7 +86,7 @@ fn compare<T: Serialize + DeserializeOwned>(
     let is_repeatable = || shape::of(value, limit).is_none_or(|it| it.content == given.content);
     // A `Vec` that was collected from a hash table has another order each time it is decoded.
     let decodes_in_one_order = || {
-        let again = || shape::of(&serde_json::from_slice::<T>(bytes).ok()?, limit);
+        let again = || shape::of(&from_json::<T>(bytes)?, limit);
         (0..REDECODES).all(|_| again().is_none_or(|it| it.ordered == back.ordered))
     };
     // `Cow`'s two variants are one value.
@@ -106,9 +106,14 @@ fn compare<T: Serialize + DeserializeOwned>(
     }
 }
 
+fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    // One check of all the text is quicker than serde_json's check of each string.
+    serde_json::from_str(str::from_utf8(bytes).ok()?).ok()
+}
+
 pub(crate) fn decode<T: DeserializeOwned>(id: &RequestId, bytes: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(bytes)
-        .map_err(|_| Error::UnreadableResult { id: id.clone(), expected: type_name::<T>() })
+    from_json(bytes)
+        .ok_or_else(|| Error::UnreadableResult { id: id.clone(), expected: type_name::<T>() })
 }
 
 pub(crate) fn text(json: &[u8]) -> String {

@@ -3,7 +3,7 @@
 
 use std::any::type_name;
 use std::fmt::{self, Display, Write};
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use serde::ser::{self, Serialize};
 
@@ -38,8 +38,13 @@ pub(super) fn of<T: Serialize>(value: &T, limit: usize) -> Option<Shape> {
     Some(Shape { hidden_somes: walk.hidden_somes, names: walk.names, content, ordered })
 }
 
+// Inlined into a derived `Serialize`, the hashes of names become constants.
+#[inline(always)]
+#[allow(clippy::manual_hash_one, reason = "that is not inlined")]
 fn hash(value: impl Hash) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(value)
+    let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +55,7 @@ struct Digest {
 }
 
 impl Digest {
+    #[inline(always)]
     fn of(value: impl Hash) -> Self {
         let hash = hash(value);
         Self { content: hash, ordered: hash, is_null: false }
@@ -59,6 +65,7 @@ impl Digest {
         Self { is_null: true, ..self }
     }
 
+    #[inline]
     fn then(self, next: Self) -> Self {
         let content = hash((self.content, next.content));
         Self { content, ordered: hash((self.ordered, next.ordered)), is_null: false }
@@ -91,11 +98,13 @@ impl Walk {
         digest
     }
 
+    #[inline]
     fn spend(&mut self, bytes: usize) -> Step<()> {
         self.room = self.room.checked_sub(bytes).ok_or(fmt::Error)?;
         Ok(())
     }
 
+    #[inline(always)]
     fn named(&mut self, name: impl Hash) -> Digest {
         let digest = Digest::of(name);
         self.names = self.names.wrapping_add(digest.content);
@@ -106,6 +115,7 @@ impl Walk {
         Ok(Parts { walk: self, digest, is_list: false, key: None })
     }
 
+    #[inline(always)]
     fn open_named(&mut self, name: impl Hash) -> Step<Parts<'_>> {
         let digest = self.named(name);
         self.open(digest)
@@ -114,6 +124,7 @@ impl Walk {
 
 macro_rules! scalars {
     ($($method:ident: $scalar:ty),*) => {$(
+        #[inline]
         fn $method(self, value: $scalar) -> Step {
             Ok(Digest::of((stringify!($scalar), value)))
         }
@@ -139,10 +150,12 @@ impl<'a> ser::Serializer for &'a mut Walk {
         value.is_finite().then(|| Digest::of(("f32", value.to_bits()))).ok_or(fmt::Error)
     }
 
+    #[inline]
     fn serialize_f64(self, value: f64) -> Step {
         value.is_finite().then(|| Digest::of(("f64", value.to_bits()))).ok_or(fmt::Error)
     }
 
+    #[inline]
     fn serialize_str(self, value: &str) -> Step {
         self.spend(value.len())?;
         Ok(Digest::of(("str", value)))
@@ -203,6 +216,7 @@ impl<'a> ser::Serializer for &'a mut Walk {
         Ok(self.named((name, index, variant)).then(self.value(value, LEVEL)?))
     }
 
+    #[inline]
     fn serialize_seq(self, _: Option<usize>) -> Step<Parts<'a>> {
         let current = self.current.trim_start_matches('&');
         let is_list = current.starts_with('[') || LISTS.iter().any(|it| current.starts_with(it));
@@ -238,10 +252,12 @@ impl<'a> ser::Serializer for &'a mut Walk {
         self.open_named((name, index, variant))
     }
 
+    #[inline]
     fn serialize_map(self, _: Option<usize>) -> Step<Parts<'a>> {
         self.open(Digest::of("map"))
     }
 
+    #[inline(always)]
     fn serialize_struct(self, name: &str, _: usize) -> Step<Parts<'a>> {
         self.open_named(name)
     }
@@ -266,6 +282,7 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
+    #[inline]
     fn part<T: Serialize + ?Sized>(&mut self, value: &T) -> Step {
         let room = self.walk.room;
         let digest = self.walk.value(value, LEVEL)?;
@@ -273,15 +290,12 @@ impl Parts<'_> {
         Ok(digest)
     }
 
-    /// A sum is the same in any order.
+    /// A sum is the same in any order. `part` must be fresh from a hash, or sums would run together.
+    #[inline]
     fn add(&mut self, part: Digest) {
         let Digest { content, ordered, .. } = &mut self.digest;
-        *content = content.wrapping_add(hash(part.content));
-        *ordered = if self.is_list {
-            hash((*ordered, part.ordered))
-        } else {
-            ordered.wrapping_add(hash(part.ordered))
-        };
+        *content = content.wrapping_add(part.content);
+        *ordered = ordered.wrapping_add(part.ordered);
     }
 }
 
@@ -300,6 +314,7 @@ macro_rules! parts {
     };
     (tuples: $($kind:ident::$method:ident),*) => {$(
         parts!($kind {
+            #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Step<()> {
                 self.digest = self.digest.then(self.part(value)?);
                 Ok(())
@@ -308,6 +323,8 @@ macro_rules! parts {
     )*};
     (structs: $($kind:ident),*) => {$(
         parts!($kind {
+            // An unoptimised build would give each inlined field its own stack, at every level.
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Step<()> {
                 let part = self.part(value)?;
                 self.digest.is_null = name == RAW_VALUE && part.content == Digest::of(("str", "null")).content;
@@ -331,7 +348,10 @@ parts!(structs: SerializeStruct, SerializeStructVariant);
 
 parts!(SerializeSeq {
     fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Step<()> {
-        self.part(value).map(|element| self.add(element))
+        let Digest { content, ordered, .. } = self.part(value)?;
+        let place = if self.is_list { self.digest.ordered } else { 0 };
+        self.add(Digest { content: hash(content), ordered: hash((place, ordered)), is_null: false });
+        Ok(())
     }
 });
 
