@@ -1,4 +1,16 @@
 
+-- Keeps apart the locks of ledgers in different schemas. It goes by the name, since oids differ
+-- between the nodes of a cluster. IMMUTABLE, so that a session works it out when it plans.
+CREATE OR REPLACE FUNCTION idem_lock_seed() RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN hashtextextended(
+        (pg_identify_object_as_address('pg_class'::regclass, 'idem_requests'::regclass, 0)).object_names[1], 0);
+END $$;
+
+-- The advisory lock of a request in this ledger.
+CREATE OR REPLACE FUNCTION idem_lock_id(p_id text[]) RETURNS bigint LANGUAGE sql STABLE
+AS $$ SELECT hash_array_extended(p_id, idem_lock_seed()) $$;
+
 -- Queues behind the other attempts at a request, and says whether its turn came. lock_timeout is
 -- per lock, so waiting on the row would start afresh each time a holder rolled back.
 CREATE OR REPLACE FUNCTION idem_await_turn(p_lock bigint, p_wait_ms bigint) RETURNS boolean
@@ -99,20 +111,19 @@ CREATE OR REPLACE FUNCTION idem_claim_request(
 DECLARE
     level constant text := current_setting('transaction_isolation');
     ignored text := set_config('lock_timeout', p_busy_ms::text, true);
-    lock_id bigint;
     spent_ms bigint;
     stored record;
     claimed_at timestamptz;
     address tid;
     writer xid;
     forgotten timestamptz;
-    -- Reading first keeps a replay from waiting on any lock. Under SERIALIZABLE it would also lock
-    -- the index page, and abort other requests whose keys are near.
-    must_read boolean := level <> 'serializable';
+    must_read boolean;
     gave_up boolean;
 BEGIN
     LOOP
-        IF must_read THEN
+        -- Reading first keeps a replay from waiting on any lock. Under SERIALIZABLE it would also lock
+        -- the index page, and abort other requests whose keys are near.
+        IF level <> 'serializable' OR must_read THEN
             SELECT r INTO stored FROM idem_requests r
             WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
             IF FOUND OR gave_up THEN
@@ -121,16 +132,15 @@ BEGIN
             END IF;
         END IF;
 
-        lock_id := hashtextextended(
-            concat_ws(chr(31), p_account, p_user, p_operation, p_key), 'idem_requests'::regclass::oid::bigint);
-        IF NOT pg_try_advisory_xact_lock(lock_id) THEN
+        IF NOT pg_try_advisory_xact_lock(idem_lock_id(ARRAY[p_account, p_user, p_operation, p_key])) THEN
             -- Under SERIALIZABLE the lock's holder may only be replaying, so look before waiting.
-            IF NOT must_read THEN
+            IF level = 'serializable' AND must_read IS NULL THEN
                 must_read := true;
                 CONTINUE;
             END IF;
             spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
-            gave_up := NOT idem_await_turn(lock_id, p_wait_ms - spent_ms);
+            gave_up := NOT idem_await_turn(
+                idem_lock_id(ARRAY[p_account, p_user, p_operation, p_key]), p_wait_ms - spent_ms);
             spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
             ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
             CONTINUE WHEN gave_up;

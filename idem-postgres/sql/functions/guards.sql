@@ -48,35 +48,36 @@ CREATE OR REPLACE FUNCTION idem_has_transaction_timeout() RETURNS boolean LANGUA
 AS $$ BEGIN RETURN current_setting('server_version_num')::int >= 170000; END $$;
 
 -- Prepares the transaction to be handed to a handler, and gives its id and its session's unless it is fenced.
-CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql AS $$
+-- A caller's transaction gives no limit: it has a guard of its own, and keeps its own timeouts.
+--
+-- Each expression that is reached is set up afresh in every transaction, at a cost for each call in
+-- it, made or not. So here and in the claim and the plain receipt, what is rare has its own statement.
+CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    hold constant text := p_hold_ms;
-    ignored text;
+    hold constant text := p_hold_ms::text;
+    -- A frozen or vanished client must not keep its key. num_nulls is the cheapest way to make several calls.
+    ignored integer := num_nulls(
+        CASE WHEN idem_has_transaction_timeout() THEN idem_tighten('transaction_timeout', 2 * p_hold_ms) END,
+        CASE WHEN idem_on_linux() THEN set_config('tcp_keepalives_idle', '10', true) END,
+        CASE WHEN idem_on_linux() THEN set_config('tcp_keepalives_interval', '10', true) END,
+        CASE WHEN idem_on_linux() THEN set_config('tcp_user_timeout', hold, true) END);
 BEGIN
-    -- A caller's transaction has a guard of its own, and keeps its own timeouts.
-    IF p_hold_ms IS NULL THEN
-        RETURN NULL;
-    END IF;
-    -- A frozen or vanished client must not keep its key. Each expression is set up afresh in every
-    -- transaction, so the usual case, with no timeouts of the application's, has a short one.
-    IF concat(current_setting('idle_in_transaction_session_timeout'), current_setting('statement_timeout'),
-              current_setting('client_connection_check_interval')) = '000' THEN
-        ignored := concat(
+    IF '0' = ALL (ARRAY[current_setting('idle_in_transaction_session_timeout'), current_setting('statement_timeout'),
+                        current_setting('client_connection_check_interval')]) THEN
+        ignored := num_nulls(
             set_config('idle_in_transaction_session_timeout', hold, true), set_config('statement_timeout', hold, true),
             CASE WHEN idem_on_linux() THEN set_config('client_connection_check_interval', '1000', true) END);
     ELSE
-        ignored := concat(
+        ignored := num_nulls(
             idem_tighten('idle_in_transaction_session_timeout', p_hold_ms), idem_tighten('statement_timeout', p_hold_ms),
             CASE WHEN idem_on_linux() THEN idem_tighten('client_connection_check_interval', 1000) END);
     END IF;
-    ignored := concat(
-        CASE WHEN idem_has_transaction_timeout() THEN idem_tighten('transaction_timeout', 2 * p_hold_ms) END,
-        CASE WHEN idem_on_linux() THEN concat(
-            set_config('tcp_keepalives_idle', '10', true), set_config('tcp_keepalives_interval', '10', true),
-            set_config('tcp_user_timeout', hold, true)) END);
     -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
     EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
-    RETURN CASE WHEN NOT idem_is_fenced() THEN concat(pg_current_xact_id(), ' ', pg_backend_pid()) END;
+    IF idem_is_fenced() THEN
+        RETURN NULL;
+    END IF;
+    RETURN concat(pg_current_xact_id(), ' ', pg_backend_pid());
 END $$;
 
 -- Prepares a transaction that runs one statement of the ledger's own, and gives the time. Some

@@ -15,13 +15,11 @@ CREATE OR REPLACE FUNCTION idem_receipt_plain(p_account text, p_row text, p_writ
 RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     guard refcursor := 'idem_guard';
-    address constant tid := p_row;
-    writer constant xid := p_writer;
     ignored text := idem_make_durable();
 BEGIN
     CLOSE guard;
     UPDATE idem_requests SET fingerprint = p_fingerprint, result = p_result
-    WHERE account = p_account AND ctid = address AND xmin = writer;
+    WHERE account = p_account AND ctid = p_row::tid AND xmin = p_writer::xid;
     IF NOT FOUND THEN
         PERFORM idem_refuse_receipt();
     END IF;

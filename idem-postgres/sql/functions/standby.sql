@@ -1,10 +1,14 @@
 
+-- The rest of idem_has_standby, kept from being inlined into every request.
+CREATE OR REPLACE FUNCTION idem_awaits_standby() RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE WHEN current_setting('synchronous_commit') NOT IN ('off', 'local') AND NOT pg_is_in_recovery()
+           THEN idem_ms(pg_postmaster_start_time()) END;
+END $$;
+
 -- If this session's commits wait for a synchronous standby, a number for this run of the server.
-CREATE OR REPLACE FUNCTION idem_has_standby() RETURNS bigint LANGUAGE sql AS $$
-    SELECT CASE WHEN current_setting('synchronous_standby_names') <> ''
-        AND current_setting('synchronous_commit') NOT IN ('off', 'local') AND NOT pg_is_in_recovery()
-    THEN idem_ms(pg_postmaster_start_time()) END
-$$;
+CREATE OR REPLACE FUNCTION idem_has_standby() RETURNS bigint LANGUAGE sql
+AS $$ SELECT CASE WHEN current_setting('synchronous_standby_names') <> '' THEN idem_awaits_standby() END $$;
 
 -- Makes this transaction's commit wait until the standby has everything that was visible before it.
 CREATE OR REPLACE FUNCTION idem_barrier(p_server bigint) RETURNS bigint LANGUAGE plpgsql AS $$

@@ -166,3 +166,26 @@ async fn a_frozen_holder_loses_its_key() {
     assert!(matches!(frozen.commit(&lost).await, Err(Error::HeldTooLong { .. })));
     assert_eq!(shop.rows().await, (1, 1));
 }
+
+#[tokio::test]
+async fn a_requests_lock_goes_by_the_name_of_its_ledgers_schema() {
+    let shop = Shop::new().await;
+    let url = format!("{}?options=-csearch_path%3Dtenant,public", shop.database.url());
+    let locks = "SELECT bit_xor(classid::bigint << 32 | objid::bigint) FROM pg_locks WHERE locktype = 'advisory'
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+    let mut seen = Vec::new();
+    // The second ledger has the first one's name and other oids, as on another node.
+    for _ in 0..2 {
+        shop.sql("DROP SCHEMA IF EXISTS tenant CASCADE; CREATE SCHEMA tenant").await;
+        let tenant = ledger(&url, 1);
+        tenant.store().migrate_separate().await.unwrap();
+        let (attempt, placed) = hold(&tenant, "K1").await;
+        seen.push(shop.number(locks).await);
+        // The same request in another schema does not queue behind it.
+        order(&shop.ledger(), "K1").await.unwrap();
+        attempt.commit(&placed).await.unwrap();
+        shop.sql("DELETE FROM idem_requests").await;
+    }
+    assert_eq!(seen[0], seen[1]);
+    assert_eq!(shop.rows().await, (4, 0));
+}
