@@ -1,7 +1,7 @@
 //! The task that commits a group, and tells its members.
 
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use idem_core::Error;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -14,10 +14,9 @@ const LONGEST: Duration = Duration::from_millis(5);
 /// A new group. Its committer depends on no caller's future, and on no runtime's timers.
 pub(crate) fn start(writer: Arc<Mutex<Writer>>) -> Group {
     let (open, closed) = mpsc::channel();
-    let opened = Instant::now();
     let committer = move || {
         let _ = closed.recv_timeout(LONGEST);
-        commit(writer.blocking_lock_owned(), opened);
+        commit(writer.blocking_lock_owned());
     };
     // A runtime that is shutting down drops the task without running it.
     let committer = scopeguard::guard(committer, |committer| {
@@ -28,7 +27,7 @@ pub(crate) fn start(writer: Arc<Mutex<Writer>>) -> Group {
 }
 
 /// Blocks the thread.
-fn commit(mut writer: OwnedMutexGuard<Writer>, opened: Instant) {
+fn commit(mut writer: OwnedMutexGuard<Writer>) {
     let Some(mut group) = writer.group.take() else { return };
     let mut verdict = if group.lost { Err(lost()) } else { writer.commit() };
     let mut answers = Vec::new();
@@ -44,15 +43,10 @@ fn commit(mut writer: OwnedMutexGuard<Writer>, opened: Instant) {
     writer.end();
     metrics::histogram!("idem_shared_commit_size").record(group.members);
     answers.extend(group.listeners.into_iter().map(|listener| (listener, copy(&verdict))));
-    let resting = (answers.len() > 1).then(|| writer.rest.clone().blocking_lock_owned());
+    writer.rest();
     // Before anyone is answered, so that dropping the store then closes the file.
     drop(writer);
     answers.into_iter().for_each(|(listener, answer)| drop(listener.send(answer)));
-    if resting.is_some() {
-        // Another connection finds the write lock only by trying it, so leave it free for a share
-        // of the time. Meanwhile those who were just answered can queue for the next group.
-        std::thread::sleep((opened.elapsed() / 8).min(LONGEST));
-    }
 }
 
 fn copy(verdict: &Result<(), Error>) -> Result<(), Error> {

@@ -16,6 +16,9 @@ use crate::group::{Group, RELEASE, SAVE, UNDO, lost};
 use crate::queue::Turn;
 use crate::writer::Watch;
 
+/// A thread that sleeps for less than this oversleeps by about as much again.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
+
 /// An open write transaction. It derefs to the connection, and rolls back if dropped before
 /// [`commit`](Self::commit). Every other writer waits for it, so keep it short.
 pub struct Transaction {
@@ -53,9 +56,13 @@ impl Transaction {
 
     async fn lock(self, opener: &Arc<Opener>, wait: Duration) -> Result<Self, Error> {
         let mut this = self;
-        drop(this.turn.writer.rest.clone().lock_owned().await);
+        let rests_until = this.turn.writer.rests_until;
+        let rest = move || rests_until.saturating_duration_since(Instant::now());
         // Without a rival process this does not block, and it saves a trip to another thread.
-        if !this.turn.writer.spoiled {
+        if !this.turn.writer.spoiled && rest() < SHORTEST_SLEEP {
+            while !rest().is_zero() {
+                tokio::task::yield_now().await;
+            }
             match this.try_begin(None) {
                 Err(Error::StoreBusy) => {}
                 done => return done.map(|()| this),
@@ -63,6 +70,7 @@ impl Transaction {
         }
         let (opener, deadline) = (opener.clone(), Instant::now() + wait);
         blocking(move || {
+            std::thread::sleep(rest());
             if this.turn.writer.spoiled {
                 let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
                 let connection = opener.reopen(&this.turn.writer.files, flags)?;
@@ -84,6 +92,7 @@ impl Transaction {
         self.turn.writer.watch.with(|watch| watch.busy_until = busy_until);
         let begun = self.turn.writer.run("BEGIN IMMEDIATE");
         self.turn.writer.watch.with(|watch| *watch = Watch::default());
+        self.turn.writer.locked_at = Instant::now();
         begun.map_err(failure)
     }
 
@@ -176,7 +185,13 @@ impl Drop for Transaction {
         if seen.prepared_end {
             writer.connection.flush_prepared_statement_cache();
         }
-        let Some(mut group) = writer.group.take() else { return writer.end() };
+        let Some(mut group) = writer.group.take() else {
+            writer.end();
+            if others_wait {
+                writer.rest();
+            }
+            return;
+        };
         if seen.rolled_back
             || self.saved && writer.run(UNDO).and_then(|()| writer.run(RELEASE)).is_err()
         {

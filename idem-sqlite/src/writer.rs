@@ -19,6 +19,7 @@ use crate::group::{Group, schema_allows_sharing};
 /// checkpoint waits for readers.
 const FORCED_CHECKPOINT_PAGES: i32 = 4000;
 const CHECKPOINT_WAIT: Duration = Duration::from_millis(200);
+const LONGEST_REST: Duration = Duration::from_millis(5);
 
 /// What the hooks are told, and what they saw, during one transaction.
 #[derive(Default)]
@@ -54,8 +55,9 @@ pub(crate) struct Writer {
     /// Set when a handler ran outside our transaction, where it could have changed pragmas.
     pub spoiled: bool,
     pub group: Option<Group>,
-    /// Held after a group, while the write lock is left to other connections.
-    pub rest: Arc<tokio::sync::Mutex<()>>,
+    pub locked_at: Instant,
+    /// Until then the write lock is left to other connections.
+    pub rests_until: Instant,
     /// The schema's version when it was last read, and whether it allows sharing.
     pub schema: Option<(i64, bool)>,
     files_astray: bool,
@@ -74,7 +76,8 @@ impl Writer {
             watch,
             spoiled: false,
             group: None,
-            rest: Arc::default(),
+            locked_at: Instant::now(),
+            rests_until: Instant::now(),
             schema: None,
             files_astray: false,
             owed,
@@ -138,6 +141,12 @@ impl Writer {
             self.rescue();
         }
         self.files.end_turn();
+    }
+
+    /// Another connection finds the write lock only by trying it, so a busy store leaves it free for
+    /// a share of the time. Meanwhile those who were just answered can queue for the next group.
+    pub fn rest(&mut self) {
+        self.rests_until = Instant::now() + (self.locked_at.elapsed() / 8).min(LONGEST_REST);
     }
 
     /// For when the files have been parted: earlier commits are in a log that only we can still read.

@@ -1,9 +1,14 @@
 //! sqlx's own connection to the ledger's SQLite file.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use idem::Error;
+use idem::sqlite::store_error;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 use crate::driver::{Driver, body};
 use crate::shop::{NOTE, PAYLOAD, Shop, Stores, code, id};
@@ -69,4 +74,37 @@ async fn joining_from_a_handler_that_has_the_write_lock_is_refused_at_once() -> 
     assert_eq!(ledger.execute(&id("outer"), PAYLOAD, inner).await?.value, "nested_request");
     assert!(!shop.has("inner").await?);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_saturated_ledger_leaves_the_write_lock_to_a_joined_request() -> Result<()> {
+    for sharing in [true, false] {
+        let shop = Shop::open(Driver::Sqlite).await?;
+        let Stores::Sqlite(ledger, _) = &shop.stores else { unreachable!() };
+        let (keys, noted) = (Arc::new(AtomicI64::new(0)), watch::Sender::new(0));
+        let (mut clients, mut watching) = (JoinSet::new(), noted.subscribe());
+        for _ in 0..16 {
+            let ledger = ledger.clone().with_shared_commits(sharing);
+            let (keys, noted) = (keys.clone(), noted.clone());
+            clients.spawn(async move {
+                while !noted.is_closed() {
+                    let id = id(&keys.fetch_add(1, Relaxed).to_string());
+                    let note = async |tx: &mut idem::Tx<_>| note(tx);
+                    ledger.execute(&id, PAYLOAD, note).await.unwrap();
+                    noted.send_modify(|notes| *notes += 1);
+                }
+            });
+        }
+        watching.wait_for(|notes| *notes >= 64).await?;
+        assert!(!shop.order("K1").await?);
+        drop(watching);
+        clients.join_all().await;
+        assert!(shop.has("K1").await?);
+        assert_eq!(shop.count("notes").await?, *noted.borrow());
+    }
+    Ok(())
+}
+
+fn note(tx: &idem::Tx<idem::sqlite::SqliteStore>) -> Result<(), Error> {
+    tx.execute_batch(NOTE).map_err(store_error)
 }
