@@ -89,6 +89,7 @@ BEGIN
     -- Every statement has an index made for it, which stale statistics must not talk the planner out of.
     ignored := set_config('enable_seqscan', 'off', true);
     ignored := set_config('enable_bitmapscan', 'off', true);
+    ignored := set_config('enable_sort', 'off', true);
     ignored := set_config('jit', 'off', true);
     -- A statement then fails where a policy would have hidden rows from it.
     ignored := set_config('row_security', 'off', true);

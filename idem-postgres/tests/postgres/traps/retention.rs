@@ -131,3 +131,24 @@ async fn a_job_that_changes_its_reference_leaves_only_the_last() {
     let left = shop.raw.query_one("SELECT reference FROM idem_references", &[]).await.unwrap();
     assert_eq!(left.get::<_, &str>(0), "order/1");
 }
+
+#[tokio::test]
+async fn a_page_of_a_rare_state_reads_little_of_a_large_account() {
+    let shop = Shop::new().await;
+    shop.sql(
+        "INSERT INTO idem_requests (account, user_id, operation, key, state, created_at)
+         SELECT 'A7', '', 'create_order', n,
+                CASE WHEN n > 29000 THEN 'voided' WHEN n % 2 = 0 THEN 'expired' ELSE 'completed' END, idem_now()
+         FROM generate_series(10000, 29999) n;
+         ANALYZE idem_requests;
+         CREATE OR REPLACE FUNCTION idem_ms(timestamptz) RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
+           ASSERT (SELECT sum(pg_stat_get_xact_tuples_returned(oid)) < 500 FROM pg_class
+                   WHERE relname LIKE 'idem_requests%'), 'it read too much';
+           RETURN (date_part('epoch', $1) * 1000)::bigint;
+         END $$",
+    )
+    .await;
+    let (ledger, voided) = (shop.ledger(), Some(idem_core::State::Voided));
+    let page = ledger.list(id("K1").scope(), voided, None, 10).await.unwrap();
+    assert_eq!((page.len(), page[0].id.key()), (10, "29001"));
+}
