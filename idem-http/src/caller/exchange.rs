@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, LOCATION};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use idem_core::store::JobStore;
 use idem_core::{Call, JobError, Scope, Steps};
 use reqwest::{Client, ClientBuilder, Request, RequestBuilder, Url, redirect, retry};
 
 use super::supplier::is_loopback;
-use super::{Received, SetupError, Supplier, verdict};
-use crate::header::KEY;
+use super::{Received, SetupError, Supplier, placement, verdict};
 
 const LARGEST_REPLY: usize = 1 << 20;
 /// A lookup has to be read whole, and holds the supplier's stored result: by default, up to this.
@@ -27,6 +26,7 @@ pub(super) struct Exchange {
     client: Client,
     url: Url,
     lookup: Option<Url>,
+    key_header: HeaderName,
     /// How much of a reply is stored.
     room: usize,
     largest_lookup: usize,
@@ -40,6 +40,10 @@ impl Exchange {
     ) -> Result<Self, SetupError> {
         let url = supplier.parse(&supplier.url)?;
         let lookup = supplier.lookup.as_deref().map(|url| supplier.parse(url)).transpose()?;
+        let key_header = placement::header(&supplier.key_header)?;
+        if supplier.key_field.as_ref().is_some_and(|name| name.is_empty() || name.trim() != name) {
+            return Err(SetupError::Key("the field's name is empty, or has white space at an end"));
+        }
         // One client serves both, and a proxy would be handed loopback's credentials in the clear.
         if lookup.as_ref().is_some_and(|lookup| is_loopback(lookup) != is_loopback(&url)) {
             return Err(SetupError::Url("it and its lookup must both be on loopback, or neither"));
@@ -55,7 +59,7 @@ impl Exchange {
         // JSON makes a byte six at worst, and a confirmation that did not fit would be lost.
         let room = LARGEST_REPLY.min(size_limit / 8);
         let largest_lookup = size_limit.max(USUAL_SIZE_LIMIT).saturating_add(LARGEST_REPLY);
-        Ok(Self { supplier, client, url, lookup, room, largest_lookup })
+        Ok(Self { supplier, client, url, lookup, key_header, room, largest_lookup })
     }
 
     pub async fn run<S: JobStore>(
@@ -76,13 +80,33 @@ impl Exchange {
         let Supplier { timeout, keys_last, .. } = self.supplier;
         // A repeat may have only the window's last tenth to get its credentials and arrive.
         let patience = if call.in_doubt { timeout.min(keys_last / 20) } else { timeout };
-        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
-        let (mut request, secrets) = self.authorise(request.body(body), scope, patience).await?;
-        let key = HeaderValue::try_from(call.key).map_err(JobError::not_sent)?;
-        request.headers_mut().insert(KEY, key);
+        let body = match &self.supplier.key_field {
+            Some(field) => placement::in_body(body, field, &call.key)
+                .map_err(|why| JobError::not_sent(format!("the body cannot be sent: {why}")))?,
+            None => body,
+        };
+        let key = if self.supplier.quoted_key { format!("\"{}\"", call.key) } else { call.key };
+        let key = HeaderValue::try_from(key).map_err(JobError::not_sent)?;
 
-        let (reply, headers) = self.fetch(request, LARGEST_REPLY).await?;
-        Ok(self.storable(verdict::of_reply(reply, &headers, call.in_doubt)?, &secrets))
+        // In doubt a 401 is not final, and the next attempt looks at the window before it sends.
+        let mut may_renew = !call.in_doubt;
+        let mut secrets = Vec::new();
+        loop {
+            let post = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+            let (mut request, added) =
+                self.authorise(post.body(body.clone()), scope, patience).await?;
+            secrets.extend(added);
+            request.headers_mut().insert(&self.key_header, key.clone());
+
+            let (reply, headers) = self.fetch(request, LARGEST_REPLY).await?;
+            let said = (self.supplier.classifier)(&reply, &headers);
+            if may_renew && said.is_none() && verdict::wants_credentials(&reply, &headers) {
+                may_renew = false;
+                continue;
+            }
+            let reply = verdict::of_reply(reply, &headers, said, call.in_doubt)?;
+            return Ok(self.storable(reply, &secrets));
+        }
     }
 
     async fn look_up(
@@ -95,7 +119,8 @@ impl Exchange {
         let (request, secrets) =
             self.authorise(self.client.get(url), scope, self.supplier.timeout).await?;
         let (found, headers) = self.fetch(request, self.largest_lookup).await?;
-        Ok(verdict::of_lookup(found, &headers)?.map(|reply| self.storable(reply, &secrets)))
+        let found = verdict::of_lookup(found, &headers, &*self.supplier.classifier)?;
+        Ok(found.map(|reply| self.storable(reply, &secrets)))
     }
 
     /// The request with its credentials, and the words that those added.
@@ -149,13 +174,14 @@ impl Exchange {
         let incomplete = bytes.len() > limit
             || location.iter().chain([&body]).any(|text| matches!(text, Cow::Owned(_)));
         let location = location.map(Cow::into_owned);
-        Ok((Received { status, location, body: body.into_owned(), incomplete }, headers))
+        let body = body.into_owned();
+        Ok((Received { status, location, body, incomplete, confirmed: None }, headers))
     }
 
     fn storable(&self, mut reply: Received, secrets: &[Word]) -> Received {
         // A reply may quote a credential. A confirmation may also rightly quote an account's number
         // or an API version, so it loses only what is known to be secret.
-        let refusal = !reply.is_success();
+        let refusal = !reply.is_confirmation();
         for secret in secrets.iter().filter(|word| word.sensitive || refusal) {
             for text in reply.location.iter_mut().chain([&mut reply.body]) {
                 *text = text.replace(&secret.text, "[hidden]");

@@ -6,6 +6,7 @@
 
 mod exchange;
 mod key;
+mod placement;
 mod status;
 mod supplier;
 mod verdict;
@@ -21,6 +22,7 @@ use serde::Serialize;
 use exchange::Exchange;
 pub use status::{Received, Status};
 pub use supplier::{SetupError, Supplier};
+pub use verdict::Verdict;
 
 /// With the default backoff these last a little over a day, which outlasts most outages and the
 /// commonest window. A job's own default would give up within minutes.
@@ -58,6 +60,7 @@ const ATTEMPTS: u32 = 40;
 pub struct Caller<S> {
     ledger: Ledger<S>,
     job: Job<S, String, Received>,
+    key_field: Option<String>,
 }
 
 impl<S: JobStore> Caller<S> {
@@ -69,19 +72,20 @@ impl<S: JobStore> Caller<S> {
     /// supplier on loopback.
     ///
     /// # Errors
-    /// A URL is unfit, or the client cannot be built.
+    /// A URL or the name of the key's header or field is unfit, or the client cannot be built.
     pub fn new(
         ledger: &Ledger<S>,
         operation: impl Into<String>,
         supplier: Supplier,
         client: ClientBuilder,
     ) -> Result<Self, SetupError> {
-        // A lookup and then a call, each after its credentials, and time for the database.
-        let time_limit = supplier.timeout * 4 + Duration::from_secs(60);
+        // A lookup and then two calls, each after its credentials, and time for the database.
+        let time_limit = supplier.timeout * 6 + Duration::from_secs(60);
+        let key_field = supplier.key_field.clone();
         let exchange = Arc::new(Exchange::new(supplier, client, ledger.size_limit())?);
         let job = Job::new(operation, move |steps, body| exchange.clone().run(steps, body));
         let job = job.with_attempts(ATTEMPTS).with_time_limit(time_limit);
-        Ok(Self { ledger: ledger.clone(), job })
+        Ok(Self { ledger: ledger.clone(), job, key_field })
     }
 
     /// How many attempts may go unanswered before a request needs reconciliation: 40 by default,
@@ -119,12 +123,23 @@ impl<S: JobStore> Caller<S> {
     /// # Errors
     /// [`Error::PayloadMismatch`] if the id was saved with another body, in which case that first
     /// request stands. [`Error::Expired`] or [`Error::Voided`] if your own ledger has only its
-    /// tombstone, or as [`Ledger::execute`].
+    /// tombstone. [`Error::InvalidArgument`] if a new body has no place for
+    /// [the key's field](Supplier::with_key_field), or as [`Ledger::execute`].
     pub async fn send(
         &self,
         id: &RequestId,
         body: &(impl Serialize + ?Sized),
     ) -> Result<Status, Error> {
+        let unfit = self.key_field.as_deref().and_then(|field| {
+            // The ledger has the better error for a body that cannot be serialised.
+            placement::check(&serde_json::to_string(body).ok()?, field).err()
+        });
+        // A saved request may have happened, so it is never refused for its body.
+        if let Some(reason) = unfit
+            && self.status(id).await?.is_none()
+        {
+            return Err(Error::InvalidArgument { what: "request's body", reason });
+        }
         match self.ledger.run_job_on_json(&self.job, id, body).await {
             Ok(outcome) => Ok(Status::of(outcome.value)),
             Err(Error::JobInterrupted { .. }) => Ok(Status::AwaitingConfirmation),
@@ -186,6 +201,10 @@ impl<S: JobStore> Caller<S> {
 
 impl<S> Clone for Caller<S> {
     fn clone(&self) -> Self {
-        Self { ledger: self.ledger.clone(), job: self.job.clone() }
+        Self {
+            ledger: self.ledger.clone(),
+            job: self.job.clone(),
+            key_field: self.key_field.clone(),
+        }
     }
 }

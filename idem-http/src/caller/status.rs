@@ -19,7 +19,7 @@ pub enum Status {
 
 impl Status {
     pub(super) fn of(reply: Received) -> Self {
-        if reply.is_success() { Self::Confirmed(reply) } else { Self::Rejected(Some(reply)) }
+        if reply.is_confirmation() { Self::Confirmed(reply) } else { Self::Rejected(Some(reply)) }
     }
 }
 
@@ -48,11 +48,14 @@ pub struct Received {
     /// Some of the reply is missing, because it was too large or was not UTF-8.
     #[serde(default)]
     pub incomplete: bool,
+    /// What a classifier said. It is stored so that the status never depends on who reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) confirmed: Option<bool>,
 }
 
 impl Received {
-    pub(super) fn is_success(&self) -> bool {
-        (200..300).contains(&self.status)
+    pub(super) fn is_confirmation(&self) -> bool {
+        self.confirmed.unwrap_or((200..300).contains(&self.status))
     }
 
     /// Keeps at most `room` bytes of text.

@@ -3,16 +3,24 @@
 use std::time::Duration;
 
 use futures_util::{FutureExt, future::BoxFuture};
+use http::HeaderMap;
 use idem_core::Scope;
 use reqwest::{ClientBuilder, RequestBuilder, Url};
 use url::Host;
+
+use super::{Received, Verdict};
+use crate::header::KEY;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 type Credentials = dyn Fn(RequestBuilder, Scope) -> BoxFuture<'static, Result<RequestBuilder, Failure>>
     + Send
     + Sync;
+pub(super) type Classifier = dyn Fn(&Received, &HeaderMap) -> Option<Verdict> + Send + Sync;
 
-/// An endpoint that takes a `POST` of JSON with an `Idempotency-Key`.
+/// An endpoint that takes a `POST` of JSON with a key, by default in `Idempotency-Key`.
+///
+/// Where the key goes is not saved with a request. Settle those in doubt before you change it, or
+/// the supplier may take their repeats for new requests.
 #[must_use]
 pub struct Supplier {
     pub(super) url: String,
@@ -20,6 +28,10 @@ pub struct Supplier {
     pub(super) lookup: Option<String>,
     pub(super) credentials: Box<Credentials>,
     pub(super) timeout: Duration,
+    pub(super) key_header: String,
+    pub(super) key_field: Option<String>,
+    pub(super) quoted_key: bool,
+    pub(super) classifier: Box<Classifier>,
     plain_http: bool,
 }
 
@@ -30,6 +42,9 @@ pub enum SetupError {
     /// The supplier's URL, or its lookup's, is unfit.
     #[error("the supplier's URL cannot be used: {0}")]
     Url(&'static str),
+    /// The name of the key's header, or of its field, is unfit.
+    #[error("the key cannot be sent under that name: {0}")]
+    Key(&'static str),
     /// reqwest refused the client's settings.
     #[error("the HTTP client cannot be built")]
     Client(#[source] reqwest::Error),
@@ -46,8 +61,40 @@ impl Supplier {
             lookup: None,
             credentials: Box::new(|request, _| async { Ok(request) }.boxed()),
             timeout: Duration::from_secs(30),
+            key_header: KEY.to_string(),
+            key_field: None,
+            quoted_key: false,
+            classifier: Box::new(|_, _| None),
             plain_http: false,
         }
+    }
+
+    /// Sends the key in this header, such as `PayPal-Request-Id`, in place of `Idempotency-Key`.
+    /// [`Caller::new`](super::Caller::new) checks the name.
+    pub fn with_key_header(self, name: impl Into<String>) -> Self {
+        Self { key_header: name.into(), ..self }
+    }
+
+    /// Also sends the key as this top-level field of the body, such as Square's `idempotency_key`.
+    /// A new request's body must then be a JSON object without that field.
+    pub fn with_key_field(self, name: impl Into<String>) -> Self {
+        Self { key_field: Some(name.into()), ..self }
+    }
+
+    /// Puts the header's key in double quotes, as the IETF draft has it.
+    pub fn with_quoted_key(self) -> Self {
+        Self { quoted_key: true, ..self }
+    }
+
+    /// Says what the supplier's own answers mean. `None` leaves an answer to the default rules.
+    ///
+    /// It sees each whole reply to the request, and the stored reply that a lookup finds, which has
+    /// no headers. If it panics, the request is in doubt.
+    pub fn with_classifier(
+        self,
+        classify: impl Fn(&Received, &HeaderMap) -> Option<Verdict> + Send + Sync + 'static,
+    ) -> Self {
+        Self { classifier: Box::new(classify), ..self }
     }
 
     /// A route that answers `GET url?key=…` as [`Answer::lookup`](crate::Answer::lookup) does. It
@@ -59,6 +106,9 @@ impl Supplier {
     /// Adds the scope's credentials to each attempt and each lookup. They are never stored or
     /// logged, and nor is this function's error, which could hold them. After an error, nothing is
     /// sent until the next attempt.
+    ///
+    /// A 401 is never final before this has been called again. If it caches a token, drop that in
+    /// the [classifier](Self::with_classifier), which sees the 401 first.
     pub fn with_credentials<F>(
         self,
         add: impl Fn(RequestBuilder, Scope) -> F + Send + Sync + 'static,

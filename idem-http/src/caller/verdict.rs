@@ -11,44 +11,110 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Received;
+use super::supplier::Classifier;
 use crate::header::REPLAYED;
+
+const SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
+
+/// What an answer means, as a supplier's [classifier](super::Supplier::with_classifier) says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The request happened.
+    Confirmed,
+    /// This attempt was refused. That rejects the request, unless an earlier attempt is in doubt
+    /// and the reply is not marked as replayed: then it is asked again.
+    AttemptRejected,
+    /// No attempt under this key had its effect, or will. That rejects even a request in doubt, so
+    /// say it only of an outcome that the supplier keeps for the key, such as a declined card.
+    RequestRejected,
+    /// The request is in progress, or may have happened. It is asked again under the same key.
+    InDoubt,
+    /// Only a person can tell. Nothing more is sent.
+    NeedsReconciliation,
+}
+
+/// Whether other credentials could get another answer.
+pub(super) fn wants_credentials(reply: &Received, headers: &HeaderMap) -> bool {
+    reply.status == 401 && flag(headers, REPLAYED) != Some(true)
+}
 
 /// The reply to the request itself: the step's result, or why there is none yet.
 pub(super) fn of_reply(
     reply: Received,
     headers: &HeaderMap,
+    said: Option<Verdict>,
     in_doubt: bool,
 ) -> Result<Received, JobError> {
+    let result = match said {
+        Some(said) => classified(reply, said, !in_doubt || flag(headers, REPLAYED) == Some(true)),
+        None => by_default(reply, headers, in_doubt),
+    };
+    result.map_err(|error| error.retry_after(pause(headers)))
+}
+
+/// `conclusive` is whether the reply speaks for every attempt so far.
+fn classified(reply: Received, said: Verdict, conclusive: bool) -> Result<Received, JobError> {
+    let plain = format!("the supplier answered {}", reply.status);
+    match said {
+        Verdict::AttemptRejected if !conclusive => Err(says_nothing(&plain)),
+        Verdict::Confirmed | Verdict::AttemptRejected | Verdict::RequestRejected => {
+            Ok(Received { confirmed: Some(said == Verdict::Confirmed), ..reply })
+        }
+        Verdict::InDoubt => Err(format!("{plain}, which the classifier leaves in doubt").into()),
+        Verdict::NeedsReconciliation => {
+            Err(JobError::hold(format!("{plain}, which the classifier leaves to a person")))
+        }
+    }
+}
+
+fn by_default(reply: Received, headers: &HeaderMap, in_doubt: bool) -> Result<Received, JobError> {
     let problem: Value = serde_json::from_str(&reply.body).unwrap_or_default();
     let (status, code) = (reply.status, problem["code"].as_str().unwrap_or_default());
-    let stored = text(headers, REPLAYED).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let stored = flag(headers, REPLAYED) == Some(true);
+    // This says whether asking again can help, and nothing about what happened.
+    let advice = flag(headers, SHOULD_RETRY);
+    let (go_on, stop) = (advice == Some(true), advice == Some(false));
     let plain = format!("the supplier answered {status}");
     // Only for the codes named below: any other is the supplier's own text.
     let coded = || format!("{plain} {code}");
 
-    let error = match (status, code) {
-        (202, _) => plain.into(),
+    let again = match (status, code) {
+        (202, _) => plain.as_str().into(),
         (200..300, _) | (422, "job_failed") => return Ok(reply),
         (409, "in_progress" | "job_interrupted") => coded().into(),
-        (410, _) => JobError::hold(plain + &reference(&problem)),
+        (410, _) => return Err(JobError::hold(plain + &reference(&problem))),
         (400..500, "request_key_reused")
         | (409, "needs_reconciliation")
-        | (500, "unreadable_result" | "transaction_ended") => JobError::hold(coded()),
-        _ if stored => return of_stored(reply),
+        | (500, "unreadable_result" | "transaction_ended") => return Err(JobError::hold(coded())),
+        _ if stored && !go_on => return of_stored(reply),
         (500, "commit_rejected") => JobError::not_sent(coded()),
-        (425 | 429, _) => JobError::not_sent(plain),
+        (425 | 429, _) if stop && !in_doubt => return Ok(reply),
+        (425 | 429, _) => JobError::not_sent(plain.as_str()),
         // A gateway or a timeout layer says these while the request runs on behind it. Even
         // `store_busy` can come from a statement that a handler ran after its commit.
-        (408 | 499 | 500..600, _) => plain.into(),
+        (408 | 499 | 500..600, _) => plain.as_str().into(),
         // The IETF draft's "in progress" is a bare 409, which a gateway's own retry can draw.
-        (409, _) if code.is_empty() || headers.contains_key(RETRY_AFTER) => plain.into(),
-        (400..500, _) if in_doubt => {
-            JobError::not_sent(format!("{plain}, which says nothing about an earlier attempt"))
+        (409, _) if code.is_empty() || go_on || headers.contains_key(RETRY_AFTER) => {
+            plain.as_str().into()
         }
+        // The advice is about these credentials, and the next attempt gets its own.
+        (401, _) if in_doubt => return Err(says_nothing(&plain)),
+        (400..500, _) if in_doubt => says_nothing(&plain),
+        (400..500, _) if go_on => JobError::not_sent(format!("{plain}, and asked for a retry")),
         (400..500, _) => return Ok(reply),
-        _ => JobError::hold(format!("{plain}, and redirects are not followed")),
+        _ => return Err(JobError::hold(format!("{plain}, and redirects are not followed"))),
     };
-    Err(error.retry_after(pause(headers)))
+    if stop {
+        return Err(JobError::hold(format!(
+            "{plain}, which settles nothing, and said not to retry"
+        )));
+    }
+    Err(again)
+}
+
+fn says_nothing(plain: &str) -> JobError {
+    JobError::not_sent(format!("{plain}, which says nothing about an earlier attempt"))
 }
 
 /// A reply that the supplier has stored, so that asking again would change nothing.
@@ -65,6 +131,7 @@ fn of_stored(reply: Received) -> Result<Received, JobError> {
 pub(super) fn of_lookup(
     found: Received,
     headers: &HeaderMap,
+    classify: &Classifier,
 ) -> Result<Option<Received>, JobError> {
     let later = |why: String| Err(JobError::from(why).retry_after(pause(headers)));
     if found.status != 200 {
@@ -76,12 +143,23 @@ pub(super) fn of_lookup(
         "not_recorded" => Ok(None),
         "running" => later("the supplier's lookup says running".into()),
         "completed" => {
-            of_stored(Received::deserialize(&document["reply"]).map_err(|_| unknown())?).map(Some)
+            let reply = Received::deserialize(&document["reply"]).map_err(|_| unknown())?;
+            let reply = Received { confirmed: None, ..reply };
+            match classify(&reply, &HeaderMap::new()) {
+                Some(said) => classified(reply, said, true).map(Some),
+                None => of_stored(reply).map(Some),
+            }
         }
         // As the request itself would have been answered.
         "failed" => {
             let body = json!({ "code": "job_failed" }).to_string();
-            Ok(Some(Received { status: 422, location: None, body, incomplete: false }))
+            Ok(Some(Received {
+                status: 422,
+                location: None,
+                body,
+                incomplete: false,
+                confirmed: None,
+            }))
         }
         state @ ("held" | "expired" | "voided") => Err(JobError::hold(format!(
             "the supplier's lookup says {state}{}",
@@ -105,6 +183,10 @@ fn pause(headers: &HeaderMap) -> Duration {
             .and_then(|time| time.duration_since(date(DATE).unwrap_or_else(SystemTime::now)).ok()),
     };
     pause.unwrap_or_default()
+}
+
+fn flag(headers: &HeaderMap, name: HeaderName) -> Option<bool> {
+    text(headers, name)?.to_ascii_lowercase().parse().ok()
 }
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {

@@ -6,7 +6,7 @@ use idem_core::store::{JobStore, RecordStore};
 use idem_http::caller::{Received, Status, Supplier};
 
 use crate::buyer::{Buyer, DAY, MINUTE, ORDER, caller};
-use crate::supplier::{Act, LOST, REPLAYED, Script, problem, reply};
+use crate::supplier::{Act, LOST, NO_RETRY, REPLAYED, RETRY, Script, problem, reply};
 
 crate::on_both_databases!(
     each_answer_gives_its_status_without_earlier_doubt,
@@ -41,7 +41,19 @@ fn table() -> Vec<(Option<Act>, Ends, Ends)> {
         (problem(422, "job_failed"), Rejected, Rejected),
         (reply(402, "idempotent-replayed: false\r\n", ""), Rejected, InDoubt),
         (problem(400, "key_invalid"), Rejected, InDoubt),
-        (reply(401, "", "<html>"), Rejected, InDoubt),
+        (reply(403, "", "<html>"), Rejected, InDoubt),
+        (reply(401, REPLAYED, ""), Rejected, Rejected),
+        (reply(200, RETRY, ""), Confirmed, Confirmed),
+        (reply(400, RETRY, ""), Unsent, InDoubt),
+        (reply(409, RETRY, r#"{"code":"locked"}"#), InDoubt, InDoubt),
+        (reply(500, &format!("{REPLAYED}{RETRY}"), ""), InDoubt, InDoubt),
+        (reply(200, NO_RETRY, ""), Confirmed, Confirmed),
+        (reply(402, &format!("{REPLAYED}{NO_RETRY}"), ""), Rejected, Rejected),
+        (reply(400, NO_RETRY, ""), Rejected, Held),
+        (reply(429, NO_RETRY, ""), Rejected, Held),
+        (reply(409, NO_RETRY, ""), Held, Held),
+        (reply(500, NO_RETRY, ""), Held, Held),
+        (reply(500, "stripe-should-retry: perhaps\r\n", ""), InDoubt, InDoubt),
         (problem(409, "out_of_stock"), Rejected, InDoubt),
         (problem(413, "too_large"), Rejected, InDoubt),
         (problem(422, "invalid_order"), Rejected, InDoubt),

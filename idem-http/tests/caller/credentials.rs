@@ -49,14 +49,15 @@ async fn each_attempt_and_lookup_gets_fresh_credentials_and_none_is_stored(
         assert!(seen.head.contains("token=SECRET-URL"));
     }
 
-    let quoting = reply(401, "", "Bearer SECRET-4 or SECRET-URL for application/json");
+    buyer.script.then(reply(401, "", ""));
+    let quoting = reply(401, "", "Bearer SECRET-4, SECRET-5 or SECRET-URL for application/json");
     let Status::Rejected(Some(why)) = buyer.attempt(&caller, &buyer.id("PO-2"), quoting).await
     else {
         panic!("it was not rejected");
     };
-    assert_eq!(why.body, "Bearer [hidden] or [hidden] for application/json");
+    assert_eq!(why.body, "Bearer [hidden], [hidden] or [hidden] for application/json");
 
-    let (id, quoting) = (buyer.id("PO-3"), reply(201, "location: /1?SECRET-5\r\n", "by SECRET-5"));
+    let (id, quoting) = (buyer.id("PO-3"), reply(201, "location: /1?SECRET-6\r\n", "by SECRET-6"));
     assert_eq!(buyer.attempt(&caller, &id, quoting).await.to_string(), "confirmed");
     assert!(!buyer.stored(&id).await.contains("SECRET"));
 }

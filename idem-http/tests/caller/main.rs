@@ -4,7 +4,9 @@ mod answers;
 mod bodies;
 mod buyer;
 mod credentials;
+mod dialects;
 mod intents;
+mod providers;
 mod supplier;
 mod window;
 

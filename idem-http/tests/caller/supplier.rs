@@ -7,6 +7,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 pub const REPLAYED: &str = "idempotent-replayed: true\r\n";
+pub const RETRY: &str = "Stripe-Should-Retry: true\r\n";
+pub const NO_RETRY: &str = "Stripe-Should-Retry: false\r\n";
 
 #[derive(Clone)]
 pub enum Act {
@@ -14,6 +16,8 @@ pub enum Act {
     Write(Vec<u8>),
     /// Writes this and waits for the caller to hang up.
     Stall(Vec<u8>),
+    /// Works out what to do from the request.
+    Serve(Arc<dyn Fn(&Seen) -> Act + Send + Sync>),
 }
 
 pub const LOST: Act = Act::Write(Vec::new());
@@ -82,10 +86,14 @@ impl Script {
         while socket.read_line(&mut seen.head).await? > 2 {}
         let length = seen.header("content-length").map_or(0, |length| length.parse().unwrap());
         (&mut socket).take(length).read_to_string(&mut seen.body).await?;
-        self.seen.lock().unwrap().push(seen);
-        let act = self.acts.lock().unwrap().pop_front().unwrap_or(LOST);
-        let (Act::Write(bytes) | Act::Stall(bytes)) = &act;
-        socket.write_all(bytes).await?;
+        self.seen.lock().unwrap().push(seen.clone());
+        let mut act = self.acts.lock().unwrap().pop_front().unwrap_or(LOST);
+        loop {
+            match &act {
+                Act::Serve(answer) => act = answer(&seen),
+                Act::Write(bytes) | Act::Stall(bytes) => break socket.write_all(bytes).await?,
+            }
+        }
         if let Act::Stall(_) = act {
             socket.read_u8().await?;
         }

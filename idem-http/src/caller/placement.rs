@@ -1,0 +1,68 @@
+//! Where a request carries its key.
+
+use std::collections::HashMap;
+
+use http::HeaderName;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::SetupError;
+
+/// A key in one of these would replace something else, or be dropped on the way.
+const TAKEN: [&str; 14] = [
+    "authorization",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "cookie",
+    "expect",
+    "host",
+    "keep-alive",
+    "proxy-authorization",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+pub(super) fn header(name: &str) -> Result<HeaderName, SetupError> {
+    match HeaderName::try_from(name) {
+        Ok(name) if TAKEN.contains(&name.as_str()) => {
+            Err(SetupError::Key("HTTP has another use for that header"))
+        }
+        Ok(name) => Ok(name),
+        Err(_) => Err(SetupError::Key(
+            "a header's name is letters, digits and hyphens, with no space or colon",
+        )),
+    }
+}
+
+/// Whether `body` has other fields, or why it cannot be given `field`.
+pub(super) fn check(body: &str, field: &str) -> Result<bool, &'static str> {
+    let fields: HashMap<String, IgnoredAny> = serde_json::from_str(body)
+        .map_err(|_| "it is not a JSON object, so it has no place for the key")?;
+    if fields.contains_key(field) {
+        return Err("it already has the key's field; leave that out, and the caller adds it");
+    }
+    Ok(!fields.is_empty())
+}
+
+/// `body` with the key as its first field. Its own bytes are kept, and so every digit.
+pub(super) fn in_body(body: String, field: &str, key: &str) -> Result<String, &'static str> {
+    match check(&body, field) {
+        Ok(has_others) => {
+            let (field, key) = (Value::from(field), Value::from(key));
+            let comma = if has_others { "," } else { "" };
+            Ok(body.replacen('{', &format!("{{{field}:{key}{comma}"), 1))
+        }
+        // It was saved before the field was declared, and the supplier may know it by that key.
+        Err(_) if has_own_key(&body, field) => Ok(body),
+        Err(why) => Err(why),
+    }
+}
+
+fn has_own_key(body: &str, field: &str) -> bool {
+    let body: Value = serde_json::from_str(body).unwrap_or_default();
+    body[field].as_str().is_some_and(|key| !key.is_empty())
+}

@@ -1,0 +1,145 @@
+//! The edges of a supplier's own rules: verdicts in doubt, unfit names and bodies, older requests.
+
+use idem_core::store::{JobStore, RecordStore};
+use idem_http::caller::{Caller, SetupError, Status, Verdict};
+use serde_json::{json, value::RawValue};
+
+use crate::buyer::{Buyer, DAY, MINUTE, caller, on_sqlite};
+use crate::supplier::{LOST, REPLAYED, reply};
+
+crate::on_both_databases!(
+    each_verdict_gives_its_status_to_every_reader,
+    a_classifier_that_panics_leaves_the_request_in_doubt,
+    a_request_saved_under_the_default_rules_resumes_under_its_key,
+);
+
+const AWAITING: &str = "awaiting confirmation";
+const HELD: &str = "needs reconciliation";
+
+async fn each_verdict_gives_its_status_to_every_reader(buyer: Buyer<impl RecordStore + JobStore>) {
+    let plain = caller(&buyer.ledger, buyer.supplier());
+    let table = [
+        (Verdict::Confirmed, 202, "", ["confirmed", "confirmed"]),
+        (Verdict::Confirmed, 409, "", ["confirmed", "confirmed"]),
+        (Verdict::AttemptRejected, 200, "", ["rejected", AWAITING]),
+        (Verdict::AttemptRejected, 401, "", ["rejected", AWAITING]),
+        (Verdict::AttemptRejected, 200, REPLAYED, ["rejected", "rejected"]),
+        (Verdict::RequestRejected, 200, "", ["rejected", "rejected"]),
+        (Verdict::InDoubt, 422, "", [AWAITING, AWAITING]),
+        (Verdict::NeedsReconciliation, 200, "", [HELD, HELD]),
+    ];
+    for (row, (verdict, status, headers, expected)) in table.into_iter().enumerate() {
+        let own =
+            caller(&buyer.ledger, buyer.supplier().with_classifier(move |_, _| Some(verdict)));
+        for (doubted, expected) in [false, true].into_iter().zip(expected) {
+            let id = buyer.id(&format!("PO-{row}-{doubted}"));
+            if doubted {
+                buyer.attempt(&plain, &id, LOST).await;
+            }
+            let got = buyer.attempt(&own, &id, reply(status, headers, "")).await;
+            assert_eq!(got.to_string(), expected, "{id:?}");
+            assert_eq!(plain.status(&id).await.unwrap(), Some(got), "{id:?}");
+            if [AWAITING, HELD].contains(&expected) {
+                assert!(buyer.job(&id).await.key_in_doubt.is_some(), "{id:?}");
+            }
+        }
+    }
+}
+
+async fn a_classifier_that_panics_leaves_the_request_in_doubt(
+    buyer: Buyer<impl RecordStore + JobStore>,
+) {
+    let supplier = buyer.supplier().with_classifier(|reply, _| {
+        assert_ne!(reply.status, 201, "the classifier's own fault");
+        None
+    });
+    let (caller, id) = (caller(&buyer.ledger, supplier), buyer.id("PO-1"));
+    for (status, expected) in [(201, AWAITING), (400, AWAITING), (200, "confirmed")] {
+        assert_eq!(buyer.attempt(&caller, &id, reply(status, "", "")).await.to_string(), expected);
+    }
+    let seen = buyer.script.seen();
+    assert_eq!(seen, vec![seen[0].clone(); 3]);
+}
+
+async fn a_request_saved_under_the_default_rules_resumes_under_its_key(
+    buyer: Buyer<impl RecordStore + JobStore>,
+) {
+    let old = caller(&buyer.ledger, buyer.supplier());
+    let new = buyer.restart(buyer.supplier().with_key_header("X-Id").with_key_field("id")).await;
+    for (reference, body, resent) in [
+        ("no field", json!({ "n": 1 }), Some(r#"{"id":"KEY","n":1}"#)),
+        ("its own key", json!({ "id": "mine" }), Some(r#"{"id":"mine"}"#)),
+        ("null", json!({ "id": null }), None),
+        ("no object", json!([1]), None),
+    ] {
+        let id = buyer.id(reference);
+        old.send(&id, &body).await.unwrap();
+        let key = buyer.script.seen()[0].key().to_owned();
+        buyer.pass(MINUTE).await;
+        assert_eq!(new.send(&id, &body).await.unwrap(), Status::AwaitingConfirmation);
+
+        let seen = buyer.script.seen();
+        let bodies = Vec::from_iter(seen.iter().map(|seen| seen.body.replace(&key, "KEY")));
+        assert_eq!(bodies, resent.as_slice(), "{reference}");
+        assert!(seen.iter().all(|seen| seen.header("x-id") == Some(&key)));
+        let job = buyer.job(&id).await;
+        assert_eq!(job.note.unwrap().contains("the body cannot be sent"), resent.is_none());
+        assert_eq!(job.key_in_doubt, Some(key));
+    }
+}
+
+#[tokio::test]
+async fn the_classifier_sees_the_reply_that_a_lookup_finds() {
+    let buyer = on_sqlite().await;
+    let supplier = buyer.supplier().with_lookup(&buyer.script.url);
+    let supplier =
+        supplier.with_classifier(|reply, _| (reply.status == 202).then_some(Verdict::Confirmed));
+    let (caller, id) = (caller(&buyer.ledger, supplier), buyer.id("PO-1"));
+    buyer.attempt(&caller, &id, LOST).await;
+    buyer.pass(DAY).await;
+    let found = reply(200, "", r#"{"state":"completed","reply":{"status":202}}"#);
+    assert_eq!(buyer.attempt(&caller, &id, found).await.to_string(), "confirmed");
+}
+
+#[tokio::test]
+async fn the_key_joins_a_body_whose_own_bytes_are_kept() {
+    let buyer = on_sqlite().await;
+    let caller = caller(&buyer.ledger, buyer.supplier().with_key_field("k\""));
+    for (body, sent) in [
+        ("{ }", r#"{"k\"":"KEY" }"#),
+        (r#"{"z":2.50,"a":{"k\"":1}}"#, r#"{"k\"":"KEY","z":2.50,"a":{"k\"":1}}"#),
+    ] {
+        caller.send(&buyer.id(body), &RawValue::from_string(body.into()).unwrap()).await.unwrap();
+        let seen = buyer.script.seen().remove(0);
+        assert_eq!(seen.body.replace(seen.key(), "KEY"), sent);
+    }
+}
+
+#[tokio::test]
+async fn a_new_body_with_no_place_for_the_key_is_neither_saved_nor_sent() {
+    let buyer = on_sqlite().await;
+    let caller = caller(&buyer.ledger, buyer.supplier().with_key_field("id"));
+    for (body, cause) in [
+        (json!([{}]), "not a JSON object"),
+        (json!("{}"), "not a JSON object"),
+        (json!({ "id": "mine" }), "already has"),
+        (json!({ "id": null }), "already has"),
+    ] {
+        let error = caller.send(&buyer.id("PO-1"), &body).await.unwrap_err();
+        assert!(error.code() == "invalid_argument" && error.to_string().contains(cause), "{error}");
+    }
+    assert_eq!((buyer.records().await, buyer.script.seen().len()), (0, 0));
+}
+
+#[tokio::test]
+async fn an_unfit_name_for_the_key_is_refused() {
+    let buyer = on_sqlite().await;
+    let headers =
+        ["", "Request Id", "X-Id:", "X-Id\r\nX", "Clé", "Content-Length", "Authorization"];
+    let headers = headers.map(|name| buyer.supplier().with_key_header(name));
+    let fields = ["", "id "].map(|name| buyer.supplier().with_key_field(name));
+    for supplier in headers.into_iter().chain(fields) {
+        let made = Caller::new(&buyer.ledger, "buy", supplier, reqwest::Client::builder());
+        assert!(matches!(made, Err(SetupError::Key(_))));
+    }
+}
