@@ -17,6 +17,7 @@
 //! | drop old results | [`Ledger::with_retention`], [`Ledger::sweep_every`], [`Ledger::erase`] |
 //! | bound the ledger's size | [`Ledger::forget`], with keys from [`new_key`] |
 //! | keep a payload type stable | [`fingerprint`] |
+//! | test a handler | the `testing` module, behind the feature of its name |
 //! | write a backend | [`store`], and the `conformance` module |
 
 #[cfg(feature = "conformance")]
@@ -41,6 +42,7 @@ pub use idem_sqlite as sqlite;
     feature = "postgres-tls",
     feature = "reqwest",
     feature = "sea-orm",
-    feature = "sqlite"
+    feature = "sqlite",
+    feature = "testing"
 ))]
 mod manual;

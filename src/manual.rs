@@ -24,6 +24,7 @@ pages! {
     sqlite: "docs/sqlite.md",
     sqlx: "docs/sqlx.md",
     support: "docs/support.md",
+    testing: "docs/testing.md",
     transactions: "docs/transactions.md",
     writing_a_backend: "docs/writing-a-backend.md",
 }

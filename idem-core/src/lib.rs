@@ -12,6 +12,8 @@ mod model;
 mod outbox;
 mod secrets;
 pub mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod upkeep;
 
 pub use fingerprint::{Fingerprint, canonical_json, canonical_json_within, fingerprint};

@@ -17,6 +17,8 @@ mod records;
 mod requests;
 mod standby;
 mod store;
+#[cfg(feature = "testing")]
+mod testing;
 #[cfg(feature = "tls")]
 mod tls;
 mod transaction;

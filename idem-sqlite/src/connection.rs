@@ -19,6 +19,9 @@ type SetUp = dyn Fn(&Connection) -> rusqlite::Result<()> + Send + Sync;
 pub(crate) struct Opener {
     path: PathBuf,
     set_up: Box<SetUp>,
+    /// How many milliseconds a test has moved the clock.
+    #[cfg(feature = "testing")]
+    pub ahead: std::sync::Arc<std::sync::atomic::AtomicI64>,
 }
 
 impl Opener {
@@ -34,7 +37,12 @@ impl Opener {
         if let Some(folder) = path.parent().filter(|folder| !folder.is_dir()) {
             return Err(permanent(format!("cannot open {path:?}: there is no folder {folder:?}")));
         }
-        Ok(Self { path, set_up })
+        Ok(Self {
+            path,
+            set_up,
+            #[cfg(feature = "testing")]
+            ahead: Default::default(),
+        })
     }
 
     pub fn open(&self, flags: OpenFlags) -> Result<Connection, Error> {
@@ -43,9 +51,19 @@ impl Opener {
             let connection = Connection::open_with_flags(&self.path, flags)?;
             connection.busy_timeout(WAIT)?;
             connection.set_prepared_statement_cache_capacity(64);
-            connection.create_scalar_function("idem_now", 0, FunctionFlags::SQLITE_UTF8, |_| {
-                Ok(timestamp(SystemTime::now()))
-            })?;
+            #[cfg(feature = "testing")]
+            let ahead = self.ahead.clone();
+            connection.create_scalar_function(
+                "idem_now",
+                0,
+                FunctionFlags::SQLITE_UTF8,
+                move |_| {
+                    let now = timestamp(SystemTime::now());
+                    #[cfg(feature = "testing")]
+                    let now = now.saturating_add(ahead.load(std::sync::atomic::Ordering::SeqCst));
+                    Ok(now)
+                },
+            )?;
             // Without it, an erased result stays readable in the file's free pages.
             connection.execute_batch("PRAGMA secure_delete = ON")?;
             // Next, so that a hook can give an encryption key before anything is read.

@@ -28,6 +28,8 @@ mod readers;
 mod records;
 mod requests;
 mod store;
+#[cfg(feature = "testing")]
+mod testing;
 mod transaction;
 mod writer;
 

@@ -43,7 +43,7 @@ pub struct SqliteStore {
     // Declared first, since only a writer that closes last removes the write-ahead log.
     readers: Arc<Readers>,
     queue: Arc<Queue>,
-    opener: Arc<Opener>,
+    pub(crate) opener: Arc<Opener>,
     files: Arc<Files>,
 }
 

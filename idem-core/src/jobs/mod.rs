@@ -7,6 +7,8 @@ mod remote;
 mod run;
 mod steps;
 mod submit;
+#[cfg(feature = "testing")]
+mod testing;
 mod worker;
 
 use std::marker::PhantomData;

@@ -52,8 +52,8 @@ use crate::store::{BATCH_ROWS, JobStore};
 /// ```
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker<S> {
-    ledger: Ledger<S>,
-    plans: HashMap<String, Plan<S>>,
+    pub(super) ledger: Ledger<S>,
+    pub(super) plans: HashMap<String, Plan<S>>,
     concurrency: u32,
     poll: Duration,
 }

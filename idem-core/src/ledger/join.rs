@@ -234,6 +234,8 @@ impl<S: IdempotencyStore> Ledger<S> {
                 reference: added.reference,
                 ..self.receipt(id, payload.fingerprint, kept, bytes)
             };
+            #[cfg(feature = "testing")]
+            self.faults().before_commit(std::slice::from_ref(id))?;
             let finishing = store.finish_in(transaction, part, receipt, added.follow_ups);
             bounded(Instant::now() + settings.hold, finishing).await?;
             Ok(Outcome { value, replayed: false })

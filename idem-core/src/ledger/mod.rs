@@ -6,6 +6,8 @@ mod batch;
 pub(crate) mod decision;
 mod duplicates;
 pub(crate) mod escape;
+#[cfg(feature = "testing")]
+pub(crate) mod faults;
 mod handler;
 mod join;
 pub(crate) mod nesting;
@@ -52,6 +54,8 @@ struct Shared<S> {
     duplicates: Arc<Duplicates>,
     signals: Signals,
     sharing: Sharing,
+    #[cfg(feature = "testing")]
+    faults: faults::Faults,
 }
 
 /// Wakes this process's relays and workers, which otherwise find their work by polling.
@@ -98,6 +102,8 @@ impl<S: IdempotencyStore> Ledger<S> {
             duplicates: Arc::default(),
             signals: Signals::default(),
             sharing: Sharing::default(),
+            #[cfg(feature = "testing")]
+            faults: faults::Faults::default(),
         });
         Self { shared, settings: Arc::default() }
     }

@@ -142,6 +142,8 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         self,
         commit: impl FnOnce(Ledger<S>, Tx<S>) -> F + Send + 'static,
     ) -> Result<(), Error> {
+        #[cfg(feature = "testing")]
+        let commit = super::faults::around(self.ids.clone(), commit);
         let whole = if Instant::now() < self.until {
             self.tx.check_whole()
         } else {

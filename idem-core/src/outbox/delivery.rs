@@ -63,7 +63,7 @@ impl<S: OutboxStore> Relay<S> {
     }
 }
 
-async fn attempt(
+pub(super) async fn attempt(
     deliver: Deliver,
     Leased { follow_up, fence, body }: Leased,
     limits: Limits,

@@ -5,6 +5,8 @@ mod housekeeping;
 mod message;
 mod operator;
 mod relay;
+#[cfg(feature = "testing")]
+mod testing;
 
 pub use message::{DeliveryError, Message};
 pub use relay::Relay;

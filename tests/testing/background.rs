@@ -1,0 +1,126 @@
+//! Delivering follow-ups and running jobs at once.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use idem::store::Instant;
+use idem::testing::{Report, advance, call, deliver_due, message, run_due_jobs};
+use idem::{DeliveryError, Job, JobError, Ledger, Message, Relay, State, Steps, Worker};
+
+use crate::shop::{HOUR, Shop, id};
+
+on_stores!(
+    follow_ups_go_in_order_and_a_failure_is_tried_once,
+    a_lease_lapses_when_time_is_moved,
+    jobs_run_once_each_and_resume_when_time_is_moved,
+);
+
+fn counts(report: Report) -> (usize, usize) {
+    (report.done, report.failed.len())
+}
+
+async fn send(message: Message<String>) -> Result<(), DeliveryError> {
+    match (message.body.as_str(), message.attempt) {
+        ("flaky", 1) => Err("the mailbox is full".into()),
+        ("bad", _) => Err(DeliveryError::permanent("no such address")),
+        _ => Ok(()),
+    }
+}
+
+async fn follow_ups_go_in_order_and_a_failure_is_tried_once<S: Shop>(
+    ledger: Ledger<S>,
+) -> Result<()> {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let deliver = move |message: Message<String>| {
+        log.lock().unwrap().push(message.body.clone());
+        send(message)
+    };
+    let relay = Relay::new(&ledger).with_backoff(Duration::ZERO);
+    let relay = relay.topic("mail", deliver.clone()).topic("post", deliver);
+    let all = [("post", "first"), ("mail", "flaky"), ("mail", "third"), ("post", "bad")];
+    let enqueue = async |tx: &mut idem::Tx<S>| {
+        all.into_iter().try_for_each(|(topic, body)| tx.enqueue(topic, body))
+    };
+    ledger.execute(&id("K1"), "", enqueue).await?;
+
+    for error in ["the mailbox is full", "no such address"] {
+        let report = deliver_due(&relay).await?;
+        assert!(matches!(&report.failed[..], [line] if line.ends_with(error)), "{report:?}");
+    }
+    assert_eq!(counts(deliver_due(&relay).await?), (0, 0));
+    assert_eq!(*seen.lock().unwrap(), ["first", "flaky", "flaky", "third", "bad"]);
+    let left = ledger.lookup(&id("K1")).await?.follow_ups;
+    let states = Vec::from_iter(left.iter().map(|follow_up| follow_up.state.as_str()));
+    assert_eq!(states, ["delivered", "delivered", "delivered", "dead"]);
+    Ok(())
+}
+
+async fn a_lease_lapses_when_time_is_moved<S: Shop>(ledger: Ledger<S>) -> Result<()> {
+    let relay = Relay::new(&ledger).topic("mail", send);
+    ledger.execute(&id("K1"), "", async |tx| tx.enqueue("mail", "hello")).await?;
+    assert_eq!(ledger.store().lease("mail", 1, HOUR, Instant::now() + HOUR).await?.len(), 1);
+    assert_eq!(counts(deliver_due(&relay).await?), (0, 0));
+    advance(&ledger, HOUR).await?;
+    assert_eq!(counts(deliver_due(&relay).await?), (1, 0));
+    Ok(())
+}
+
+async fn jobs_run_once_each_and_resume_when_time_is_moved<S: Shop>(
+    ledger: Ledger<S>,
+) -> Result<()> {
+    let calls = Arc::new(Mutex::new(0));
+    let counted = calls.clone();
+    let work = move |mut steps: Steps<S>, card: String| {
+        let calls = counted.clone();
+        async move {
+            let charge = steps.remote("charge", move |_| async move {
+                match card.as_str() {
+                    "stolen" => Err(JobError::fail("the card is stolen")),
+                    "odd" => Err(JobError::hold("the card is odd")),
+                    "slow" if std::mem::replace(&mut *calls.lock().unwrap(), 1) == 0 => {
+                        Err("it timed out".into())
+                    }
+                    _ => Ok(()),
+                }
+            });
+            charge.probe(|_| async { Ok(None) }).await
+        }
+    };
+    let job = Job::new("order", work).with_backoff(HOUR / 4).with_lease(HOUR);
+    let worker = Worker::new(&ledger).job(&job);
+    for card in ["good", "stolen", "odd", "slow"] {
+        ledger.accept_job(&job, &id(card), &card.to_owned()).await?;
+    }
+
+    let mut report = run_due_jobs(&worker).await?;
+    report.failed.sort();
+    let failed = [
+        r#""order" "odd" held: the card is odd"#,
+        r#""order" "slow" stopped: it timed out"#,
+        r#""order" "stolen" failed: the card is stolen"#,
+    ];
+    assert_eq!((report.done, report.failed), (1, failed.map(String::from).to_vec()));
+    assert_eq!(counts(run_due_jobs(&worker).await?), (0, 0));
+
+    // The pause is over, but the probe's `None` is not believed until a lease has passed.
+    advance(&ledger, HOUR / 2).await?;
+    let report = run_due_jobs(&worker).await?;
+    assert!(matches!(&report.failed[..], [line] if line.contains("probe")), "{report:?}");
+    advance(&ledger, HOUR / 2).await?;
+    assert_eq!(counts(run_due_jobs(&worker).await?), (1, 0));
+    assert_eq!(ledger.lookup(&id("slow")).await?.state, State::Completed);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_message_and_a_call_can_be_made_by_hand() {
+    let flaky = || message(&id("K1"), "flaky".to_owned());
+    assert!(send(flaky()).await.is_err());
+    let mut again = flaky();
+    again.attempt = 2;
+    assert!(again.request == id("K1") && again.id != flaky().id);
+    assert!(send(again).await.is_ok());
+    assert!(call().key != call().key && !call().in_doubt);
+}
