@@ -2,11 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use idem::{Delivery, RequestId, Scope, State};
+
+use crate::since;
 
 /// Look up, settle and tidy the requests in an idem ledger
 #[derive(Parser)]
@@ -60,7 +62,7 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum LedgerCommand {
     /// Show what became of a request
-    Lookup(Request),
+    Lookup(Lookup),
     /// Find an account's requests by their reference
     Search(Search),
     /// List an account's requests
@@ -81,10 +83,18 @@ pub enum LedgerCommand {
     },
     /// List the pending and dead follow-ups of every account, oldest first
     FollowUps(FollowUps),
-    /// Make a dead or pending follow-up due now, with all its attempts again
+    /// Make a dead or pending follow-up due now, with all its attempts again, or all the dead ones
+    /// of a topic
     Retry {
         /// Its message id
-        id: String,
+        #[arg(required_unless_present = "topic", conflicts_with = "topic")]
+        id: Option<String>,
+        /// Every dead follow-up of this topic, in every account
+        #[arg(long)]
+        topic: Option<String>,
+        /// Go ahead with --topic. Without this, it only counts
+        #[arg(long)]
+        yes: bool,
     },
     /// Drop a dead or pending follow-up with its body, so that its request's next one can go
     Skip {
@@ -98,6 +108,19 @@ pub enum LedgerCommand {
     Jobs(Jobs),
     /// Record what you found out about a held job or request
     Resolve(Resolve),
+    /// Stop a job before its next step, and show it. With a call in doubt it is held, which is no
+    /// success
+    Cancel {
+        #[command(flatten)]
+        request: Request,
+        #[command(flatten)]
+        decision: Decision,
+        /// Not needed. Unknown here, it would be taken for a key
+        #[arg(long = "yes", hide = true)]
+        _yes: bool,
+    },
+    /// Resume an operation's jobs that are held because they ran out of attempts, in every account
+    Resume(Resume),
     /// Drop the results that have expired, leaving tombstones
     Sweep,
     /// Drop the results of a request, a user or an account now; their keys stay refused
@@ -152,6 +175,18 @@ impl Request {
 }
 
 #[derive(Args)]
+pub struct Lookup {
+    #[command(flatten)]
+    pub owner: Owner,
+    /// The operation, such as create_order. Without it, the key is sought under every one
+    #[arg(long)]
+    pub operation: Option<String>,
+    /// The request's key
+    #[arg(allow_hyphen_values = true)]
+    pub key: String,
+}
+
+#[derive(Args)]
 pub struct Paging {
     /// The most rows to show
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -179,6 +214,12 @@ pub struct List {
     /// Only those in this state, such as completed, held or expired
     #[arg(long)]
     pub state: Option<State>,
+    /// Only those of this operation
+    #[arg(long)]
+    pub operation: Option<String>,
+    /// Only those recorded since a date, a time (UTC unless it says otherwise) or an age such as 2h
+    #[arg(long, value_name = "WHEN", value_parser = since::parse)]
+    pub since: Option<SystemTime>,
     #[command(flatten)]
     pub paging: Paging,
 }
@@ -218,17 +259,35 @@ pub struct Jobs {
 }
 
 #[derive(Args)]
-pub struct Resolve {
-    #[command(flatten)]
-    pub request: Request,
-    #[command(flatten)]
-    pub finding: Finding,
+pub struct Decision {
     /// Who decided
     #[arg(long, value_name = "WHO")]
     pub by: String,
     /// Why, in one line
     #[arg(long)]
     pub why: String,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    /// The operation, such as checkout
+    #[arg(long)]
+    pub operation: String,
+    #[command(flatten)]
+    pub decision: Decision,
+    /// Go ahead. Without this, it only counts
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Resolve {
+    #[command(flatten)]
+    pub request: Request,
+    #[command(flatten)]
+    pub finding: Finding,
+    #[command(flatten)]
+    pub decision: Decision,
     /// The fence that you saw. If the job has moved on since, nothing is changed
     #[arg(long, value_name = "NUMBER")]
     pub fence: Option<u64>,

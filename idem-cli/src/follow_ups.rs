@@ -64,6 +64,21 @@ pub async fn retry(ledger: &Ledger<impl OutboxStore>, id: &str, output: &Output)
     output.answer(&json!({ "retried": id }), &inert(&text))
 }
 
+pub async fn retry_topic(
+    ledger: &Ledger<impl OutboxStore>,
+    topic: &str,
+    yes: bool,
+    output: &Output,
+) -> Result<()> {
+    let backlog = ledger.backlog().await?;
+    let dead = backlog.iter().find(|found| found.topic == topic).map_or(0, |found| found.dead);
+    output.confirm(&format!("This retries {} to {topic}", count(dead, "dead follow-up")), yes)?;
+    let retried = ledger.retry_dead_follow_ups(topic).await?;
+    let text =
+        format!("Made {} due, for a relay with the topic {topic}.", count(retried, "follow-up"));
+    output.answer(&json!({ "retried": retried }), &inert(&text))
+}
+
 pub async fn skip(
     ledger: &Ledger<impl OutboxStore>,
     id: &str,

@@ -1,12 +1,12 @@
-//! `jobs` and `resolve`.
+//! `jobs`, `resolve`, `cancel` and `resume`.
 
 use anyhow::{Context, Result, ensure};
-use idem::{Ledger, Lookup, Resolution, State, store::JobStore};
+use idem::{Ledger, Lookup, RequestId, Resolution, State, store::JobStore};
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::json;
 
-use crate::arguments::{Finding, Jobs, Resolve};
-use crate::output::Output;
+use crate::arguments::{Decision, Finding, Jobs, Resolve, Resume};
+use crate::output::{Output, count};
 use crate::shown::{job::Status, request::Heading};
 use crate::{lookup, paging};
 
@@ -82,9 +82,41 @@ pub async fn resolve(
             job.fence
         );
     }
-    ledger.resolve(&held, resolution, which.by.trim(), which.why.trim()).await?;
+    ledger.resolve(&held, resolution, which.decision.by.trim(), which.decision.why.trim()).await?;
     let now = ledger.lookup(&held.id).await;
     lookup::show(now.context("it was resolved, but cannot be shown")?, output)
+}
+
+pub async fn cancel(
+    ledger: &Ledger<impl JobStore>,
+    id: &RequestId,
+    Decision { by, why }: Decision,
+    output: &Output,
+) -> Result<()> {
+    let state = ledger.cancel_job(id, by.trim(), why.trim()).await?;
+    let now = ledger.lookup(id).await;
+    lookup::show(now.context("it was cancelled, but cannot be shown")?, output)?;
+    ensure!(
+        state == State::Failed,
+        "the job will take no further step, but is held, since its last may have happened; \
+         find out, and run `idem resolve`"
+    );
+    Ok(())
+}
+
+pub async fn resume(
+    ledger: &Ledger<impl JobStore>,
+    Resume { operation, decision: Decision { by, why }, yes }: Resume,
+    output: &Output,
+) -> Result<()> {
+    let jobs = count(ledger.resumable_jobs(&operation).await?, "job");
+    output.confirm(&format!("This resumes {jobs} of {operation} that ran out of attempts"), yes)?;
+    let resumed = ledger.resume_jobs(&operation, by.trim(), why.trim()).await?;
+    let text = format!(
+        "Resumed {}, for a worker to run. `idem jobs --state held` lists any that are left.",
+        count(resumed, "job")
+    );
+    output.answer(&json!({ "resumed": resumed }), &text)
 }
 
 fn resolution(finding: Finding) -> Result<Resolution> {

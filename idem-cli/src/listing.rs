@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use idem::store::{OutboxStore, RecordStore};
-use idem::{Backlog, Ledger, RequestId, Summary};
+use idem::{Backlog, Filter, Ledger, RequestId, Summary};
 use serde::Serialize;
 use serde_json::json;
 
@@ -14,9 +14,19 @@ use crate::paging::{cursor, cut, position, text};
 use crate::shown::request::Heading;
 
 pub async fn list(ledger: &Ledger<impl RecordStore>, which: List, output: &Output) -> Result<()> {
-    let scope = which.owner.scope();
+    let (scope, mut filter) = (which.owner.scope(), Filter::default());
+    if let Some(state) = which.state {
+        filter = filter.state(state);
+    }
+    if let Some(operation) = which.operation {
+        filter = filter.operation(operation);
+    }
+    if let Some(since) = which.since {
+        output.note(&format!("Recorded since {}:", output::time(since)));
+        filter = filter.since(since);
+    }
     page(&which.owner.account, &which.paging, output, async |after, limit| {
-        ledger.list(&scope, which.state, after, limit).await
+        ledger.list_matching(&scope, &filter, after, limit).await
     })
     .await
 }

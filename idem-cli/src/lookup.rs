@@ -1,12 +1,16 @@
 //! One request, as `lookup` and `void` show it.
 
-use anyhow::Result;
-use idem::{Lookup, State};
+use anyhow::{Result, bail};
+use idem::store::RecordStore;
+use idem::{Ledger, Lookup, RequestId, State, Summary};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::arguments;
 use crate::output::{self, Output};
 use crate::shown::{follow_up, job, request::Heading};
+
+const MOST_SHOWN: usize = 20;
 
 #[derive(Serialize)]
 struct Answer<'a> {
@@ -16,6 +20,45 @@ struct Answer<'a> {
     payload: Option<Box<RawValue>>,
     job: Option<job::Status<'a>>,
     follow_ups: Vec<follow_up::Row<'a>>,
+}
+
+pub async fn run(
+    ledger: &Ledger<impl RecordStore>,
+    arguments::Lookup { owner, operation, key }: arguments::Lookup,
+    output: &Output,
+) -> Result<()> {
+    let id = match operation {
+        Some(operation) => RequestId::new(owner.scope(), operation, key)?,
+        None => match &ledger.find(&owner.scope(), &key, None, usize::MAX).await?[..] {
+            [only] => only.id.clone(),
+            [] => bail!(
+                "no request is recorded with this key there, though one may be on its way or have \
+                 been forgotten; check --account and --user, or add --operation to tell which"
+            ),
+            several => {
+                note_each(several, output);
+                bail!(
+                    "{} requests have this key; name one with --operation and --user",
+                    several.len()
+                )
+            }
+        },
+    };
+    show(ledger.lookup(&id).await?, output)
+}
+
+/// Says where the first few requests with one key stand.
+pub fn note_each(requests: &[Summary], output: &Output) {
+    requests.iter().take(MOST_SHOWN).for_each(|request| output.note(&line(request)));
+}
+
+fn line(Summary { id, state, reference, .. }: &Summary) -> String {
+    let user = match id.user() {
+        "" => "no --user".into(),
+        user => format!("--user {user}"),
+    };
+    let reference = reference.as_ref().map(|it| format!(", as {it}")).unwrap_or_default();
+    format!("This key is {state} under --operation {} and {user}{reference}.", id.operation())
 }
 
 pub fn show(found: Lookup, output: &Output) -> Result<()> {
@@ -58,6 +101,9 @@ fn meaning(found: &Lookup) -> Option<&'static str> {
         State::Running => "It is a job that has been accepted, and has not ended.",
         State::Held if found.job.is_none() => {
             "Its handler ended its transaction, so it may have happened. Check, and run `idem resolve`."
+        }
+        State::Held if found.job.as_ref().is_some_and(|job| job.cancelled) => {
+            "It was cancelled, but its last step may have happened. Check, and run `idem resolve`."
         }
         State::Held => "It is a job that has stopped until an operator runs `idem resolve`.",
         State::Failed => "It is a job that failed for good. The steps that it finished stand.",

@@ -13,6 +13,7 @@ mod payload;
 mod retention;
 mod set_up;
 mod shown;
+mod since;
 mod void;
 
 use std::process::ExitCode;
@@ -76,9 +77,7 @@ async fn on(
 ) -> Result<()> {
     let ledger = &Ledger::new(store).with_progress(output.progress());
     match command {
-        LedgerCommand::Lookup(request) => {
-            lookup::show(ledger.lookup(&request.id()?).await?, output)
-        }
+        LedgerCommand::Lookup(arguments) => lookup::run(ledger, arguments, output).await,
         LedgerCommand::Void { request, force, .. } => {
             void::run(ledger, &request.id()?, force, output).await
         }
@@ -86,10 +85,19 @@ async fn on(
         LedgerCommand::List(arguments) => listing::list(ledger, arguments, output).await,
         LedgerCommand::Stats(arguments) => listing::stats(ledger, arguments, output).await,
         LedgerCommand::FollowUps(arguments) => follow_ups::list(ledger, arguments, output).await,
-        LedgerCommand::Retry { id } => follow_ups::retry(ledger, &id, output).await,
+        LedgerCommand::Retry { topic: Some(topic), yes, .. } => {
+            follow_ups::retry_topic(ledger, &topic, yes, output).await
+        }
+        LedgerCommand::Retry { id, .. } => {
+            follow_ups::retry(ledger, &id.unwrap_or_default(), output).await
+        }
         LedgerCommand::Skip { id, yes } => follow_ups::skip(ledger, &id, yes, output).await,
         LedgerCommand::Jobs(arguments) => jobs::list(ledger, arguments, output).await,
         LedgerCommand::Resolve(arguments) => jobs::resolve(ledger, arguments, output).await,
+        LedgerCommand::Cancel { request, decision, .. } => {
+            jobs::cancel(ledger, &request.id()?, decision, output).await
+        }
+        LedgerCommand::Resume(arguments) => jobs::resume(ledger, arguments, output).await,
         LedgerCommand::Sweep => retention::sweep(ledger, output).await,
         LedgerCommand::Erase(arguments) => retention::erase(ledger, arguments, output).await,
         LedgerCommand::Forget(arguments) => retention::forget(ledger, arguments, output).await,

@@ -2,12 +2,10 @@
 
 use anyhow::{Result, ensure};
 use idem::store::RecordStore;
-use idem::{Ledger, RequestId, Scope, State, Summary};
+use idem::{Ledger, RequestId, Scope, State};
 
 use crate::lookup;
 use crate::output::{self, Output};
-
-const MOST_SHOWN: usize = 20;
 
 pub async fn run(
     ledger: &Ledger<impl RecordStore>,
@@ -19,7 +17,7 @@ pub async fn run(
         let mut others =
             ledger.find(&Scope::account(id.account()), id.key(), None, usize::MAX).await?;
         others.retain(|other| other.id != *id && other.state != State::Voided);
-        others.iter().take(MOST_SHOWN).for_each(|other| output.note(&line(other)));
+        lookup::note_each(&others, output);
         ensure!(
             others.is_empty(),
             "nothing was changed, since the account has this key in {}; check --operation and \
@@ -32,13 +30,4 @@ pub async fn run(
     lookup::show(stands, output)?;
     ensure!(state == State::Voided, "the key was not voided, since its request is {state}");
     Ok(())
-}
-
-fn line(Summary { id, state, reference, .. }: &Summary) -> String {
-    let user = match id.user() {
-        "" => "no --user".into(),
-        user => format!("--user {user}"),
-    };
-    let reference = reference.as_ref().map(|it| format!(", as {it}")).unwrap_or_default();
-    format!("This key is {state} under --operation {} and {user}{reference}.", id.operation())
 }

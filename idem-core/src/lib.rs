@@ -25,4 +25,4 @@ pub use model::{
 };
 pub use outbox::{DeliveryError, Message, Relay};
 pub use secrets::may_hold_password;
-pub use upkeep::{Erased, Forget, Forgotten, Lookup, Summary};
+pub use upkeep::{Erased, Filter, Forget, Forgotten, Lookup, Summary};

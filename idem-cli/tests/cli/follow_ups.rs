@@ -9,6 +9,7 @@ on_both!(
     the_unsettled_are_listed_paged_and_counted_without_their_bodies,
     a_retried_follow_up_is_delivered_and_so_is_the_one_behind_it,
     skip_shows_what_it_would_drop_and_drops_only_that,
+    a_topic_is_counted_and_then_retried_past_the_first_batch,
     erase_says_which_follow_ups_it_left,
     a_stored_error_cannot_command_a_terminal,
 );
@@ -135,4 +136,27 @@ async fn a_stored_error_cannot_command_a_terminal(shop: Shop) {
         let plain = text.chars().all(|c| matches!(c, ' '..='~' | '\n'));
         assert!(plain && text.contains("\\u009b31m"), "{text:?}");
     }
+}
+
+async fn a_topic_is_counted_and_then_retried_past_the_first_batch(shop: Shop) {
+    let keys = Vec::from_iter((0..510).map(|n| format!("K{n}")));
+    shop.place([Order { topics: &["other"], ..Order::new("other") }]).await;
+    shop.place(keys.iter().map(|key| Order { topics: &["mail"], ..Order::new(key) })).await;
+    shop.edit(
+        "UPDATE idem_follow_ups SET state = 'dead', due_from = NULL, due_set_at = NULL WHERE key <> 'K0'",
+    )
+    .await;
+    let before = shop.follow_ups().await;
+    shop.idem("retry --topic mail").refusal("retries 509 dead follow-ups");
+    shop.idem("retry --yes").refusal("required");
+    shop.idem("retry K1 --topic mail --yes").refusal("cannot be used with");
+    assert_eq!(shop.follow_ups().await, before);
+
+    for retried in [509, 0] {
+        let answer = shop.idem("retry --topic mail --yes --json").json();
+        assert_eq!(answer, json!({ "retried": retried }));
+    }
+    assert_eq!(column(&shop.idem("follow-ups --state dead --json").json(), "topic"), ["other"]);
+    let due = column(&shop.idem("follow-ups --state pending --limit 999 --json").json(), "due_at");
+    assert_eq!(due.iter().filter(|due| *due != "-").count(), 510);
 }

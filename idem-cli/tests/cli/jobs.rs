@@ -2,6 +2,7 @@
 
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use idem::store::JobStore;
 use idem::{Error, Job, JobError, Ledger, RequestId, Scope, Steps};
@@ -18,6 +19,8 @@ on_both!(
     a_wrong_resolution_changes_nothing_and_a_wrong_result_can_be_corrected,
     erase_counts_failed_jobs_and_says_which_jobs_it_left,
     a_note_cannot_command_a_terminal,
+    cancel_fails_a_job_or_holds_its_call_and_says_which,
+    resume_counts_first_and_takes_only_jobs_that_ran_out_of_attempts,
 );
 
 /// What the provider does when the job calls it.
@@ -25,6 +28,8 @@ on_both!(
 enum Provider {
     Charges,
     Refuses,
+    Unreachable,
+    NotReady,
     Breaks(&'static str),
     /// The job's process dies meanwhile.
     Hangs,
@@ -49,6 +54,8 @@ async fn pay_on<S: JobStore>(store: S, key: &str, provider: Provider) -> Result<
                 match provider {
                     Provider::Charges => Ok(7),
                     Provider::Refuses => Err(JobError::fail("declined")),
+                    Provider::Unreachable => Err(JobError::not_sent("no route")),
+                    Provider::NotReady => Err(JobError::not_yet(Duration::from_secs(3600))),
                     Provider::Breaks(how) => Err(how.into()),
                     Provider::Hangs => {
                         signal.notify_one();
@@ -59,6 +66,7 @@ async fn pay_on<S: JobStore>(store: S, key: &str, provider: Provider) -> Result<
             charge.await
         }
     });
+    let job = job.with_attempts(1);
     let (ledger, payload) = (Ledger::new(store), "secret card".to_owned());
     let id = RequestId::new(Scope::account("A7"), "pay", key).unwrap();
     tokio::select! {
@@ -220,4 +228,48 @@ async fn a_held_request_is_listed_and_settled_or_released(shop: Shop) {
     assert_eq!(resolve("K1 --happened 17").json()["result"], 17);
     assert_eq!(resolve("K2 --did-not-happen").json()["state"], "not_recorded");
     assert_eq!(shop.rows().await, ["K1 completed+"]);
+}
+
+async fn cancel_fails_a_job_or_holds_its_call_and_says_which(shop: Shop) {
+    let cancel = |rest: &str| {
+        shop.idem(&format!("cancel --account A7 --operation pay --by ana --why fraud {rest}"))
+    };
+    assert_eq!(pay(&shop, "J1", Provider::NotReady).await, Err("job_interrupted"));
+    let now = cancel("--yes J1 --json").json();
+    assert_eq!([&now["state"], &now["job"]["steps"]], [&json!("failed"), &json!(["reserve"])]);
+    assert_eq!(cancel("J1 --json").json(), now);
+    assert!(lookup(&shop, "J1").text().contains("cancelled by ana: fraud"));
+    assert_eq!(pay(&shop, "J1", Provider::Charges).await, Err("job_failed"));
+
+    assert_eq!(pay(&shop, "J2", Provider::Hangs).await, Err("crashed"));
+    let ended = cancel("J2 --json").finish();
+    let held: Value = serde_json::from_slice(&ended.stdout).unwrap();
+    assert_eq!((held["state"].as_str(), ended.status.code()), (Some("held"), Some(1)));
+    assert_eq!(held["job"]["cancelled"], true);
+    resolve(&shop, "J2 --resume").refusal("it was cancelled");
+    assert_eq!(resolve(&shop, "J2 --did-not-happen --json").json()["state"], "failed");
+
+    assert_eq!(pay(&shop, "J3", Provider::Charges).await, Ok(7));
+    cancel("J3").refusal("already completed");
+    cancel("J9").refusal("nothing is recorded");
+    shop.idem("cancel --account A7 --operation pay J3 --by ana").refusal("--why");
+    assert_eq!(shop.rows().await, ["J1 failed", "J2 failed", "J3 completed+"]);
+}
+
+async fn resume_counts_first_and_takes_only_jobs_that_ran_out_of_attempts(shop: Shop) {
+    for key in ["J1", "J2"] {
+        assert_eq!(pay(&shop, key, Provider::Unreachable).await, Err("needs_reconciliation"));
+    }
+    hold(&shop, "J3").await;
+    let resume =
+        |rest: &str| shop.idem(&format!("resume --by ana --why mended --operation {rest}"));
+    resume("pay").refusal("resumes 2 jobs");
+    assert_eq!(resume("buy --yes --json").json(), json!({ "resumed": 0 }));
+    assert_eq!(shop.rows().await, ["J1 held", "J2 held", "J3 held"]);
+
+    assert_eq!(resume("pay --yes --json").json(), json!({ "resumed": 2 }));
+    assert!(resume("pay --yes").text().contains("Resumed 0 jobs"));
+    assert_eq!(pay(&shop, "J1", Provider::Charges).await, Ok(7));
+    assert!(lookup(&shop, "J2").text().contains("resume at step charge, by ana"));
+    assert_eq!(shop.rows().await, ["J1 completed+", "J2 running", "J3 held"]);
 }

@@ -3,11 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::run::{Run, idem};
-use crate::shop::{Order, Shop};
+use crate::shop::{Backend, Order, Shop};
 
 on_both!(
     every_state_is_an_answer_and_reading_changes_nothing,
     lookup_loses_no_digit,
+    lookup_finds_a_key_without_its_operation,
+    list_takes_an_operation_and_a_time_as_people_type_it,
     void_reports_what_stands,
     void_refuses_a_key_that_stands_elsewhere_in_the_account,
     pages_cover_the_scope_once_and_go_no_further,
@@ -172,5 +174,58 @@ async fn a_closed_pipe_is_no_failure(shop: Shop) {
         drop(reader);
         let output = shop.idem(command).stdout(writer).finish();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    }
+}
+
+async fn lookup_finds_a_key_without_its_operation(shop: Shop) {
+    let of_user = |key| Order { user: Some("u1"), ..Order::new(key) };
+    shop.place([of_user("K1"), of_user("K2"), Order::new("K2")]).await;
+    let whole = shop.idem(&format!("{LOOKUP} --user u1 K1 --json")).json();
+    assert_eq!(shop.idem("lookup --account A7 K1 --json").json(), whole);
+    let message = shop.idem("lookup --account A7 K2").refusal("2 requests have this key");
+    assert!(message.contains("buy and no --user") && message.contains("--user u1"), "{message}");
+    assert_eq!(shop.idem("lookup --account A7 --user u1 K2 --json").json()["user"], "u1");
+    for absent in ["A7 K3", "A8 K1", "A7 --user u2 K1"] {
+        shop.idem(&format!("lookup --account {absent}")).refusal("no request is recorded");
+    }
+}
+
+async fn list_takes_an_operation_and_a_time_as_people_type_it(shop: Shop) {
+    shop.place([Order::new("K1"), Order::new("K2")]).await;
+    shop.idem("void --account A7 --operation pay K3").text();
+    let old = match shop.backend {
+        Backend::Sqlite { .. } => "1583055000000",
+        Backend::Postgres { .. } => "'2020-03-01T09:30:00Z'",
+    };
+    shop.edit(&format!("UPDATE idem_requests SET created_at = {old} WHERE key = 'K1'")).await;
+    assert_eq!(keys(&shop.idem("list --account A7 --operation pay --json").json()), ["K3"]);
+
+    let since = |when| {
+        let mut command = shop.idem("list --account A7 --operation buy --json --since");
+        command.arg(when);
+        command
+    };
+    for when in [
+        "2020-03-01",
+        "2020-03-01 9:30",
+        "2020-03-01t09:30:00z",
+        "2020-03-01T15:00:00+05:30",
+        " 2020-03-01 09:30:00 UTC\r\n",
+        "9999years",
+    ] {
+        assert_eq!(keys(&since(when).json()), ["K1", "K2"], "{when}");
+    }
+    for when in [
+        "2020-03-02",
+        "2020-03-01T09:30:00.001Z",
+        "2020-03-01 04:31 -0500",
+        "2h",
+        "30m",
+        "3 days ago",
+    ] {
+        assert_eq!(keys(&since(when).json()), ["K2"], "{when}");
+    }
+    for when in ["", "12", "2020-02-30", "2020-03-0é", "2020-03-01T09:30+25:00", "01/03/2020"] {
+        since(when).refusal("write a date");
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use idem_core::store::Selection;
-use idem_core::{Forget, Summary};
+use idem_core::{Filter, Forget, Summary};
 
 use super::prelude::*;
 
@@ -16,6 +16,8 @@ cases!(optional listing for Fixture<Store: RecordStore> {
     finding_a_key_skips_the_other_keys_of_an_operation,
     states_are_the_same_before_and_after_a_sweep needs Clock,
     a_page_reads_no_more_than_it_returns,
+    a_list_of_one_operation_seeks_it_under_each_user,
+    a_list_since_a_time_starts_at_that_millisecond needs Clock,
     a_list_waits_on_no_writer,
     a_scan_keeps_to_its_limit_and_selection needs Clock,
     more_than_a_batch_is_listed_counted_erased_and_forgotten needs Clock,
@@ -202,6 +204,53 @@ async fn a_page_reads_no_more_than_it_returns(shop: Shop<impl Records>) {
         assert_eq!(read.swap(0, SeqCst), expected.len() as u64, "it read too much for {state:?}");
     }
     shop.rows().await.are(&numbers, 17);
+}
+
+async fn a_list_of_one_operation_seeks_it_under_each_user(shop: Shop<impl Records>) {
+    let (mut numbers, mut wanted) = (Vec::new(), Vec::new());
+    for user in ["", "u1", "u1 "] {
+        for (operation, keys) in [("buy", 40), ("pay", 2), ("pay ", 40)] {
+            for n in 0..keys {
+                let id = id(["A7", user, operation, &format!("K{n:02}")]);
+                numbers.push(shop.place(&id).await);
+                wanted.extend((operation == "pay").then_some(id));
+            }
+        }
+    }
+    let read = Arc::new(AtomicU64::new(0));
+    let count = read.clone();
+    let ledger = shop.ledger.clone().with_progress(move |rows| _ = count.fetch_add(rows, SeqCst));
+    let (account, user) = (Scope::account("A7"), Scope::user("A7", "u1"));
+    let pay = Filter::default().operation("pay");
+    // Each further user costs two batches of 8: one to find the user, and one at the operation.
+    for (scope, after, limit, expected, most) in [
+        (&account, None, 9, &wanted[..], 9 + 4 * 8),
+        (&account, None, 2, &wanted[..2], 2),
+        (&account, Some(&wanted[2]), 2, &wanted[3..5], 2 + 2 * 8),
+        (&user, None, 9, &wanted[2..4], 9),
+    ] {
+        assert_eq!(ids(ledger.list_matching(scope, &pay, after, limit).await), expected);
+        assert!(read.swap(0, SeqCst) <= most, "it read through other operations");
+    }
+    let voided = [id(["A7", "", "buy", "V"]), id(["A7", "u1", "pay", "V"])];
+    for id in &voided {
+        ledger.void(id).await.unwrap();
+    }
+    let found = ledger.list_matching(&account, &pay.state(State::Voided), None, 1).await;
+    assert_eq!(ids(found), voided[1..]);
+    shop.rows().await.are(&numbers, numbers.len() + 2);
+}
+
+async fn a_list_since_a_time_starts_at_that_millisecond(shop: Shop<impl Records>) {
+    let mut numbers = Vec::new();
+    for (name, time) in [("K2", day(1) - MILLISECOND), ("K3", day(1)), ("K1", day(2))] {
+        shop.set_clock(time).await;
+        numbers.push(shop.place(&key(name)).await);
+    }
+    let (account, recent) = (Scope::account("A7"), Filter::default().since(day(1)));
+    let found = shop.ledger.list_matching(&account, &recent, None, 2).await;
+    assert_eq!(ids(found), [key("K1"), key("K3")]);
+    shop.rows().await.are(&numbers, 3);
 }
 
 async fn a_list_waits_on_no_writer(shop: Shop<impl Records>) {

@@ -332,6 +332,8 @@ caught! {
         by unsettled::forget_keeps_a_request_until_its_follow_ups_are_settled, "was deleted";
     lock_excludes_nobody: LockExcludesNobody
         by jobs::a_taker_waits_for_a_local_step_and_sees_its_commit, "did not wait for the lock";
+    cancel_passes_a_step: LockExcludesNobody
+        by jobs::a_cancel_waits_for_a_local_step_and_stops_the_next, "did not wait for the step";
     lock_reports_stale_record: LockReportsStaleRecord
         by jobs::of_two_takers_one_runs_the_job, "expected in_progress, got first";
     due_time_not_renewed: DueTimeNotRenewed

@@ -38,6 +38,8 @@ pub(super) struct Locked<S: IdempotencyStore> {
     pub open: OpenClaim<S>,
     pub draft: Draft,
     pub state: State,
+    /// A held request is locked in the same way, but has no journal.
+    pub is_job: bool,
     /// Whether it is free to be taken.
     pub due: bool,
     /// Its lease or pause, if that has to start again because the clock has stepped back.
@@ -69,6 +71,7 @@ impl<S: JobStore> Ledger<S> {
             return Ok(None);
         };
         let (mut journal, now) = (decision::journal(&reading)?, reading.now);
+        let is_job = reading.extras.job.is_some();
         let (due, restart) = match reading.extras.job.and_then(|job| job.due) {
             Some(Due { from, set_at }) if now < set_at => {
                 journal.step_back(set_at.duration_since(now).unwrap_or_default());
@@ -81,6 +84,7 @@ impl<S: JobStore> Ledger<S> {
             open: OpenClaim::new(self, id, transaction, None),
             draft: Draft { journal, reference: header.reference, fingerprint, payload },
             state: header.state,
+            is_job,
             due,
             restart,
             created_at: header.created_at,

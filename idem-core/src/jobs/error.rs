@@ -6,6 +6,9 @@ use std::time::Duration;
 use crate::ledger::settings::LONGEST;
 use crate::model::{Error, Source};
 
+/// [`JobError::not_yet`] uses no attempt, so only its pause keeps a job from spinning.
+pub(super) const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+
 /// Why a job stops. `?` makes one from any error, and the job is then resumed after a pause. The
 /// text is stored for operators, and never logged.
 ///
@@ -22,6 +25,7 @@ pub struct JobError {
 pub(super) enum Kind {
     Retry,
     NotSent,
+    NotYet,
     Fail,
     Hold,
     /// The worker is shutting down.
@@ -54,6 +58,16 @@ impl JobError {
     /// so it may be made again. It says nothing about earlier calls.
     pub fn not_sent(error: impl Into<Source>) -> Self {
         Self::new(Kind::NotSent, error)
+    }
+
+    /// What the job waits for is not ready. It is resumed after `pause`, from 100 ms to a day, and
+    /// uses no attempt. A local step is rolled back.
+    ///
+    /// A call that is [repeatable](crate::Remote::repeatable_for), or has a
+    /// [probe](crate::Remote::probe), stays in doubt, since the provider may be working on it, and
+    /// its window runs on. From a call with neither, such as a poll, this says that it had no effect.
+    pub fn not_yet(pause: Duration) -> Self {
+        Self::new(Kind::NotYet, "what it waits for is not ready yet").retry_after(pause)
     }
 
     /// Resumes no sooner than `pause` from now, a day at most.

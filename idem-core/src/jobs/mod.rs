@@ -1,9 +1,11 @@
 //! Long jobs: work in several transactions and remote calls, which survives a crash.
 
+mod cancel;
 mod draft;
 mod error;
 mod operator;
 mod remote;
+mod resume;
 mod run;
 mod steps;
 mod submit;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::draft::{Locked, Next};
 use crate::ledger::Ledger;
 use crate::ledger::settings::bounded;
-use crate::model::journal::{Step, Verdict};
+use crate::model::journal::Step;
 use crate::model::{Content, Error, RequestId, Scope, State, check_argument, timestamp};
 use crate::store::{BATCH_ROWS, Detail, JobStore, Unfinished};
 use crate::upkeep::Lookup;
@@ -38,6 +38,11 @@ impl Resolution {
 }
 
 const CHANGED: &str = "it has changed since it was looked up; look again";
+
+pub(super) fn check_decision(by: &str, why: &str) -> Result<(), Error> {
+    check_argument("operator's name", by)?;
+    check_argument("reason", why)
+}
 
 impl<S: JobStore> Ledger<S> {
     /// Up to `limit` unfinished jobs of every account: the running, the held or both. Held requests
@@ -74,11 +79,7 @@ impl<S: JobStore> Ledger<S> {
         mut visit: impl FnMut(Unfinished) -> bool,
     ) -> Result<(), Error> {
         let mut next = Some(after.cloned().unwrap_or_else(|| Scope::account("").start()));
-        while let Some(after) = next {
-            let deadline = self.settings.patience();
-            let batch =
-                bounded(deadline, self.store().unfinished(&after, BATCH_ROWS, deadline)).await?;
-            next = batch.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
+        while let Some(batch) = self.next_unfinished(&mut next).await? {
             if !batch.into_iter().all(&mut visit) {
                 break;
             }
@@ -86,8 +87,22 @@ impl<S: JobStore> Ledger<S> {
         Ok(())
     }
 
+    /// The batch after `cursor`, which it moves on. Both are `None` at the end.
+    pub(super) async fn next_unfinished(
+        &self,
+        cursor: &mut Option<RequestId>,
+    ) -> Result<Option<Vec<Unfinished>>, Error> {
+        let Some(after) = cursor.take() else { return Ok(None) };
+        let deadline = self.settings.patience();
+        let batch =
+            bounded(deadline, self.store().unfinished(&after, BATCH_ROWS, deadline)).await?;
+        *cursor = batch.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
+        Ok(Some(batch))
+    }
+
     /// Resolves the job or request that `held` shows, and stores who did so, when and why. Unless a
-    /// job is failed, a worker or a retry then resumes it.
+    /// job is failed, a worker or a retry then resumes it. One that was
+    /// [cancelled](Self::cancel_job) ends as failed whatever was found, and cannot be resumed.
     ///
     /// # Errors
     /// [`Error::Unresolvable`] if the job is not held, has changed since that lookup, or has no step
@@ -120,8 +135,7 @@ impl<S: JobStore> Ledger<S> {
         by: &str,
         why: &str,
     ) -> Result<(), Error> {
-        check_argument("operator's name", by)?;
-        check_argument("reason", why)?;
+        check_decision(by, why)?;
         if let Resolution::Happened(json) = &resolution {
             self.check_json(json)?;
         }
@@ -136,10 +150,8 @@ impl<S: JobStore> Ledger<S> {
         if (held.created_at, fence) != (Some(created_at), journal.fence) {
             return refuse(CHANGED);
         }
-        let (step, at) =
-            (journal.all_steps().next_back().map(|step| step.name.clone()), timestamp(now));
-        let action = resolution.action().into();
-        journal.resolutions.push(Verdict { action, step, by: by.into(), why: why.into(), at });
+        journal.decide(resolution.action(), by, why, timestamp(now));
+        let cancellation = journal.cancellation();
         let failed = matches!(resolution, Resolution::Fail);
         (journal.attempts, journal.note) = (0, failed.then(|| why.into()));
         if held.job.is_none() {
@@ -157,6 +169,9 @@ impl<S: JobStore> Ledger<S> {
         }
         let last = journal.steps.last_mut().filter(|step| step.result.is_none() || step.resolved);
         match (resolution, last) {
+            (Resolution::Resume, _) if cancellation.is_some() => {
+                return refuse("it was cancelled; say whether its step happened, or fail it");
+            }
             (Resolution::Resume | Resolution::Fail, _) => {}
             (_, None) => return refuse("it has no step in doubt; resume it or fail it"),
             (Resolution::Happened(json), Some(step)) => {
@@ -167,6 +182,11 @@ impl<S: JobStore> Ledger<S> {
             }
         }
         journal.release();
+        if cancellation.is_some() {
+            journal.drop_unsent();
+            journal.note = cancellation;
+            return draft.commit(open, Next::Failed).await;
+        }
         draft.commit(open, if failed { Next::Failed } else { Next::Running(Duration::ZERO) }).await
     }
 

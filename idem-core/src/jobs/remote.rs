@@ -186,7 +186,9 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
         match error.kind {
             Kind::Fail if earlier.is_some() => Err(in_doubt(&step, &note(&*error.source))),
             Kind::Retry if !can_settle => Err(in_doubt(&step, &note(&*error.source))),
-            Kind::Fail | Kind::NotSent => {
+            // The provider may be working on it, so the doubt stands and the window runs on.
+            Kind::NotYet if can_settle => Err(error),
+            Kind::Fail | Kind::NotSent | Kind::NotYet => {
                 run.update(|journal, _| journal.record(position, step.clone())).await?;
                 lock(&run.live).calling = false;
                 Err(error)

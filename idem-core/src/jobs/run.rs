@@ -7,7 +7,7 @@ use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedSemaphorePermit, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::draft::{Draft, Locked, Next};
-use super::error::Kind;
+use super::error::{Kind, SHORTEST_PAUSE};
 use super::{JobError, Limits, Plan, Steps};
 use crate::background::{backoff, caught, note};
 use crate::ledger::open_claim::OpenClaim;
@@ -98,6 +98,7 @@ impl<S: JobStore> Run<S> {
             Err(error) => error.to_string(),
         });
         journal.release();
+        journal.out_of_attempts = journal.check_whole().is_ok();
         draft.commit(open, Next::Held).await?;
         report(id, State::Held.as_str());
         Ok(None)
@@ -273,7 +274,7 @@ impl<S: JobStore> Run<S> {
                 return Ok(Some(bytes.clone()));
             }
         };
-        report(&id, "interrupted");
+        report(&id, if error.kind == Kind::NotYet { NOT_YET } else { "interrupted" });
         Err(Error::JobInterrupted { id, retry_after, source: error.source.into() })
     }
 
@@ -292,6 +293,10 @@ impl<S: JobStore> Run<S> {
                 journal.attempts = journal.attempts.saturating_sub(1);
                 Next::Running(Duration::ZERO)
             }
+            Kind::NotYet => {
+                journal.attempts = journal.attempts.saturating_sub(1);
+                Next::Running(error.pause.max(SHORTEST_PAUSE))
+            }
             Kind::Wait => {
                 journal.attempts = self.attempts;
                 Next::Running(Duration::ZERO)
@@ -306,7 +311,10 @@ impl<S: JobStore> Run<S> {
                 journal.outdated_since = Some(since);
                 Next::Running(backoff(OUTDATED_PAUSE, 1))
             }
-            _ if journal.attempts >= self.limits.attempts => Next::Held,
+            _ if journal.attempts >= self.limits.attempts => {
+                journal.out_of_attempts = true;
+                Next::Held
+            }
             _ => Next::Running(backoff(self.limits.backoff, journal.attempts).max(error.pause)),
         }
     }
@@ -400,9 +408,11 @@ async fn lock_after_owner<S: JobStore>(
     Ok(locked)
 }
 
+const NOT_YET: &str = "not_yet";
+
 pub(super) fn report(id: &RequestId, outcome: &'static str) {
     let [account, user, operation, key] = id.parts();
-    if outcome != State::Completed.as_str() {
+    if outcome != State::Completed.as_str() && outcome != NOT_YET {
         tracing::warn!(operation, account, user, key, outcome, "a job stopped");
     }
     metrics::counter!("idem_job_runs_total", "operation" => operation.to_owned(), "outcome" => outcome).increment(1);

@@ -109,6 +109,13 @@ pub enum Error {
         reason: &'static str,
     },
 
+    /// The id names no job that has yet to end, so nothing was cancelled.
+    #[error("it cannot be cancelled: {reason}")]
+    NotCancellable {
+        /// Why not.
+        reason: &'static str,
+    },
+
     /// The wait ran out behind other requests, a full pool or a migration.
     #[error("the database is busy with other work; send the same key again shortly")]
     StoreBusy,
@@ -286,6 +293,7 @@ impl Error {
             Self::JobFailed { .. } => "job_failed",
             Self::JobInterrupted { .. } => "job_interrupted",
             Self::Unresolvable { .. } => "unresolvable",
+            Self::NotCancellable { .. } => "not_cancellable",
             Self::StoreBusy => "store_busy",
             Self::HeldTooLong { .. } => "held_too_long",
             Self::Nested { .. } => "nested_request",

@@ -17,6 +17,10 @@ pub struct JobStatus {
     pub fence: u64,
     /// How many times it has been run since a step last finished.
     pub attempts: u32,
+    /// Whether it is held only because it has no attempts left.
+    pub out_of_attempts: bool,
+    /// Whether it was [cancelled](crate::Ledger::cancel_job). `resolutions` has who did so, and why.
+    pub cancelled: bool,
     /// The names of its finished steps and of a remote one that it has begun, in order.
     pub steps: Vec<String>,
     /// The key of the last step, if that is a remote one that may or may not have happened.
@@ -31,7 +35,7 @@ pub struct JobStatus {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Resolved {
-    /// `happened`, `did_not_happen`, `resume` or `fail`.
+    /// `happened`, `did_not_happen`, `resume`, `fail` or `cancel`.
     pub action: String,
     /// The job's last step at the time.
     pub step: Option<String>,
@@ -55,6 +59,8 @@ impl JobStatus {
         Self {
             steps: journal.all_steps().map(|step| step.name.clone()).collect(),
             key_in_doubt: journal.steps.last().and_then(|step| step.doubt.and(step.key.clone())),
+            cancelled: journal.cancellation().is_some(),
+            out_of_attempts: journal.out_of_attempts,
             owner: journal.owner,
             due_at,
             fence: journal.fence,

@@ -22,6 +22,9 @@ pub(crate) struct Journal {
     pub run: u32,
     /// Runs since a step last finished.
     pub attempts: u32,
+    /// It is held because it has none left, and for no other reason.
+    #[serde(default)]
+    pub out_of_attempts: bool,
     /// How many steps are in checkpoints.
     #[serde(default)]
     saved: usize,
@@ -79,6 +82,9 @@ pub(crate) struct Verdict {
     pub why: String,
     pub at: i64,
 }
+
+/// The action of the verdict that cancelled a job.
+pub(crate) const CANCEL: &str = "cancel";
 
 impl Journal {
     pub fn new(payload: String) -> Self {
@@ -148,9 +154,27 @@ impl Journal {
         }
     }
 
+    /// Stores an operator's decision. Needs the checkpoints.
+    pub fn decide(&mut self, action: &str, by: &str, why: &str, at: i64) {
+        let step = self.all_steps().next_back().map(|step| step.name.clone());
+        let (action, by, why) = (action.into(), by.into(), why.into());
+        self.resolutions.push(Verdict { action, step, by, why, at });
+    }
+
+    /// Who cancelled it and why, if anyone has.
+    pub fn cancellation(&self) -> Option<String> {
+        let verdict = self.resolutions.iter().find(|verdict| verdict.action == CANCEL)?;
+        Some(format!("cancelled by {}: {}", verdict.by, verdict.why))
+    }
+
+    /// Drops a last step that is known not to have happened, so that those left are those that stand.
+    pub fn drop_unsent(&mut self) {
+        self.steps.pop_if(|step| step.result.is_none() && step.doubt.is_none());
+    }
+
     /// Leaves it with no owner, and fences off the last one.
     pub fn release(&mut self) {
-        self.owner = None;
+        (self.owner, self.out_of_attempts) = (None, false);
         self.fence += 1;
     }
 

@@ -54,6 +54,37 @@ impl<S: OutboxStore> Ledger<S> {
         self.overrule(id, Delivery::Pending, Some(Duration::ZERO)).await
     }
 
+    /// [Retries](Self::retry_follow_up) each of the topic's dead follow-ups once, in every account,
+    /// and says how many. [`backlog`](Self::backlog) counts them beforehand. It works in batches,
+    /// and can be interrupted and run again.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for a topic that breaks the rules, or the database's failure.
+    pub async fn retry_dead_follow_ups(&self, topic: &str) -> Result<u64, Error> {
+        check_argument("topic", topic)?;
+        let (mut after, mut retried) = (None::<String>, 0);
+        loop {
+            let page = self
+                .follow_ups(Some(Delivery::Dead), after.as_deref(), BATCH_ROWS as usize)
+                .await?;
+            (self.settings.progress)(page.len() as u64);
+            after = page.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
+            let retries =
+                Vec::from_iter(page.into_iter().filter(|dead| dead.topic == topic).map(|dead| {
+                    Settlement {
+                        due_in: Some(Duration::ZERO),
+                        ..Settlement::new(dead.id, Delivery::Pending)
+                    }
+                }));
+            if !retries.is_empty() {
+                retried += self.settle(retries).await?;
+            }
+            if after.is_none() {
+                return Ok(retried);
+            }
+        }
+    }
+
     /// Drops a dead or pending follow-up with its body, so that its request's next one can go. It
     /// gives `false` as [`retry_follow_up`](Self::retry_follow_up) does.
     ///

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::walk::Walk;
 use crate::ledger::{Ledger, decision};
-use crate::model::{Error, RequestId, Scope, State, check_argument, check_key};
+use crate::model::{Error, RequestId, Scope, State, check_argument, check_key, check_name};
 use crate::store::{Entry, RecordStore};
 
 /// A request in a list. [`Ledger::lookup`] gives its result.
@@ -34,6 +34,38 @@ impl Summary {
             created_at: header.created_at,
             expires_at: header.expires_at,
         }
+    }
+}
+
+/// Which requests [`Ledger::list_matching`] gives. The default is all of them.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Filter {
+    state: Option<State>,
+    operation: Option<String>,
+    since: Option<SystemTime>,
+}
+
+impl Filter {
+    /// Only those in this state.
+    pub fn state(self, state: State) -> Self {
+        Self { state: Some(state), ..self }
+    }
+
+    /// Only those of this operation. The list seeks it under each user, and skips the others.
+    pub fn operation(self, operation: impl Into<String>) -> Self {
+        Self { operation: Some(operation.into()), ..self }
+    }
+
+    /// Only those recorded at this time or later. The list still has to read the older ones.
+    pub fn since(self, time: SystemTime) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    fn admits(&self, request: &Summary) -> bool {
+        self.state.is_none_or(|state| request.state == state)
+            && self.operation.as_deref().is_none_or(|name| request.id.operation() == name)
+            && self.since.is_none_or(|since| request.created_at >= since)
     }
 }
 
@@ -75,7 +107,23 @@ impl<S: RecordStore> Ledger<S> {
         after: Option<&RequestId>,
         limit: usize,
     ) -> Result<Vec<Summary>, Error> {
-        page(Walk::new(self, Some(scope))?.after(after), state, limit).await
+        self.list_matching(scope, &Filter { state, ..Filter::default() }, after, limit).await
+    }
+
+    /// The scope's requests that pass `filter`, paged as in [`list`](Self::list).
+    ///
+    /// # Errors
+    /// [`Error::InvalidId`] for a scope or operation that breaks the rules, or the database's failure.
+    pub async fn list_matching(
+        &self,
+        scope: &Scope,
+        filter: &Filter,
+        after: Option<&RequestId>,
+        limit: usize,
+    ) -> Result<Vec<Summary>, Error> {
+        let operation = filter.operation.as_deref();
+        operation.map_or(Ok(()), |name| check_name("operation", name))?;
+        page(Walk::new(self, Some(scope))?.seeking(operation).after(after), filter, limit).await
     }
 
     /// The scope's requests that have exactly this reference, paged as in [`list`](Self::list).
@@ -91,8 +139,8 @@ impl<S: RecordStore> Ledger<S> {
         limit: usize,
     ) -> Result<Vec<Summary>, Error> {
         check_argument("reference", reference)?;
-        page(Walk::new(self, Some(scope))?.with_reference(reference).after(after), None, limit)
-            .await
+        let walk = Walk::new(self, Some(scope))?.with_reference(reference).after(after);
+        page(walk, &Filter::default(), limit).await
     }
 
     /// The scope's requests that have this key, under any user and operation, paged as in
@@ -157,15 +205,15 @@ fn just_before(key: &str) -> String {
 
 async fn page(
     walk: Walk<'_, impl RecordStore>,
-    state: Option<State>,
+    filter: &Filter,
     limit: usize,
 ) -> Result<Vec<Summary>, Error> {
-    let (mut walk, mut page) = (walk.toward(state).expecting(limit), Vec::new());
+    let (mut walk, mut page) = (walk.toward(filter.state).expecting(limit), Vec::new());
     while page.len() < limit
         && let Some(scan) = walk.next().await?
     {
         let summaries = scan.entries.into_iter().map(|entry| Summary::new(entry, scan.now));
-        page.extend(summaries.filter(|summary| state.is_none_or(|state| summary.state == state)));
+        page.extend(summaries.filter(|summary| filter.admits(summary)));
     }
     page.truncate(limit);
     Ok(page)

@@ -9,5 +9,5 @@ mod walk;
 
 pub use erasure::Erased;
 pub use forget::{Forget, Forgotten};
-pub use listing::Summary;
+pub use listing::{Filter, Summary};
 pub use lookup::Lookup;

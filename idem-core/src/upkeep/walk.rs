@@ -1,5 +1,6 @@
 //! Going through many records a batch at a time, in constant memory.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -11,11 +12,15 @@ use crate::store::{BATCH_ROWS, Change, Entry, RecordStore, Scan, Selection};
 /// Dropping a large result takes time too, during which SQLite's other writers wait.
 const BATCH_BYTES: u64 = 4 << 20;
 
+/// The smallest batch that a walk shrinks to while it seeks an operation.
+const SEEKING_ROWS: u32 = 8;
+
 /// The records of a scope, or of the whole ledger, by id.
 pub(crate) struct Walk<'a, S> {
     ledger: &'a Ledger<S>,
     scope: Option<&'a Scope>,
     only: Option<Only<'a>>,
+    operation: Option<&'a str>,
     /// The size of the next batch.
     rows: u32,
     /// `None` at the end.
@@ -33,7 +38,7 @@ impl<'a, S: RecordStore> Walk<'a, S> {
     pub fn new(ledger: &'a Ledger<S>, scope: Option<&'a Scope>) -> Result<Self, Error> {
         scope.map_or(Ok(()), Scope::check)?;
         let after = Some(scope.unwrap_or(&Scope::account("")).start());
-        Ok(Self { ledger, scope, only: None, rows: BATCH_ROWS, after })
+        Ok(Self { ledger, scope, only: None, operation: None, rows: BATCH_ROWS, after })
     }
 
     pub fn with_reference(self, reference: &'a str) -> Self {
@@ -51,6 +56,14 @@ impl<'a, S: RecordStore> Walk<'a, S> {
             Some(State::NotRecorded) => Self { after: None, ..self },
             Some(State::Completed | State::Expired) | None => self,
         }
+    }
+
+    /// Seeks this operation under each user of the scope. A batch can still hold records of others.
+    pub fn seeking(mut self, operation: Option<&'a str>) -> Self {
+        if let Some((scope, operation)) = self.scope.zip(operation) {
+            self.skip_to(RequestId::of(scope.clone(), operation.into(), String::new()));
+        }
+        Self { operation, ..self }
     }
 
     /// Starts with a batch of no more than this many records, and doubles it from there.
@@ -79,9 +92,29 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         let mut scan = self.ledger.scan(selection, self.rows).await?;
         scan.entries.retain(|entry| self.scope.is_none_or(|scope| scope.covers(&entry.id)));
         self.after = scan.entries.get(self.rows as usize - 1).map(|last| last.id.clone());
-        self.rows = BATCH_ROWS.min(2 * self.rows);
+        self.rows = if self.seek(&scan.entries) {
+            SEEKING_ROWS.max(self.rows / 2)
+        } else {
+            BATCH_ROWS.min(2 * self.rows)
+        };
         (self.ledger.settings.progress)(scan.entries.len() as u64);
         Ok(Some(scan).filter(|scan| !scan.entries.is_empty()))
+    }
+
+    /// If `batch` ends outside the operation, skips to where that can next start. It says whether
+    /// users are so large that a smaller batch would waste less.
+    fn seek(&mut self, batch: &[Entry]) -> bool {
+        let Some((operation, Entry { id: last, .. })) = self.operation.zip(batch.last()) else {
+            return false;
+        };
+        let scope = match last.operation().cmp(operation) {
+            Ordering::Equal => return false,
+            Ordering::Less => last.scope().clone(),
+            // No name has a control character, so this sorts just before the next user.
+            Ordering::Greater => Scope::user(last.account(), format!("{}\x01", last.user())),
+        };
+        self.skip_to(RequestId::of(scope, operation.into(), String::new()));
+        batch.chunk_by(|a, b| a.id.user() == b.id.user()).count() <= 2
     }
 }
 

@@ -1,9 +1,11 @@
 //! Long jobs. Most cases move the database's clock, which is what lapses a lease.
 
+mod cancel;
 pub(super) mod checkout;
 mod clock;
 mod deploys;
 mod doubt;
+mod not_yet;
 mod operator;
 mod ownership;
 mod steps;
@@ -12,8 +14,8 @@ mod submit;
 
 use idem_core::{Error, Job, JobError, Resolution, Steps};
 
+use self::{cancel::*, not_yet::*, steps::*, stopping::*, submit::*};
 use self::{checkout::*, clock::*, deploys::*, doubt::*, operator::*, ownership::*};
-use self::{steps::*, stopping::*, submit::*};
 use super::prelude::*;
 
 cases!(optional jobs for Fixture<Store: JobStore> {
@@ -74,4 +76,14 @@ cases!(optional jobs for Fixture<Store: JobStore> {
     a_release_frees_the_held_key_that_it_names needs Clock,
     a_release_deletes_no_job_and_no_receipt needs Clock,
     unfinished_jobs_are_listed_by_state_and_page needs Clock,
+    only_jobs_that_ran_out_of_attempts_are_resumed_together needs Clock,
+
+    not_yet_pauses_and_uses_no_attempt_wherever_it_is_said needs Clock,
+    not_yet_leaves_a_repeatable_call_in_doubt_and_its_window_running needs Clock,
+    not_yet_from_a_probe_settles_nothing needs Clock,
+
+    a_cancelled_job_takes_no_further_step needs Clock,
+    a_cancel_waits_for_a_local_step_and_stops_the_next needs Clock,
+    a_cancel_during_a_call_holds_the_job_and_no_resolution_revives_it needs Clock,
+    a_cancel_answers_for_whatever_the_id_names needs Clock,
 });

@@ -159,3 +159,39 @@ pub(super) async fn a_release_frees_the_held_key_that_it_names(shop: Shop<impl J
     shop.order(&key("K2")).await.is(HELD);
     shop.rows().await.are(&[placed, number], 3);
 }
+
+pub(super) async fn only_jobs_that_ran_out_of_attempts_are_resumed_together(shop: Shop<impl Jobs>) {
+    let (checkout, ledger) = (Checkout::new(shop.clone(), Provider::Keys).await, &shop.ledger);
+    let job = checkout.job().with_attempts(1);
+    for (name, point, error) in [
+        ("local", Point::BeforeReserve, "down".into()),
+        ("repeatable", Point::AfterEffect, "down".into()),
+        ("cancelled", Point::AfterEffect, "down".into()),
+        ("asked", Point::BeforeReserve, JobError::hold("check the payee")),
+    ] {
+        checkout.fail_at(point, error);
+        checkout.run_as(&job, &key(name)).await.is(HELD);
+    }
+    ledger.cancel_job(&key("cancelled"), "ana", "wrong payee").await.unwrap();
+    checkout.held(&key("in doubt"), Point::AfterEffect).await;
+    checkout.crash(&key("crashed"), Point::BeforeReserve).await;
+    checkout.pass(LEASE).await;
+    checkout.run_as(&job, &key("crashed")).await.is(HELD);
+
+    assert_eq!(ledger.resume_jobs("pay", "ben", "it is back").await.unwrap(), 0);
+    for expected in [3, 0] {
+        assert_eq!(ledger.resumable_jobs("create_order").await.unwrap(), expected);
+        assert_eq!(
+            ledger.resume_jobs("create_order", "ben", "it is back").await.unwrap(),
+            expected
+        );
+    }
+    for name in ["local", "repeatable", "crashed"] {
+        checkout.run_as(&job, &key(name)).await.first();
+        assert_eq!(checkout.status(&key(name)).await.resolutions[0].by, "ben");
+    }
+    for name in ["cancelled", "asked", "in doubt"] {
+        checkout.run(&key(name)).await.is(HELD);
+    }
+    assert_eq!((checkout.sent(), shop.rows().await.orders.len()), ((6, 5), 8));
+}

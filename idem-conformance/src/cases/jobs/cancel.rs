@@ -1,0 +1,125 @@
+//! Cancelling a job.
+
+use super::*;
+
+const FAILED: &str = "job_failed";
+
+async fn cancel(shop: &Shop<impl Jobs>, id: &RequestId) -> std::result::Result<State, Error> {
+    shop.ledger.cancel_job(id, "ana", "wrong payee").await
+}
+
+pub(super) async fn a_cancelled_job_takes_no_further_step(shop: Shop<impl Jobs>) {
+    let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
+    let queued = key("queued");
+    checkout.accept(&queued).await.first();
+    assert_eq!(cancel(&shop, &queued).await.unwrap(), State::Failed);
+    checkout.run(&queued).await.is(FAILED);
+
+    for (point, steps) in [
+        (Point::BeforeReserve, &[][..]),
+        (Point::BeforeCharge, &["reserve"]),
+        (Point::BeforeConfirm, &["reserve", "charge"]),
+    ] {
+        let id = key(&format!("{point:?}"));
+        let owner = checkout.pause(&id, point).await;
+        assert_eq!(cancel(&shop, &id).await.unwrap(), State::Failed);
+        owner.wake().await.is(FAILED);
+
+        let job = checkout.status(&id).await;
+        assert_eq!(job.steps, steps);
+        assert_eq!((job.owner, job.due_at, job.cancelled), (None, None, true));
+        let [stored] = &job.resolutions[..] else { panic!("expected one") };
+        assert_eq!((&*stored.action, &*stored.by, &*stored.why), ("cancel", "ana", "wrong payee"));
+        assert_eq!(stored.at, checkout.now());
+    }
+    assert_eq!(checkout.sent(), (1, 1));
+    shop.rows().await.are(&[1, 2], 4);
+}
+
+pub(super) async fn a_cancel_waits_for_a_local_step_and_stops_the_next(shop: Shop<impl Jobs>) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
+    let (other, same) = (shop.another().await, id.clone());
+    let owner = checkout.pause(&id, Point::InReserve).await;
+    let (_reached, go_on) = checkout.gate(Point::BeforeCharge);
+    let cancelling = spawn_waiting(async move { cancel(&other, &same).await });
+    let cancelling = cancelling.await.expect("a cancel did not wait for the step");
+    let (answer, ()) = tokio::join!(owner.wake(), async {
+        assert_eq!(cancelling.await.unwrap().unwrap(), State::Failed);
+        go_on.send(()).unwrap();
+    });
+    answer.is(FAILED);
+    assert_eq!(checkout.status(&id).await.steps, ["reserve"]);
+    assert_eq!(checkout.sent(), (0, 0));
+    shop.rows().await.are(&[1], 1);
+}
+
+pub(super) async fn a_cancel_during_a_call_holds_the_job_and_no_resolution_revives_it(
+    shop: Shop<impl Jobs>,
+) {
+    let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
+    for (name, resolution, steps, in_doubt) in [
+        ("happened", Resolution::Happened("0".into()), 2, false),
+        ("did not", Resolution::DidNotHappen, 1, false),
+        ("fail", Resolution::Fail, 2, true),
+    ] {
+        let id = key(name);
+        let owner = checkout.pause(&id, Point::BeforeEffect).await;
+        assert_eq!(cancel(&shop, &id).await.unwrap(), State::Held);
+        let held = shop.lookup(&id).await;
+        owner.wake().await.is(HELD);
+        assert_eq!(cancel(&shop, &id).await.unwrap(), State::Held);
+        let resumed = shop.ledger.resolve(&held, Resolution::Resume, "ben", "go on").await;
+        assert_eq!(resumed.unwrap_err().code(), "unresolvable");
+        assert_eq!(shop.lookup(&id).await.job, held.job);
+
+        shop.ledger.resolve(&held, resolution, "ben", "asked the bank").await.unwrap();
+        checkout.run(&id).await.is(FAILED);
+        checkout.assert_note(&id, "cancelled by ana: wrong payee").await;
+        let job = checkout.status(&id).await;
+        assert_eq!((job.steps.len(), job.key_in_doubt.is_some()), (steps, in_doubt), "{name}");
+    }
+    assert_eq!(checkout.sent(), (3, 3));
+    shop.rows().await.are(&[1, 2, 3], 3);
+}
+
+pub(super) async fn a_cancel_answers_for_whatever_the_id_names(shop: Shop<impl Jobs>) {
+    let checkout = Checkout::new(shop.clone(), Provider::Neither).await;
+    checkout.run(&key("completed")).await.first();
+    checkout.fail_at(Point::BeforeReserve, JobError::fail("declined"));
+    checkout.run(&key("failed")).await.is(FAILED);
+    shop.order(&key("plain")).await.first();
+    let mut receipt = Receipt::new(&key("held request"), State::Held);
+    receipt.fingerprint = shop.read(&key("plain")).await.record.expect("a record").fingerprint;
+    shop.record(receipt).await;
+    shop.ledger.void(&key("voided")).await.unwrap();
+    for (name, reason) in [
+        ("completed", "already completed"),
+        ("failed", "already failed"),
+        ("plain", "not a job"),
+        ("held request", "not a job"),
+        ("voided", "voided"),
+        ("unknown", "nothing is recorded"),
+    ] {
+        let before = shop.lookup(&key(name)).await;
+        let refusal = cancel(&shop, &before.id).await.unwrap_err();
+        assert_eq!(refusal.code(), "not_cancellable");
+        assert!(refusal.to_string().contains(reason), "{name}: {refusal}");
+        let after = shop.lookup(&before.id).await;
+        assert_eq!((after.state, after.job), (before.state, before.job));
+    }
+
+    // A finding that was made before the cancel must not send the call again.
+    let stale = checkout.held(&key("in doubt"), Point::AfterEffect).await;
+    assert_eq!(cancel(&shop, &stale.id).await.unwrap(), State::Held);
+    assert!(shop.ledger.resolve(&stale, Resolution::DidNotHappen, "ben", "so").await.is_err());
+
+    let id = key("held");
+    checkout.fail_at(Point::BeforeReserve, JobError::hold("check the payee"));
+    checkout.run(&id).await.is(HELD);
+    assert_eq!(shop.ledger.cancel_job(&id, "", "so").await.unwrap_err().code(), "invalid_argument");
+    for _ in 0..2 {
+        assert_eq!(cancel(&shop, &id).await.unwrap(), State::Failed);
+        assert_eq!(checkout.status(&id).await.resolutions.len(), 1);
+    }
+    shop.rows().await.are(&[1, 2, 3, 4], 7);
+}
