@@ -7,7 +7,7 @@
 //! | run it in a transaction of your own | [`Ledger::execute_in`] |
 //! | run many in one commit | [`Ledger::execute_batch`] |
 //! | choose a database | the `sqlite` and `postgres` modules, each behind the feature of its name; `sqlx` gives `postgres` too |
-//! | protect an HTTP handler | the `http` module, behind the feature `axum` or `http` |
+//! | protect an HTTP handler | the `http` module, behind the feature `axum`, `actix` or `http` |
 //! | act on a failure | [`Error`] |
 //! | tell another system after the commit | [`Tx::enqueue`], [`Relay`] |
 //! | run steps and remote calls that survive a crash | [`Job`], [`Ledger::run_job`], [`Worker`] |

@@ -1,28 +1,27 @@
 //! The response to a protected request.
 
-use http::header::LOCATION;
 use http::{HeaderValue, Response, StatusCode};
 use idem_core::{Error, Lookup};
 use serde_json::json;
 
 use crate::header::REPLAYED;
+use crate::problem::UNREADABLE;
 use crate::response::{json, timestamp};
 use crate::{Problem, Reply};
 
 /// The response to a protected request: a [`Reply`], its replay, or one of the ledger's errors as a
-/// [`Problem`]. Outside axum, turn it into an `http::Response<String>`.
+/// [`Problem`]. Outside axum and actix-web, send [`into_bytes`](Self::into_bytes), or turn it into
+/// an `http::Response<String>` if every reply is text.
 #[must_use]
-pub struct Answer(Response<String>);
+pub struct Answer(Response<Vec<u8>>);
 
 impl Answer {
     pub(crate) fn reply(reply: Reply, replayed: bool) -> Self {
-        let Reply { status, location, body } = reply;
-        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let location = location.and_then(|url| HeaderValue::from_str(&url).ok());
-        let mut response = json(status, body);
-        let headers = response.headers_mut();
-        headers.extend(location.map(|url| (LOCATION, url)));
-        headers.extend(replayed.then_some((REPLAYED, HeaderValue::from_static("true"))));
+        let Some(mut response) = reply.into_response() else {
+            return unreadable("its stored status, headers or body are damaged").into();
+        };
+        let mark = replayed.then_some((REPLAYED, HeaderValue::from_static("true")));
+        response.headers_mut().extend(mark);
         Self(response)
     }
 
@@ -43,19 +42,47 @@ impl Answer {
                 "follow_ups": Vec::from_iter(follow_ups),
             }))
         });
-        document
-            .map_or_else(Self::from, |document| Self(json(StatusCode::OK, document.to_string())))
+        document.map_or_else(Self::from, |document| {
+            Self(json(StatusCode::OK, document.to_string()).map(String::into_bytes))
+        })
     }
+
+    /// The response's status.
+    pub fn status(&self) -> StatusCode {
+        self.0.status()
+    }
+
+    /// The response, whatever its body holds.
+    pub fn into_bytes(self) -> Response<Vec<u8>> {
+        self.0
+    }
+}
+
+fn unreadable(reason: &str) -> Problem {
+    let code = "unreadable_result";
+    tracing::error!(code, error = reason, "a reply could not be sent");
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, code, UNREADABLE)
 }
 
 impl From<Error> for Answer {
     fn from(error: Error) -> Self {
-        Self(Problem::from(error).into())
+        Problem::from(error).into()
     }
 }
 
+impl From<Problem> for Answer {
+    fn from(problem: Problem) -> Self {
+        Self(Response::<String>::from(problem).map(String::into_bytes))
+    }
+}
+
+/// A body that is not UTF-8 is never altered to fit: the response is then a 500.
 impl From<Answer> for Response<String> {
     fn from(answer: Answer) -> Self {
-        answer.0
+        let (parts, body) = answer.0.into_parts();
+        match String::from_utf8(body) {
+            Ok(text) => Self::from_parts(parts, text),
+            Err(_) => unreadable("its body is not UTF-8; send it with Answer::into_bytes").into(),
+        }
     }
 }

@@ -8,13 +8,14 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Answer, Problem, Reply, Request, header};
 
-/// A request's `Idempotency-Key`, with its method, path and query. In axum it is an extractor.
+/// A request's `Idempotency-Key`, with its method, path and query. In axum and actix-web it is an
+/// extractor, and `Option<Idempotency>` is `None` only if the header is absent.
 ///
 /// # Example: make an axum handler safe to retry
 ///
 /// ```
 /// use axum::{Extension, Json, Router, extract::State, routing::post};
-/// use idem::http::{Answer, Idempotency, Problem, Reply};
+/// use idem::http::{Answer, AsSent, Idempotency, Problem, Reply};
 /// use idem::sqlite::{SqliteStore, store_error};
 /// use idem::{Ledger, Scope};
 ///
@@ -27,10 +28,10 @@ use crate::{Answer, Problem, Reply, Request, header};
 ///     State(ledger): State<Ledger<SqliteStore>>,
 ///     Extension(scope): Extension<Scope>, // from your authentication layer
 ///     key: Idempotency,
-///     Json(sku): Json<String>,
+///     sku: AsSent<Json<String>>,
 /// ) -> Result<Answer, Problem> {
 ///     key.execute(&ledger, scope, "create_order", &sku, async |tx| {
-///         tx.execute("INSERT INTO orders (sku) VALUES (?1)", [&sku]).map_err(store_error)?;
+///         tx.execute("INSERT INTO orders (sku) VALUES (?1)", [sku.as_str()]).map_err(store_error)?;
 ///         Ok(Reply::created(&tx.last_insert_rowid())?)
 ///     }).await
 /// }
@@ -40,8 +41,8 @@ use crate::{Answer, Problem, Reply, Request, header};
 /// ```
 #[derive(Clone)]
 pub struct Idempotency {
-    key: String,
-    request: Request<()>,
+    pub(crate) key: header::Key,
+    pub(crate) request: Request<()>,
 }
 
 /// Keeps the ledger's errors apart from the handler's.
@@ -85,7 +86,22 @@ impl Idempotency {
     /// # Ok(()) }
     /// ```
     pub fn new(method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<Self, Problem> {
-        Ok(Self { key: header::key(headers)?, request: Request::new(method, uri) })
+        let values = headers.get_all(header::KEY).iter().map(|value| value.to_str().ok());
+        let key = header::key(values)?.map_err(Problem::invalid_key)?;
+        let request = Request::new(method.as_str(), uri.path(), uri.query().unwrap_or_default());
+        Ok(Self { key: Ok(key), request })
+    }
+
+    /// A new key, for a request that came without one: `key.unwrap_or_else(Idempotency::fresh)`.
+    /// The handler runs and is recorded as any other, and a retry runs it again.
+    pub fn fresh() -> Self {
+        Self { key: Ok(idem_core::new_key()), request: Request::new("", "", "") }
+    }
+
+    /// The key, without its quotes. In actix-web a malformed key reaches the handler: it is then
+    /// empty here, and every other method refuses it.
+    pub fn key(&self) -> &str {
+        self.key.as_deref().unwrap_or_default()
     }
 
     /// [`Ledger::execute`] under this key. Authenticate and authorise first, on every attempt, and
@@ -149,7 +165,9 @@ impl Idempotency {
     /// # Errors
     /// As [`RequestId::new`].
     pub fn id(&self, scope: Scope, operation: &str) -> Result<RequestId, Error> {
-        RequestId::new(scope, operation, &self.key)
+        let key =
+            self.key.as_deref().map_err(|&reason| Error::InvalidId { part: "key", reason })?;
+        RequestId::new(scope, operation, key)
     }
 
     /// [`Ledger::accept_job`] under this key. Until the job has ended the answer is 202, whose
@@ -173,8 +191,10 @@ impl Idempotency {
 
     fn accepted(&self, lookup_path: &str) -> Result<Reply, Error> {
         let joint = if lookup_path.contains('?') { '&' } else { '?' };
-        let url =
-            format!("{lookup_path}{joint}key={}", utf8_percent_encode(&self.key, NON_ALPHANUMERIC));
+        let url = format!(
+            "{lookup_path}{joint}key={}",
+            utf8_percent_encode(self.key(), NON_ALPHANUMERIC)
+        );
         let body = serde_json::json!({ "state": "running", "lookup": url });
         Ok(Reply::new(StatusCode::ACCEPTED, &body)?.with_location(url))
     }
@@ -182,6 +202,6 @@ impl Idempotency {
 
 impl std::fmt::Debug for Idempotency {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Idempotency").field("key", &self.key).finish_non_exhaustive()
+        f.debug_struct("Idempotency").field("key", &self.key()).finish_non_exhaustive()
     }
 }

@@ -9,6 +9,9 @@ use serde_json::{Map, Value};
 
 use crate::response::{json, timestamp};
 
+pub(crate) const UNREADABLE: &str =
+    "The request did happen, but its answer cannot be read. Do not send it under a new key.";
+
 /// An error response: an RFC 9457 document whose `code`, which also ends its `type`, is what clients
 /// should branch on.
 ///
@@ -44,6 +47,11 @@ impl Problem {
     /// One of the application's own, with a code in snake case.
     pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
         Self { status, code, detail: detail.into(), retry_after: None, more: Map::new() }
+    }
+
+    /// The response's status.
+    pub fn status(&self) -> StatusCode {
+        self.status
     }
 
     pub(crate) fn invalid_key(reason: &str) -> Self {
@@ -126,10 +134,7 @@ impl From<Error> for Problem {
                 StatusCode::INTERNAL_SERVER_ERROR,
                 "The service could not store the request, and this attempt changed nothing.",
             ),
-            Error::UnreadableResult { .. } => plain(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "The request did happen, but its answer cannot be read. Do not send it under a new key.",
-            ),
+            Error::UnreadableResult { .. } => plain(StatusCode::INTERNAL_SERVER_ERROR, UNREADABLE),
             _ => plain(
                 StatusCode::INTERNAL_SERVER_ERROR,
                 "The service failed. Find out what became of the request before sending it under a new key.",

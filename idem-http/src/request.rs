@@ -1,7 +1,6 @@
 //! What of an HTTP request is compared with its retries.
 
-use http::{Method, Uri};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 use serde::{Deserialize, Serialize};
 
 /// The payload of a request that came over HTTP: the handler's own, with the method, path and query.
@@ -17,12 +16,9 @@ pub struct Request<P> {
 }
 
 impl Request<()> {
-    pub(crate) fn new(method: &Method, uri: &Uri) -> Self {
-        let pairs = uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
-        let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        let mut query = Vec::from_iter(pairs.map(|(name, value)| (normal(name), normal(value))));
-        query.sort_by(|a, b| a.0.cmp(&b.0));
-        Self { method: method.to_string(), path: uri.path().into(), query, body: () }
+    pub(crate) fn new(method: &str, path: &str, query: &str) -> Self {
+        let query = sorted_pairs(query.as_bytes());
+        Self { method: method.into(), path: path.into(), query, body: () }
     }
 
     pub(crate) fn with<P>(&self, body: P) -> Request<P> {
@@ -31,8 +27,19 @@ impl Request<()> {
     }
 }
 
+/// A query or a form, sorted by name. The values of a repeated name keep their order.
+pub(crate) fn sorted_pairs(encoded: &[u8]) -> Vec<(String, String)> {
+    let pairs = encoded.split(|&byte| byte == b'&').filter(|pair| !pair.is_empty());
+    let mut pairs = Vec::from_iter(pairs.map(|pair| {
+        let mut halves = pair.splitn(2, |&byte| byte == b'=').map(normal);
+        (halves.next().unwrap_or_default(), halves.next().unwrap_or_default())
+    }));
+    pairs.sort_by(|a, b| a.0.cmp(&b.0));
+    pairs
+}
+
 /// Through bytes, since decoding to text would make `%FE` and `%FF` the same.
-fn normal(text: &str) -> String {
-    let bytes = Vec::from_iter(percent_decode_str(&text.replace('+', " ")));
-    percent_encode(&bytes, NON_ALPHANUMERIC).to_string()
+fn normal(encoded: &[u8]) -> String {
+    let spaced = Vec::from_iter(encoded.iter().map(|&it| if it == b'+' { b' ' } else { it }));
+    percent_encode(&Vec::from_iter(percent_decode(&spaced)), NON_ALPHANUMERIC).to_string()
 }

@@ -4,8 +4,8 @@ use idem::store::{OutboxStore, RecordStore, async_trait};
 use idem::{Error, Tx};
 use serde::{Deserialize, Serialize};
 
-/// What a buyer sends. A retry is compared with this, so white space and member order do not count.
-#[derive(Serialize, Deserialize)]
+/// What a buyer sends.
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NewOrder {
     pub sku: String,

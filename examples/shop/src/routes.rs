@@ -1,11 +1,11 @@
 //! The shop's API. Every error is a problem document.
 
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use idem::http::{Answer, Idempotency, Problem, Reply};
+use idem::http::{Answer, AsSent, Idempotency, Problem, Reply};
 use idem::{Ledger, RequestId, Scope};
 
 use crate::account::Account;
@@ -33,9 +33,12 @@ async fn create<S: Orders>(
     State(ledger): State<Ledger<S>>,
     Account(account): Account,
     key: Idempotency,
-    body: Result<Json<NewOrder>, JsonRejection>,
+    body: Result<AsSent<Json<NewOrder>>, Problem>,
 ) -> Result<Answer, Problem> {
-    let Json(new) = body.map_err(unreadable)?;
+    let new = body.map_err(|problem| match problem.status() {
+        StatusCode::UNPROCESSABLE_ENTITY => invalid_order(),
+        _ => problem,
+    })?;
     if !new.is_valid() {
         return Err(invalid_order());
     }
@@ -82,17 +85,6 @@ async fn look_up<S: Orders>(
     let query = query.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "key_missing", detail))?;
     let id = RequestId::new(Scope::account(account), CREATE_ORDER, &query.key)?;
     Ok(Answer::lookup(ledger.lookup(&id).await))
-}
-
-/// axum's own texts are not problem documents, and they quote the body.
-fn unreadable(rejection: JsonRejection) -> Problem {
-    let (code, detail) = match rejection.status() {
-        StatusCode::UNPROCESSABLE_ENTITY => return invalid_order(),
-        StatusCode::PAYLOAD_TOO_LARGE => ("too_large", "The body is larger than 64 KiB."),
-        StatusCode::UNSUPPORTED_MEDIA_TYPE => ("not_json", "Send Content-Type: application/json."),
-        _ => ("malformed_json", "The body is not valid JSON."),
-    };
-    Problem::new(rejection.status(), code, detail)
 }
 
 fn invalid_order() -> Problem {

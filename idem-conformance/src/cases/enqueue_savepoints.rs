@@ -20,6 +20,7 @@ async fn an_undone_savepoint_adds_none(shop: Shop<impl Nested>) {
         Err("out of stock".into())
     });
     undone.await.unwrap_err();
+    open.attempt.decline_if(|()| true, async |tx| tx.enqueue("declined", "")).await.unwrap();
     open.attempt.savepoint(async |tx| tx.enqueue("kept", "")).await.unwrap();
     open.commit().await.first();
 

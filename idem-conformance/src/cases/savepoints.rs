@@ -13,6 +13,8 @@ cases!(optional savepoints for Fixture<Store: IdempotencyStore<Transaction: Save
     a_savepoint_recovers_from_a_database_error needs FailedStatement,
     a_savepoint_dropped_half_way_never_commits,
     a_reference_is_undone_with_its_savepoint,
+    a_refusal_replays_and_leaves_none_of_its_writes,
+    what_is_not_declined_commits_or_fails_as_usual,
 });
 
 trait Saving: Fixture<Store: IdempotencyStore<Transaction: Savepoints>> {}
@@ -103,4 +105,39 @@ async fn a_reference_is_undone_with_its_savepoint(shop: Shop<impl Saving>) {
     let number = order.await.first();
     assert_eq!(shop.lookup(&id).await.reference.as_deref(), Some("kept"));
     shop.rows().await.are(&[number], 1);
+}
+
+async fn a_refusal_replays_and_leaves_none_of_its_writes(shop: Shop<impl Saving>) {
+    let (id, mut before) = (key("K1"), 0);
+    let order = shop.order_then(&id, async |tx, number| {
+        before = number;
+        let part = tx.decline_if(Option::is_none, async |tx| -> Result<Option<i64>> {
+            shop.write(tx).await?;
+            tx.set_reference("undone")?;
+            Ok(None)
+        });
+        part.await
+    });
+    assert_eq!(order.await.first(), None);
+    let retry = shop.order_then(&id, async |_, number| Ok(Some(number))).await.unwrap();
+    assert_eq!((retry.value, retry.replayed), (None, true));
+    assert_ne!(shop.lookup(&id).await.reference.as_deref(), Some("undone"));
+    shop.rows().await.are(&[before], 1);
+}
+
+async fn what_is_not_declined_commits_or_fails_as_usual(shop: Shop<impl Saving>) {
+    let id = key("K1");
+    let order = shop.order_then(&id, async |tx, before| {
+        let failed = tx.decline_if(
+            |_| false,
+            async |tx| -> Result {
+                shop.write(tx).await?;
+                Err("out of stock".into())
+            },
+        );
+        assert_eq!(failed.await.unwrap_err().to_string(), "out of stock");
+        Ok([before, tx.decline_if(|_| false, async |tx| shop.write(tx).await).await?])
+    });
+    let numbers = order.await.first();
+    shop.rows().await.are(&numbers, 1);
 }

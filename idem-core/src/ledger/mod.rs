@@ -161,7 +161,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// Runs `handler` and commits its writes with its result, or replays the stored result.
     ///
     /// If the handler returns `Err` or panics, nothing is stored and the key can be used again. To
-    /// have a refusal replay, as a declined card should, make it part of the `Ok` value.
+    /// have a refusal replay, as a declined card should, return it from [`Tx::decline_if`].
     ///
     /// Dropping the future leaves all of the request or none of it. It is `Send` if the handler, `T`
     /// and `E` are, so on a server box errors as `Box<dyn Error + Send + Sync>`.
@@ -205,7 +205,12 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
     /// enum Payment { Taken, Declined }
     ///
-    /// ledger.execute(&id, &500, async |_| anyhow::Ok(Payment::Declined)).await?;
+    /// ledger.execute(&id, &500, async |tx| {
+    ///     tx.decline_if(|payment| matches!(payment, Payment::Declined), async |tx| {
+    ///         tx.enqueue("receipts", &500)?; // undone, as any write here would be
+    ///         anyhow::Ok(Payment::Declined)
+    ///     }).await
+    /// }).await?;
     ///
     /// let retry = ledger.execute(&id, &500, async |_| anyhow::Ok(Payment::Taken)).await?;
     /// assert_eq!(retry.value, Payment::Declined);

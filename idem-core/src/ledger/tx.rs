@@ -152,6 +152,60 @@ impl<S: IdempotencyStore> Tx<S> {
         result
     }
 
+    /// Runs `part`, and undoes its writes, follow-ups and reference if its value `is_refusal`. The
+    /// value comes back either way, so a handler that returns it stores the refusal and nothing else.
+    ///
+    /// # Errors
+    /// As [`savepoint`](Self::savepoint).
+    ///
+    /// # Example: decline a transfer for good, and credit nobody
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let tx = store.transaction().await?;
+    /// # tx.execute_batch("CREATE TABLE wallets (name, cents); INSERT INTO wallets VALUES ('ann', 0), ('bo', 0)")?;
+    /// # tx.commit().await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "transfer", "K1")?;
+    /// let outcome = ledger.execute(&id, &500, async |tx| {
+    ///     tx.decline_if(Result::is_err, async |tx| {
+    ///         tx.execute("UPDATE wallets SET cents = cents + 500 WHERE name = 'bo'", [])?;
+    ///         let debit = "UPDATE wallets SET cents = cents - 500 WHERE name = 'ann' AND cents >= 500";
+    ///         let paid = tx.execute(debit, [])? == 1;
+    ///         anyhow::Ok(if paid { Ok(500) } else { Err("no funds".to_owned()) })
+    ///     }).await
+    /// }).await?;
+    ///
+    /// assert_eq!(outcome.value, Err("no funds".to_owned())); // as is every retry's
+    /// # Ok(()) }
+    /// ```
+    pub async fn decline_if<T, E: From<Error>>(
+        &mut self,
+        is_refusal: impl FnOnce(&T) -> bool,
+        part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        S::Transaction: Savepoints,
+    {
+        /// What to return once the savepoint is undone.
+        struct Undone<T, E>(Result<T, E>);
+
+        impl<T, E: From<Error>> From<Error> for Undone<T, E> {
+            fn from(error: Error) -> Self {
+                Self(Err(error.into()))
+            }
+        }
+
+        let part = async |tx: &mut Self| {
+            let value = part(tx).await.map_err(|error| Undone(Err(error)))?;
+            if is_refusal(&value) { Err(Undone::<T, E>(Ok(value))) } else { Ok(value) }
+        };
+        self.savepoint(part).await.or_else(|Undone(result)| result)
+    }
+
     pub(crate) fn is_fenced(&self) -> bool {
         S::is_fenced(&self.transaction)
     }

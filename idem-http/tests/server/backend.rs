@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use idem_core::store::{JobStore, OutboxStore, RecordStore, async_trait};
+use idem_core::store::{JobStore, OutboxStore, RecordStore, Savepoints, async_trait};
 use idem_core::{Error, Tx};
 use idem_postgres::PostgresStore;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
@@ -16,7 +16,7 @@ const SCHEMA: &str = "
     CREATE TABLE offers (sku text REFERENCES products DEFERRABLE INITIALLY DEFERRED)";
 
 #[async_trait]
-pub trait Backend: RecordStore + JobStore + OutboxStore + Clone {
+pub trait Backend: RecordStore + JobStore + OutboxStore<Transaction: Savepoints> + Clone {
     /// Statements that fail for a reason that may pass.
     const PASSING: &[&str];
     /// Statements that fail for good, and whose text or error holds the word SECRET.

@@ -22,6 +22,15 @@ pub fn keyed(line: &str, key: &str, body: &str) -> String {
     request(line, &format!("Idempotency-Key: {key}\r\n"), body)
 }
 
+/// A POST with a body of any type.
+pub fn typed(path: &str, key: &str, content_type: &str, body: &[u8]) -> Vec<u8> {
+    let head = format!(
+        "POST {path} HTTP/1.1\r\nHost: shop\r\nConnection: close\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\nIdempotency-Key: {key}\r\n\r\n",
+        body.len()
+    );
+    [head.as_bytes(), body].concat()
+}
+
 pub fn order(key: &str) -> String {
     keyed("POST /orders", key, ORDER)
 }
@@ -29,33 +38,41 @@ pub fn order(key: &str) -> String {
 pub struct Pending(TcpStream);
 
 impl Pending {
-    pub async fn send(address: SocketAddr, request: &str) -> Self {
+    pub async fn send(address: SocketAddr, request: &[u8]) -> Self {
         let mut socket = TcpStream::connect(address).await.unwrap();
-        socket.write_all(request.as_bytes()).await.unwrap();
+        socket.write_all(request).await.unwrap();
         Self(socket)
     }
 
     pub async fn response(mut self) -> Response {
-        let mut text = String::new();
-        tokio::time::timeout(PATIENCE, self.0.read_to_string(&mut text)).await.unwrap().unwrap();
-        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        let mut all = Vec::new();
+        tokio::time::timeout(PATIENCE, self.0.read_to_end(&mut all)).await.unwrap().unwrap();
+        let end = all.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap();
+        let (head, bytes) = (str::from_utf8(&all[..end]).unwrap(), all[end + 4..].to_vec());
         let headers = head.lines().skip(1).filter(|line| !line.starts_with("date:"));
-        let headers = headers.map(String::from).collect();
-        Response { status: head[9..12].parse().unwrap(), headers, body: body.into() }
+        let mut headers = Vec::from_iter(headers.map(String::from));
+        headers.sort_by(|a, b| a.split(':').next().cmp(&b.split(':').next()));
+        let body = String::from_utf8_lossy(&bytes).into();
+        Response { status: head[9..12].parse().unwrap(), headers, body, bytes }
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Response {
     pub status: u16,
-    /// All but the date.
+    /// All but the date, by name.
     headers: Vec<String>,
     pub body: String,
+    pub bytes: Vec<u8>,
 }
 
 impl Response {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+        self.all(name).first().copied()
+    }
+
+    pub fn all(&self, name: &str) -> Vec<&str> {
+        self.headers.iter().filter_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).collect()
     }
 
     pub fn json(&self) -> Value {

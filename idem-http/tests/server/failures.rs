@@ -19,6 +19,13 @@ crate::on_both! {
     unreadable_result_is_500_and_does_not_run_again,
 }
 
+crate::on_frameworks! {
+    busy_sqlite_is_503: super::busy_sqlite_is_503,
+    full_postgres_pool_is_503: super::full_postgres_pool_is_503,
+    serialisation_failure_at_commit_is_503: super::serialisation_failure_at_commit_is_503,
+    lost_connection_is_503_and_the_retry_settles_it: super::lost_connection_is_503_and_the_retry_settles_it,
+}
+
 async fn statement_that_may_pass_is_503_and_the_retry_succeeds<S: Backend>() {
     let server = Server::<S>::start().await;
     for (done, sql) in (0..).zip(S::PASSING) {
@@ -72,7 +79,6 @@ async fn unreadable_result_is_500_and_does_not_run_again<S: Backend>() {
     assert_eq!(server.rows().await, (1, 1));
 }
 
-#[tokio::test]
 async fn busy_sqlite_is_503() {
     let server = Server::<SqliteStore>::with(|ledger| ledger.with_wait(Duration::ZERO)).await;
     let writer = server.app.ledger.store().transaction().await.unwrap();
@@ -87,7 +93,6 @@ async fn busy_sqlite_is_503() {
     server.send(&order("K1")).await.assert_created();
 }
 
-#[tokio::test]
 async fn full_postgres_pool_is_503() {
     let server = Server::<PostgresStore>::with(|ledger| ledger.with_wait(Duration::ZERO)).await;
     let (pool, mut borrowed) = (server.app.ledger.store().pool(), Vec::new());
@@ -105,7 +110,6 @@ async fn full_postgres_pool_is_503() {
     server.send(&order("K1")).await.assert_created();
 }
 
-#[tokio::test]
 async fn serialisation_failure_at_commit_is_503() {
     let server = Server::<PostgresStore>::start().await;
     server.script(Script::Run(
@@ -125,7 +129,6 @@ pub async fn behind_a_proxy() -> (Server<PostgresStore>, Proxy) {
     (Server::on(ledger, Box::new(database)).await, proxy)
 }
 
-#[tokio::test]
 async fn lost_connection_is_503_and_the_retry_settles_it() {
     let (server, proxy) = behind_a_proxy().await;
     for (done, (needle, fault, code, happened)) in (0..).zip([

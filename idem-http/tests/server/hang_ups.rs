@@ -13,6 +13,10 @@ crate::on_both! {
     hanging_up_at_any_later_moment_leaves_one_order_for_the_retry,
 }
 
+crate::on_frameworks! {
+    hanging_up_during_the_commit_leaves_the_order_to_replay: super::hanging_up_during_the_commit_leaves_the_order_to_replay,
+}
+
 /// Sends until the answer is one that a client would stop at.
 async fn retry<S: Backend>(server: &Server<S>, key: &str) -> Response {
     let retrying = async {
@@ -65,7 +69,6 @@ async fn hanging_up_at_any_later_moment_leaves_one_order_for_the_retry<S: Backen
     assert_eq!(server.rows().await, (41, 41));
 }
 
-#[tokio::test]
 async fn hanging_up_during_the_commit_leaves_the_order_to_replay() {
     let (server, proxy) = behind_a_proxy().await;
     proxy.arm(b"COMMIT\0", Fault::StallAfter);

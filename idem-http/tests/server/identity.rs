@@ -9,6 +9,7 @@ crate::on_both! {
     missing_malformed_or_repeated_key_is_400,
     method_path_and_query_are_compared,
     fingerprint_of_a_request_never_changes,
+    optional_key_is_none_only_when_it_is_absent,
 }
 
 async fn quoted_and_bare_forms_are_one_key<S: Backend>() {
@@ -47,9 +48,22 @@ async fn missing_malformed_or_repeated_key_is_400<S: Backend>() {
         "K1, K2",
         "K1,K1",
     ] {
-        server.send(&order(key)).await.assert_problem(400, "key_invalid");
+        for line in ["POST /orders", "POST /optional", "POST /jobs"] {
+            server.send(&keyed(line, key, ORDER)).await.assert_problem(400, "key_invalid");
+        }
     }
     assert_eq!(server.rows().await, (0, 0));
+}
+
+async fn optional_key_is_none_only_when_it_is_absent<S: Backend>() {
+    let server = Server::<S>::start().await;
+    for _ in 0..2 {
+        server.send(&request("POST /optional", "", ORDER)).await.assert_created();
+    }
+    let first = server.send(&keyed("POST /optional", "\"K1\"", ORDER)).await;
+    assert_eq!(first.json()["key"], "K1");
+    server.send(&keyed("POST /optional", "K1", ORDER)).await.assert_replay_of(&first);
+    assert_eq!(server.rows().await, (3, 3));
 }
 
 async fn method_path_and_query_are_compared<S: Backend>() {

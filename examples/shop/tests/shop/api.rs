@@ -101,9 +101,11 @@ async fn every_other_error_is_a_problem_document(database: Database) {
     }
     let post = || post().header("Authorization", "bearer demo-A7");
     send(post()).await.assert_problem(400, "key_missing");
-    send(post().header("Idempotency-Key", "K1").body(ORDER)).await.assert_problem(415, "not_json");
+    send(post().header("Idempotency-Key", "K1").body(ORDER))
+        .await
+        .assert_problem(415, "unsupported_media_type");
     for body in ["", r#"{"sku":"FILTER-5""#, "FILTER"] {
-        shop.order("A7", "K1", body).await.assert_problem(400, "malformed_json");
+        shop.order("A7", "K1", body).await.assert_problem(400, "malformed_body");
     }
     shop.order("A7", "K1", &" ".repeat(64 * 1024 + 1)).await.assert_problem(413, "too_large");
     for (path, status, code) in [

@@ -1,0 +1,121 @@
+//! The extractors and the responses, for actix-web, whose `http` types are another version's.
+
+use std::cell::RefCell;
+use std::future::{Ready, ready};
+use std::rc::Rc;
+
+use actix_web::body::BoxBody;
+use actix_web::dev::Payload;
+use actix_web::error::{JsonPayloadError, UrlencodedError};
+use actix_web::http::{StatusCode, header::CONTENT_TYPE};
+use actix_web::web::{Bytes, Form, Json};
+use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, ResponseError};
+use futures_util::{TryStreamExt, future::LocalBoxFuture};
+use serde::de::DeserializeOwned;
+
+use crate::{Answer, AsSent, Idempotency, Problem, Request, as_sent, header};
+
+/// Only a missing key fails here. actix-web's `Option` turns any failure into `None`, which would
+/// run a request with a malformed key unprotected, so that key is refused where it is used.
+impl FromRequest for Idempotency {
+    type Error = Problem;
+    type Future = Ready<Result<Self, Problem>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let values = request.headers().get_all(header::KEY.as_str()).map(|it| it.to_str().ok());
+        let target =
+            Request::new(request.method().as_str(), request.path(), request.query_string());
+        ready(header::key(values).map(|key| Self { key, request: target }))
+    }
+}
+
+type Extracting<X> = LocalBoxFuture<'static, Result<AsSent<X>, Problem>>;
+
+/// Copies the body as `X` reads it, so that `X`'s own limit is the one that applies.
+fn extract<X: FromRequest + 'static>(
+    request: &HttpRequest,
+    payload: &mut Payload,
+    is_raw: bool,
+) -> Extracting<X> {
+    let content_type = request.headers().get(CONTENT_TYPE).filter(|_| !is_raw).cloned();
+    let body = Rc::new(RefCell::new(Vec::new()));
+    let copy = body.clone();
+    let chunks = payload.take().inspect_ok(move |it| copy.borrow_mut().extend_from_slice(it));
+    let mut payload: Payload = Payload::Stream { payload: Box::pin(chunks) };
+    let inner = X::from_request(request, &mut payload);
+    Box::pin(async move {
+        let inner = inner.await.map_err(|error| refusal(&error.into()))?;
+        let content_type = content_type.as_ref().and_then(|it| it.to_str().ok());
+        Ok(AsSent::new(inner, content_type, &body.take()))
+    })
+}
+
+fn refusal(error: &actix_web::Error) -> Problem {
+    // actix-web gives a body of the wrong shape the status of a malformed one.
+    let is_wrong_shape = matches!(error.as_error(), Some(UrlencodedError::Parse(_)))
+        || matches!(error.as_error(), Some(JsonPayloadError::Deserialize(it)) if it.is_data());
+    let status = error.as_response_error().status_code().as_u16();
+    as_sent::refusal(if is_wrong_shape { 422 } else { status })
+}
+
+/// Only for extractors that read the body to its end.
+macro_rules! as_sent {
+    ($($inner:ty $(where $parsed:ident)?, is_raw: $is_raw:literal;)*) => {$(
+        impl<$($parsed: DeserializeOwned + 'static)?> FromRequest for AsSent<$inner> {
+            type Error = Problem;
+            type Future = Extracting<$inner>;
+
+            fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+                extract(request, payload, $is_raw)
+            }
+        }
+    )*};
+}
+
+as_sent! {
+    Json<T> where T, is_raw: false;
+    Form<T> where T, is_raw: false;
+    Bytes, is_raw: true;
+    String, is_raw: true;
+}
+
+fn status(status: http::StatusCode) -> StatusCode {
+    StatusCode::from_u16(status.as_u16()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+impl From<Answer> for HttpResponse {
+    fn from(answer: Answer) -> Self {
+        let (parts, body) = answer.into_bytes().into_parts();
+        let mut response = Self::build(status(parts.status));
+        for (name, value) in &parts.headers {
+            response.append_header((name.as_str(), value.as_bytes()));
+        }
+        response.body(body)
+    }
+}
+
+impl Responder for Answer {
+    type Body = BoxBody;
+
+    fn respond_to(self, _: &HttpRequest) -> HttpResponse {
+        self.into()
+    }
+}
+
+impl Responder for Problem {
+    type Body = BoxBody;
+
+    fn respond_to(self, _: &HttpRequest) -> HttpResponse {
+        Answer::from(self).into()
+    }
+}
+
+impl ResponseError for Problem {
+    fn status_code(&self) -> StatusCode {
+        status(self.status())
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        Answer::from(self.clone()).into()
+    }
+}

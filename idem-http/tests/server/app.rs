@@ -1,0 +1,126 @@
+//! An application whose next handler does what the test says, apart from any framework.
+
+use std::sync::Mutex;
+
+use idem_core::{Error, Job, JobError, Ledger, RequestId, Scope, Steps};
+use idem_http::{Answer, Idempotency, Problem, Reply, Request, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use crate::backend::Backend;
+
+/// The limit on a body at `/gifts`, `/forms`, `/files` and `/notes`.
+pub const SMALL: usize = 1000;
+const INSERT: &str = "INSERT INTO orders VALUES ('SECRET')";
+
+/// What the next handler does after it has inserted its order.
+pub enum Script {
+    Run(&'static str),
+    RunAndIgnoreErrors(&'static str),
+    Wait { entered: oneshot::Sender<()>, release: oneshot::Receiver<()> },
+    Return(Result<Reply, Problem>),
+}
+
+/// A body whose type gained `note` in a deploy.
+#[derive(Deserialize)]
+pub struct Gift {
+    pub sku: String,
+    pub note: Option<String>,
+}
+
+pub struct App<S> {
+    pub ledger: Ledger<S>,
+    pub job: Job<S, Request<Value>, Reply>,
+    pub script: Mutex<Option<Script>>,
+    /// What an application would log of its statements' errors.
+    pub log: Mutex<Vec<String>>,
+}
+
+pub fn id(key: &str) -> RequestId {
+    RequestId::new(Scope::account("A7"), "create_order", key).unwrap()
+}
+
+impl<S: Backend> App<S> {
+    pub fn new(ledger: Ledger<S>) -> Self {
+        let job = Job::new("create_order", job);
+        Self { ledger, job, script: Mutex::default(), log: Mutex::default() }
+    }
+
+    /// `order` is what the handler read from the body.
+    pub async fn create(
+        &self,
+        key: Idempotency,
+        payload: &(impl Serialize + Sync),
+        order: Value,
+    ) -> Result<Answer, Problem> {
+        // As JSON text, so that the ledger is compiled for one type of payload.
+        let payload = serde_json::value::to_raw_value(payload).unwrap();
+        self.run(key, &payload, order).await
+    }
+
+    async fn run(
+        &self,
+        key: Idempotency,
+        payload: &serde_json::value::RawValue,
+        order: Value,
+    ) -> Result<Answer, Problem> {
+        key.execute(&self.ledger, Scope::account("A7"), "create_order", payload, async |tx| {
+            S::inside(tx, INSERT).await?;
+            tx.set_reference("order/1")?;
+            let script = self.script.lock().unwrap().take();
+            let log = |error: &Error| self.log.lock().unwrap().push(format!("{error} {error:?}"));
+            match script {
+                Some(Script::Run(sql)) => S::inside(tx, sql).await.inspect_err(log)?,
+                Some(Script::RunAndIgnoreErrors(sql)) => _ = S::inside(tx, sql).await,
+                Some(Script::Wait { entered, release }) => _ = (entered.send(()), release.await),
+                Some(Script::Return(result)) => return result,
+                None => {}
+            }
+            // No two runs give the same reply.
+            let number = idem_core::new_key();
+            let reply =
+                Reply::created(&json!({ "number": number, "key": key.key(), "order": order }))?;
+            Ok(reply.with_location(format!("/orders/{number}")))
+        })
+        .await
+    }
+
+    /// Writes, and only then finds out whether the payer has the funds.
+    pub async fn transfer(
+        &self,
+        key: Idempotency,
+        cents: u32,
+        payload: &(impl Serialize + Sync),
+    ) -> Result<Answer, Problem> {
+        key.execute(&self.ledger, Scope::account("A7"), "create_order", payload, async |tx| {
+            tx.decline_if(Reply::is_refusal, async |tx| {
+                S::inside(tx, INSERT).await?;
+                tx.enqueue("payee", &cents)?;
+                tx.set_reference("transfer/1")?;
+                let status =
+                    if cents > 100 { StatusCode::PAYMENT_REQUIRED } else { StatusCode::CREATED };
+                Ok(Reply::new(status, &idem_core::new_key())?)
+            })
+            .await
+        })
+        .await
+    }
+
+    pub async fn accept(&self, key: Idempotency, order: Value) -> Answer {
+        key.accept(&self.ledger, Scope::account("A7"), &self.job, order, "/requests").await
+    }
+
+    pub async fn look_up(&self, key: &str) -> Answer {
+        Answer::lookup(self.ledger.lookup(&id(key)).await)
+    }
+}
+
+async fn job<S: Backend>(mut steps: Steps<S>, request: Request<Value>) -> Result<Reply, JobError> {
+    match request.body["end"].as_str() {
+        Some("hold") => return Err(JobError::hold("SECRET")),
+        Some("fail") => return Err(JobError::fail("SECRET")),
+        _ => steps.local("insert", async |tx| Ok(S::inside(tx, INSERT).await?)).await?,
+    }
+    Ok(Reply::new(StatusCode::CREATED, &request.body)?.with_location("/orders/1"))
+}
