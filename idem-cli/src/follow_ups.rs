@@ -1,7 +1,7 @@
 //! `follow-ups`, `retry` and `skip`.
 
 use anyhow::{Context, Result, bail, ensure};
-use idem::{FollowUp, Ledger, RequestId, store::OutboxStore};
+use idem::{Delivery, FollowUp, Ledger, RequestId, store::OutboxStore};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -88,13 +88,18 @@ pub async fn skip(
     let (found, later) = first_unsettled(ledger, id).await?;
     output.note(&format!("Follow-up {}", Row::new(&found).line()));
     output.note(&format!("Enqueued by {}", request(&found.request)));
-    let loss = format!("This destroys its body, and frees {}", count(later, "later follow-up"));
+    let freed = match found.line {
+        Some(_) => "the rest of its line".into(),
+        None => count(later, "later follow-up"),
+    };
+    let loss = format!("This destroys its body, and frees {freed}");
     output.confirm(&loss, yes)?;
     ensure!(ledger.skip_follow_up(&found.id).await?, CHANGED);
     output.answer(&json!({ "skipped": found.id }), &format!("Skipped follow-up {}.", found.id))
 }
 
-/// The follow-up, if it is one that an operator may act on, and how many wait behind it.
+/// The follow-up, if it is one that an operator may act on, and how many wait behind it in its
+/// request's line.
 async fn first_unsettled(ledger: &Ledger<impl OutboxStore>, id: &str) -> Result<(FollowUp, u64)> {
     let id = message_id(id).context("a message id is a UUID, as `idem follow-ups` shows it")?;
     // Ids that differ only in their last digit sort together, just after what they share.
@@ -104,8 +109,17 @@ async fn first_unsettled(ledger: &Ledger<impl OutboxStore>, id: &str) -> Result<
             "no pending or dead follow-up has the id {id}; it may have been delivered or skipped"
         )
     })?;
+    if let Some(line) = &found.line {
+        ensure!(
+            found.due_at.is_some() || found.state == Delivery::Dead,
+            "it waits behind another follow-up in the line {line}; retry or skip that one first"
+        );
+    }
+    if found.line.is_some() || found.delay.is_some() {
+        return Ok((found, 0));
+    }
     let mut queue = ledger.lookup(&found.request).await?.follow_ups;
-    queue.retain(|other| !other.state.is_settled());
+    queue.retain(|it| !it.state.is_settled() && it.line.is_none() && it.delay.is_none());
     match queue.split_first() {
         Some((first, later)) if first.id == id => Ok((first.clone(), later.len() as u64)),
         Some((first, later)) if later.iter().any(|other| other.id == id) => bail!(

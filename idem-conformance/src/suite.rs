@@ -34,7 +34,7 @@
 /// | `Savepoints` | `savepoints` |
 /// | `RecordStore` | `sweep`, `erase`, `listing`, `forget` |
 /// | `JobStore` | `jobs` |
-/// | `OutboxStore` | `enqueue`, `outbox`, `relay` |
+/// | `OutboxStore` | `enqueue`, `outbox`, `lines`, `relay` |
 /// | `OutboxStore` and `Savepoints` | `enqueue_savepoints` |
 /// | `JobStore` and `RecordStore` | `job_retention` |
 /// | `JobStore` and `OutboxStore` | `job_crashes` |

@@ -20,8 +20,8 @@ pub use fingerprint::{Fingerprint, canonical_json, canonical_json_within, finger
 pub use jobs::{Call, Job, JobError, Remote, Resolution, Steps, Worker};
 pub use ledger::{Attempt, BatchHandler, Begin, Fresh, Handler, Joined, Ledger, Outcome, Tx};
 pub use model::{
-    Backlog, Content, Delivery, Error, FollowUp, JobStatus, RequestId, Resolved, Scope, State,
-    new_key,
+    Backlog, Content, Delivery, Error, FollowUp, JobStatus, RequestId, Resolved, Schedule, Scope,
+    State, new_key,
 };
 pub use outbox::{DeliveryError, Message, Relay};
 pub use secrets::may_hold_password;

@@ -49,15 +49,28 @@ CREATE TABLE idem_checkpoints (
     PRIMARY KEY (account, user_id, operation, key, position)
 );
 
--- It gets the owner and the grants of idem_requests.
+-- A follow-up with neither a line nor a delay is in its request's line. A place counts from 1 in a named one.
+ALTER TABLE idem_follow_ups ADD line text COLLATE "C", ADD place bigint, ADD delay_ms bigint;
+CREATE INDEX idem_follow_ups_by_line ON idem_follow_ups (account, line, place) WHERE place IS NOT NULL AND NOT settled;
+
+-- Each named line that has an unsettled follow-up. Its row is the line's lock.
+CREATE TABLE idem_lines (
+    account    text COLLATE "C",
+    line       text COLLATE "C",
+    last_place bigint NOT NULL,
+    PRIMARY KEY (account, line)
+);
+
+-- The new tables get the owner and the grants of idem_requests.
 DO $$
 DECLARE
     model constant pg_class := (SELECT c FROM pg_class c WHERE oid = 'idem_requests'::regclass);
     given record;
 BEGIN
     EXECUTE format('ALTER TABLE idem_checkpoints OWNER TO %s', model.relowner::regrole);
+    EXECUTE format('ALTER TABLE idem_lines OWNER TO %s', model.relowner::regrole);
     FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP
-        EXECUTE format('GRANT %s ON idem_checkpoints TO %s', given.privilege_type,
+        EXECUTE format('GRANT %s ON idem_checkpoints, idem_lines TO %s', given.privilege_type,
                        CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
     END LOOP;
 END $$;
@@ -76,6 +89,6 @@ BEGIN
         AND oid <> (SELECT relowner FROM pg_class WHERE oid = 'idem_requests'::regclass)
     LOOP
         EXECUTE format('REVOKE ALL ON idem_requests, idem_follow_ups, idem_checkpoints, idem_references, idem_horizons,
-                        idem_barriers FROM %s CASCADE', stranger);
+                        idem_barriers, idem_lines FROM %s CASCADE', stranger);
     END LOOP;
 END $$;

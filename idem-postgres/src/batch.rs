@@ -6,13 +6,13 @@ use idem_core::store::{
 use idem_core::{Error, RequestId};
 
 use crate::driver::{Param, Pool, id_columns, unexpected};
+use crate::outbox;
 use crate::requests::hold;
 use crate::store::{Store, lock_wait};
 use crate::transaction::Transaction;
 
 const CLAIM: &str = "SELECT idem_claim_batch($1, $2, $3, $4, $5, $6, $7)";
-const RECEIPT: &str =
-    "SELECT idem_receipt_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+const RECEIPT: &str = "SELECT idem_receipt_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
 
 #[async_trait]
 impl<P: Pool> BatchStore for Store<P> {
@@ -92,12 +92,12 @@ impl<P: Pool> BatchStore for Store<P> {
             });
         let (references, fingerprints, results, payloads): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             contents.collect();
-        let follow_ups = (1..).zip(&receipts).flat_map(|(place, (_, follow_ups))| {
-            follow_ups
-                .iter()
-                .map(move |new| (Some(place), Some(&*new.id), Some(&*new.topic), Some(&*new.body)))
+        let numbers = (1..).zip(&receipts).flat_map(|(number, (_, follow_ups))| {
+            std::iter::repeat_n(Some(number), follow_ups.len())
         });
-        let (places, ids, topics, bodies): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = follow_ups.collect();
+        let numbers = Vec::from_iter(numbers);
+        let new = outbox::Columns::of(receipts.iter().flat_map(|(_, follow_ups)| follow_ups));
+        let [ids, topics, bodies, lines, delays] = new.params();
         let writer = std::mem::take(&mut transaction.writer);
         let params = [
             Param::Text(Some(&*writer).filter(|writer| !writer.is_empty())),
@@ -110,10 +110,12 @@ impl<P: Pool> BatchStore for Store<P> {
             Param::Blobs(&fingerprints),
             Param::Blobs(&results),
             Param::Blobs(&payloads),
-            Param::Ints(&places),
-            Param::Texts(&ids),
-            Param::Texts(&topics),
-            Param::Blobs(&bodies),
+            Param::Ints(&numbers),
+            ids,
+            topics,
+            bodies,
+            lines,
+            delays,
         ];
         self.finish(transaction.session, RECEIPT, &params, transaction.hold).await
     }

@@ -16,8 +16,8 @@ macro_rules! upgrade {
     ($($migration:literal),*) => {
         sql!(
             "upgrade/enter", $($migration,)* "functions/version", "functions/time", "functions/standby",
-            "functions/guards", "functions/claims", "functions/receipts", "functions/records",
-            "functions/outbox", "functions/join", "functions/batches", "upgrade/leave"
+            "functions/guards", "functions/claims", "functions/lines", "functions/receipts",
+            "functions/records", "functions/outbox", "functions/join", "functions/batches", "upgrade/leave"
         )
     };
 }

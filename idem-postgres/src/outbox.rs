@@ -15,7 +15,7 @@ macro_rules! with_columns {
     ($before:literal, $after:literal) => {
         concat!(
             $before,
-            " id, account, user_id, operation, key, topic, idem_ms(created_at), state, attempts, idem_ms(due_from), error",
+            " id, account, user_id, operation, key, topic, idem_ms(created_at), state, attempts, idem_ms(due_from), error, line, delay_ms",
             $after
         )
     };
@@ -32,7 +32,7 @@ const UNSETTLED: &str = with_columns!(
 );
 
 const BACKLOG: &str = "SELECT topic, count(*) FILTER (WHERE state = 'pending'), count(*) FILTER (WHERE state = 'dead'),
-        greatest(idem_ms(idem_now()) - idem_ms(min(created_at)), 0)
+        greatest(idem_ms(idem_now()) - min(idem_ms(created_at) + coalesce(delay_ms, 0)), 0)
     FROM idem_follow_ups WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
 
 const CLEAN: &str = "SELECT idem_clean($1, $2, $3)";
@@ -119,6 +119,40 @@ impl<P: Pool> OutboxStore for Store<P> {
     }
 }
 
+/// New follow-ups, as the arrays that a receipt takes.
+#[derive(Default)]
+pub(crate) struct Columns<'a> {
+    ids: Vec<Option<&'a str>>,
+    topics: Vec<Option<&'a str>>,
+    bodies: Vec<Option<&'a [u8]>>,
+    lines: Vec<Option<&'a str>>,
+    delays: Vec<Option<i64>>,
+}
+
+impl<'a> Columns<'a> {
+    pub(crate) fn of(follow_ups: impl IntoIterator<Item = &'a Enqueued>) -> Self {
+        let mut columns = Self::default();
+        for new in follow_ups {
+            columns.ids.push(Some(&new.id));
+            columns.topics.push(Some(&new.topic));
+            columns.bodies.push(Some(&new.body));
+            columns.lines.push(new.line.as_deref());
+            columns.delays.push(new.delay.map(milliseconds));
+        }
+        columns
+    }
+
+    pub(crate) fn params(&self) -> [Param<'_>; 5] {
+        [
+            Param::Texts(&self.ids),
+            Param::Texts(&self.topics),
+            Param::Blobs(&self.bodies),
+            Param::Texts(&self.lines),
+            Param::Ints(&self.delays),
+        ]
+    }
+}
+
 pub(crate) fn follow_up(row: &mut Row) -> Result<FollowUp, Error> {
     let mut found =
         FollowUp::new(row.some(Row::text)?, row.id()?, row.some(Row::text)?, row.some(Row::time)?);
@@ -126,5 +160,7 @@ pub(crate) fn follow_up(row: &mut Row) -> Result<FollowUp, Error> {
     found.attempts = row.count()?.try_into().unwrap_or(u32::MAX);
     found.due_at = row.time()?;
     found.error = row.bytes()?.map(|error| String::from_utf8_lossy(&error).into_owned());
+    found.line = row.text()?;
+    found.delay = row.int()?.map(|ms| Duration::from_millis(ms.unsigned_abs()));
     Ok(found)
 }

@@ -19,7 +19,7 @@ use crate::transaction::Transaction;
 
 const CLAIM: &str = "SELECT idem_claim_request($1, $2, $3, $4, $5, $6, $7, $8)";
 const LOCK: &str = "SELECT idem_lock_request($1, $2, $3, $4, $5, $6, $7)";
-const RECEIPT: &str = "SELECT idem_receipt('idem_guard', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
+const RECEIPT: &str = "SELECT idem_receipt('idem_guard', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)";
 const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4, $5)";
 const READ: &str = "SELECT idem_read_request($1, $2, $3, $4, $5)";
 
@@ -84,9 +84,8 @@ impl<P: Pool> IdempotencyStore for Store<P> {
                 .finish(session, PLAIN_RECEIPT, &[account, row, writer, fingerprint, result], hold)
                 .await;
         }
-        let new =
-            follow_ups.iter().map(|new| (Some(&*new.id), Some(&*new.topic), Some(&*new.body)));
-        let (ids, topics, bodies): (Vec<_>, Vec<_>, Vec<_>) = new.collect();
+        let new = outbox::Columns::of(&follow_ups);
+        let [ids, topics, bodies, lines, delays] = new.params();
         let checkpoints = job.iter().flat_map(|job| &job.checkpoints);
         let (positions, checkpoints): (Vec<_>, Vec<_>) = checkpoints
             .map(|(position, bytes)| (Some(i64::from(*position)), Some(&**bytes)))
@@ -106,9 +105,11 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             result,
             payload,
             Param::Bytes(job.map(|job| &*job.journal)),
-            Param::Texts(&ids),
-            Param::Texts(&topics),
-            Param::Blobs(&bodies),
+            ids,
+            topics,
+            bodies,
+            lines,
+            delays,
             Param::Ints(&positions),
             Param::Blobs(&checkpoints),
         ];

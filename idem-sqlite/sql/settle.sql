@@ -5,4 +5,4 @@ SET state = ?3, due_from = ?4 + ?5, due_set_at = iif(?5 IS NULL, NULL, ?4), erro
     settled_at = iif(?7, ?4, NULL), body = iif(?7, NULL, body)
 WHERE id = +?1 AND settled_at IS NULL
   AND iif(?2 IS NULL, state = 'dead' OR due_from IS NOT NULL, fence = ?2 AND due_from > ?4)
-RETURNING account, user_id, operation, key
+RETURNING account, user_id, operation, key, position, line, delay_ms IS NOT NULL

@@ -140,10 +140,18 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
         }
         if !follow_ups.is_empty() {
             let now = self.read_inline(now)?;
-            let mut due = Some(now);
-            for Enqueued { id: message, topic, body, .. } in follow_ups {
-                let values =
-                    [message.into(), topic.into(), body.into(), now.into(), due.take().into()];
+            let mut taken = false;
+            for new in follow_ups {
+                let waits = new.is_in_requests_line() && std::mem::replace(&mut taken, true);
+                let values = [
+                    new.id.into(),
+                    new.topic.into(),
+                    new.body.into(),
+                    now.into(),
+                    new.line.into(),
+                    new.delay.map(milliseconds).into(),
+                    waits.into(),
+                ];
                 transaction
                     .run(include_str!("../sql/enqueue.sql"), with_id(&id, values))
                     .await

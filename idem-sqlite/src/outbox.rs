@@ -11,18 +11,19 @@ use crate::columns::{Columns, now};
 use crate::store::SqliteStore;
 use crate::transaction::Transaction;
 
-const COLUMNS: &str =
-    "id, account, user_id, operation, key, topic, created_at, state, attempts, due_from, error";
+const COLUMNS: &str = "id, account, user_id, operation, key, topic, created_at, state, attempts, due_from, error, line, delay_ms";
 const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_from <= (SELECT idem_now()) ORDER BY due_from";
 const SET_AHEAD: &str =
     "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_set_at > (SELECT idem_now())";
 const WAITING: &str = "SELECT 1 FROM idem_follow_ups
-    WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND settled_at IS NULL";
+    WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND settled_at IS NULL
+    AND line IS NULL AND delay_ms IS NULL ORDER BY position DESC";
 const OLD: &str = "SELECT position FROM idem_follow_ups
     WHERE topic = +?1 AND settled_at <= (SELECT idem_now()) - ?2 ORDER BY settled_at";
 const ERASED: &str = "SELECT 1 FROM idem_requests
     WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND state = 'expired'";
-const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead'), max(idem_now() - min(created_at), 0)
+const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead'),
+    max(idem_now() - min(created_at + coalesce(delay_ms, 0)), 0)
     FROM idem_follow_ups INDEXED BY idem_follow_ups_unsettled WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
 
 #[async_trait]
@@ -135,11 +136,15 @@ pub(crate) fn enqueue(
         return Ok(());
     }
     let [account, user, operation, key] = request.parts();
-    let waiting = connection.prepare_cached(WAITING)?.exists(request.parts())?;
-    let mut due = (!waiting).then_some(now);
+    let mut taken = follow_ups.iter().any(Enqueued::is_in_requests_line)
+        && connection.prepare_cached(WAITING)?.exists(request.parts())?;
     let mut insert = connection.prepare_cached(include_str!("../sql/enqueue.sql"))?;
-    for Enqueued { id, topic, body, .. } in follow_ups {
-        insert.execute(params![account, user, operation, key, id, topic, body, now, due.take()])?;
+    for new @ Enqueued { id, topic, body, line, delay, .. } in follow_ups {
+        let waits = new.is_in_requests_line() && std::mem::replace(&mut taken, true);
+        let delay = delay.map(milliseconds);
+        insert.execute(params![
+            account, user, operation, key, id, topic, body, now, line, delay, waits
+        ])?;
     }
     Ok(())
 }
@@ -167,17 +172,27 @@ fn settle(transaction: &Transaction, settlement: &Settlement, now: i64) -> rusql
         state.is_settled()
     ];
     let mut update = transaction.prepare_cached(include_str!("../sql/settle.sql"))?;
-    let request = update.query_one(values, |row| Columns::of(row).id()).optional()?;
-    if let Some(request) = request.as_ref().filter(|_| state.is_settled()) {
+    let changed = update.query_one(values, |row| {
+        let mut row = Columns::of(row);
+        Ok((row.id()?, row.get::<i64>()?, row.get::<Option<String>>()?, row.get::<bool>()?))
+    });
+    let Some((request, position, line, delayed)) = changed.optional()? else { return Ok(false) };
+    if state.is_settled() {
         let [account, user, operation, key] = request.parts();
-        let mut promote = transaction.prepare_cached(include_str!("../sql/promote.sql"))?;
-        promote.execute(params![account, user, operation, key, now])?;
+        if let Some(line) = line {
+            let mut promote =
+                transaction.prepare_cached(include_str!("../sql/promote_in_line.sql"))?;
+            promote.execute(params![account, line, now])?;
+        } else if !delayed {
+            let mut promote = transaction.prepare_cached(include_str!("../sql/promote.sql"))?;
+            promote.execute(params![account, user, operation, key, now, position])?;
+        }
         // The erasure had to leave this body, and another would find nothing to change.
         if transaction.prepare_cached(ERASED)?.exists(request.parts())? {
             transaction.empty_log_on_commit();
         }
     }
-    Ok(request.is_some())
+    Ok(true)
 }
 
 fn select(
@@ -194,5 +209,7 @@ fn follow_up(row: &mut Columns<'_>) -> rusqlite::Result<FollowUp> {
     let mut found = FollowUp::new(row.get()?, row.id()?, row.get()?, row.time()?);
     (found.state, found.attempts) = (row.parse()?, row.get()?);
     (found.due_at, found.error) = (row.optional_time()?, row.get()?);
+    found.line = row.get()?;
+    found.delay = row.get::<Option<i64>>()?.map(|ms| Duration::from_millis(ms.unsigned_abs()));
     Ok(found)
 }

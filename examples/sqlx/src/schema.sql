@@ -41,7 +41,7 @@ DO $$ BEGIN
         GRANT SELECT, INSERT, UPDATE ON sqlx_wallets, sqlx_entries TO wallet_tenant;
 
         -- The ledger's statements run under the transaction's role. Its tables take no policy.
-        GRANT SELECT, INSERT, UPDATE, DELETE ON idem_requests, idem_follow_ups, idem_checkpoints TO wallet_tenant;
+        GRANT SELECT, INSERT, UPDATE, DELETE ON idem_requests, idem_follow_ups, idem_checkpoints, idem_lines TO wallet_tenant;
         GRANT SELECT, INSERT, DELETE ON idem_references TO wallet_tenant;
         GRANT SELECT, INSERT, UPDATE ON idem_horizons, idem_barriers TO wallet_tenant;
     END IF;

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::task::yield_now;
 
 use super::prelude::*;
+use super::warehouse::{Schedule, line};
 
 cases!(optional batches for BatchFixture {
     only_new_requests_are_handled_and_answers_keep_their_order,
@@ -28,6 +29,7 @@ cases!(optional batches for BatchFixture {
     a_batch_waits_for_execute,
     execute_waits_for_a_batch,
     each_request_has_its_own_reference_and_follow_ups,
+    a_batch_joins_a_line_in_the_order_given needs Clock,
 });
 
 type Answers = Result<Vec<std::result::Result<Outcome<i64>, Error>>>;
@@ -277,4 +279,25 @@ async fn each_request_has_its_own_reference_and_follow_ups(shop: Shop<impl Batch
         assert_eq!(leased.follow_up.request.key(), super::warehouse::body(&leased));
     }
     shop.rows().await.are(&[1, 2, 3], 3);
+}
+
+async fn a_batch_joins_a_line_in_the_order_given(shop: Shop<impl BatchFixture>) {
+    shop.set_clock(day(0)).await;
+    let mut requests = usual(["K3", "B1", "K1", "K2"]);
+    requests[1].0 = id(["B2", "", "create_order", "B1"]);
+    let batch = shop.ledger.execute_batch(&requests, async move |_, fresh| {
+        for request in fresh {
+            let name = request.id.key();
+            request.enqueue_with("mail", name, Schedule::after(DAY))?;
+            request.enqueue_with(if name == "B1" { "ship" } else { "pick" }, name, line("L"))?;
+            request.enqueue("ship", "own")?;
+        }
+        Ok::<_, Error>(vec![(); fresh.len()])
+    });
+    batch.await.unwrap();
+    shop.lease("ship", ["B1", "own", "own", "own", "own"]).await;
+    shop.deliver_in_turn(&["K3", "K1", "K2"]).await;
+    shop.lease("mail", []).await;
+    shop.set_clock(day(1)).await;
+    shop.lease("mail", ["B1", "K1", "K2", "K3"]).await;
 }

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::task::yield_now;
 
 use super::prelude::*;
-use super::warehouse::Pending;
+use super::warehouse::{Pending, Schedule, line};
 
 cases!(optional joining for JoinFixture {
     a_key_replays_whether_it_was_joined_or_executed,
@@ -19,6 +19,7 @@ cases!(optional joining for JoinFixture {
     a_commit_after_a_drop_at_any_await_stores_all_or_nothing,
     a_key_replays_in_its_own_transaction_and_nobody_else_sees_it,
     each_key_of_a_transaction_has_its_own_reference_and_follow_ups,
+    joined_follow_ups_keep_their_lines_and_delays needs Clock,
     execute_waits_for_the_callers_commit_or_rollback,
     a_joined_request_waits_for_execute,
     a_retry_at_the_deadline_is_expired needs Clock,
@@ -266,4 +267,26 @@ async fn a_retry_at_the_deadline_is_expired(shop: Shop<impl JoinFixture>) {
     shop.join_and_commit(&id).await.is("expired");
     shop.assert_expired(&id, number, [day(0), day(1)]).await;
     shop.rows().await.are(&[number], 1);
+}
+
+async fn joined_follow_ups_keep_their_lines_and_delays<F: JoinFixture>(shop: Shop<F>) {
+    shop.set_clock(day(0)).await;
+    let mut connection = shop.connect().await;
+    let mut tx = F::begin(&mut connection).await.unwrap();
+    for name in ["K2", "K1"] {
+        let id = key(name);
+        let order =
+            shop.ledger.execute_in::<_, (), _, _, _, _>(&mut tx, &id, &QUANTITY, async move |tx| {
+                tx.enqueue_with("mail", name, Schedule::after(DAY))?;
+                tx.enqueue_with("pick", name, line("L"))?;
+                tx.enqueue("ship", name)
+            });
+        order.await.unwrap();
+    }
+    F::commit(tx).await.unwrap();
+    shop.deliver_in_turn(&["K2", "K1"]).await;
+    shop.lease("ship", ["K1", "K2"]).await;
+    shop.lease("mail", []).await;
+    shop.set_clock(day(1)).await;
+    shop.lease("mail", ["K1", "K2"]).await;
 }

@@ -19,6 +19,7 @@ pub mod jobs;
 pub mod joining;
 pub mod joining_batches;
 pub mod joining_forget;
+pub mod lines;
 pub mod listing;
 pub mod locking;
 pub mod lookup;
@@ -62,6 +63,7 @@ groups! {
     enqueue,
     enqueue_savepoints,
     outbox,
+    lines,
     relay,
     unsettled,
     joining,

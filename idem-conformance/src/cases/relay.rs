@@ -10,6 +10,7 @@ use super::warehouse::*;
 cases!(optional relay for Fixture<Store: OutboxStore> {
     a_commit_wakes_the_relay_and_its_follow_ups_go_in_order,
     a_failure_comes_again_with_the_same_id_after_about_a_second needs Clock,
+    a_receivers_pause_is_obeyed_up_to_a_day needs Clock,
     a_bad_message_holds_up_only_its_own_request,
     a_permanent_error_is_dead_until_an_operator_acts,
     a_relay_whose_lease_lapsed_cannot_settle needs Clock,
@@ -60,6 +61,19 @@ async fn a_failure_comes_again_with_the_same_id_after_about_a_second(shop: Shop<
     assert_eq!(call.message.id, id);
     call.accept();
     shop.until_deliveries("K1", &[Delivered]).await;
+}
+
+async fn a_receivers_pause_is_obeyed_up_to_a_day(shop: Shop<impl Outbox>) {
+    shop.set_clock(day(0)).await;
+    for (name, asked, due) in [("K1", LEASE, day(0) + LEASE), ("K2", Duration::MAX, day(1))] {
+        shop.enqueue(name, &["pick"]).await;
+        let mut warehouse = Warehouse::open(shop.relay());
+        let call = warehouse.expect(&format!("{name}/0"), 1).await;
+        call.refuse(DeliveryError::from("busy").retry_after(asked));
+        warehouse.relay.stop().await.unwrap();
+        let failed = shop.follow_ups(name).await.remove(0);
+        assert_eq!((failed.due_at, failed.error.as_deref()), (Some(due), Some("busy")));
+    }
 }
 
 async fn a_bad_message_holds_up_only_its_own_request(shop: Shop<impl Outbox>) {

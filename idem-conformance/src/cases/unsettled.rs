@@ -12,6 +12,7 @@ cases!(optional unsettled for Fixture<Store: OutboxStore + RecordStore + JobStor
     forget_keeps_a_request_until_its_follow_ups_are_settled needs Clock,
     a_later_steps_follow_ups_wait_for_the_earlier_ones,
     a_later_steps_follow_up_is_due_if_the_earlier_ones_are_settled,
+    a_steps_scheduled_follow_ups_are_not_in_its_jobs_line,
 });
 
 trait Whole: Fixture<Store: OutboxStore + RecordStore + JobStore> {}
@@ -101,4 +102,29 @@ async fn a_later_steps_follow_up_is_due_if_the_earlier_ones_are_settled(shop: Sh
     run_steps(&shop, true).await;
     shop.lease("pick", ["second"]).await;
     assert_eq!(shop.deliveries("K1").await, [Delivered, Pending]);
+}
+
+async fn a_steps_scheduled_follow_ups_are_not_in_its_jobs_line<F: Whole>(shop: Shop<F>) {
+    let inner = shop.clone();
+    let job = Job::new("create_order", move |mut steps: Steps<F::Store>, (): ()| {
+        let shop = inner.clone();
+        async move {
+            for name in ["1", "2", "3"] {
+                let step = steps.local(name, async move |tx| {
+                    tx.enqueue("pick", name)?;
+                    tx.enqueue_with("ship", name, line("L"))?;
+                    Ok(tx.enqueue_with("mail", name, Schedule::after(DAY))?)
+                });
+                step.await?;
+                if name == "1" {
+                    shop.deliver_in_turn(&["1"]).await;
+                }
+            }
+            Ok(())
+        }
+    });
+    shop.ledger.run_job(&job, &key("K1"), &()).await.unwrap();
+    shop.deliver_in_turn(&["2", "3"]).await;
+    shop.lease("ship", ["1"]).await;
+    shop.lease("mail", []).await;
 }

@@ -1,7 +1,9 @@
 //! What the cases on follow-ups add to the shop: orders that enqueue, and relays to receive them.
 
 use idem_core::store::{Leased, OutboxStore, Settlement};
-pub(super) use idem_core::{Delivery, Delivery::*, DeliveryError, FollowUp, Message, Relay};
+pub(super) use idem_core::{
+    Delivery, Delivery::*, DeliveryError, FollowUp, Message, Relay, Schedule,
+};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -101,10 +103,26 @@ impl<F: Outbox> Shop<F> {
         })
     }
 
+    /// Delivers these follow-ups of the topic `pick`, and asserts that each alone is due in its turn.
+    #[track_caller]
+    pub(super) fn deliver_in_turn(&self, bodies: &[&str]) -> impl Future<Output = ()> {
+        step(async move {
+            for body in bodies {
+                let [leased] = self.lease("pick", [body]).await;
+                assert!(self.settle(&leased, Delivered).await);
+            }
+            self.lease("pick", []).await;
+        })
+    }
+
     /// A relay that retries at once, and whose poll is too slow to help a case.
     pub(super) fn relay(&self) -> Relay<F::Store> {
         Relay::new(&self.ledger).with_poll(DAY).with_backoff(Duration::ZERO).with_time_limit(LEASE)
     }
+}
+
+pub(super) fn line(name: &str) -> Schedule {
+    Schedule::now().in_line(name)
 }
 
 pub(super) fn body(leased: &Leased) -> String {

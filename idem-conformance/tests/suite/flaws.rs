@@ -61,6 +61,17 @@ pub enum Flaw {
     StepJumpsTheQueue,
     OperatorJumpsTheQueue,
     DeadHoldsNothing,
+    LineEndsWithItsRequest,
+    LineCrossesAccounts,
+    LineSortedByKey,
+    /// Sees that a follow-up has to wait, and lets the one before be settled before it commits.
+    LineReadBeforeCommit,
+    DelayIgnored,
+    DelayHoldsItsRequest,
+    /// Makes the next in a line due at once, whatever its delay.
+    TurnEndsDelay,
+    /// Counts a delay from a creation time that is in the future.
+    DelayUndated,
     /// Takes only what sorts after the last id that it took.
     LeasesByCursor,
     LeaseExcludesNobody,
@@ -308,6 +319,44 @@ caught! {
         by outbox::an_operator_reaches_only_the_first_unsettled_follow_up, "out of turn";
     dead_holds_nothing: DeadHoldsNothing
         by outbox::a_dead_follow_up_holds_the_rest_until_it_is_retried, "wrong ones were leased";
+    line_ends_with_its_request: LineEndsWithItsRequest
+        by lines::a_failure_holds_up_its_line_and_no_other,
+        "wrong ones were leased";
+    line_ends_with_a_joined_request: LineEndsWithItsRequest
+        by joining::joined_follow_ups_keep_their_lines_and_delays,
+        "wrong ones were leased";
+    racing_commits_share_no_line: LineEndsWithItsRequest
+        by lines::racing_commits_have_the_same_order_in_both_their_lines,
+        "wrong ones were leased";
+    dead_holds_no_line: DeadHoldsNothing
+        by lines::a_dead_follow_up_holds_its_line_until_it_is_retried_or_skipped,
+        "wrong ones were leased";
+    line_crosses_accounts: LineCrossesAccounts
+        by lines::each_account_has_its_own_lines_which_its_users_share,
+        "wrong ones were leased";
+    line_sorted_by_key: LineSortedByKey
+        by lines::a_line_is_in_commit_order, "wrong ones were leased";
+    batch_sorts_its_line: LineSortedByKey
+        by batches::a_batch_joins_a_line_in_the_order_given,
+        "wrong ones were leased";
+    line_read_before_commit: LineReadBeforeCommit
+        by lines::a_commit_that_races_the_lines_last_settlement_is_not_stranded,
+        "wrong ones were leased";
+    delay_ignored: DelayIgnored
+        by lines::a_delayed_follow_up_waits_for_its_time_and_holds_up_no_other,
+        "wrong due time";
+    delay_holds_its_request: DelayHoldsItsRequest
+        by lines::a_delayed_follow_up_waits_for_its_time_and_holds_up_no_other,
+        "wrong ones were leased";
+    delay_holds_its_job: DelayHoldsItsRequest
+        by unsettled::a_steps_scheduled_follow_ups_are_not_in_its_jobs_line,
+        "wrong ones were leased";
+    turn_ends_delay: TurnEndsDelay
+        by lines::a_delay_in_a_line_counts_from_its_commit,
+        "wrong ones were leased";
+    delay_undated: DelayUndated
+        by lines::a_delay_set_while_the_clock_was_ahead_starts_again,
+        "wrong ones were leased";
     leases_by_cursor: LeasesByCursor
         by outbox::a_late_commit_is_still_leased, "wrong ones were leased";
     lease_excludes_nobody: LeaseExcludesNobody

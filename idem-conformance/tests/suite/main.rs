@@ -18,7 +18,7 @@ mod sound {
         crate::fixture::Memory::create(None),
         groups: [
             savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
-            enqueue, enqueue_savepoints, outbox, relay, unsettled,
+            enqueue, enqueue_savepoints, outbox, lines, relay, unsettled,
             joining, joining_forget, batches, batches_forget, joining_batches,
         ],
     );

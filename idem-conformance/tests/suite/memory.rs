@@ -269,6 +269,8 @@ impl IdempotencyStore for Store {
         if database.has(Flaw::FollowUpsBeforeReceipt) {
             database.enqueue(&mut database.tables(), &receipt.id, &tx.follow_ups);
         }
+        let stale_wait = database.has(Flaw::LineReadBeforeCommit)
+            && database.tables().outbox.iter().any(|row| !row.follow_up.state.is_settled());
         // The commit on its way to a server, and below, the verdict on its way back.
         yield_now().await;
         if tx.receipt_fails {
@@ -288,6 +290,9 @@ impl IdempotencyStore for Store {
             tables.apply(take(&mut tx.writes));
             if !database.has(Flaw::FollowUpsBeforeReceipt) {
                 database.enqueue(&mut tables, &receipt.id, &take(&mut tx.follow_ups));
+            }
+            if let Some(new) = tables.outbox.last_mut().filter(|_| stale_wait) {
+                new.follow_up.due_at = None;
             }
         }
         yield_now().await;

@@ -27,12 +27,31 @@ impl Tables {
 }
 
 impl Database {
+    fn share_a_line(&self, a: &FollowUp, b: &FollowUp) -> bool {
+        let alone = |it: &FollowUp| it.delay.is_some() && !self.has(Flaw::DelayHoldsItsRequest);
+        match (&a.line, &b.line) {
+            (None, None) => a.request == b.request && !alone(a) && !alone(b),
+            _ if self.has(Flaw::LineEndsWithItsRequest) => {
+                a.line == b.line && a.request == b.request
+            }
+            _ if self.has(Flaw::LineCrossesAccounts) => a.line == b.line,
+            _ => a.line == b.line && a.request.account() == b.request.account(),
+        }
+    }
+
     pub fn enqueue(&self, tables: &mut Tables, id: &RequestId, follow_ups: &[Enqueued]) {
         let now = tables.now();
-        let mut first = tables.unsettled(id) == 0 || self.has(Flaw::StepJumpsTheQueue);
+        let start = if self.has(Flaw::StepJumpsTheQueue) { tables.outbox.len() } else { 0 };
         for new in follow_ups {
             let mut follow_up = FollowUp::new(new.id.clone(), id.clone(), new.topic.clone(), now);
-            follow_up.due_at = first.then_some(now);
+            (follow_up.line, follow_up.delay) = (new.line.clone(), new.delay);
+            let ahead = |row: &Row| {
+                row.settled_at.is_none() && self.share_a_line(&row.follow_up, &follow_up)
+            };
+            if !tables.outbox[start..].iter().any(ahead) || self.has(Flaw::AllDueAtOnce) {
+                let delay = new.delay.filter(|_| !self.has(Flaw::DelayIgnored));
+                follow_up.due_at = Some(now + delay.unwrap_or_default());
+            }
             let body = new.body.clone();
             tables.outbox.push(Row {
                 follow_up,
@@ -41,7 +60,9 @@ impl Database {
                 due_set_at: now,
                 settled_at: None,
             });
-            first = self.has(Flaw::AllDueAtOnce);
+        }
+        if self.has(Flaw::LineSortedByKey) {
+            tables.outbox.sort_by(|a, b| a.follow_up.request.cmp(&b.follow_up.request));
         }
     }
 
@@ -71,9 +92,12 @@ impl Database {
         let released = settlement.state.is_settled()
             || settlement.state == Delivery::Dead && self.has(Flaw::DeadHoldsNothing);
         if released
-            && let Some(next) = open.find(|next| next.follow_up.request == follow_up.request)
+            && let Some(next) = open.find(|next| self.share_a_line(&next.follow_up, follow_up))
         {
-            (next.follow_up.due_at, next.due_set_at) = (Some(now), now);
+            let FollowUp { created_at, delay, .. } = next.follow_up;
+            let delay = delay.filter(|_| !self.has(Flaw::TurnEndsDelay)).unwrap_or_default();
+            let start = if self.has(Flaw::DelayUndated) { created_at } else { created_at.min(now) };
+            (next.follow_up.due_at, next.due_set_at) = (Some(now.max(start + delay)), now);
         }
         Some(())
     }
@@ -141,12 +165,13 @@ impl OutboxStore for Store {
 
     async fn backlog(&self, _: Instant) -> Result<Vec<Backlog>, Error> {
         let (tables, mut topics) = (self.0.tables(), BTreeMap::new());
-        for FollowUp { topic, state, created_at, .. } in open(&tables) {
+        for FollowUp { topic, state, created_at, delay, .. } in open(&tables) {
             let empty = Backlog::new(topic.clone(), 0, 0, Duration::ZERO);
             let backlog = topics.entry(topic).or_insert(empty);
             backlog.pending += u64::from(state == Delivery::Pending);
             backlog.dead += u64::from(state == Delivery::Dead);
             let age = tables.now().duration_since(created_at).unwrap_or_default();
+            let age = age.saturating_sub(delay.unwrap_or_default());
             backlog.oldest = backlog.oldest.max(age);
         }
         Ok(topics.into_values().collect())

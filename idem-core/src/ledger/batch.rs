@@ -15,7 +15,7 @@ use super::telemetry::Observer;
 use super::{Ledger, Outcome, Tx, decision, escape, nesting};
 use crate::encoding;
 use crate::fingerprint::{Hashed, Taken};
-use crate::model::{Content, Error, RequestId};
+use crate::model::{Content, Error, RequestId, Schedule};
 use crate::store::{BatchStore, Claim, Claimed, Enqueued, Header, Reading, Receipt, Record};
 
 const MOST_REQUESTS: usize = 10_000;
@@ -47,7 +47,20 @@ impl<P> Fresh<'_, P> {
     /// # Errors
     /// As that.
     pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        self.notes.enqueue(topic, body)
+        self.enqueue_with(topic, body, Schedule::now())
+    }
+
+    /// As [`Tx::enqueue_with`], for this request.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn enqueue_with(
+        &self,
+        topic: &str,
+        body: &(impl Serialize + ?Sized),
+        schedule: Schedule,
+    ) -> Result<(), Error> {
+        self.notes.enqueue(topic, body, schedule)
     }
 }
 

@@ -19,7 +19,7 @@ use super::telemetry::Observer;
 use super::{Acquired, Ledger, Outcome, decision, nesting};
 use crate::encoding;
 use crate::fingerprint::Taken;
-use crate::model::{Content, Error, RequestId, State};
+use crate::model::{Content, Error, RequestId, Schedule, State};
 use crate::store::{Claim, Claimed, IdempotencyStore, JoinStore, Purpose, Receipt};
 
 /// The caller's transaction, as the handler of [`Ledger::execute_in`] sees it. It derefs to that
@@ -43,7 +43,20 @@ impl<C> Joined<'_, C> {
     /// # Errors
     /// As that.
     pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        self.notes.enqueue(topic, body)
+        self.enqueue_with(topic, body, Schedule::now())
+    }
+
+    /// As [`Tx::enqueue_with`](crate::Tx::enqueue_with).
+    ///
+    /// # Errors
+    /// As that.
+    pub fn enqueue_with(
+        &self,
+        topic: &str,
+        body: &(impl Serialize + ?Sized),
+        schedule: Schedule,
+    ) -> Result<(), Error> {
+        self.notes.enqueue(topic, body, schedule)
     }
 }
 

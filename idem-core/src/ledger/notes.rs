@@ -1,13 +1,17 @@
 //! What a handler adds to its request's receipt.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::lock;
 use crate::encoding;
-use crate::model::{Content, Error, flaw, new_key};
+use crate::model::{Content, Error, Schedule, flaw, new_key};
 use crate::store::Enqueued;
+
+/// A hundred years, which every store's times can hold.
+const LONGEST_DELAY: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 
 pub(crate) struct Notes {
     added: Mutex<Added>,
@@ -36,13 +40,25 @@ impl Notes {
         Ok(())
     }
 
-    pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error> {
+    pub fn enqueue(
+        &self,
+        topic: &str,
+        body: &(impl Serialize + ?Sized),
+        Schedule { delay, line }: Schedule,
+    ) -> Result<(), Error> {
+        let refuse = |reason| Err(Error::Unstorable { what: Content::FollowUp, reason });
         if flaw(topic).is_some() {
-            let reason = "its topic is not 1 to 255 bytes without control characters";
-            return Err(Error::Unstorable { what: Content::FollowUp, reason });
+            return refuse("its topic is not 1 to 255 bytes without control characters");
+        }
+        if line.as_deref().and_then(flaw).is_some() {
+            return refuse("its line's name is not 1 to 255 bytes without control characters");
+        }
+        if delay > Some(LONGEST_DELAY) {
+            return refuse("its delay is over 100 years");
         }
         let body = encoding::encode(body, Content::FollowUp, self.size_limit)?;
-        lock(&self.added).follow_ups.push(Enqueued::new(new_key(), topic.into(), body));
+        let new = Enqueued { line, delay, ..Enqueued::new(new_key(), topic.into(), body) };
+        lock(&self.added).follow_ups.push(new);
         Ok(())
     }
 

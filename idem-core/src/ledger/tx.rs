@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use serde::Serialize;
 
 use super::notes::Notes;
-use crate::model::Error;
+use crate::model::{Error, Schedule};
 use crate::store::{Enqueued, IdempotencyStore, OutboxStore, Receipt, Savepoints};
 
 /// The ledger's open transaction. It derefs to the driver's connection: make every write of the
@@ -91,8 +91,45 @@ impl<S: IdempotencyStore> Tx<S> {
     where
         S: OutboxStore,
     {
+        self.enqueue_with(topic, body, Schedule::now())
+    }
+
+    /// As [`enqueue`](Self::enqueue), with a delay, or in order with other requests' follow-ups.
+    ///
+    /// # Errors
+    /// As that, and [`Error::Unstorable`] for a delay of over 100 years, or a line's name that is
+    /// not 1 to 255 bytes without control characters.
+    ///
+    /// # Example: keep an order's events in order, and ask for a review later
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use idem::Schedule;
+    /// # #[tokio::main]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
+    /// # let ledger = idem::Ledger::new(store);
+    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
+    /// ledger.execute(&id, "FILTER-5", async |tx| {
+    ///     tx.enqueue_with("events", "placed", Schedule::now().in_line("order/17"))?;
+    ///     tx.enqueue_with("mail", "review", Schedule::after(Duration::from_secs(600)))
+    /// }).await?;
+    ///
+    /// assert_eq!(ledger.lookup(&id).await?.follow_ups[0].line.as_deref(), Some("order/17"));
+    /// # Ok(()) }
+    /// ```
+    pub fn enqueue_with(
+        &self,
+        topic: &str,
+        body: &(impl Serialize + ?Sized),
+        schedule: Schedule,
+    ) -> Result<(), Error>
+    where
+        S: OutboxStore,
+    {
         self.stage.get_or_init(|| S::stage_follow_ups);
-        self.notes.enqueue(topic, body)
+        self.notes.enqueue(topic, body, schedule)
     }
 
     /// Runs `part` so that its `Err` undoes only its own writes and follow-ups, and the transaction goes on.

@@ -14,23 +14,38 @@ pub struct FollowUp {
     pub request: RequestId,
     /// Its topic.
     pub topic: String,
+    /// The name of its line, if its [`Schedule`](crate::Schedule) gave one.
+    pub line: Option<String>,
+    /// How long after `created_at` it may first be sent, if its schedule gave a delay.
+    pub delay: Option<Duration>,
     /// Where it stands.
     pub state: Delivery,
     /// How many deliveries have been started.
     pub attempts: u32,
     /// When it was stored.
     pub created_at: SystemTime,
-    /// When a relay may next take it. A pending one has none while an earlier one is unsettled.
+    /// When a relay may next take it. A pending one has none until it is first in its line.
     pub due_at: Option<SystemTime>,
     /// Why the last delivery failed, while it is unsettled.
     pub error: Option<String>,
 }
 
 impl FollowUp {
-    /// For a backend: a pending follow-up that is not due and has had no attempt.
+    /// For a backend: a pending follow-up that is not due, and has no schedule and no attempt.
     pub fn new(id: String, request: RequestId, topic: String, created_at: SystemTime) -> Self {
         let state = Delivery::Pending;
-        Self { id, request, topic, state, attempts: 0, created_at, due_at: None, error: None }
+        Self {
+            id,
+            request,
+            topic,
+            line: None,
+            delay: None,
+            state,
+            attempts: 0,
+            created_at,
+            due_at: None,
+            error: None,
+        }
     }
 }
 
@@ -44,7 +59,7 @@ pub struct Backlog {
     pub pending: u64,
     /// How many are dead.
     pub dead: u64,
-    /// The age of the oldest of either kind.
+    /// The age of the oldest of either kind, not counting its delay.
     pub oldest: Duration,
 }
 

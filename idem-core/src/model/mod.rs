@@ -6,6 +6,7 @@ mod id;
 mod job_status;
 pub(crate) mod journal;
 pub(crate) mod key;
+mod schedule;
 mod state;
 mod time;
 
@@ -16,5 +17,6 @@ pub use id::{RequestId, Scope};
 pub(crate) use id::{check_argument, check_key, check_name, flaw};
 pub use job_status::{JobStatus, Resolved};
 pub use key::new_key;
+pub use schedule::Schedule;
 pub use state::{Delivery, State};
 pub use time::{milliseconds, time, timestamp};

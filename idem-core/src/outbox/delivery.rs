@@ -92,12 +92,14 @@ pub(super) async fn attempt(
         tracing::warn!(id, topic, attempt, outcome, "a follow-up was not delivered");
     }
     metrics::counter!("idem_deliveries_total", "topic" => topic, "outcome" => outcome).increment(1);
+    let retried = result.as_ref().err().filter(|_| state == Delivery::Pending);
+    let due_in = retried.map(|error| backoff(limits.backoff, attempt).max(error.pause));
     Settlement {
         id,
         request,
         fence: Some(fence),
         state,
-        due_in: (state == Delivery::Pending).then(|| backoff(limits.backoff, attempt)),
+        due_in,
         error: result.err().map(|error| note(&*error.source)),
     }
 }

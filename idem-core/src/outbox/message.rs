@@ -1,5 +1,8 @@
 //! What a relay's function takes and gives.
 
+use std::time::Duration;
+
+use crate::ledger::settings::LONGEST;
 use crate::model::{RequestId, Source};
 
 /// A follow-up on its way. The same one may come again, so pass its id on as an idempotency key.
@@ -21,17 +24,25 @@ pub struct Message<T> {
 pub struct DeliveryError {
     pub(super) source: Source,
     pub(super) permanent: bool,
+    pub(super) pause: Duration,
 }
 
 impl DeliveryError {
     /// A failure that trying again cannot mend. The follow-up is dead at once.
     pub fn permanent(error: impl Into<Source>) -> Self {
-        Self { source: error.into(), permanent: true }
+        Self { source: error.into(), permanent: true, pause: Duration::ZERO }
+    }
+
+    /// Tries again no sooner than `pause` from now, a day at most, as a receiver's `Retry-After`
+    /// asks. The attempt still counts.
+    #[must_use]
+    pub fn retry_after(self, pause: Duration) -> Self {
+        Self { pause: pause.min(LONGEST), ..self }
     }
 }
 
 impl<E: Into<Source>> From<E> for DeliveryError {
     fn from(error: E) -> Self {
-        Self { source: error.into(), permanent: false }
+        Self { source: error.into(), permanent: false, pause: Duration::ZERO }
     }
 }

@@ -46,7 +46,7 @@ impl<S: OutboxStore> Ledger<S> {
     }
 
     /// Makes a dead or pending follow-up due now, with all its attempts again. It gives `false`,
-    /// and changes nothing, unless `id` is a request's first unsettled follow-up.
+    /// and changes nothing, unless `id` is a line's first unsettled follow-up.
     ///
     /// # Errors
     /// The database's failure.
@@ -85,7 +85,7 @@ impl<S: OutboxStore> Ledger<S> {
         }
     }
 
-    /// Drops a dead or pending follow-up with its body, so that its request's next one can go. It
+    /// Drops a dead or pending follow-up with its body, so that its line's next one can go. It
     /// gives `false` as [`retry_follow_up`](Self::retry_follow_up) does.
     ///
     /// # Errors
@@ -111,7 +111,7 @@ impl<S: OutboxStore> Ledger<S> {
         settlements.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let deadline = self.settings.patience();
         let settled = bounded(deadline, self.store().settle(&settlements, deadline)).await?;
-        // A request's next follow-up may be due now, under any topic.
+        // A line's next follow-up may be due now, under any topic.
         self.signals().follow_ups.send_replace(());
         Ok(settled)
     }

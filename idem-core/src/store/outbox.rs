@@ -10,8 +10,14 @@ use crate::model::{Backlog, Delivery, Error, FollowUp, RequestId};
 /// Hands out the follow-ups that receipts stored. Each call is one short transaction, and fails
 /// with [`Error::StoreBusy`] when its `deadline` passes.
 ///
-/// Only a request's first unsettled follow-up has a due time, and only while it is pending. It is
-/// due at once when it becomes the first, whether by a receipt or by the settling of the one before.
+/// Each follow-up is in one line: its account's line of the name that it gives, or else one of its
+/// own if it has a delay, or else its request's. A line is in the order of the commits, and within
+/// a commit in the order given.
+///
+/// Only a line's first unsettled follow-up has a due time, and only while it is pending. It gets
+/// that when it becomes the first, whether by a receipt or by the settling of the one before: now,
+/// or the end of its delay if that is later. A delay counts from when the follow-up was stored, or
+/// from now if the clock has stepped back past that.
 #[async_trait]
 pub trait OutboxStore: IdempotencyStore {
     /// Keeps these in memory, for the transaction's commit to store with its receipt, after any
@@ -64,12 +70,21 @@ pub struct Enqueued {
     pub topic: String,
     /// Its body. Store the bytes as they are.
     pub body: Vec<u8>,
+    /// The name of its line, within its request's account.
+    pub line: Option<String>,
+    /// How long from now until it may be sent.
+    pub delay: Option<Duration>,
 }
 
 impl Enqueued {
-    /// A follow-up with these values.
+    /// A follow-up with these values, in its request's line.
     pub fn new(id: String, topic: String, body: Vec<u8>) -> Self {
-        Self { id, topic, body }
+        Self { id, topic, body, line: None, delay: None }
+    }
+
+    /// Whether it has neither a named line nor a delay.
+    pub fn is_in_requests_line(&self) -> bool {
+        self.line.is_none() && self.delay.is_none()
     }
 }
 
@@ -100,7 +115,7 @@ pub struct Settlement {
     /// Its request, which an operator does not give.
     pub request: Option<RequestId>,
     /// With a fence, the condition is that this lease is the latest and has not lapsed. With none it
-    /// comes from an operator: the follow-up must be its request's first unsettled one, and if it
+    /// comes from an operator: the follow-up must be its line's first unsettled one, and if it
     /// becomes pending its attempts start again from zero.
     pub fence: Option<i64>,
     /// The state to store.

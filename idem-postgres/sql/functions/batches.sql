@@ -46,11 +46,11 @@ BEGIN
 END $$;
 
 -- Writes the receipts of a batch's claimed rows, and deletes those that have no result. Each
--- follow-up gives the place of its request, from 1, and they come in order. Returns idem_has_standby().
+-- follow-up gives the number of its request, from 1, and they come in order. Returns idem_has_standby().
 CREATE OR REPLACE FUNCTION idem_receipt_batch(
     p_writer text, p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_rows text[],
     p_references text[], p_fingerprints bytea[], p_results bytea[], p_payloads bytea[],
-    p_places bigint[], p_ids text[], p_topics text[], p_bodies bytea[]
+    p_requests bigint[], p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[]
 ) RETURNS bigint LANGUAGE plpgsql
 SET enable_seqscan = off SET row_security = off SET jit = off SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -59,6 +59,7 @@ DECLARE
     now constant timestamptz := idem_now();
     first_position constant bigint := idem_first_position();
     ignored text := idem_make_durable();
+    places bigint[];
     written bigint;
     deleted bigint;
 BEGIN
@@ -75,13 +76,21 @@ BEGIN
     INSERT INTO idem_references
     SELECT * FROM unnest(p_accounts, p_references, p_users, p_operations, p_keys) AS g (account, reference)
     WHERE reference IS NOT NULL ON CONFLICT DO NOTHING;
-    INSERT INTO idem_follow_ups (account, user_id, operation, key, position, id, topic, body, created_at, due_from, due_set_at)
-    SELECT account, user_id, operation, key, first_position + n, id, topic, body, now, due, due
+    IF num_nonnulls(VARIADIC p_lines) > 0 THEN
+        places := idem_take_places(p_accounts, p_requests, p_lines);
+    END IF;
+    INSERT INTO idem_follow_ups (
+        account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, due_set_at)
+    SELECT account, user_id, operation, key, first_position + n, id, topic, body, line, place, delay_ms,
+        now, due_set + idem_span(coalesce(delay_ms, 0)), due_set
     FROM (
-        SELECT *, CASE WHEN place IS DISTINCT FROM lag(place) OVER (ORDER BY n) THEN now END AS due
-        FROM unnest(p_places, p_ids, p_topics, p_bodies) WITH ORDINALITY AS f (place, id, topic, body, n)
+        SELECT *, CASE WHEN coalesce(place, CASE WHEN delay_ms IS NOT NULL THEN 1 END, row_number() OVER own_line) = 1
+                  THEN now END AS due_set
+        FROM unnest(p_requests, p_ids, p_topics, p_bodies, p_lines, places, p_delays_ms)
+            WITH ORDINALITY AS f (request, id, topic, body, line, place, delay_ms, n)
+        WINDOW own_line AS (PARTITION BY request, line IS NULL AND delay_ms IS NULL ORDER BY n)
     ) f JOIN unnest(p_accounts, p_users, p_operations, p_keys)
-        WITH ORDINALITY AS g (account, user_id, operation, key, place) USING (place);
+        WITH ORDINALITY AS g (account, user_id, operation, key, request) USING (request);
     RETURN idem_has_standby();
 END $$;
 

@@ -90,7 +90,7 @@ BEGIN
             SELECT ARRAY[
                 textsend(f.id), textsend(f.account), textsend(f.user_id), textsend(f.operation), textsend(f.key),
                 textsend(f.topic), int8send(idem_ms(f.created_at)), textsend(f.state), int8send(f.attempts),
-                int8send(idem_ms(f.due_from)), f.error]
+                int8send(idem_ms(f.due_from)), f.error, textsend(f.line), int8send(f.delay_ms)]
             FROM idem_follow_ups f
             WHERE (f.account, f.user_id, f.operation, f.key) = (p_account, p_user, p_operation, p_key)
             ORDER BY f.position) AS follow_ups

@@ -30,20 +30,25 @@ EXCEPTION WHEN lock_not_available THEN
 END $$;
 
 -- Takes the id's four parts, the row's ctid and xmin, the reference, fingerprint, result and payload,
--- and then each follow-up's id, topic and body.
+-- and then each follow-up's id, topic, body, line and delay.
 CREATE OR REPLACE FUNCTION idem_receipt_joined(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
 DECLARE
     ids text[] := '{}';
     topics text[] := '{}';
     bodies bytea[] := '{}';
+    lines text[] := '{}';
+    delays bigint[] := '{}';
 BEGIN
     IF cardinality(p) > 10 THEN
-        SELECT array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 3 = 1),
-               array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 3 = 2),
-               array_agg(part ORDER BY n) FILTER (WHERE n % 3 = 0)
-        INTO ids, topics, bodies FROM unnest(p[11:]) WITH ORDINALITY AS f (part, n);
+        SELECT array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 5 = 1),
+               array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 5 = 2),
+               array_agg(part ORDER BY n) FILTER (WHERE n % 5 = 3),
+               array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 5 = 4),
+               array_agg(idem_text(part)::bigint ORDER BY n) FILTER (WHERE n % 5 = 0)
+        INTO ids, topics, bodies, lines, delays FROM unnest(p[11:]) WITH ORDINALITY AS f (part, n);
     END IF;
     RETURN ARRAY[int8send(idem_receipt(
         NULL, idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]), idem_text(p[5]), idem_text(p[6]),
-        'completed', idem_text(p[7]), NULL, NULL, p[8], p[9], nullif(p[10], ''), NULL, ids, topics, bodies, '{}', '{}'))];
+        'completed', idem_text(p[7]), NULL, NULL, p[8], p[9], nullif(p[10], ''), NULL,
+        ids, topics, bodies, lines, delays, '{}', '{}'))];
 END $$;

@@ -48,7 +48,10 @@ DECLARE
     now constant timestamptz := idem_now();
     given record;
     stays_open boolean;
-    settled_position bigint;
+    done record;
+    line_accounts text[] := '{}';
+    lines text[] := '{}';
+    places bigint[] := '{}';
     changed bigint := 0;
 BEGIN
     FOR given IN
@@ -70,19 +73,33 @@ BEGIN
           AND id = given.id AND settled_at IS NULL
           AND coalesce(CASE WHEN given.fence IS NULL THEN state = 'dead' OR due_from IS NOT NULL
                             ELSE fence = given.fence AND due_from > now END, false)
-        RETURNING position INTO settled_position;
+        RETURNING position, line, place, delay_ms INTO done;
         CONTINUE WHEN NOT FOUND;
         changed := changed + 1;
         CONTINUE WHEN stays_open;
+        IF done.line IS NOT NULL THEN
+            line_accounts := line_accounts || given.account;
+            lines := lines || done.line;
+            places := places || done.place;
+        END IF;
+        CONTINUE WHEN done.line IS NOT NULL OR done.delay_ms IS NOT NULL;
         -- A statement of its own, whose snapshot has what a job added while the one above waited.
         UPDATE idem_follow_ups SET due_from = now, due_set_at = now
         WHERE state = 'pending' AND due_from IS NULL
           AND (account, user_id, operation, key, position) = (given.account, given.user_id, given.operation, given.key, (
               SELECT position FROM idem_follow_ups
               WHERE (account, user_id, operation, key) = (given.account, given.user_id, given.operation, given.key)
-                AND position > settled_position
+                AND position > done.position AND line IS NULL AND delay_ms IS NULL
               ORDER BY position LIMIT 1));
     END LOOP;
+    IF cardinality(lines) > 0 THEN
+        FOR given IN
+            SELECT * FROM unnest(line_accounts, lines, places) AS l (account, line, place)
+            ORDER BY account COLLATE "C", line COLLATE "C"
+        LOOP
+            PERFORM idem_advance_line(given.account, given.line, given.place, now);
+        END LOOP;
+    END IF;
     RETURN changed;
 END $$;
 

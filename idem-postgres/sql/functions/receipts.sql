@@ -36,7 +36,8 @@ CREATE OR REPLACE FUNCTION idem_receipt(
     p_guard text, p_account text, p_user text, p_operation text, p_key text, p_row text, p_writer text,
     p_state text, p_reference text, p_keep_ms bigint, p_due_ms bigint,
     p_fingerprint bytea, p_result bytea, p_payload bytea, p_journal bytea,
-    p_ids text[], p_topics text[], p_bodies bytea[], p_positions bigint[], p_checkpoints bytea[]
+    p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[],
+    p_positions bigint[], p_checkpoints bytea[]
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
     guard refcursor := p_guard;
@@ -46,8 +47,11 @@ DECLARE
     ignored text := idem_make_durable();
     earlier_reference text;
     last_position bigint;
+    last_in_line bigint;
     must_wait boolean;
+    places bigint[];
     due timestamptz;
+    due_set timestamptz;
 BEGIN
     IF p_guard IS NOT NULL THEN
         CLOSE guard;
@@ -79,25 +83,46 @@ BEGIN
         INSERT INTO idem_references VALUES (p_account, p_reference, p_user, p_operation, p_key)
         ON CONFLICT DO NOTHING;
     END IF;
-    -- Only a job has earlier follow-ups. With the last one locked, either its settling is seen here,
-    -- or that settling waits and then sees the new ones. Only a change of the primary key conflicts
-    -- with this lock, so a failure above READ COMMITTED means that it was settled since the snapshot.
     IF p_journal IS NOT NULL AND cardinality(p_ids) > 0 THEN
         SELECT max(position) INTO last_position FROM idem_follow_ups
         WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+    END IF;
+    -- Only a job has earlier follow-ups in its own line. With the last one locked, either its settling
+    -- is seen here, or that settling waits and then sees the new ones. Only a change of the primary key
+    -- conflicts with this lock, so a failure above READ COMMITTED means that it was settled since the snapshot.
+    IF last_position IS NOT NULL THEN
+        SELECT position INTO last_in_line FROM idem_follow_ups
+        WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key)
+          AND line IS NULL AND delay_ms IS NULL
+          AND EXISTS (SELECT FROM unnest(p_lines, p_delays_ms) AS a (name, ms) WHERE name IS NULL AND ms IS NULL)
+        ORDER BY position DESC LIMIT 1;
         BEGIN
             SELECT NOT settled INTO must_wait FROM idem_follow_ups
-            WHERE (account, user_id, operation, key, position) = (p_account, p_user, p_operation, p_key, last_position)
+            WHERE (account, user_id, operation, key, position) = (p_account, p_user, p_operation, p_key, last_in_line)
             FOR KEY SHARE;
         EXCEPTION WHEN serialization_failure THEN
             must_wait := false;
         END;
     END IF;
+    IF num_nonnulls(VARIADIC p_lines) > 0 THEN
+        places := idem_take_places(ARRAY[p_account], array_fill(1::bigint, ARRAY[cardinality(p_lines)]), p_lines);
+    END IF;
     last_position := coalesce(last_position, idem_first_position());
     FOR i IN 1 .. cardinality(p_ids) LOOP
-        due := CASE WHEN i = 1 AND must_wait IS NOT TRUE THEN now END;
-        INSERT INTO idem_follow_ups (account, user_id, operation, key, position, id, topic, body, created_at, due_from, due_set_at)
-        VALUES (p_account, p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i], now, due, due);
+        IF p_lines[i] IS NULL AND p_delays_ms[i] IS NULL THEN
+            due := CASE WHEN must_wait IS NOT TRUE THEN now END;
+            INSERT INTO idem_follow_ups (account, user_id, operation, key, position, id, topic, body, created_at, due_from, due_set_at)
+            VALUES (p_account, p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i], now, due, due);
+            must_wait := true;
+        ELSE
+            due_set := CASE WHEN coalesce(places[i], 1) = 1 THEN now END;
+            due := due_set + idem_span(coalesce(p_delays_ms[i], 0));
+            INSERT INTO idem_follow_ups (
+                account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, due_set_at
+            ) VALUES (
+                p_account, p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i],
+                p_lines[i], places[i], p_delays_ms[i], now, due, due_set);
+        END IF;
     END LOOP;
     RETURN idem_has_standby();
 END $$;

@@ -133,9 +133,10 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
         argument.extend(
             [reference.map(Vec::from), fingerprint, result, payload].map(Option::unwrap_or_default),
         );
-        argument.extend(
-            follow_ups.into_iter().flat_map(|new| [new.id.into(), new.topic.into(), new.body]),
-        );
+        for Enqueued { id, topic, body, line, delay, .. } in follow_ups {
+            let (line, delay) = (line.unwrap_or_default(), delay.map(digits).unwrap_or_default());
+            argument.extend([id.into(), topic.into(), body, line.into(), delay]);
+        }
         let rejected = |error: SqlError| {
             error.report(|failure| Failure::BeforeCommit(failure.into()).at_commit())
         };
@@ -167,7 +168,6 @@ async fn claim<Via>(
     let now = Instant::now();
     let waits =
         [claim.deadlines.duplicate - now, (claim.deadlines.store - now).max(SHORTEST_LOCK_WAIT)];
-    let digits = |time: Duration| Vec::from(milliseconds(time).to_string());
     let mut argument = Vec::from(claim.id.parts().map(Vec::from));
     argument.push(claim.keep.map(digits).unwrap_or_default());
     argument.extend(waits.map(digits));
@@ -183,6 +183,10 @@ async fn claim<Via>(
         None if reading.record.is_some() => Ok(Claimed::Found(reading)),
         None => Err(Error::InProgress { id: claim.id.clone() }),
     }
+}
+
+fn digits(time: Duration) -> Vec<u8> {
+    milliseconds(time).to_string().into()
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ macro_rules! suite_with {
                 crate::fixture::Sqlite::create(),
                 groups: [
                     savepoints, sweep, erase, listing, forget, jobs, job_retention, job_crashes,
-                    enqueue, enqueue_savepoints, outbox, relay, unsettled, batches, batches_forget,
+                    enqueue, enqueue_savepoints, outbox, lines, relay, unsettled, batches, batches_forget,
                     sharing, $($group),*
                 ],
             );

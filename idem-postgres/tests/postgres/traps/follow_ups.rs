@@ -11,13 +11,13 @@ use super::*;
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// From now on, the commit of a follow-up of the topic `late` waits for `OPEN_GATE`.
-const CLOSE_GATE: &str = "
+pub(super) const CLOSE_GATE: &str = "
     CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
     AS $$ BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END $$;
     CREATE CONSTRAINT TRIGGER gate AFTER INSERT ON idem_follow_ups INITIALLY DEFERRED
     FOR EACH ROW WHEN (NEW.topic = 'late') EXECUTE FUNCTION gate();
     SELECT pg_advisory_lock(7)";
-const OPEN_GATE: &str = "SELECT pg_advisory_unlock(7)";
+pub(super) const OPEN_GATE: &str = "SELECT pg_advisory_unlock(7)";
 
 async fn enqueue(ledger: &Ledger<PostgresStore>, key: &str, topics: &[&str]) {
     let (attempt, order) = hold(ledger, key).await;
@@ -32,7 +32,7 @@ async fn lease(ledger: &Ledger<PostgresStore>, topic: &str) -> Vec<Leased> {
 }
 
 /// Leases the topic's due follow-ups, gives them this state, and counts them.
-async fn relay(ledger: &Ledger<PostgresStore>, topic: &str, state: Delivery) -> u64 {
+pub(super) async fn relay(ledger: &Ledger<PostgresStore>, topic: &str, state: Delivery) -> u64 {
     let settlement = |leased| {
         let mut settlement = Settlement::of(&leased, state);
         settlement.due_in = (state == Delivery::Pending).then_some(Duration::ZERO);

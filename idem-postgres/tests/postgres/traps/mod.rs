@@ -5,6 +5,7 @@ mod committing;
 mod deployments;
 mod escaping;
 mod follow_ups;
+mod lines;
 mod pooling;
 mod retention;
 mod schema;

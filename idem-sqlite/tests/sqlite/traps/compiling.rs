@@ -2,21 +2,24 @@ use idem_sqlite::rusqlite::StatementStatus;
 
 use super::*;
 
-const STATEMENTS: [&str; 5] = [
+const STATEMENTS: [&str; 6] = [
     include_str!("../../../sql/read.sql"),
     include_str!("../../../sql/receipt.sql"),
     include_str!("../../../sql/enqueue.sql"),
     include_str!("../../../sql/settle.sql"),
     include_str!("../../../sql/promote.sql"),
+    include_str!("../../../sql/promote_in_line.sql"),
 ];
 
-/// Places an order and settles its follow-up. Gives each statement's runs and recompilations so far.
-async fn counts_after(shop: &Shop, key: &str) -> [[i32; 2]; 5] {
+/// Places an order and settles its follow-ups. Gives each statement's runs and recompilations so far.
+async fn counts_after(shop: &Shop, key: &str) -> [[i32; 2]; 6] {
     let attempt = hold(&shop.ledger, key).await;
     attempt.enqueue("pick", &()).unwrap();
+    attempt.enqueue_with("pick", &(), idem_core::Schedule::now().in_line(key)).unwrap();
     attempt.commit(&()).await.unwrap();
-    let pick = shop.ledger.follow_ups(None, None, 1).await.unwrap().remove(0);
-    assert!(shop.ledger.skip_follow_up(&pick.id).await.unwrap());
+    for pick in shop.ledger.follow_ups(None, None, 2).await.unwrap() {
+        assert!(shop.ledger.skip_follow_up(&pick.id).await.unwrap());
+    }
 
     let writer = shop.ledger.store().transaction().await.unwrap();
     STATEMENTS.map(|sql| {

@@ -1,0 +1,37 @@
+//! When a follow-up goes, and what it waits for.
+
+use std::time::Duration;
+
+/// When a follow-up is sent, for [`Tx::enqueue_with`](crate::Tx::enqueue_with).
+///
+/// Each follow-up is in one line, and a line's follow-ups go one at a time and in order:
+///
+/// | schedule | its line |
+/// |---|---|
+/// | `now()` | its request's, as with `enqueue` |
+/// | `after(delay)` | one of its own, so it waits for no other and holds up none |
+/// | either, with `in_line(name)` | the account's line of that name |
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Schedule {
+    pub(crate) delay: Option<Duration>,
+    pub(crate) line: Option<String>,
+}
+
+impl Schedule {
+    /// As soon as its turn comes.
+    pub fn now() -> Self {
+        Self { delay: None, line: None }
+    }
+
+    /// No sooner than `delay` after it is stored, by the database's clock.
+    pub fn after(delay: Duration) -> Self {
+        Self { delay: Some(delay), line: None }
+    }
+
+    /// After every follow-up that the account committed earlier under this name, such as
+    /// `order/17`. The name outlives an erasure, so it should hold nothing personal.
+    pub fn in_line(self, name: impl Into<String>) -> Self {
+        Self { line: Some(name.into()), ..self }
+    }
+}

@@ -1,0 +1,55 @@
+
+-- Named lines of follow-ups.
+--
+-- A receipt holds its lines' rows until it commits, so places are given out in commit order. Receipts
+-- and settlements both lock follow-ups before lines, and lines by account and then by name.
+
+-- Gives a place to each follow-up that names a line. p_requests has the index of each one's account.
+-- An upsert sees the latest row under any snapshot, or fails with 40001. A caller's transaction may
+-- hold a line for long, and the timeout makes that a certain failure while the client still listens.
+CREATE OR REPLACE FUNCTION idem_take_places(p_accounts text[], p_requests bigint[], p_lines text[])
+RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
+DECLARE
+    places bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(p_lines)]);
+    this_account text;
+    this_line text;
+    members bigint[];
+    added bigint;
+    taken bigint;
+    n bigint;
+BEGIN
+    FOR this_account, this_line, members, added IN
+        SELECT a.account COLLATE "C", f.line COLLATE "C", array_agg(f.member ORDER BY f.member), count(*)
+        FROM unnest(p_requests, p_lines) WITH ORDINALITY AS f (request, line, member)
+        JOIN unnest(p_accounts) WITH ORDINALITY AS a (account, request) USING (request)
+        WHERE f.line IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2
+    LOOP
+        INSERT INTO idem_lines AS l VALUES (this_account, this_line, added)
+        ON CONFLICT (account, line) DO UPDATE SET last_place = l.last_place + excluded.last_place
+        RETURNING last_place INTO taken;
+        taken := taken - added;
+        FOREACH n IN ARRAY members LOOP
+            taken := taken + 1;
+            places[n] := taken;
+        END LOOP;
+    END LOOP;
+    RETURN places;
+END $$;
+
+-- After the follow-up at this place is settled, closes its line or makes the next one due. It runs
+-- at READ COMMITTED. The delete waits for a receipt that is adding to the line, and then either
+-- still matches, or the next statement sees what was added.
+CREATE OR REPLACE FUNCTION idem_advance_line(p_account text, p_line text, p_place bigint, p_now timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    address tid;
+    due timestamptz;
+BEGIN
+    DELETE FROM idem_lines WHERE account = p_account AND line = p_line AND last_place = p_place;
+    IF FOUND THEN
+        RETURN;
+    END IF;
+    SELECT ctid, greatest(p_now, least(created_at, p_now) + idem_span(delay_ms)) INTO address, due FROM idem_follow_ups
+    WHERE account = p_account AND line = p_line AND place = p_place + 1 AND NOT settled FOR NO KEY UPDATE;
+    UPDATE idem_follow_ups SET due_from = due, due_set_at = p_now WHERE account = p_account AND ctid = address;
+END $$;

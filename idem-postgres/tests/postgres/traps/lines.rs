@@ -1,0 +1,118 @@
+use idem_core::Delivery::Delivered;
+use idem_core::Schedule;
+
+use super::follow_ups::{CLOSE_GATE, OPEN_GATE, relay};
+use super::*;
+
+async fn send(
+    ledger: Ledger<PostgresStore>,
+    key: &str,
+    topic: &str,
+    lines: &[&str],
+) -> Result<(), Error> {
+    let (attempt, order) = hold(&ledger, key).await;
+    for line in lines {
+        attempt.enqueue_with(topic, key, Schedule::now().in_line(*line))?;
+    }
+    attempt.commit(&order).await.map(drop)
+}
+
+async fn open_lines(shop: &Shop) -> i64 {
+    shop.number("SELECT count(*) FROM idem_lines").await
+}
+
+#[tokio::test]
+async fn a_settlement_that_waits_for_a_receipt_moves_its_lines_on_and_the_last_closes_them() {
+    for level in LEVELS {
+        let shop = Shop::new().await;
+        shop.set("default_transaction_isolation", level).await;
+        shop.sql(CLOSE_GATE).await;
+        let ledger = shop.ledger();
+        send(shop.ledger(), "K1", "early", &["M", "L"]).await.unwrap();
+        let late = tokio::spawn(send(shop.ledger(), "K2", "late", &["L", "M"]));
+        shop.until_sessions(1, "wait_event = 'advisory'").await;
+        let settling = tokio::spawn(async move { relay(&ledger, "early", Delivered).await });
+        shop.until_sessions(1, "wait_event = 'transactionid'").await;
+        shop.sql(OPEN_GATE).await;
+        late.await.unwrap().unwrap();
+        assert_eq!((settling.await.unwrap(), open_lines(&shop).await), (2, 2), "{level}");
+        assert_eq!(relay(&shop.ledger(), "late", Delivered).await, 2, "{level}");
+        assert_eq!(open_lines(&shop).await, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_receipt_that_waits_for_a_settlement_sees_how_it_ended() {
+    for level in LEVELS {
+        for (end, due) in [("COMMIT", 1), ("ROLLBACK", 0)] {
+            let shop = Shop::new().await;
+            shop.set("default_transaction_isolation", level).await;
+            send(shop.ledger(), "K1", "early", &["L"]).await.unwrap();
+            let settler = shop.database.connect().await;
+            let skip = "BEGIN ISOLATION LEVEL READ COMMITTED;
+                SELECT idem_settle('{}', '{}', '{}', '{}', array[id], '{}', '{skipped}', '{}', '{}') FROM idem_follow_ups";
+            settler.batch_execute(skip).await.unwrap();
+            let late = tokio::spawn(send(shop.ledger(), "K2", "late", &["L"]));
+            shop.until_sessions(1, "wait_event = 'transactionid'").await;
+            settler.batch_execute(end).await.unwrap();
+            late.await.unwrap().unwrap();
+            assert_eq!(relay(&shop.ledger(), "late", Delivered).await, due, "{level}, {end}");
+            assert_eq!(open_lines(&shop).await, 1 - due as i64);
+        }
+    }
+}
+
+#[tokio::test]
+async fn receipts_and_settlements_lock_lines_in_sorted_order() {
+    let shop = Shop::new().await;
+    let (ledger, holder) = (shop.ledger(), shop.database.connect().await);
+    send(shop.ledger(), "K1", "early", &["M", "L"]).await.unwrap();
+    holder
+        .batch_execute("BEGIN; SELECT FROM idem_lines WHERE line = 'L' FOR UPDATE")
+        .await
+        .unwrap();
+    let late = tokio::spawn(send(shop.ledger(), "K2", "late", &["M", "L"]));
+    let settling = tokio::spawn(async move { relay(&ledger, "early", Delivered).await });
+    shop.until_sessions(2, "wait_event_type = 'Lock'").await;
+    holder.batch_execute("SELECT FROM idem_lines FOR UPDATE NOWAIT; COMMIT").await.unwrap();
+    late.await.unwrap().unwrap();
+    assert_eq!(settling.await.unwrap(), 2);
+    assert_eq!(relay(&shop.ledger(), "late", Delivered).await, 2);
+}
+
+#[tokio::test]
+async fn plans_made_for_a_short_line_read_little_of_a_long_one() {
+    for analyse in [false, true] {
+        let shop = Shop::new().await;
+        shop.sql("ALTER TABLE idem_follow_ups SET (autovacuum_enabled = off)").await;
+        // One connection, which settles on its generic plans while the table is tiny.
+        let ledger = ledger(shop.database.url(), 1);
+        for round in 0..8 {
+            send(ledger.clone(), &format!("K{round}"), "pick", &["L"; 2]).await.unwrap();
+            if analyse && round == 0 {
+                shop.sql("VACUUM ANALYZE idem_follow_ups").await;
+            }
+            for _ in 0..2 {
+                assert_eq!(relay(&ledger, "pick", Delivered).await, 1);
+            }
+        }
+        let other = shop.ledger();
+        for number in 0..100 {
+            send(other.clone(), &format!("long{number}"), "pick", &["L"; 30]).await.unwrap();
+        }
+        shop.sql(
+            "CREATE TABLE reads (entries numeric);
+             CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+               INSERT INTO reads SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+               WHERE relname LIKE 'idem_follow_ups%';
+               RETURN NULL;
+             END $$;
+             CREATE TRIGGER note AFTER INSERT OR UPDATE ON idem_follow_ups EXECUTE FUNCTION note()",
+        )
+        .await;
+        send(ledger.clone(), "last", "pick", &["L"]).await.unwrap();
+        assert_eq!(relay(&ledger, "pick", Delivered).await, 1);
+        let most = shop.number("SELECT max(entries)::bigint FROM reads").await;
+        assert!((1..1000).contains(&most), "{analyse}: {most} entries were read");
+    }
+}
