@@ -63,6 +63,7 @@ struct Provider<'a, T> {
     send: Function<'a, T>,
     window: Option<Duration>,
     probe: Option<Function<'a, Option<T>>>,
+    placement: Option<String>,
 }
 
 impl<S: JobStore> Steps<S> {
@@ -76,8 +77,12 @@ impl<S: JobStore> Steps<S> {
     where
         F: Future<Output = Result<T, JobError>> + Send + 'a,
     {
-        let provider =
-            Provider { send: Box::new(|call| send(call).boxed()), window: None, probe: None };
+        let provider = Provider {
+            send: Box::new(|call| send(call).boxed()),
+            window: None,
+            probe: None,
+            placement: None,
+        };
         Remote { steps: self, name, provider }
     }
 }
@@ -98,6 +103,14 @@ impl<'a, S, T> Remote<'a, S, T> {
         F: Future<Output = Result<Option<T>, JobError>> + Send + 'a,
     {
         self.provider.probe = Some(Box::new(|call| probe(call).boxed()));
+        self
+    }
+
+    /// For idem-http's caller: where the call carries its key, if not in the usual place. A call in
+    /// doubt that carried it elsewhere is held, since the provider may not know it by that key.
+    #[doc(hidden)]
+    pub fn key_placed(mut self, placement: Option<String>) -> Self {
+        self.provider.placement = placement;
         self
     }
 }
@@ -126,7 +139,12 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
         mut step: Step,
         position: usize,
     ) -> Result<T, JobError> {
-        let Self { send, window, probe } = self;
+        let Self { send, window, probe, placement } = self;
+        if step.doubt.is_some() && step.placement != placement {
+            let before = step.placement.as_deref().unwrap_or("the default header");
+            return Err(in_doubt(&step, &format!("its key was sent in {before}, and has moved")));
+        }
+        step.placement = placement;
         let key = step.key.get_or_insert_with(new_key).clone();
         let repeatable = |doubt: Doubt, now: i64| {
             let used = now.max(doubt.last) - doubt.first;

@@ -55,6 +55,9 @@ pub(crate) struct Step {
     pub name: String,
     /// A remote step's key, which never changes.
     pub key: Option<String>,
+    /// Where the last call carried the key, if not in the usual place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<String>,
     pub doubt: Option<Doubt>,
     pub result: Option<String>,
     /// The result is an operator's, and no run has gone on from it, so it may still be corrected.
@@ -196,10 +199,12 @@ impl Journal {
         Ok(checkpoints)
     }
 
-    /// Keeps only the steps' names and keys, now that the job has ended. Needs the checkpoints.
+    /// Drops the payload and the steps' results, now that the job has ended. A cancelled job keeps
+    /// its last step's, which nobody may have seen. Needs the checkpoints.
     pub fn close(&mut self) {
         self.steps.splice(..0, self.saved_steps.drain(..));
-        self.steps.iter_mut().for_each(|step| step.result = None);
+        let kept = usize::from(self.cancellation().is_some());
+        self.steps.iter_mut().rev().skip(kept).for_each(|step| step.result = None);
         (self.saved, self.payload) = (0, String::new());
     }
 }

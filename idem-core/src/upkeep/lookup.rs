@@ -31,6 +31,7 @@ pub struct Lookup {
     pub follow_ups: Vec<FollowUp>,
     /// How far it has come, if it is a job that has not expired.
     pub job: Option<JobStatus>,
+    last_result: Option<String>,
 }
 
 impl Lookup {
@@ -45,6 +46,8 @@ impl Lookup {
         let (journal, stored) = (decision::journal(&reading)?, reading.extras.job.as_ref());
         let payload = live.and_then(|record| record.payload.as_deref().map(encoding::text));
         let payload = payload.or(journal.kept_payload().map(Into::into));
+        let last_step = live.and(journal.steps.last()).filter(|_| state == State::Failed);
+        let last_result = last_step.and_then(|step| step.result.clone());
         let job = live.and(stored).map(|job| JobStatus::of(journal, job.due.map(|due| due.from)));
         Ok(Self {
             id: id.clone(),
@@ -56,7 +59,15 @@ impl Lookup {
             payload,
             follow_ups: reading.extras.follow_ups,
             job,
+            last_result,
         })
+    }
+
+    /// For idem-http's caller: the result of a cancelled job's last step, if that had finished.
+    #[doc(hidden)]
+    pub fn last_step_value<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        let json = self.last_result.as_ref();
+        json.map(|json| encoding::decode(&self.id, json.as_bytes())).transpose()
     }
 
     /// The result, if there is one, as the type that the handler returned.

@@ -70,6 +70,7 @@ impl Exchange {
         let scope = steps.id().scope().clone();
         let step = steps.remote("send", |call| self.send(call, &scope, body));
         let step = step.repeatable_for(self.supplier.keys_last);
+        let step = step.key_placed(placement::describe(&self.supplier));
         match &self.lookup {
             Some(url) => step.probe(|call| self.look_up(call, &scope, url.clone())).await,
             None => step.await,

@@ -144,7 +144,7 @@ impl<S: JobStore> Caller<S> {
             Ok(outcome) => Ok(Status::of(outcome.value)),
             Err(Error::JobInterrupted { .. }) => Ok(Status::AwaitingConfirmation),
             Err(Error::NeedsReconciliation { .. }) => Ok(Status::NeedsReconciliation),
-            Err(Error::JobFailed { .. }) => Ok(Status::Rejected(None)),
+            Err(error @ Error::JobFailed { .. }) => self.status(id).await?.ok_or(error),
             // A rival that has yet to commit may never save the request.
             Err(error @ Error::InProgress { .. }) => self.status(id).await?.ok_or(error),
             Err(error) => Err(error),
@@ -178,8 +178,9 @@ impl<S: JobStore> Caller<S> {
     /// [`Ledger::lookup`] says why one is still waiting.
     ///
     /// # Errors
-    /// [`Error::Expired`] or [`Error::Voided`] if your own ledger has only its tombstone, or the
-    /// database's failure.
+    /// [`Error::Expired`] or [`Error::Voided`] if your own ledger has only its tombstone,
+    /// [`Error::UnreadableResult`] if a cancelled request was resolved with something that is no
+    /// reply, or the database's failure.
     pub async fn status(&self, id: &RequestId) -> Result<Option<Status>, Error> {
         let found = self.ledger.lookup(id).await?;
         match found.state {
@@ -187,7 +188,10 @@ impl<S: JobStore> Caller<S> {
             State::Running => Ok(Some(Status::AwaitingConfirmation)),
             State::Held => Ok(Some(Status::NeedsReconciliation)),
             State::Completed => Ok(found.value()?.map(Status::of)),
-            State::Failed => Ok(Some(Status::Rejected(None))),
+            // A cancel may have come too late for the call.
+            State::Failed => {
+                Ok(Some(found.last_step_value()?.map_or(Status::Rejected(None), Status::of)))
+            }
             State::Voided => Err(Error::Voided { id: found.id }),
             _ => Err(Error::Expired {
                 id: found.id,

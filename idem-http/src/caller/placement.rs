@@ -6,7 +6,8 @@ use http::HeaderName;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::SetupError;
+use super::{SetupError, Supplier};
+use crate::header::KEY;
 
 /// A key in one of these would replace something else, or be dropped on the way.
 const TAKEN: [&str; 14] = [
@@ -36,6 +37,17 @@ pub(super) fn header(name: &str) -> Result<HeaderName, SetupError> {
             "a header's name is letters, digits and hyphens, with no space or colon",
         )),
     }
+}
+
+/// Where the key goes, or `None` for the default. Stored requests are compared with this text, so
+/// it must never change.
+pub(super) fn describe(supplier: &Supplier) -> Option<String> {
+    let header = supplier.key_header.to_ascii_lowercase();
+    let quotes = if supplier.quoted_key { " in quotes" } else { "" };
+    let field = supplier.key_field.as_deref();
+    let field = field.map(|name| format!(" and the field {}", Value::from(name)));
+    let is_default = KEY == header.as_str() && !supplier.quoted_key && field.is_none();
+    (!is_default).then(|| format!("the header {header}{quotes}{}", field.unwrap_or_default()))
 }
 
 /// Whether `body` has other fields, or why it cannot be given `field`.

@@ -11,7 +11,8 @@ pub enum Status {
     AwaitingConfirmation,
     /// It happened, and this is the supplier's reply.
     Confirmed(Received),
-    /// It was refused for good, with this reply, or with none if an operator failed it.
+    /// It was refused for good, with this reply, or with none if an operator failed it, or
+    /// cancelled it in time.
     Rejected(Option<Received>),
     /// Nothing more is sent until an operator [resolves](idem_core::Ledger::resolve) it.
     NeedsReconciliation,

@@ -18,9 +18,6 @@ type Credentials = dyn Fn(RequestBuilder, Scope) -> BoxFuture<'static, Result<Re
 pub(super) type Classifier = dyn Fn(&Received, &HeaderMap) -> Option<Verdict> + Send + Sync;
 
 /// An endpoint that takes a `POST` of JSON with a key, by default in `Idempotency-Key`.
-///
-/// Where the key goes is not saved with a request. Settle those in doubt before you change it, or
-/// the supplier may take their repeats for new requests.
 #[must_use]
 pub struct Supplier {
     pub(super) url: String,

@@ -1,5 +1,6 @@
 //! The edges of a supplier's own rules: verdicts in doubt, unfit names and bodies, older requests.
 
+use idem_core::Resolution;
 use idem_core::store::{JobStore, RecordStore};
 use idem_http::caller::{Caller, SetupError, Status, Verdict};
 use serde_json::{json, value::RawValue};
@@ -11,6 +12,7 @@ crate::on_both_databases!(
     each_verdict_gives_its_status_to_every_reader,
     a_classifier_that_panics_leaves_the_request_in_doubt,
     a_request_saved_under_the_default_rules_resumes_under_its_key,
+    a_request_in_doubt_is_held_if_its_key_has_moved,
 );
 
 const AWAITING: &str = "awaiting confirmation";
@@ -73,6 +75,7 @@ async fn a_request_saved_under_the_default_rules_resumes_under_its_key(
         ("no object", json!([1]), None),
     ] {
         let id = buyer.id(reference);
+        buyer.script.then(reply(429, "", ""));
         old.send(&id, &body).await.unwrap();
         let key = buyer.script.seen()[0].key().to_owned();
         buyer.pass(MINUTE).await;
@@ -84,8 +87,39 @@ async fn a_request_saved_under_the_default_rules_resumes_under_its_key(
         assert!(seen.iter().all(|seen| seen.header("x-id") == Some(&key)));
         let job = buyer.job(&id).await;
         assert_eq!(job.note.unwrap().contains("the body cannot be sent"), resent.is_none());
-        assert_eq!(job.key_in_doubt, Some(key));
+        assert_eq!(job.key_in_doubt, resent.and(Some(key)));
     }
+}
+
+async fn a_request_in_doubt_is_held_if_its_key_has_moved(
+    buyer: Buyer<impl RecordStore + JobStore>,
+) {
+    let usual = || buyer.supplier().with_lookup(&buyer.script.url);
+    let moves = [
+        (usual(), usual().with_key_header("X-Id")),
+        (usual(), usual().with_quoted_key()),
+        (usual().with_key_field("id"), usual()),
+        (usual().with_key_field("id"), usual().with_key_field("key")),
+    ];
+    let body = json!({ "n": 1 });
+    for (row, (old, new)) in moves.into_iter().enumerate() {
+        let (old, id) = (caller(&buyer.ledger, old), buyer.id(&format!("PO-{row}")));
+        old.send(&id, &body).await.unwrap();
+        buyer.pass(MINUTE).await;
+        let moved = buyer.restart(new).await.send(&id, &body).await.unwrap();
+        assert_eq!(moved, Status::NeedsReconciliation, "{row}");
+
+        let held = buyer.ledger.lookup(&id).await.unwrap();
+        buyer.ledger.resolve(&held, Resolution::Resume, "ana", "moved it back").await.unwrap();
+        assert_eq!(old.send(&id, &body).await.unwrap(), Status::AwaitingConfirmation);
+        let seen = buyer.script.seen();
+        assert_eq!(seen, vec![seen[0].clone(); 2]);
+    }
+
+    let id = buyer.id("the same header");
+    buyer.attempt(&caller(&buyer.ledger, usual()), &id, LOST).await;
+    let same = caller(&buyer.ledger, usual().with_key_header("IDEMPOTENCY-KEY"));
+    assert_eq!(buyer.attempt(&same, &id, reply(201, "", "")).await.to_string(), "confirmed");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod answers;
 mod bodies;
 mod buyer;
+mod cancel;
 mod credentials;
 mod dialects;
 mod intents;
