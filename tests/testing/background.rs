@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::Result;
 use idem::store::Instant;
 use idem::testing::{Report, advance, call, deliver_due, message, run_due_jobs};
-use idem::{DeliveryError, Job, JobError, Ledger, Message, Relay, State, Steps, Worker};
+use idem::{DeliveryError, Job, JobError, Ledger, Message, Relay, Schedule, State, Steps, Worker};
 
 use crate::shop::{HOUR, Shop, id};
 
 on_stores!(
     follow_ups_go_in_order_and_a_failure_is_tried_once,
     a_lease_lapses_when_time_is_moved,
+    a_delay_ends_when_time_is_moved,
     jobs_run_once_each_and_resume_when_time_is_moved,
 );
 
@@ -64,6 +65,18 @@ async fn a_lease_lapses_when_time_is_moved<S: Shop>(ledger: Ledger<S>) -> Result
     assert_eq!(counts(deliver_due(&relay).await?), (0, 0));
     advance(&ledger, HOUR).await?;
     assert_eq!(counts(deliver_due(&relay).await?), (1, 0));
+    Ok(())
+}
+
+async fn a_delay_ends_when_time_is_moved<S: Shop>(ledger: Ledger<S>) -> Result<()> {
+    let relay = Relay::new(&ledger).topic("mail", send);
+    let later = Schedule::after(HOUR);
+    ledger.execute(&id("K1"), "", async |tx| tx.enqueue_with("mail", "hello", later)).await?;
+    for due in [0, 1, 0] {
+        advance(&ledger, HOUR / 2).await?;
+        assert_eq!(counts(deliver_due(&relay).await?), (due, 0));
+    }
+    assert_eq!(ledger.lookup(&id("K1")).await?.follow_ups[0].state.as_str(), "delivered");
     Ok(())
 }
 
