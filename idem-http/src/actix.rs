@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use actix_web::body::BoxBody;
 use actix_web::dev::Payload;
-use actix_web::error::{JsonPayloadError, UrlencodedError};
-use actix_web::http::{StatusCode, header::CONTENT_TYPE};
+use actix_web::error::{JsonPayloadError, PayloadError, UrlencodedError};
+use actix_web::http::StatusCode;
+use actix_web::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use actix_web::web::{Bytes, Form, Json};
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, ResponseError};
 use futures_util::{TryStreamExt, future::LocalBoxFuture};
@@ -31,6 +32,10 @@ impl FromRequest for Idempotency {
 
 type Extracting<X> = LocalBoxFuture<'static, Result<AsSent<X>, Problem>>;
 
+/// An extractor's limit counts a compressed body once it is unpacked, and any number of bytes can
+/// unpack to none.
+const MOST_COMPRESSED: usize = 8 << 20;
+
 /// Copies the body as `X` reads it, so that `X`'s own limit is the one that applies.
 fn extract<X: FromRequest + 'static>(
     request: &HttpRequest,
@@ -40,7 +45,15 @@ fn extract<X: FromRequest + 'static>(
     let content_type = request.headers().get(CONTENT_TYPE).filter(|_| !is_raw).cloned();
     let body = Rc::new(RefCell::new(Vec::new()));
     let copy = body.clone();
-    let chunks = payload.take().inspect_ok(move |it| copy.borrow_mut().extend_from_slice(it));
+    let is_compressed = request.headers().contains_key(CONTENT_ENCODING);
+    let chunks = payload.take().and_then(move |chunk| {
+        let mut copy = copy.borrow_mut();
+        if is_compressed && copy.len() + chunk.len() > MOST_COMPRESSED {
+            return ready(Err(PayloadError::Overflow));
+        }
+        copy.extend_from_slice(&chunk);
+        ready(Ok(chunk))
+    });
     let mut payload: Payload = Payload::Stream { payload: Box::pin(chunks) };
     let inner = X::from_request(request, &mut payload);
     Box::pin(async move {

@@ -180,9 +180,44 @@ impl Idempotency {
         payload: P,
         lookup_path: &str,
     ) -> Answer {
+        let request = self.request.with(payload);
+        self.accept_request(ledger, scope, job, &request, &request, lookup_path).await
+    }
+
+    /// [`accept`](Self::accept), with retries compared by the body [as it was sent](crate::AsSent).
+    /// The job gets a copy of what was read from it: the `T` of a `Json<T>` or a `Form<T>`, a
+    /// `String`, or a `Vec<u8>`.
+    #[cfg(any(feature = "actix", feature = "axum"))]
+    pub async fn accept_as_sent<S, X, P>(
+        &self,
+        ledger: &Ledger<S>,
+        scope: Scope,
+        job: &Job<S, Request<P>, Reply>,
+        body: &crate::AsSent<X>,
+        lookup_path: &str,
+    ) -> Answer
+    where
+        S: JobStore,
+        X: std::ops::Deref<Target: ToOwned<Owned = P>>,
+        P: Serialize + DeserializeOwned,
+    {
+        let request = self.request.with(X::deref(body).to_owned());
+        let sent = self.request.with(body);
+        self.accept_request(ledger, scope, job, &request, &sent, lookup_path).await
+    }
+
+    async fn accept_request<S: JobStore, P: Serialize + DeserializeOwned, C: Serialize>(
+        &self,
+        ledger: &Ledger<S>,
+        scope: Scope,
+        job: &Job<S, Request<P>, Reply>,
+        request: &Request<P>,
+        compared: &Request<C>,
+        lookup_path: &str,
+    ) -> Answer {
         let accepting = async {
             let id = self.id(scope, job.operation())?;
-            let outcome = ledger.accept_job(job, &id, &self.request.with(payload)).await?;
+            let outcome = ledger.accept_job_compared_by(job, &id, request, compared).await?;
             let reply = outcome.value.map_or_else(|| self.accepted(lookup_path), Ok)?;
             Ok::<_, Error>(Answer::reply(reply, outcome.replayed))
         };

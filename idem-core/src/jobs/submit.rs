@@ -9,7 +9,7 @@ use super::draft::{Draft, Next};
 use super::run::Run;
 use super::{Job, Plan};
 use crate::encoding;
-use crate::fingerprint::{Hashed, Taken};
+use crate::fingerprint::{Fingerprint, Taken};
 use crate::ledger::open_claim::OpenClaim;
 use crate::ledger::telemetry::Observer;
 use crate::ledger::{Acquired, Ledger, Outcome, decision};
@@ -68,7 +68,9 @@ impl<S: JobStore> Ledger<S> {
             let (payload, kept) = self.fingerprint(id, payload, taken)?;
             let run = match self.acquire(id, None, false).await? {
                 Acquired::Won(open) => {
-                    let (open, draft) = self.draft(open, &payload, kept, encode).await?;
+                    let (open, draft) = self
+                        .draft(open, payload.payload, payload.fingerprint, kept, encode)
+                        .await?;
                     Some(Run::start(open, draft, plan).await?)
                 }
                 Acquired::Lost(reading) => match decision::replay(id, &payload, &reading) {
@@ -111,13 +113,32 @@ impl<S: JobStore> Ledger<S> {
         P: Serialize + DeserializeOwned,
         T: DeserializeOwned,
     {
+        self.accept_job_compared_by(job, id, payload, payload).await
+    }
+
+    /// [`accept_job`](Self::accept_job) for idem-http. The job gets `payload`, and retries are
+    /// compared by `compared`.
+    #[doc(hidden)]
+    pub async fn accept_job_compared_by<P, T, C>(
+        &self,
+        job: &Job<S, P, T>,
+        id: &RequestId,
+        payload: &P,
+        compared: &C,
+    ) -> Result<Outcome<Option<T>>, Error>
+    where
+        P: Serialize + DeserializeOwned,
+        T: DeserializeOwned,
+        C: Serialize,
+    {
         let observer = Observer::start(id);
         let accepting = async {
             check_operation(&job.plan, id)?;
-            let (payload, kept) = self.fingerprint(id, payload, Taken::AsValue)?;
+            let (hashed, kept) = self.fingerprint(id, compared, Taken::AsValue)?;
             let reading = match self.acquire(id, None, false).await? {
                 Acquired::Won(open) => {
-                    let (open, draft) = self.draft(open, &payload, kept, as_value).await?;
+                    let (open, draft) =
+                        self.draft(open, payload, hashed.fingerprint, kept, as_value).await?;
                     return draft
                         .commit(open, Next::Running(Duration::ZERO))
                         .await
@@ -126,7 +147,7 @@ impl<S: JobStore> Ledger<S> {
                 Acquired::Lost(reading) => reading,
             };
             let stored = reading.record.as_ref().map(|record| record.header.state);
-            let value = match decision::replayed(id, &payload, &reading) {
+            let value = match decision::replayed(id, &hashed, &reading) {
                 Err(Error::InProgress { .. }) if stored == Some(State::Running) => None,
                 other => Some(other?.value),
             };
@@ -141,15 +162,16 @@ impl<S: JobStore> Ledger<S> {
     async fn draft<P: ?Sized>(
         &self,
         open: OpenClaim<S>,
-        payload: &Hashed<'_, P>,
+        payload: &P,
+        fingerprint: Fingerprint,
         kept: Option<Vec<u8>>,
         encode: Encode<P>,
     ) -> Result<(OpenClaim<S>, Draft), Error> {
-        let journal = match encode(payload.payload, self.settings.size) {
+        let journal = match encode(payload, self.settings.size) {
             Ok(json) => Journal::new(encoding::text(&json)),
             Err(error) => return Err(open.give_up(error).await),
         };
-        let fingerprint = Some(payload.fingerprint.stored().into());
+        let fingerprint = Some(fingerprint.stored().into());
         Ok((open, Draft { journal, reference: None, fingerprint, payload: kept }))
     }
 }

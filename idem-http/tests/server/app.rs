@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use idem_core::{Error, Job, JobError, Ledger, RequestId, Scope, Steps};
-use idem_http::{Answer, Idempotency, Problem, Reply, Request, StatusCode};
+use idem_http::{Answer, AsSent, Idempotency, Problem, Reply, Request, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -23,7 +23,7 @@ pub enum Script {
 }
 
 /// A body whose type gained `note` in a deploy.
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Gift {
     pub sku: String,
     pub note: Option<String>,
@@ -32,6 +32,7 @@ pub struct Gift {
 pub struct App<S> {
     pub ledger: Ledger<S>,
     pub job: Job<S, Request<Value>, Reply>,
+    pub gift_job: Job<S, Request<Gift>, Reply>,
     pub script: Mutex<Option<Script>>,
     /// What an application would log of its statements' errors.
     pub log: Mutex<Vec<String>>,
@@ -44,7 +45,8 @@ pub fn id(key: &str) -> RequestId {
 impl<S: Backend> App<S> {
     pub fn new(ledger: Ledger<S>) -> Self {
         let job = Job::new("create_order", job);
-        Self { ledger, job, script: Mutex::default(), log: Mutex::default() }
+        let gift_job = Job::new("create_order", gift_job);
+        Self { ledger, job, gift_job, script: Mutex::default(), log: Mutex::default() }
     }
 
     /// `order` is what the handler read from the body.
@@ -111,9 +113,21 @@ impl<S: Backend> App<S> {
         key.accept(&self.ledger, Scope::account("A7"), &self.job, order, "/requests").await
     }
 
+    pub async fn accept_gift<X>(&self, key: Idempotency, gift: &AsSent<X>) -> Answer
+    where
+        X: std::ops::Deref<Target = Gift>,
+    {
+        let scope = Scope::account("A7");
+        key.accept_as_sent(&self.ledger, scope, &self.gift_job, gift, "/requests").await
+    }
+
     pub async fn look_up(&self, key: &str) -> Answer {
         Answer::lookup(self.ledger.lookup(&id(key)).await)
     }
+}
+
+async fn gift_job<S: Backend>(_: Steps<S>, request: Request<Gift>) -> Result<Reply, JobError> {
+    Ok(Reply::created(&request.body)?)
 }
 
 async fn job<S: Backend>(mut steps: Steps<S>, request: Request<Value>) -> Result<Reply, JobError> {

@@ -125,3 +125,22 @@ async fn body_within_the_default_json_limit_is_taken<S: Backend>() {
     server.send(&keyed("POST /orders", "K1", "[1]")).await.assert_replay_of(&first);
     assert_eq!(server.rows().await, (1, 1));
 }
+
+#[tokio::test]
+async fn copy_of_a_compressed_body_is_bounded_in_actix() {
+    use actix_web::{FromRequest, test::TestRequest, web};
+
+    for (header, length, refusal) in [
+        ("Content-Encoding", 8 << 20, None),
+        ("Content-Encoding", (8 << 20) + 1, Some(StatusCode::PAYLOAD_TOO_LARGE)),
+        ("Accept-Encoding", (8 << 20) + 1, None),
+    ] {
+        let (request, mut payload) = TestRequest::post()
+            .app_data(web::PayloadConfig::new(usize::MAX))
+            .insert_header((header, "identity"))
+            .set_payload(vec![0_u8; length])
+            .to_http_parts();
+        let body = idem_http::AsSent::<web::Bytes>::from_request(&request, &mut payload).await;
+        assert_eq!(body.err().map(|problem| problem.status()), refusal);
+    }
+}

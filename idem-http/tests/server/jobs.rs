@@ -1,6 +1,7 @@
 //! A job answers 202 until it has ended.
 
-use idem_core::Worker;
+use idem_core::{Scope, Worker};
+use idem_http::Idempotency;
 use serde_json::json;
 
 use crate::backend::Backend;
@@ -10,6 +11,7 @@ use crate::server::Server;
 crate::on_both! {
     job_is_202_with_its_lookup_and_then_its_reply,
     held_job_is_409_and_failed_job_is_422_without_their_reasons,
+    retry_of_a_job_replays_after_a_deploy_adds_a_field,
 }
 
 async fn look_up<S: Backend>(server: &Server<S>, accepted: &Response) -> Response {
@@ -46,6 +48,32 @@ async fn job_is_202_with_its_lookup_and_then_its_reply<S: Backend>() {
         (&json!("completed"), &json!(done.body))
     );
     assert_eq!(server.rows().await, (1, 1));
+}
+
+async fn retry_of_a_job_replays_after_a_deploy_adds_a_field<S: Backend>() {
+    let server = Server::<S>::start().await;
+    let app = &server.app;
+    let old = http::Request::post("/gift-jobs").header("Idempotency-Key", "K1").body(()).unwrap();
+    let key = Idempotency::new(old.method(), old.uri(), old.headers()).unwrap();
+    let before = json!({ "sku": "A" });
+    let first = key.accept(&app.ledger, Scope::account("A7"), &app.job, before, "/requests").await;
+    assert_eq!(first.status(), 202);
+
+    let submit = |key, body| keyed("POST /gift-jobs", key, body);
+    let retry = server.send(&submit("K1", r#"{"sku":"A"}"#)).await;
+    assert_eq!((retry.status, retry.is_replay()), (202, true));
+    let other = submit("K1", r#"{"sku":"A","unknown":1}"#);
+    server.send(&other).await.assert_problem(422, "request_key_reused");
+
+    let new = submit("K2", r#"{"sku":"B","unknown":1}"#);
+    let accepted = server.send(&new).await;
+    assert_eq!((accepted.status, accepted.is_replay()), (202, false));
+    let ended = async { while look_up(&server, &accepted).await.json()["state"] == "running" {} };
+    let worker = Worker::new(&app.ledger).job(&app.gift_job);
+    tokio::time::timeout(PATIENCE, worker.run(ended)).await.unwrap();
+    let done = server.send(&new).await;
+    assert_eq!((done.status, done.json()), (201, json!({ "sku": "B", "note": null })));
+    assert_eq!(server.rows().await, (0, 2));
 }
 
 async fn held_job_is_409_and_failed_job_is_422_without_their_reasons<S: Backend>() {

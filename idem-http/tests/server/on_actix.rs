@@ -48,6 +48,7 @@ fn routes<S: Backend>(config: &mut ServiceConfig) {
         .route("/optional", web::post().to(optional::<S>))
         .route("/transfers", web::post().to(transfer::<S>))
         .route("/jobs", web::post().to(accept::<S>))
+        .route("/gift-jobs", web::post().to(accept_gift::<S>))
         .route("/requests", web::get().to(look_up::<S>));
 }
 
@@ -101,6 +102,14 @@ async fn transfer<S: Backend>(
 
 async fn accept<S: Backend>(app: Data<App<S>>, key: Idempotency, order: Json<Value>) -> Answer {
     app.accept(key, order.0).await
+}
+
+async fn accept_gift<S: Backend>(
+    app: Data<App<S>>,
+    key: Idempotency,
+    gift: AsSent<Json<Gift>>,
+) -> Answer {
+    app.accept_gift(key, &gift).await
 }
 
 async fn look_up<S: Backend>(app: Data<App<S>>, query: Query<HashMap<String, String>>) -> Answer {

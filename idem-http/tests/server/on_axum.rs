@@ -31,6 +31,7 @@ pub fn serve<S: Backend>(app: Arc<App<S>>, listener: TcpListener) {
         .route("/optional", post(optional))
         .route("/transfers", post(transfer))
         .route("/jobs", post(accept))
+        .route("/gift-jobs", post(accept_gift))
         .route("/requests", get(look_up))
         .with_state(app);
     listener.set_nonblocking(true).unwrap();
@@ -100,6 +101,14 @@ async fn accept<S: Backend>(
     order: Json<Value>,
 ) -> Answer {
     app.accept(key, order.0).await
+}
+
+async fn accept_gift<S: Backend>(
+    app: State<Arc<App<S>>>,
+    key: Idempotency,
+    gift: AsSent<Json<Gift>>,
+) -> Answer {
+    app.accept_gift(key, &gift).await
 }
 
 async fn look_up<S: Backend>(
