@@ -78,6 +78,15 @@ pub fn fingerprint<P: Serialize + ?Sized>(payload: &P) -> Result<Fingerprint, Er
 /// The text that [`fingerprint`] hashes: RFC 8785, except that integers are exact. A `HashSet`
 /// is sorted.
 ///
+/// Any crate in your build can switch on serde_json's features. `preserve_order` has no effect
+/// here. Under `raw_value`, a `RawValue` counts as the JSON that it holds, with all its digits, and
+/// duplicate members and unpaired surrogates in it are refused.
+///
+/// `arbitrary_precision` matters only where a `Value` or a `Number` then holds other digits:
+/// `0.10000000000000000001` is no longer rounded to `0.1`, and `json!(0.1f32)` holds `0.1` where it
+/// held `0.10000000149011612`. An exponent that does not fit in 64 bits is refused. Fields typed as
+/// integers or floats are never affected.
+///
 /// # Errors
 /// [`Error::InvalidPayload`] for NaN, an infinity, a duplicate member or more than 128 levels, and
 /// [`Error::TooLarge`] past 8 MiB.

@@ -71,6 +71,10 @@ impl<S: JobStore> Caller<S> {
     /// other that gives it TLS. Its redirects and retries are turned off, and so is its proxy for a
     /// supplier on loopback.
     ///
+    /// If reqwest's default features are off, name `native-tls`, or name `rustls-no-provider` and
+    /// install a provider. Without TLS, an https URL is refused. The URL and its lookup must both
+    /// be on loopback, or neither.
+    ///
     /// # Errors
     /// A URL or the name of the key's header or field is unfit, or the client cannot be built.
     pub fn new(
@@ -108,6 +112,9 @@ impl<S: JobStore> Caller<S> {
 
     /// Names one intent, such as revision 1 of purchase order `PO-17`. This id stays in your
     /// ledger: the supplier sees a random key, made when the request is first sent.
+    ///
+    /// The reference may be in any script, and is compared byte for byte. Its key in your ledger is
+    /// `PO-17#1`, percent-encoded, and a long one ends in a hash.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the reference is empty, is over 4,096 bytes, holds a control

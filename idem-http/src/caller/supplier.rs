@@ -74,6 +74,8 @@ impl Supplier {
 
     /// Also sends the key as this top-level field of the body, such as Square's `idempotency_key`.
     /// A new request's body must then be a JSON object without that field.
+    ///
+    /// A body that was saved with its own key in that field keeps it.
     pub fn with_key_field(self, name: impl Into<String>) -> Self {
         Self { key_field: Some(name.into()), ..self }
     }
@@ -96,6 +98,8 @@ impl Supplier {
 
     /// A route that answers `GET url?key=…` as [`Answer::lookup`](crate::Answer::lookup) does. It
     /// settles a request that is still in doubt when the window has closed.
+    ///
+    /// Its answer is read up to 9 MiB, or 1 MiB past the ledger's size limit if that is more.
     pub fn with_lookup(self, url: impl Into<String>) -> Self {
         Self { lookup: Some(url.into()), ..self }
     }
@@ -106,6 +110,11 @@ impl Supplier {
     ///
     /// A 401 is never final before this has been called again. If it caches a token, drop that in
     /// the [classifier](Self::with_classifier), which sees the 401 first.
+    ///
+    /// If a refusal quotes what this added, that is blanked before it is stored. A confirmation may
+    /// rightly quote an account's number, so it loses only the values of headers that are marked
+    /// sensitive, and of headers and parameters with `auth`, `cookie`, `key`, `pass`, `secret`,
+    /// `sig` or `token` in their names.
     pub fn with_credentials<F>(
         self,
         add: impl Fn(RequestBuilder, Scope) -> F + Send + Sync + 'static,
@@ -118,6 +127,8 @@ impl Supplier {
 
     /// How long to wait for credentials, and then for a whole reply: 30 seconds by default, and an
     /// hour at most.
+    ///
+    /// For a repeat, the credentials get a twentieth of the window if that is less.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(Duration::from_secs(60 * 60)), ..self }
     }
