@@ -22,7 +22,6 @@ pages! {
     postgres: "docs/postgres.md",
     retention: "docs/retention.md",
     sqlite: "docs/sqlite.md",
-    sqlx: "docs/sqlx.md",
     support: "docs/support.md",
     testing: "docs/testing.md",
     transactions: "docs/transactions.md",

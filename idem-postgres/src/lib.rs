@@ -73,5 +73,9 @@ pub use url_settings::UrlError;
 pub type PostgresStore = Store<deadpool_postgres::Pool>;
 
 /// The ledger on an sqlx pool. A handler runs its queries on `&mut **tx`.
+///
+/// Requests wait their turn in front of the pool, which would close a connection whose wait ran out
+/// just as it was handed over. The pool keeps trying a server that refuses connections, so a request
+/// then ends at the ledger's time limit, with a retryable error that does not name the refusal.
 #[cfg(feature = "sqlx")]
 pub type SqlxStore = Store<sqlx::PgPool>;

@@ -30,6 +30,48 @@ const REFUSED: &str = "client_encoding fallback_application_name gssdelegation g
 /// Root certificates and `PGPASSWORD` are read now, and nothing connects yet. Each of the URL's hosts
 /// has its `connect_timeout` to answer, or else five seconds, and the pool's `create_timeout` is the sum.
 ///
+/// # TLS
+///
+/// It uses rustls with ring, which has no post-quantum key exchange.
+///
+/// - The root file is the PEM file that `sslrootcert` names, or else `~/.postgresql/root.crt`
+///   (`%APPDATA%\postgresql\root.crt` on Windows).
+/// - `sslrootcert=system` takes the system's roots, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`. It
+///   makes `verify-full` the default, and refuses any other mode.
+/// - `PGCHANNELBINDING` stands in for a missing `channel_binding`.
+/// - A Unix socket is never encrypted, even under `require`.
+///
+/// It is stricter than libpq in these cases:
+///
+/// | case | libpq | here |
+/// |---|---|---|
+/// | `prefer`, and the handshake or the root file fails | goes on without TLS | fails |
+/// | the file that `sslrootcert` names is missing, below `verify-ca` | checks nothing | fails |
+/// | `verify-ca` or `verify-full` on a Unix socket | checks nothing | fails |
+/// | `require` or above, on a socket in a list that also has TCP hosts | connects | skips the socket |
+/// | the host is only in the certificate's common name | accepts it | needs a subject alternative name |
+/// | the server's certificate is an authority's, as `openssl req -x509` makes by default | accepts it as its own root | fails if the chain is checked |
+/// | an X.509 version 1 certificate, or a key that ring lacks, such as P-521 | accepts it | fails in every mode that uses TLS |
+/// | `sslcert`, `sslkey`, `sslcrl`, any other `ssl…` option, `requiressl`, their variables, or `~/.postgresql/root.crl` | uses them | fails, unless TLS is off |
+///
+/// No client certificate is sent, not even one in `~/.postgresql`. For that, build the pool yourself.
+///
+/// # The rest of the URL
+///
+/// - `?host=` and `?port=` replace the hosts and ports before the `/`. Each can be a list, with commas.
+/// - Hosts are tried in turn. The addresses of one name share its `connect_timeout`, and 0 means five
+///   seconds. The last host has what is left of the pool's `create_timeout`.
+/// - `PGPASSWORD` stands in for a missing or empty password.
+/// - Of a repeated option, the last counts.
+///
+/// It also honours `user`, `password`, `dbname`, `hostaddr`, `options`, `application_name`, `channel_binding`,
+/// `target_session_attrs` (`any`, `read-write` or `read-only`), `load_balance_hosts`, `tcp_user_timeout`,
+/// `keepalives`, `keepalives_idle`, `keepalives_interval` and `keepalives_retries`. Any other of libpq's options
+/// is refused by name. An unknown one is refused without its name, which could be part of a password.
+///
+/// The URL must name a host. `~/.pgpass` is not read, nor is any variable that is not named here, such
+/// as `PGHOST` or `PGPORT`.
+///
 /// # Errors
 /// The URL is not valid, the root certificates that it needs cannot be read, or it has an option
 /// that is not supported, such as a client certificate or a revocation list.

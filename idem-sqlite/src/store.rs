@@ -62,6 +62,11 @@ impl SqliteStore {
     /// [`open`](Self::open), calling `set_up` on each new connection, the read-only ones too. Use
     /// it to register functions and collations, or to size the cache.
     ///
+    /// A commit checkpoints the log once it has `wal_autocheckpoint` pages: 1,000, unless `set_up`
+    /// sets another number. Readers that overlap can stop SQLite from ever resetting the log. So each
+    /// time it grows by four times that number, and at least 4,000 pages, a commit waits up to 200 ms
+    /// for readers and truncates it. Zero turns both off, but erasing still truncates the log.
+    ///
     /// # Errors
     /// As [`open`](Self::open), or the error of `set_up`.
     pub async fn open_with(

@@ -134,6 +134,12 @@ impl<S: IdempotencyStore> Ledger<S> {
 
     /// Whether concurrent calls of [`execute`](Self::execute) may share a commit, where the store has
     /// a single writer, as SQLite does. By default they may. An answer is on disk either way.
+    ///
+    /// Whether a request may share is decided when `execute` is called, so one that is already queued
+    /// may still share after its operation has turned out to be slow. `begin`, batches, jobs, upkeep
+    /// and the store's own transactions wait for the open group's commit, and then have their own. A
+    /// busy SQLite store leaves the write lock free for other connections, for an eighth of the time
+    /// that it held it.
     #[must_use]
     pub fn with_shared_commits(mut self, shared: bool) -> Self {
         Arc::make_mut(&mut self.settings).shared_commits = shared;

@@ -78,7 +78,8 @@ impl<S: RecordStore> Ledger<S> {
     }
 
     /// Turns expired requests into tombstones, and says how many. It frees space and changes no
-    /// answer. Any number of processes may sweep beside live traffic.
+    /// answer. Any number of processes may sweep beside live traffic. Each transaction takes up to 500
+    /// requests, and stops sooner once their contents reach 4 MiB.
     ///
     /// # Errors
     /// As [`stamp`](Self::stamp).
