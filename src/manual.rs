@@ -12,6 +12,7 @@ pages! {
     adopting: "docs/adopting.md",
     batches: "docs/batches.md",
     caller: "docs/caller.md",
+    citus: "docs/citus.md",
     contract: "docs/contract.md",
     failover: "docs/failover.md",
     fingerprints: "docs/fingerprints.md",

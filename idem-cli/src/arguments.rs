@@ -38,6 +38,12 @@ pub enum Command {
         #[arg(long)]
         separate: bool,
     },
+    /// On Citus, put the ledger beside a table that is distributed by tenant
+    Distribute {
+        /// The table, such as orders or sales.orders
+        #[arg(long, value_name = "TABLE")]
+        with: String,
+    },
     /// Print the SQL that creates the ledger's tables
     Schema {
         /// By default that of --database, which is not opened

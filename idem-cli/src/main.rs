@@ -64,6 +64,7 @@ async fn run(Arguments { database, json, command }: Arguments) -> Result<()> {
         Command::Migrate { create, separate } => {
             set_up::migrate(database?, create, separate, output).await
         }
+        Command::Distribute { with } => set_up::distribute(database?, &with, output).await,
         Command::Schema { dialect, from } => set_up::schema(dialect, from, database, output),
         Command::Fingerprint { canonical, file } => fingerprint::run(&file, canonical, output),
         Command::Completions { shell } => set_up::completions(shell, output),

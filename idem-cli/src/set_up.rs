@@ -1,6 +1,6 @@
-//! `migrate`, `schema` and `completions`.
+//! `migrate`, `distribute`, `schema` and `completions`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::CommandFactory;
 use clap_complete::Shell;
 use idem::sqlite::SqliteStore;
@@ -30,6 +30,19 @@ pub async fn migrate(
         Database::Postgres(url) => connect::postgres(&url).await?.migrate().await?,
     }
     output.answer(&json!({ "up_to_date": true }), "The ledger's tables are up to date.")
+}
+
+pub async fn distribute(database: Database, table: &str, output: &Output) -> Result<()> {
+    let Database::Postgres(url) = database else {
+        bail!("distribute needs a postgres:// URL, of a Citus coordinator")
+    };
+    let moved = connect::postgres(&url).await?.distribute(table).await?;
+    let text = if moved {
+        "The ledger is now distributed."
+    } else {
+        "The ledger was already distributed."
+    };
+    output.answer(&json!({ "distributed": true, "moved": moved }), text)
 }
 
 pub fn schema(

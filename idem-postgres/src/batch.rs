@@ -6,13 +6,14 @@ use idem_core::store::{
 use idem_core::{Error, RequestId};
 
 use crate::driver::{Param, Pool, id_columns, unexpected};
+use crate::error::not_canonical;
 use crate::outbox;
 use crate::requests::hold;
 use crate::store::{Store, lock_wait};
 use crate::transaction::Transaction;
 
 const CLAIM: &str = "SELECT idem_claim_batch($1, $2, $3, $4, $5, $6, $7)";
-const RECEIPT: &str = "SELECT idem_receipt_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
+const RECEIPT: &str = "SELECT idem_receipt_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
 
 #[async_trait]
 impl<P: Pool> BatchStore for Store<P> {
@@ -42,13 +43,17 @@ impl<P: Pool> BatchStore for Store<P> {
         let mut answers = Vec::with_capacity(claims.len());
         for (Claim { id, .. }, row) in claims.iter().zip(rows?) {
             let mut row = row.unpack()?;
-            let address = row.text()?;
-            transaction.writer = row.text()?.unwrap_or_default();
+            let (address, writer) = (row.text()?, row.text()?);
             transaction.unfenced = row.text()?;
             let (_standby, reading) = (row.int()?, row.reading()?);
-            answers.push(match address {
-                Some(address) => {
-                    transaction.rows.insert((*id).clone(), address);
+            if writer.as_deref() == Some("") {
+                answers.push(Err(not_canonical()));
+                continue;
+            }
+            transaction.accounts.push(id.parts()[0].into());
+            answers.push(match address.zip(writer) {
+                Some(claimed) => {
+                    transaction.rows.insert((*id).clone(), claimed);
                     Ok(Claimed::Won((), reading))
                 }
                 None if reading.record.is_some() => Ok(Claimed::Found(reading)),
@@ -56,6 +61,7 @@ impl<P: Pool> BatchStore for Store<P> {
                 None => Err(Error::InProgress { id: (*id).clone() }),
             });
         }
+        transaction.accounts.dedup();
         Ok((transaction, answers))
     }
 
@@ -79,7 +85,8 @@ impl<P: Pool> BatchStore for Store<P> {
             id_columns(receipts.iter().map(|(receipt, _)| &receipt.id).chain(&refused).map(Some));
         let [accounts, users, operations, keys] =
             columns.each_ref().map(|column| Param::Texts(column));
-        let rows = Vec::from_iter(rows.iter().map(Option::as_deref));
+        let rows = rows.iter().map(|row| row.as_ref().map(|(row, by)| (&**row, &**by)).unzip());
+        let (rows, writers): (Vec<_>, Vec<_>) = rows.collect();
         // These are shorter by the refused claims, and `unnest` fills them up with nulls.
         let contents =
             receipts.iter().map(|(Receipt { reference, fingerprint, result, payload, .. }, _)| {
@@ -98,14 +105,15 @@ impl<P: Pool> BatchStore for Store<P> {
         let numbers = Vec::from_iter(numbers);
         let new = outbox::Columns::of(receipts.iter().flat_map(|(_, follow_ups)| follow_ups));
         let [ids, topics, bodies, lines, delays] = new.params();
-        let writer = std::mem::take(&mut transaction.writer);
+        let involved = Vec::from_iter(transaction.accounts.iter().map(|account| Some(&**account)));
         let params = [
-            Param::Text(Some(&*writer).filter(|writer| !writer.is_empty())),
+            Param::Texts(&involved),
             accounts,
             users,
             operations,
             keys,
             Param::Texts(&rows),
+            Param::Texts(&writers),
             Param::Texts(&references),
             Param::Blobs(&fingerprints),
             Param::Blobs(&results),
@@ -117,6 +125,6 @@ impl<P: Pool> BatchStore for Store<P> {
             lines,
             delays,
         ];
-        self.finish(transaction.session, RECEIPT, &params, transaction.hold).await
+        self.finish(transaction.session, RECEIPT, &params, &involved, transaction.hold).await
     }
 }

@@ -193,6 +193,8 @@ impl From<Failure> for Error {
                         error.message
                     ),
                 },
+                "ID004" => not_canonical(),
+                "ID005" => Self::Schema { problem: error.message },
                 // lock_timeout, and the application's own statement_timeout.
                 "55P03" | "57014" => Self::StoreBusy,
                 "42883" | "42P01" => missing(),
@@ -208,6 +210,12 @@ impl From<Failure> for Error {
             Failure::BeforeCommit(failure) => (*failure).into(),
         }
     }
+}
+
+pub(crate) fn not_canonical() -> Error {
+    let reason =
+        "the ledger is distributed by a bigint or uuid, and this is not one in its canonical form";
+    Error::InvalidId { part: "account", reason }
 }
 
 pub(crate) fn missing() -> Error {

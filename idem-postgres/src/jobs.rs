@@ -8,28 +8,44 @@ use idem_core::store::{
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
-use crate::driver::{Pool, Row, parts, unexpected};
+use crate::driver::{Pool, Row, account, parts, unexpected};
 use crate::store::Store;
 use crate::transaction::Transaction;
 
-const DUE: &str = "SELECT account, user_id, operation, key FROM (
-        (SELECT * FROM idem_requests WHERE operation = $1 AND due_from <= (SELECT idem_now()) ORDER BY due_from LIMIT $2)
+const DUE: &str = "SELECT account::text, user_id, operation, key FROM (
+        (SELECT account, user_id, operation, key, due_from FROM idem_requests
+         WHERE operation = $1 AND due_from <= idem_time($3) ORDER BY due_from LIMIT $2)
         UNION ALL
-        (SELECT * FROM idem_requests WHERE operation = $1 AND due_set_at > (SELECT idem_now()) ORDER BY due_set_at LIMIT $2)
+        (SELECT account, user_id, operation, key, due_from FROM idem_requests
+         WHERE operation = $1 AND due_set_at > idem_time($3) ORDER BY due_set_at LIMIT $2)
     ) r ORDER BY due_from LIMIT $2";
 
-const UNFINISHED: &str =
-    "SELECT account, user_id, operation, key, state, idem_ms(created_at) FROM (
-        (SELECT * FROM idem_requests WHERE state = 'running' AND (account, user_id, operation, key) > ($1, $2, $3, $4)
-         ORDER BY account, user_id, operation, key LIMIT $5)
-        UNION ALL
-        (SELECT * FROM idem_requests WHERE state = 'held' AND (account, user_id, operation, key) > ($1, $2, $3, $4)
-         ORDER BY account, user_id, operation, key LIMIT $5)
-    ) r ORDER BY account, user_id, operation, key LIMIT $5";
+macro_rules! in_state {
+    ($state:literal) => {
+        concat!(
+            "(SELECT account, user_id, operation, key, state, created_at FROM idem_requests WHERE state = '",
+            $state,
+            "' AND (account, user_id, operation, key) > (",
+            account!("$1"),
+            ", $2, $3, $4) ORDER BY account, user_id, operation, key LIMIT $5)"
+        )
+    };
+}
 
-const RELEASE: &str =
-    "DELETE FROM idem_requests WHERE (account, user_id, operation, key) = ($1, $2, $3, $4)
-    AND state = 'held' AND journal IS NULL AND created_at = idem_time($5) RETURNING key";
+const UNFINISHED: &str = concat!(
+    "SELECT account::text AS name, user_id, operation, key, state, idem_ms(created_at) FROM (",
+    in_state!("running"),
+    " UNION ALL ",
+    in_state!("held"),
+    ") r ORDER BY account, user_id, operation, key LIMIT $5"
+);
+
+const RELEASE: &str = concat!(
+    "DELETE FROM idem_requests WHERE account = ",
+    account!("$1"),
+    " AND (user_id, operation, key) = ($2, $3, $4)
+    AND state = 'held' AND journal IS NULL AND created_at = idem_time($5) RETURNING key"
+);
 
 #[async_trait]
 impl<P: Pool> JobStore for Store<P> {
@@ -52,8 +68,8 @@ impl<P: Pool> JobStore for Store<P> {
         limit: u32,
         deadline: Instant,
     ) -> Result<Vec<RequestId>, Error> {
-        let params = [operation.into(), i64::from(limit).into()];
-        self.batch(DUE, &params, deadline).await?.0.iter_mut().map(Row::id).collect()
+        let params = |now| vec![operation.into(), i64::from(limit).into(), now];
+        self.batch_at(DUE, params, deadline).await?.0.iter_mut().map(Row::id).collect()
     }
 
     async fn unfinished(

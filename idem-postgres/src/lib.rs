@@ -5,6 +5,7 @@
 //! `SqlxStore` takes sqlx's. They share one schema, and a handler's `Tx` derefs to the pooled connection.
 
 mod batch;
+mod distribute;
 mod driver;
 mod error;
 #[cfg(feature = "tls")]

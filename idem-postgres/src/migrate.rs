@@ -15,9 +15,11 @@ macro_rules! sql {
 macro_rules! upgrade {
     ($($migration:literal),*) => {
         sql!(
-            "upgrade/enter", $($migration,)* "functions/version", "functions/time", "functions/standby",
-            "functions/guards", "functions/claims", "functions/lines", "functions/receipts",
-            "functions/records", "functions/outbox", "functions/join", "functions/batches", "upgrade/leave"
+            "upgrade/enter", $($migration,)* "functions/version", "functions/time", "functions/accounts",
+            "functions/workers", "functions/distribute", "functions/standby", "functions/guards",
+            "functions/claims", "functions/lines", "functions/receipts", "functions/records",
+            "functions/outbox", "functions/join", "functions/batches", "functions/batches_on_workers",
+            "upgrade/leave"
         )
     };
 }
@@ -43,7 +45,7 @@ const REVISION: i64 = 1;
 
 const LOOKING_LIMIT: Duration = Duration::from_secs(30);
 /// An upgrade waits for the requests under way, and reads the tables to index them.
-const CHANGING_LIMIT: Duration = Duration::from_secs(10 * 60);
+pub(crate) const CHANGING_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 /// The number spells "idem" in ASCII.
 const LOCK: &str = "SELECT 1::bigint FROM pg_advisory_xact_lock(1768187245, 0)";
@@ -93,7 +95,7 @@ pub(crate) async fn run(pool: &impl Driver, place: Place) -> Result<(), Error> {
     .await
 }
 
-async fn within<T>(
+pub(crate) async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {

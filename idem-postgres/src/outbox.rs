@@ -15,14 +15,16 @@ macro_rules! with_columns {
     ($before:literal, $after:literal) => {
         concat!(
             $before,
-            " id, account, user_id, operation, key, topic, idem_ms(created_at), state, attempts, idem_ms(due_from), error, line, delay_ms",
+            " id, account::text, user_id, operation, key, topic, idem_ms(created_at), state, attempts, idem_ms(due_from), error, line, delay_ms",
             $after
         )
     };
 }
 
-const LEASE: &str =
-    with_columns!("SELECT", ", fence, body, idem_has_standby() FROM idem_lease($1, $2, $3)");
+const LEASE: &str = with_columns!(
+    "WITH leased AS (SELECT * FROM idem_lease($1, $2, $3)) SELECT",
+    ", fence, body, (SELECT idem_standby_of(array_agg(account::text)) FROM leased) FROM leased"
+);
 
 const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5, $6, $7, $8, $9)";
 
@@ -55,10 +57,11 @@ impl<P: Pool> OutboxStore for Store<P> {
             Ok(Leased::new(follow_up(row)?, row.some(Row::int)?, row.some(Row::bytes)?))
         };
         let (mut rows, _) = self.batch(LEASE, &params, deadline).await?;
-        let leased = rows.iter_mut().map(leased).collect::<Result<_, Error>>()?;
+        let leased = rows.iter_mut().map(leased).collect::<Result<Vec<_>, Error>>()?;
         // A delivery cannot be called back if a failover loses its request.
         if let Some(server) = rows.first_mut().map_or(Ok(None), has_standby)? {
-            self.barrier(server, deadline).await?;
+            let [accounts, ..] = id_columns(leased.iter().map(|it| Some(&it.follow_up.request)));
+            self.barrier(server, &accounts, deadline).await?;
         }
         Ok(leased)
     }

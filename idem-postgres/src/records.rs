@@ -8,50 +8,57 @@ use idem_core::store::{
 use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
-use crate::driver::{Param, Pool, Row, id_columns, parts};
+use crate::driver::{Param, Pool, Row, account, id_columns, parts};
 use crate::store::Store;
 
+/// Citus sends a statement to one worker only if each of its tables is given the account.
 macro_rules! entries {
-    ($from:literal) => {
+    (of $account:expr; $($from:expr),*) => {
         concat!(
-            "SELECT account, user_id, operation, key,
+            "SELECT account::text AS name, user_id, operation, key,
                  state, reference, idem_ms(created_at), idem_ms(expires_at),
                  coalesce(octet_length(result), 0)::bigint + coalesce(octet_length(payload), 0)
                      + coalesce(octet_length(journal), 0),
                  (SELECT count(*) FROM idem_follow_ups f WHERE NOT f.settled
-                  AND (f.account, f.user_id, f.operation, f.key) = (r.account, r.user_id, r.operation, r.key))
-             FROM ",
-            $from,
+                  AND (f.user_id, f.operation, f.key) = (r.user_id, r.operation, r.key) AND f.account = ",
+            $account,
+            ") FROM ",
+            $($from,)*
             " LIMIT $1"
         )
     };
 }
 
 const ALL: &str = entries!(
-    "idem_requests r WHERE (account, user_id, operation, key) > ($2, $3, $4, $5)
+    of "r.account";
+    "idem_requests r WHERE (account, user_id, operation, key) > (", account!("$2"), ", $3, $4, $5)
      ORDER BY account, user_id, operation, key"
 );
 
 /// `OFFSET 0` makes the join one look-up for each reference, whatever the account's size.
 const REFERENCE: &str = entries!(
+    of account!("$2");
     "(SELECT r.* FROM idem_references f, LATERAL (
           SELECT * FROM idem_requests
-          WHERE (account, user_id, operation, key, reference) = (f.account, f.user_id, f.operation, f.key, f.reference)
-          OFFSET 0) r
-      WHERE f.account = $2 AND f.reference = $6 AND (f.user_id, f.operation, f.key) > ($3, $4, $5)
+          WHERE (user_id, operation, key, reference) = (f.user_id, f.operation, f.key, f.reference) AND account = ",
+    account!("$2"),
+    " OFFSET 0) r
+      WHERE f.account = ", account!("$2"), " AND f.reference = $6 AND (f.user_id, f.operation, f.key) > ($3, $4, $5)
       ORDER BY f.user_id, f.operation, f.key LIMIT $1) r
      ORDER BY user_id, operation, key"
 );
 
 /// With an equality on the state, stale statistics could make the primary key look as good.
 const STATE: &str = entries!(
+    of account!("$2");
     "idem_requests r WHERE state IN ('running', 'held', 'failed', 'voided') AND state = ANY (ARRAY[$6])
-         AND account = $2 AND (user_id, operation, key) > ($3, $4, $5)
+         AND account = ", account!("$2"), " AND (user_id, operation, key) > ($3, $4, $5)
      ORDER BY state, user_id, operation, key"
 );
 
 const LAPSED: &str = entries!(
-    "idem_requests r WHERE expires_at BETWEEN idem_time($2) AND (SELECT idem_now())
+    of "r.account";
+    "idem_requests r WHERE expires_at BETWEEN idem_time($2) AND idem_time($3)
          AND state <> 'expired' AND state IN ('completed', 'failed')
      ORDER BY expires_at"
 );
@@ -90,7 +97,11 @@ impl<P: Pool> RecordStore for Store<P> {
                 LAPSED
             }
         };
-        let (rows, now) = self.batch(sql, &params, deadline).await?;
+        let with_time = |now| {
+            params.extend((sql == LAPSED).then_some(now));
+            params
+        };
+        let (rows, now) = self.batch_at(sql, with_time, deadline).await?;
         let entry = |mut row: Row| {
             Ok(Entry::new(row.id()?, row.some(Row::header)?, row.count()?, row.count()?))
         };
@@ -122,6 +133,10 @@ impl<P: Pool> RecordStore for Store<P> {
         to: SystemTime,
         deadline: Instant,
     ) -> Result<(), Error> {
-        self.batch(RAISE, &[operation.into(), timestamp(to).into()], deadline).await.map(drop)
+        // Citus may report a commit that a worker has yet to make. The second raise waits for that.
+        for _ in 0..2 {
+            self.batch(RAISE, &[operation.into(), timestamp(to).into()], deadline).await?;
+        }
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use idem_core::store::{
 use idem_core::{Error, RequestId, State};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::driver::{Driver, Param, Pool, Row, Rows, Session, parts, unexpected};
+use crate::driver::{Driver, Param, Pool, Row, Rows, Session, account_of, parts, unexpected};
 use crate::error::Failure;
 use crate::outbox;
 use crate::standby::has_standby;
@@ -42,7 +42,10 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             let wait = (deadlines.duplicate - Instant::now()).into();
             [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold(deadlines)]
         };
-        match self.open(CLAIM, params, deadlines, |failure| failure.at_claim(claim.id)).await? {
+        match self
+            .open(claim.id, CLAIM, params, deadlines, |failure| failure.at_claim(claim.id))
+            .await?
+        {
             (Some(transaction), reading) => {
                 Ok(Claimed::Won(Transaction { claimed: true, ..transaction }, reading))
             }
@@ -67,7 +70,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
 
     async fn commit(&self, transaction: Transaction<P>, receipt: Receipt) -> Result<(), Error> {
         let Transaction { session, row, writer, claimed, hold, follow_ups, job, .. } = transaction;
-        let job = job.as_ref();
+        let (job, accounts) = (job.as_ref(), account_of(&receipt.id));
         let ([account, user, operation, key], [row, writer]) =
             (parts(&receipt.id), [&*row, &*writer].map(Param::from));
         let [fingerprint, result, payload] =
@@ -81,7 +84,13 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             && follow_ups.is_empty()
         {
             return self
-                .finish(session, PLAIN_RECEIPT, &[account, row, writer, fingerprint, result], hold)
+                .finish(
+                    session,
+                    PLAIN_RECEIPT,
+                    &[account, row, writer, fingerprint, result],
+                    &accounts,
+                    hold,
+                )
                 .await;
         }
         let new = outbox::Columns::of(&follow_ups);
@@ -113,7 +122,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             Param::Ints(&positions),
             Param::Blobs(&checkpoints),
         ];
-        self.finish(session, RECEIPT, &params, hold).await
+        self.finish(session, RECEIPT, &params, &accounts, hold).await
     }
 
     async fn rollback(&self, transaction: Transaction<P>) -> Result<(), Error> {
@@ -163,7 +172,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         reading.extras.follow_ups = follow_ups;
         let found = reading.record.is_some() || reading.extras.horizon.is_some();
         if let Some(server) = standby.filter(|_| found && purpose == Purpose::Answer) {
-            self.barrier(server, deadline).await?;
+            self.barrier(server, &account_of(id), deadline).await?;
         }
         Ok(reading)
     }
@@ -191,7 +200,7 @@ impl<P: Pool> Store<P> {
         let checkpoints = i64::from(detail == Detail::Checkpoints).into();
         let params =
             || [account, user, operation, key, lock_wait(wait), hold(deadlines), checkpoints];
-        let (transaction, reading) = self.open(LOCK, params, deadlines, failed).await?;
+        let (transaction, reading) = self.open(id, LOCK, params, deadlines, failed).await?;
         Ok((transaction.ok_or_else(unexpected)?, reading))
     }
 
@@ -232,6 +241,7 @@ impl<P: Pool> Store<P> {
         mut session: impl Session,
         sql: &'static str,
         params: &[Param<'_>],
+        accounts: &[Option<&str>],
         hold: Duration,
     ) -> Result<(), Error> {
         if session.is_closed() {
@@ -250,7 +260,7 @@ impl<P: Pool> Store<P> {
         };
         drop(session);
         if let Some(server) = has_standby(&mut Row::only(rows)?)? {
-            self.barrier(server, Instant::now() + hold).await?;
+            self.barrier(server, accounts, Instant::now() + hold).await?;
         }
         Ok(())
     }
@@ -258,6 +268,7 @@ impl<P: Pool> Store<P> {
     /// Claims or locks one request, and keeps the transaction if that was won.
     async fn open<'a, const N: usize>(
         &self,
+        id: &RequestId,
         sql: &'static str,
         params: impl Fn() -> [Param<'a>; N],
         Deadlines { store: deadline, hold, .. }: Deadlines,
@@ -274,7 +285,7 @@ impl<P: Pool> Store<P> {
         });
         // Only a claim that found a record reports this, and its connection has just been given back.
         if let Some(server) = has_standby(&mut row)? {
-            self.barrier(server, deadline).await?;
+            self.barrier(server, &account_of(id), deadline).await?;
         }
         Ok((transaction, row.reading()?))
     }

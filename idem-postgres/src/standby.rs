@@ -8,7 +8,7 @@ use std::time::Duration;
 use idem_core::Error;
 use tokio::time::{Instant, timeout_at};
 
-use crate::driver::{Pool, Row};
+use crate::driver::{Param, Pool, Row};
 use crate::store::Store;
 
 /// A claim may have spent its whole wait behind a duplicate. This fits in the ledger's grace.
@@ -24,12 +24,22 @@ pub(crate) fn has_standby(row: &mut Row) -> Result<Option<i64>, Error> {
 struct Unconfirmed(#[source] Option<Box<dyn std::error::Error + Send + Sync>>);
 
 impl<P: Pool> Store<P> {
-    /// Returns once the standby has every commit that `server` shows now. Hold no connection meanwhile.
-    pub(crate) async fn barrier(&self, server: i64, deadline: Instant) -> Result<(), Error> {
+    /// Returns once the standby has every commit that `server` shows now. On Citus that stands for
+    /// the workers of these accounts. Hold no connection meanwhile.
+    pub(crate) async fn barrier(
+        &self,
+        server: i64,
+        accounts: &[Option<&str>],
+        deadline: Instant,
+    ) -> Result<(), Error> {
         let deadline = deadline.max(Instant::now() + SHORTEST_WAIT);
         let why = match timeout_at(
             deadline,
-            self.batch("SELECT idem_barrier($1)", &[server.into()], deadline),
+            self.batch(
+                "SELECT idem_barrier($1, $2)",
+                &[server.into(), Param::Texts(accounts)],
+                deadline,
+            ),
         )
         .await
         {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use idem_core::Error;
+use idem_core::store::timestamp;
 use tokio::time::Instant;
 
 use crate::driver::{BEGIN_BATCH, Driver, Param, Pool, Row, Session};
@@ -67,12 +68,23 @@ impl<P: Pool> Store<P> {
         params: &[Param<'_>],
         deadline: Instant,
     ) -> Result<(Vec<Row>, SystemTime), Error> {
+        self.batch_at(sql, |_| params.into(), deadline).await
+    }
+
+    /// [`batch`](Self::batch) for a statement that needs the time. On Citus each worker would read
+    /// its own clock.
+    pub(crate) async fn batch_at<'a>(
+        &self,
+        sql: &'static str,
+        params: impl FnOnce(Param<'a>) -> Vec<Param<'a>>,
+        deadline: Instant,
+    ) -> Result<(Vec<Row>, SystemTime), Error> {
         let mut session = self.session(deadline).await?;
         let begun = session
             .begin(BEGIN_BATCH, "SELECT idem_begin_batch($1)", &[lock_wait(deadline)])
             .await?;
         let now = Row::only(begun)?.some(Row::time)?;
-        Ok((session.commit(sql, params).await?, now))
+        Ok((session.commit(sql, &params(timestamp(now).into())).await?, now))
     }
 }
 

@@ -12,10 +12,12 @@ use crate::driver::{Driver, Pool, Session};
 /// An open transaction on a connection from a pool of type `P`. It rolls back on drop.
 pub struct Transaction<P: Pool> {
     pub(crate) session: <P::Driver as Driver>::Session,
-    /// The `ctid` of the claimed row, or of each row of a batch, and their `xmin`.
+    /// The `ctid` and `xmin` of the claimed row, or of each row of a batch.
     pub(crate) row: String,
-    pub(crate) rows: HashMap<RequestId, String>,
     pub(crate) writer: String,
+    pub(crate) rows: HashMap<RequestId, (String, String)>,
+    /// The accounts of a batch's claims and replays.
+    pub(crate) accounts: Vec<String>,
     /// Whether the row is a claim's, which already has a completed request's state and times.
     pub(crate) claimed: bool,
     /// The transaction's id and the session's, unless the session is read-only outside it.
@@ -32,8 +34,9 @@ impl<P: Pool> Transaction<P> {
         Self {
             session,
             row: String::new(),
-            rows: HashMap::new(),
             writer: String::new(),
+            rows: HashMap::new(),
+            accounts: Vec::new(),
             claimed: false,
             unfenced: None,
             hold,

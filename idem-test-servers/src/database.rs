@@ -79,18 +79,19 @@ impl TestDatabase {
 
 impl Drop for TestDatabase {
     fn drop(&mut self) {
-        let (server, name) = (self.server.clone(), self.name.clone());
-        let (done, finished) = mpsc::channel();
-        BACKGROUND.spawn(async move {
-            let _ = done.send(
-                execute(&server, &format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)")).await,
-            );
-        });
-        if let Err(error) =
-            finished.recv_timeout(DROP_LIMIT).unwrap_or_else(|late| Err(late.into()))
-        {
-            eprintln!("could not drop test database {}: {error:#}", self.name);
-        }
+        execute_on_drop(
+            &self.server,
+            format!("DROP DATABASE IF EXISTS {} WITH (FORCE)", self.name),
+        );
+    }
+}
+
+/// Blocks until `statement` has run, inside or outside a runtime, and only reports a failure.
+pub(crate) fn execute_on_drop(server: &Url, statement: String) {
+    let ((done, finished), server, sent) = (mpsc::channel(), server.clone(), statement.clone());
+    BACKGROUND.spawn(async move { done.send(execute(&server, &sent).await) });
+    if let Err(error) = finished.recv_timeout(DROP_LIMIT).unwrap_or_else(|late| Err(late.into())) {
+        eprintln!("could not {statement}: {error:#}");
     }
 }
 

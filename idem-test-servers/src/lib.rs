@@ -19,6 +19,7 @@
 //! ends, even if it is killed. On a server given by URL, a killed process leaves the databases it
 //! had open; their names start with `idem_test_`.
 
+mod citus;
 mod client;
 mod cluster;
 mod container;
@@ -36,6 +37,7 @@ use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Runtime};
 
+pub use citus::CitusSchema;
 pub use cluster::{Cluster, Replication};
 pub use database::TestDatabase;
 pub use pooler::Pooler;

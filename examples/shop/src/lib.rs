@@ -41,13 +41,17 @@ pub struct Options {
     /// Where to POST each order. Without it, follow-ups wait in the database.
     #[arg(long, value_name = "URL")]
     pub warehouse: Option<String>,
+    /// On Citus, distribute the orders and the ledger by account.
+    #[arg(long)]
+    pub distribute: bool,
 }
 
 impl Options {
     /// A shop on a free loopback port, which keeps its results and has no warehouse.
     pub fn new(database: impl Into<String>) -> Self {
         let listen = ([127, 0, 0, 1], 0).into();
-        Self { database: database.into(), listen, keep_results: None, warehouse: None }
+        let database = database.into();
+        Self { database, listen, keep_results: None, warehouse: None, distribute: false }
     }
 }
 
@@ -66,8 +70,10 @@ impl Shop {
     pub async fn start(options: &Options) -> Result<Self> {
         let database = options.database.as_str();
         if database.starts_with("postgres://") || database.starts_with("postgresql://") {
-            let store = postgres::open(database).await.context("cannot open PostgreSQL")?;
-            Self::serve(store, options).await
+            let store = postgres::open(database, options.distribute).await;
+            Self::serve(store.context("cannot open PostgreSQL")?, options).await
+        } else if options.distribute {
+            bail!("--distribute needs a postgres:// URL, of a Citus coordinator")
         } else if idem::may_hold_password(database) {
             bail!("--database is neither a plain path nor a postgres:// URL")
         } else {

@@ -21,17 +21,34 @@ CREATE TABLE IF NOT EXISTS orders (
     status   text NOT NULL DEFAULT 'placed'
 )";
 
+// Citus needs the account in every unique key.
+const DISTRIBUTE: &str = "SELECT pg_advisory_xact_lock(hashtext('example-shop'));
+DO $$ BEGIN
+    IF NOT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = 'orders'::regclass) THEN
+        ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (account, id);
+        PERFORM create_distributed_table('orders', 'account');
+        PERFORM truncate_local_data_after_distributing_table('orders');
+    END IF;
+END $$";
+
 // For one transaction, since a pooler would drop a session's settings or hand them to others.
 const LIMITS: &str =
     "SET LOCAL statement_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5s'";
 /// For a server that has gone silent, and so enforces nothing.
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 
-pub async fn open(url: &str) -> anyhow::Result<PostgresStore> {
+pub async fn open(url: &str, distribute: bool) -> anyhow::Result<PostgresStore> {
     let pool = pool_builder(url)?.max_size(16).wait_timeout(Some(Duration::from_secs(5)));
     let store = PostgresStore::new(pool.build()?);
     store.migrate().await?;
-    store.pool().get().await?.batch_execute(SCHEMA).await?;
+    let client = store.pool().get().await?;
+    client.batch_execute(SCHEMA).await?;
+    if distribute {
+        let citus = client.query_typed("SELECT FROM pg_extension WHERE extname = 'citus'", &[]);
+        anyhow::ensure!(!citus.await?.is_empty(), "--distribute needs the extension citus");
+        client.batch_execute(DISTRIBUTE).await?;
+        store.distribute("orders").await?;
+    }
     Ok(store)
 }
 

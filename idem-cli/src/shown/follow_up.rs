@@ -14,6 +14,7 @@ pub struct Row<'a> {
     pub user: Option<&'a str>,
     pub operation: &'a str,
     pub key: &'a str,
+    pub line: Option<&'a str>,
     pub attempts: u32,
     pub created_at: String,
     pub due_at: Option<String>,
@@ -30,6 +31,7 @@ impl<'a> Row<'a> {
             user: Some(found.request.user()).filter(|user| !user.is_empty()),
             operation: found.request.operation(),
             key: found.request.key(),
+            line: found.line.as_deref(),
             attempts: found.attempts,
             created_at: output::time(found.created_at),
             due_at: found.due_at.map(output::time),
@@ -43,6 +45,7 @@ impl<'a> Row<'a> {
         let attempts = count(self.attempts.into(), "attempt");
         let due = self.due_at.as_ref().map(|due| format!(", due {due}")).unwrap_or_default();
         let error = self.error.map(|error| format!(", last error: {error}")).unwrap_or_default();
-        format!("{id} to {topic}: {state}, {attempts}{due}{error}")
+        let line = self.line.map(|line| format!(" in line {line}")).unwrap_or_default();
+        format!("{id} to {topic}{line}: {state}, {attempts}{due}{error}")
     }
 }

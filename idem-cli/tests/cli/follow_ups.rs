@@ -42,7 +42,7 @@ async fn the_unsettled_are_listed_paged_and_counted_without_their_bodies(shop: S
     humantime::parse_rfc3339(created_at).unwrap();
     let row = json!({
         "id": dead, "topic": "broken", "state": "dead", "account": "A7", "user": null,
-        "operation": "buy", "key": "K1", "attempts": 1, "created_at": created_at, "due_at": null,
+        "operation": "buy", "key": "K1", "line": null, "attempts": 1, "created_at": created_at, "due_at": null,
         "error": "no such bin",
     });
     assert_eq!(page, json!({ "follow_ups": [row], "next": null }));

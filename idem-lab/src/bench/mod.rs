@@ -3,6 +3,7 @@
 mod batch;
 mod bystander;
 mod chart;
+mod citus;
 mod fingerprint;
 mod growth;
 mod jobs;
@@ -81,6 +82,8 @@ enum Case {
     Memory,
     PgUpkeep,
     SqliteUpkeep,
+    /// Runs only if named, on the cluster in IDEM_TEST_CITUS_URL
+    CitusFirst,
 }
 
 #[derive(clap::Args)]
@@ -123,7 +126,7 @@ pub async fn run(options: Options) -> Result<()> {
         None => {}
     }
     if cases.is_empty() {
-        cases = Case::value_variants().into();
+        cases.extend(Case::value_variants().iter().filter(|case| **case != Case::CitusFirst));
     }
     ensure!(
         chart.is_none() || cases.iter().any(|case| case.is_charted()),
@@ -201,6 +204,7 @@ impl Case {
             Self::FingerprintSmall => fingerprint::measure(1, effort).await,
             Self::FingerprintLarge => fingerprint::measure(1000, effort).await,
             Self::Memory => memory::measure(effort),
+            Self::CitusFirst => citus::measure(effort).await,
             Self::PgUpkeep => upkeep::measure::<Postgres>(self, rows, effort).await,
             Self::SqliteUpkeep => upkeep::measure::<Sqlite>(self, rows, effort).await,
         }

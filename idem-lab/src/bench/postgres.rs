@@ -14,7 +14,7 @@ use super::work::{self, Plain, TOPIC, Work};
 
 pub const DURABLE: &[(&str, &str)] = &[("fsync", "on"), ("full_page_writes", "on")];
 const CONNECTIONS: usize = 10;
-const SCHEMA: &str = r#"
+pub const SCHEMA: &str = r#"
     CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, sku text NOT NULL, quantity bigint NOT NULL);
     CREATE TABLE receipts (
         account text COLLATE "C", operation text COLLATE "C", key text COLLATE "C",

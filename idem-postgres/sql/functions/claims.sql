@@ -50,14 +50,11 @@ BEGIN
     RETURN (SELECT horizon FROM idem_horizons WHERE operation = p_operation);
 END $$;
 
--- STABLE, so that it reads with the snapshot of the statement that calls it.
-CREATE OR REPLACE FUNCTION idem_checkpoints_of(p_account text, p_user text, p_operation text, p_key text)
-RETURNS bytea[] LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT content FROM idem_checkpoints
-        WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key) ORDER BY position);
-END $$;
+-- An insert into a partitioned table cannot return its row's xmin, so there this reads it.
+CREATE OR REPLACE FUNCTION idem_returns_xmin() RETURNS boolean LANGUAGE plpgsql IMMUTABLE
+AS $$ BEGIN RETURN pg_partition_root('idem_requests') IS NULL; END $$;
+CREATE OR REPLACE FUNCTION idem_writer(p_account text, p_address tid) RETURNS xid LANGUAGE plpgsql STRICT
+AS $$ BEGIN RETURN (SELECT xmin FROM idem_requests WHERE account = p_account AND ctid = p_address); END $$;
 
 -- The next three functions report in one array, since a dozen columns would cost more to parse, plan
 -- and describe than the claim takes. If the row is now held, it starts with the row's ctid and xmin,
@@ -71,11 +68,16 @@ CREATE OR REPLACE FUNCTION idem_record(r idem_requests) RETURNS bytea[] LANGUAGE
         r.fingerprint, r.result, r.payload, r.journal, int8send(idem_ms(r.due_from)), int8send(idem_ms(r.due_set_at))]
 $$;
 
+-- The report of a claim that was not won.
+CREATE OR REPLACE FUNCTION idem_not_claimed(r idem_requests, p_standby bigint) RETURNS bytea[] LANGUAGE sql
+AS $$ SELECT ARRAY[NULL, NULL, NULL, int8send(p_standby), int8send(idem_ms(idem_now())), NULL] || idem_record(r) $$;
+
 -- What is committed for a request, as of one moment. It holds no row, so it starts instead with the
 -- number of follow-ups and the columns of each.
 CREATE OR REPLACE FUNCTION idem_read_request(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint)
 RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
+    tenant idem_requests.account%TYPE;
     stored record; -- naming the table's type would lock the table before the timeout is set
     forgotten timestamptz;
 BEGIN
@@ -83,22 +85,25 @@ BEGIN
         RAISE read_only_sql_transaction;
     END IF;
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
+    tenant := idem_account(p_account, tenant);
     SELECT r,
-        CASE WHEN r.state IN ('running', 'held') AND r.journal IS NOT NULL
-             THEN idem_checkpoints_of(p_account, p_user, p_operation, p_key) END AS checkpoints,
+        CASE WHEN r.state IN ('running', 'held') AND r.journal IS NOT NULL THEN ARRAY(
+            SELECT content FROM idem_checkpoints c
+            WHERE (c.account, c.user_id, c.operation, c.key) = (tenant, p_user, p_operation, p_key) ORDER BY c.position)
+        END AS checkpoints,
         ARRAY(
             SELECT ARRAY[
-                textsend(f.id), textsend(f.account), textsend(f.user_id), textsend(f.operation), textsend(f.key),
+                textsend(f.id), textsend(p_account), textsend(f.user_id), textsend(f.operation), textsend(f.key),
                 textsend(f.topic), int8send(idem_ms(f.created_at)), textsend(f.state), int8send(f.attempts),
                 int8send(idem_ms(f.due_from)), f.error, textsend(f.line), int8send(f.delay_ms)]
             FROM idem_follow_ups f
-            WHERE (f.account, f.user_id, f.operation, f.key) = (p_account, p_user, p_operation, p_key)
+            WHERE (f.account, f.user_id, f.operation, f.key) = (tenant, p_user, p_operation, p_key)
             ORDER BY f.position) AS follow_ups
     INTO stored FROM idem_requests r
-    WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
+    WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key);
     SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
     RETURN ARRAY[int8send(coalesce(array_length(stored.follow_ups, 1), 0))] || ARRAY(SELECT unnest(stored.follow_ups))
-        || ARRAY[int8send(idem_has_standby()), int8send(idem_ms(idem_now())), int8send(idem_ms(forgotten))]
+        || ARRAY[int8send(idem_standby_of(ARRAY[p_account])), int8send(idem_ms(idem_now())), int8send(idem_ms(forgotten))]
         || idem_record(stored.r) || stored.checkpoints;
 END $$;
 
@@ -111,6 +116,7 @@ CREATE OR REPLACE FUNCTION idem_claim_request(
 DECLARE
     level constant text := current_setting('transaction_isolation');
     ignored text := set_config('lock_timeout', p_busy_ms::text, true);
+    tenant idem_requests.account%TYPE;
     spent_ms bigint;
     stored record;
     claimed_at timestamptz;
@@ -119,44 +125,67 @@ DECLARE
     forgotten timestamptz;
     must_read boolean;
     gave_up boolean;
+    worker_timeout text;
+    lock_id bigint;
 BEGIN
+    tenant := idem_account(p_account, tenant);
     LOOP
-        -- Reading first keeps a replay from waiting on any lock. Under SERIALIZABLE it would also lock
-        -- the index page, and abort other requests whose keys are near.
-        IF level <> 'serializable' OR must_read THEN
-            SELECT r INTO stored FROM idem_requests r
-            WHERE (account, user_id, operation, key) = (p_account, p_user, p_operation, p_key);
-            IF FOUND OR gave_up THEN
-                RETURN ARRAY[NULL, NULL, NULL, CASE WHEN FOUND THEN int8send(idem_has_standby()) END,
-                             int8send(idem_ms(idem_now())), NULL] || idem_record(stored.r);
-            END IF;
-        END IF;
-
-        IF NOT pg_try_advisory_xact_lock(idem_lock_id(ARRAY[p_account, p_user, p_operation, p_key])) THEN
-            -- Under SERIALIZABLE the lock's holder may only be replaying, so look before waiting.
-            IF level = 'serializable' AND must_read IS NULL THEN
-                must_read := true;
-                CONTINUE;
-            END IF;
+        IF idem_is_distributed() THEN
+            -- One trip to the worker reads, and takes the turn there if it finds nothing.
+            lock_id := idem_lock_id(ARRAY[p_account, p_user, p_operation, p_key]);
             spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
-            gave_up := NOT idem_await_turn(
-                idem_lock_id(ARRAY[p_account, p_user, p_operation, p_key]), p_wait_ms - spent_ms);
-            spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
-            ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
+            SELECT r, CASE WHEN r.key IS NOT NULL THEN idem_has_standby() END AS standby,
+                   CASE WHEN r.key IS NULL AND gave_up IS NOT TRUE
+                        THEN idem_take_turn(lock_id, p_wait_ms - spent_ms, p_busy_ms - spent_ms) END AS timeout
+            INTO stored FROM (SELECT) w
+            LEFT JOIN idem_requests r ON (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key);
+            IF (stored.r).key IS NOT NULL OR gave_up THEN
+                RETURN idem_not_claimed(stored.r, stored.standby);
+            END IF;
+            worker_timeout := coalesce(worker_timeout, stored.timeout);
+            gave_up := stored.timeout IS NULL;
             CONTINUE WHEN gave_up;
+        ELSE
+            -- Reading first keeps a replay from waiting on any lock. Under SERIALIZABLE it would also lock
+            -- the index page, and abort other requests whose keys are near.
+            IF level <> 'serializable' OR must_read THEN
+                SELECT r INTO stored FROM idem_requests r
+                WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key);
+                IF FOUND OR gave_up THEN
+                    RETURN idem_not_claimed(stored.r, CASE WHEN FOUND THEN idem_has_standby() END);
+                END IF;
+            END IF;
+            lock_id := idem_lock_id(ARRAY[p_account, p_user, p_operation, p_key]);
+            IF NOT pg_try_advisory_xact_lock(lock_id) THEN
+                -- Under SERIALIZABLE the lock's holder may only be replaying, so look before waiting.
+                IF level = 'serializable' AND must_read IS NULL THEN
+                    must_read := true;
+                    CONTINUE;
+                END IF;
+                spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
+                gave_up := NOT idem_await_turn(lock_id, p_wait_ms - spent_ms);
+                spent_ms := idem_ms(clock_timestamp()) - idem_ms(statement_timestamp());
+                ignored := set_config('lock_timeout', greatest(p_busy_ms - spent_ms, 100)::text, true);
+                CONTINUE WHEN gave_up;
+            END IF;
         END IF;
 
         claimed_at := idem_now();
         INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, expires_at)
-        VALUES (p_account, p_user, p_operation, p_key, 'completed', claimed_at, claimed_at + idem_span(p_keep_ms))
+        VALUES (tenant, p_user, p_operation, p_key, 'completed', claimed_at, claimed_at + idem_span(p_keep_ms))
         ON CONFLICT DO NOTHING
-        RETURNING ctid, xmin INTO address, writer;
+        RETURNING ctid, CASE WHEN idem_returns_xmin() THEN xmin END INTO address, writer;
         -- After a conflict the loop reads the winner, or tries again if that has been deleted.
         EXIT WHEN FOUND;
         must_read := true;
     END LOOP;
 
-    IF level = 'read committed' THEN
+    IF writer IS NULL THEN
+        writer := idem_writer(p_account, address);
+    END IF;
+    IF idem_is_distributed() THEN
+        forgotten := idem_hold_worker(p_account, p_operation, p_hold_ms, worker_timeout);
+    ELSIF level = 'read committed' THEN
         SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
     ELSE
         forgotten := idem_current_horizon(p_operation);
@@ -169,19 +198,32 @@ END $$;
 -- xmin for the receipt. What it inserts can never commit.
 CREATE OR REPLACE FUNCTION idem_lock_request(
     p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint, p_checkpoints bigint
-) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET row_security = off AS $$
+) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
-    address tid;
-    writer xid;
-    stored bytea[];
+    tenant idem_requests.account%TYPE;
+    now constant timestamptz := idem_now();
+    worker_timeout text;
+    held record;
+    checkpoints bytea[];
 BEGIN
     PERFORM set_config('lock_timeout', p_busy_ms::text, true);
+    tenant := idem_account(p_account, tenant);
+    worker_timeout := CASE WHEN idem_is_distributed() THEN idem_swap_lock_timeout(p_account, p_busy_ms::text) END;
     INSERT INTO idem_requests AS r (account, user_id, operation, key, state, created_at)
-    VALUES (p_account, p_user, p_operation, p_key, 'not_recorded', idem_now())
+    VALUES (tenant, p_user, p_operation, p_key, 'not_recorded', now)
     ON CONFLICT (account, user_id, operation, key) DO UPDATE SET state = r.state
-    RETURNING ctid, xmin, CASE WHEN r.state = 'not_recorded' THEN ARRAY[NULL::bytea] ELSE idem_record(r) END
-    INTO address, writer, stored;
-    RETURN ARRAY[textsend(address::text), textsend(writer::text), textsend(idem_guard_transaction(p_hold_ms)), NULL,
-                 int8send(idem_ms(idem_now())), NULL] || stored
-        || CASE WHEN p_checkpoints = 1 THEN idem_checkpoints_of(p_account, p_user, p_operation, p_key) END;
+    RETURNING ctid AS address, CASE WHEN idem_returns_xmin() THEN xmin END AS writer, ROW(r.*)::idem_requests AS r
+    INTO held;
+    held.writer := coalesce(held.writer, idem_writer(p_account, held.address));
+    IF p_checkpoints = 1 THEN
+        checkpoints := ARRAY(
+            SELECT content FROM idem_checkpoints
+            WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key) ORDER BY position);
+    END IF;
+    IF idem_is_distributed() THEN
+        PERFORM idem_hold_worker(p_account, p_operation, p_hold_ms, worker_timeout);
+    END IF;
+    RETURN ARRAY[textsend(held.address::text), textsend(held.writer::text), textsend(idem_guard_transaction(p_hold_ms)), NULL,
+                 int8send(idem_ms(idem_now())), NULL]
+        || CASE WHEN (held.r).state = 'not_recorded' THEN ARRAY[NULL::bytea] ELSE idem_record(held.r) END || checkpoints;
 END $$;

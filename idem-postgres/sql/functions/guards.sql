@@ -47,15 +47,14 @@ AS $$ BEGIN RETURN version() LIKE '%linux%'; END $$;
 CREATE OR REPLACE FUNCTION idem_has_transaction_timeout() RETURNS boolean LANGUAGE plpgsql IMMUTABLE
 AS $$ BEGIN RETURN current_setting('server_version_num')::int >= 170000; END $$;
 
--- Prepares the transaction to be handed to a handler, and gives its id and its session's unless it is fenced.
--- A caller's transaction gives no limit: it has a guard of its own, and keeps its own timeouts.
+-- Sets the timeouts that free a key whose client is frozen or gone.
 --
 -- Each expression that is reached is set up afresh in every transaction, at a cost for each call in
 -- it, made or not. So here and in the claim and the plain receipt, what is rare has its own statement.
-CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION idem_limit_transaction(p_hold_ms bigint) RETURNS integer LANGUAGE plpgsql STRICT AS $$
 DECLARE
     hold constant text := p_hold_ms::text;
-    -- A frozen or vanished client must not keep its key. num_nulls is the cheapest way to make several calls.
+    -- num_nulls is the cheapest way to make several calls.
     ignored integer := num_nulls(
         CASE WHEN idem_has_transaction_timeout() THEN idem_tighten('transaction_timeout', 2 * p_hold_ms) END,
         CASE WHEN idem_on_linux() THEN set_config('tcp_keepalives_idle', '10', true) END,
@@ -72,6 +71,15 @@ BEGIN
             idem_tighten('idle_in_transaction_session_timeout', p_hold_ms), idem_tighten('statement_timeout', p_hold_ms),
             CASE WHEN idem_on_linux() THEN idem_tighten('client_connection_check_interval', 1000) END);
     END IF;
+    RETURN ignored;
+END $$;
+
+-- Prepares the transaction to be handed to a handler, and gives its id and its session's unless it is fenced.
+-- A caller's transaction gives no limit: it has a guard of its own, and keeps its own timeouts.
+CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    ignored integer := idem_limit_transaction(p_hold_ms);
+BEGIN
     -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
     EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
     IF idem_is_fenced() THEN
@@ -97,5 +105,9 @@ BEGIN
     ignored := idem_tighten('idle_in_transaction_session_timeout', p_busy_ms + 2000);
     ignored := idem_make_durable();
     PERFORM idem_obey_freeze();
+    IF idem_is_distributed() THEN
+        PERFORM idem_pass_settings(
+            '{lock_timeout, enable_seqscan, enable_bitmapscan, enable_sort, jit, idle_in_transaction_session_timeout}');
+    END IF;
     RETURN idem_ms(idem_now());
 END $$;

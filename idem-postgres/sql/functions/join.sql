@@ -16,7 +16,9 @@ BEGIN
         idem_text(p[5])::bigint, idem_text(p[6])::bigint, idem_text(p[7])::bigint, NULL);
     -- A record was found, and there is a standby. The caller's COMMIT waits for that only if the
     -- transaction has written something, even a row that is then undone.
-    IF claimed[4] IS NOT NULL THEN
+    IF claimed[4] IS NOT NULL AND idem_is_distributed() THEN
+        PERFORM idem_worker_standbys(ARRAY[idem_text(p[1])], true);
+    ELSIF claimed[4] IS NOT NULL THEN
         INSERT INTO idem_barriers VALUES (-pg_backend_pid()) ON CONFLICT DO NOTHING;
     END IF;
     RETURN claimed;
@@ -46,6 +48,9 @@ BEGIN
                array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 5 = 4),
                array_agg(idem_text(part)::bigint ORDER BY n) FILTER (WHERE n % 5 = 0)
         INTO ids, topics, bodies, lines, delays FROM unnest(p[11:]) WITH ORDINALITY AS f (part, n);
+    END IF;
+    IF idem_is_distributed() THEN
+        PERFORM idem_refuse_plain_writes();
     END IF;
     RETURN ARRAY[int8send(idem_receipt(
         NULL, idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]), idem_text(p[5]), idem_text(p[6]),

@@ -1,8 +1,9 @@
 
 -- Named lines of follow-ups.
 --
--- A receipt holds its lines' rows until it commits, so places are given out in commit order. Receipts
--- and settlements both lock follow-ups before lines, and lines by account and then by name.
+-- A receipt holds its lines' rows until it commits, so places are given out in commit order. It locks
+-- them by account and then by name. A relay never waits for a line: it marks the follow-up that it has
+-- settled with a due_set_at of infinity, and the topic's leases try again until the line has moved on.
 
 -- Gives a place to each follow-up that names a line. p_requests has the index of each one's account.
 -- An upsert sees the latest row under any snapshot, or fails with 40001. A caller's transaction may
@@ -11,22 +12,29 @@ CREATE OR REPLACE FUNCTION idem_take_places(p_accounts text[], p_requests bigint
 RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
 DECLARE
     places bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(p_lines)]);
-    this_account text;
+    tenant idem_requests.account%TYPE;
+    worker_timeout text;
     this_line text;
     members bigint[];
     added bigint;
     taken bigint;
     n bigint;
 BEGIN
-    FOR this_account, this_line, members, added IN
+    FOR tenant, this_line, members, added IN
         SELECT a.account COLLATE "C", f.line COLLATE "C", array_agg(f.member ORDER BY f.member), count(*)
         FROM unnest(p_requests, p_lines) WITH ORDINALITY AS f (request, line, member)
         JOIN unnest(p_accounts) WITH ORDINALITY AS a (account, request) USING (request)
         WHERE f.line IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2
     LOOP
-        INSERT INTO idem_lines AS l VALUES (this_account, this_line, added)
+        IF idem_is_distributed() THEN
+            worker_timeout := idem_swap_lock_timeout(tenant::text, current_setting('lock_timeout'));
+        END IF;
+        INSERT INTO idem_lines AS l VALUES (tenant, this_line, added)
         ON CONFLICT (account, line) DO UPDATE SET last_place = l.last_place + excluded.last_place
         RETURNING last_place INTO taken;
+        IF idem_is_distributed() THEN
+            PERFORM idem_swap_lock_timeout(tenant::text, worker_timeout);
+        END IF;
         taken := taken - added;
         FOREACH n IN ARRAY members LOOP
             taken := taken + 1;
@@ -36,20 +44,22 @@ BEGIN
     RETURN places;
 END $$;
 
--- After the follow-up at this place is settled, closes its line or makes the next one due. It runs
--- at READ COMMITTED. The delete waits for a receipt that is adding to the line, and then either
--- still matches, or the next statement sees what was added.
+-- After the follow-up at this place is settled, closes its line or makes the next one due. It gives
+-- false, without waiting, while a receipt is adding the next one. It runs at READ COMMITTED.
 CREATE OR REPLACE FUNCTION idem_advance_line(p_account text, p_line text, p_place bigint, p_now timestamptz)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
+    tenant idem_requests.account%TYPE := p_account;
     address tid;
     due timestamptz;
 BEGIN
-    DELETE FROM idem_lines WHERE account = p_account AND line = p_line AND last_place = p_place;
+    DELETE FROM idem_lines WHERE account = tenant AND line = (
+        SELECT line FROM idem_lines WHERE account = tenant AND line = p_line AND last_place = p_place FOR UPDATE SKIP LOCKED);
     IF FOUND THEN
-        RETURN;
+        RETURN true;
     END IF;
     SELECT ctid, greatest(p_now, least(created_at, p_now) + idem_span(delay_ms)) INTO address, due FROM idem_follow_ups
-    WHERE account = p_account AND line = p_line AND place = p_place + 1 AND NOT settled FOR NO KEY UPDATE;
-    UPDATE idem_follow_ups SET due_from = due, due_set_at = p_now WHERE account = p_account AND ctid = address;
+    WHERE account = tenant AND line = p_line AND place = p_place + 1 AND NOT settled FOR NO KEY UPDATE;
+    UPDATE idem_follow_ups SET due_from = due, due_set_at = p_now WHERE account = tenant AND ctid = address;
+    RETURN FOUND;
 END $$;

@@ -8,19 +8,26 @@ CREATE OR REPLACE FUNCTION idem_lease(p_topic text, p_limit bigint, p_ms bigint)
 RETURNS SETOF idem_follow_ups LANGUAGE plpgsql AS $$
 DECLARE
     now constant timestamptz := idem_now();
+    lapses constant timestamptz := now + idem_span(p_ms);
     seen record;
     leased bigint := 0;
 BEGIN
+    -- Pauses from before the clock stepped back, and lines that a settlement could not move on.
     FOR seen IN
-        SELECT account, ctid AS address FROM idem_follow_ups
-        WHERE topic = p_topic AND due_set_at > now ORDER BY due_set_at LIMIT 500
+        SELECT account, ctid AS address, line, place, settled, due_set_at,
+               CASE WHEN NOT settled THEN now + idem_span(idem_ms(due_from) - idem_ms(due_set_at)) END AS due
+        FROM idem_follow_ups WHERE topic = p_topic AND due_set_at > now ORDER BY due_set_at LIMIT 500
     LOOP
-        UPDATE idem_follow_ups
-        SET due_from = now + idem_span(idem_ms(due_from) - idem_ms(due_set_at)), due_set_at = now
-        WHERE account = seen.account AND ctid = (
-            SELECT ctid FROM idem_follow_ups
-            WHERE account = seen.account AND ctid = seen.address AND coalesce(due_set_at > now, false)
-            FOR NO KEY UPDATE SKIP LOCKED);
+        PERFORM FROM idem_follow_ups
+        WHERE account = seen.account AND ctid = seen.address
+          AND coalesce(due_set_at = seen.due_set_at AND (line, place) IS NOT DISTINCT FROM (seen.line, seen.place), false)
+        FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+        IF seen.settled THEN
+            CONTINUE WHEN NOT idem_advance_line(seen.account::text, seen.line, seen.place, now);
+        END IF;
+        UPDATE idem_follow_ups SET due_from = seen.due, due_set_at = CASE WHEN NOT seen.settled THEN now END
+        WHERE account = seen.account AND ctid = seen.address;
     END LOOP;
     -- More than the limit, since other relays may be taking the earliest.
     FOR seen IN
@@ -29,7 +36,7 @@ BEGIN
     LOOP
         EXIT WHEN leased >= p_limit;
         RETURN QUERY UPDATE idem_follow_ups
-        SET due_from = now + idem_span(p_ms), due_set_at = now, attempts = attempts + 1, fence = fence + 1
+        SET due_from = lapses, due_set_at = now, attempts = attempts + 1, fence = fence + 1
         WHERE account = seen.account AND ctid = (
             SELECT ctid FROM idem_follow_ups
             WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND due_from <= now, false)
@@ -47,11 +54,10 @@ CREATE OR REPLACE FUNCTION idem_settle(
 DECLARE
     now constant timestamptz := idem_now();
     given record;
+    tenant idem_requests.account%TYPE;
+    due timestamptz;
     stays_open boolean;
     done record;
-    line_accounts text[] := '{}';
-    lines text[] := '{}';
-    places bigint[] := '{}';
     changed bigint := 0;
 BEGIN
     FOR given IN
@@ -61,45 +67,44 @@ BEGIN
         IF given.account IS NULL THEN
             SELECT account, user_id, operation, key INTO given.account, given.user_id, given.operation, given.key
             FROM idem_follow_ups WHERE id = given.id AND settled_at IS NULL;
+            CONTINUE WHEN NOT FOUND;
         END IF;
+        tenant := given.account;
+        due := now + idem_span(given.due_ms);
         stays_open := given.state IN ('pending', 'dead');
         UPDATE idem_follow_ups
         SET state = given.state, error = given.error, fence = fence + 1,
-            due_from = now + idem_span(given.due_ms), due_set_at = CASE WHEN given.due_ms IS NOT NULL THEN now END,
+            due_from = due, due_set_at = CASE WHEN given.due_ms IS NOT NULL THEN now END,
             attempts = CASE WHEN given.fence IS NULL AND stays_open THEN 0 ELSE attempts END,
             settled = NOT stays_open, settled_at = CASE WHEN NOT stays_open THEN now END,
             body = CASE WHEN stays_open THEN body END
-        WHERE (account, user_id, operation, key) = (given.account, given.user_id, given.operation, given.key)
+        WHERE (account, user_id, operation, key) = (tenant, given.user_id, given.operation, given.key)
           AND id = given.id AND settled_at IS NULL
           AND coalesce(CASE WHEN given.fence IS NULL THEN state = 'dead' OR due_from IS NOT NULL
                             ELSE fence = given.fence AND due_from > now END, false)
-        RETURNING position, line, place, delay_ms INTO done;
+        RETURNING ctid AS address, position, line, place, delay_ms INTO done;
         CONTINUE WHEN NOT FOUND;
         changed := changed + 1;
         CONTINUE WHEN stays_open;
         IF done.line IS NOT NULL THEN
-            line_accounts := line_accounts || given.account;
-            lines := lines || done.line;
-            places := places || done.place;
+            -- An operator waits, since the topic may have no relay to try again.
+            IF given.fence IS NULL THEN
+                PERFORM FROM idem_lines WHERE account = tenant AND line = done.line FOR UPDATE;
+            END IF;
+            IF NOT idem_advance_line(given.account, done.line, done.place, now) THEN
+                UPDATE idem_follow_ups SET due_set_at = 'infinity' WHERE account = tenant AND ctid = done.address;
+            END IF;
         END IF;
         CONTINUE WHEN done.line IS NOT NULL OR done.delay_ms IS NOT NULL;
         -- A statement of its own, whose snapshot has what a job added while the one above waited.
         UPDATE idem_follow_ups SET due_from = now, due_set_at = now
         WHERE state = 'pending' AND due_from IS NULL
-          AND (account, user_id, operation, key, position) = (given.account, given.user_id, given.operation, given.key, (
+          AND (account, user_id, operation, key, position) = (tenant, given.user_id, given.operation, given.key, (
               SELECT position FROM idem_follow_ups
-              WHERE (account, user_id, operation, key) = (given.account, given.user_id, given.operation, given.key)
+              WHERE (account, user_id, operation, key) = (tenant, given.user_id, given.operation, given.key)
                 AND position > done.position AND line IS NULL AND delay_ms IS NULL
               ORDER BY position LIMIT 1));
     END LOOP;
-    IF cardinality(lines) > 0 THEN
-        FOR given IN
-            SELECT * FROM unnest(line_accounts, lines, places) AS l (account, line, place)
-            ORDER BY account COLLATE "C", line COLLATE "C"
-        LOOP
-            PERFORM idem_advance_line(given.account, given.line, given.place, now);
-        END LOOP;
-    END IF;
     RETURN changed;
 END $$;
 
@@ -112,12 +117,12 @@ DECLARE
 BEGIN
     FOR seen IN
         SELECT account, ctid AS address FROM idem_follow_ups
-        WHERE topic = p_topic AND settled_at <= cutoff ORDER BY settled_at LIMIT p_limit
+        WHERE topic = p_topic AND settled_at <= cutoff AND due_set_at IS NULL ORDER BY settled_at LIMIT p_limit
     LOOP
         DELETE FROM idem_follow_ups
         WHERE account = seen.account AND ctid = (
             SELECT ctid FROM idem_follow_ups
-            WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND settled_at <= cutoff, false)
+            WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND settled_at <= cutoff AND due_set_at IS NULL, false)
             FOR UPDATE SKIP LOCKED);
         deleted := deleted + FOUND::integer;
     END LOOP;

@@ -5,28 +5,33 @@ CREATE OR REPLACE FUNCTION idem_change(
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     now constant timestamptz := idem_now();
+    created_by constant timestamptz := CASE p_change WHEN 'delete' THEN idem_time(p_ms) END;
+    keep constant interval := CASE p_change WHEN 'stamp' THEN idem_span(p_ms) END;
     req record;
+    tenant idem_requests.account%TYPE;
     deleted_reference text;
     changed bigint := 0;
 BEGIN
     FOR req IN SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys) AS i (account, user_id, operation, key) LOOP
+        tenant := req.account;
         IF p_change = 'stamp' THEN
-            UPDATE idem_requests SET expires_at = created_at + idem_span(p_ms)
-            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+            -- In a fixed time zone the sum is immutable, as Citus requires.
+            UPDATE idem_requests SET expires_at = (created_at AT TIME ZONE 'UTC' + keep) AT TIME ZONE 'UTC'
+            WHERE (account, user_id, operation, key) = (tenant, req.user_id, req.operation, req.key)
               AND state IN ('completed', 'failed') AND expires_at IS NULL;
         ELSIF p_change = 'delete' THEN
             DELETE FROM idem_requests
-            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
-              AND (state IN ('expired', 'voided') OR expires_at <= now) AND created_at <= idem_time(p_ms)
+            WHERE (account, user_id, operation, key) = (tenant, req.user_id, req.operation, req.key)
+              AND (state IN ('expired', 'voided') OR expires_at <= now) AND created_at <= created_by
               AND NOT EXISTS (
-                  SELECT FROM idem_follow_ups f WHERE NOT f.settled
-                  AND (f.account, f.user_id, f.operation, f.key) = (req.account, req.user_id, req.operation, req.key))
+                  SELECT FROM idem_follow_ups f WHERE (NOT f.settled OR f.due_set_at IS NOT NULL)
+                  AND (f.account, f.user_id, f.operation, f.key) = (tenant, req.user_id, req.operation, req.key))
             RETURNING reference INTO deleted_reference;
         ELSE
             UPDATE idem_requests
             SET state = 'expired', expires_at = least(expires_at, now),
                 fingerprint = NULL, result = NULL, payload = NULL, journal = NULL
-            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key)
+            WHERE (account, user_id, operation, key) = (tenant, req.user_id, req.operation, req.key)
               -- The coalesce keeps the planner from finding the row through the index of deadlines.
               AND state IN ('completed', 'failed') AND (p_change = 'erase' OR coalesce(expires_at <= now, false));
         END IF;
@@ -35,9 +40,9 @@ BEGIN
         IF p_change = 'delete' THEN
             DELETE FROM idem_references
             WHERE (account, reference, user_id, operation, key)
-                = (req.account, deleted_reference, req.user_id, req.operation, req.key);
+                = (tenant, deleted_reference, req.user_id, req.operation, req.key);
             DELETE FROM idem_follow_ups
-            WHERE (account, user_id, operation, key) = (req.account, req.user_id, req.operation, req.key);
+            WHERE (account, user_id, operation, key) = (tenant, req.user_id, req.operation, req.key);
         END IF;
     END LOOP;
     RETURN changed;

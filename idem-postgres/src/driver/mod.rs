@@ -64,6 +64,19 @@ pub(crate) fn parts(id: &RequestId) -> [Param<'_>; 4] {
     id.parts().map(Param::from)
 }
 
+/// The id's account, as a list of one.
+pub(crate) fn account_of(id: &RequestId) -> [Option<&str>; 1] {
+    [Some(id.parts()[0])]
+}
+
+/// A text parameter as a value of the column `account`, which on Citus may be a bigint or a uuid.
+macro_rules! account {
+    ($parameter:literal) => {
+        concat!("idem_account(", $parameter, ", (NULL::idem_requests).account)")
+    };
+}
+pub(crate) use account;
+
 /// The accounts, users, operations and keys of these ids.
 pub(crate) fn id_columns<'a>(
     ids: impl Iterator<Item = Option<&'a RequestId>> + Clone,

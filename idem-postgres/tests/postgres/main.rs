@@ -1,5 +1,6 @@
 //! The conformance suite at each isolation level, and the traps that are PostgreSQL's own.
 
+mod citus;
 mod cluster;
 mod drivers;
 mod fixture;

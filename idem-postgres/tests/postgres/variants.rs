@@ -6,14 +6,16 @@ use std::process::Command;
 use idem_test_servers::{Pooler, TestDatabase};
 
 use crate::drivers::pool;
-use crate::fixture::POOLED;
+use crate::fixture::{DISTRIBUTED, POOLED};
 
 /// The isolation level of the suite on sqlx.
 #[cfg(feature = "sqlx")]
 pub const SQLX_LEVEL: &str = "IDEM_TEST_SQLX_LEVEL";
 
-fn run_suite(module: &str, variable: &str, value: &str) {
+pub fn run_suite(module: &str, variable: &str, value: &str) {
     let mut command = Command::new(std::env::current_exe().unwrap());
+    // On Citus, creating one schema while dropping another can deadlock.
+    command.args((variable == DISTRIBUTED).then_some("--test-threads=1"));
     let output = command.arg(module).env(variable, value).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     print!("{report}{}", String::from_utf8_lossy(&output.stderr));

@@ -11,13 +11,13 @@ use super::*;
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// From now on, the commit of a follow-up of the topic `late` waits for `OPEN_GATE`.
-pub(super) const CLOSE_GATE: &str = "
+const CLOSE_GATE: &str = "
     CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
     AS $$ BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END $$;
     CREATE CONSTRAINT TRIGGER gate AFTER INSERT ON idem_follow_ups INITIALLY DEFERRED
     FOR EACH ROW WHEN (NEW.topic = 'late') EXECUTE FUNCTION gate();
     SELECT pg_advisory_lock(7)";
-pub(super) const OPEN_GATE: &str = "SELECT pg_advisory_unlock(7)";
+const OPEN_GATE: &str = "SELECT pg_advisory_unlock(7)";
 
 async fn enqueue(ledger: &Ledger<PostgresStore>, key: &str, topics: &[&str]) {
     let (attempt, order) = hold(ledger, key).await;

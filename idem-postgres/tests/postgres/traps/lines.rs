@@ -1,7 +1,8 @@
 use idem_core::Delivery::Delivered;
-use idem_core::Schedule;
+use idem_core::store::OutboxStore;
+use idem_core::{Forget, Schedule};
 
-use super::follow_ups::{CLOSE_GATE, OPEN_GATE, relay};
+use super::follow_ups::relay;
 use super::*;
 
 async fn send(
@@ -22,22 +23,31 @@ async fn open_lines(shop: &Shop) -> i64 {
 }
 
 #[tokio::test]
-async fn a_settlement_that_waits_for_a_receipt_moves_its_lines_on_and_the_last_closes_them() {
-    for level in LEVELS {
+async fn a_relay_does_not_wait_for_a_receipt_and_its_lines_move_on_however_that_ends() {
+    for (level, commits) in LEVELS.into_iter().flat_map(|level| [(level, true), (level, false)]) {
         let shop = Shop::new().await;
         shop.set("default_transaction_isolation", level).await;
-        shop.sql(CLOSE_GATE).await;
-        let ledger = shop.ledger();
-        send(shop.ledger(), "K1", "early", &["M", "L"]).await.unwrap();
-        let late = tokio::spawn(send(shop.ledger(), "K2", "late", &["L", "M"]));
-        shop.until_sessions(1, "wait_event = 'advisory'").await;
-        let settling = tokio::spawn(async move { relay(&ledger, "early", Delivered).await });
-        shop.until_sessions(1, "wait_event = 'transactionid'").await;
-        shop.sql(OPEN_GATE).await;
-        late.await.unwrap().unwrap();
-        assert_eq!((settling.await.unwrap(), open_lines(&shop).await), (2, 2), "{level}");
-        assert_eq!(relay(&shop.ledger(), "late", Delivered).await, 2, "{level}");
+        let ledger = shop.ledger().with_retention(Duration::ZERO);
+        send(ledger.clone(), &idem_core::new_key(), "early", &["M", "L"]).await.unwrap();
+        let mut client = ledger.store().pool().get().await.unwrap();
+        let (mut tx, id) = (client.transaction().await.unwrap(), id("K2"));
+        let joined = ledger.execute_in(&mut tx, &id, &5, async |tx| {
+            tx.enqueue_with("late", "", Schedule::now().in_line("L"))?;
+            tx.enqueue_with("late", "", Schedule::now().in_line("M"))
+        });
+        joined.await.unwrap();
+
+        assert_eq!(relay(&ledger, "early", Delivered).await, 2, "{level}");
+        assert_eq!(relay(&ledger, "early", Delivered).await, 0);
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(60);
+        assert_eq!(ledger.store().clean("early", Duration::ZERO, 9, deadline).await.unwrap(), 0);
+        ledger.forget(Forget::older_than(Duration::ZERO)).await.unwrap();
+        if commits { tx.commit().await } else { tx.rollback().await }.unwrap();
+
+        assert_eq!(relay(&ledger, "early", Delivered).await, 0);
+        assert_eq!(relay(&ledger, "late", Delivered).await, if commits { 2 } else { 0 });
         assert_eq!(open_lines(&shop).await, 0);
+        assert_eq!(ledger.store().clean("early", Duration::ZERO, 9, deadline).await.unwrap(), 2);
     }
 }
 
@@ -63,7 +73,7 @@ async fn a_receipt_that_waits_for_a_settlement_sees_how_it_ended() {
 }
 
 #[tokio::test]
-async fn receipts_and_settlements_lock_lines_in_sorted_order() {
+async fn receipts_lock_lines_in_sorted_order() {
     let shop = Shop::new().await;
     let (ledger, holder) = (shop.ledger(), shop.database.connect().await);
     send(shop.ledger(), "K1", "early", &["M", "L"]).await.unwrap();
@@ -72,11 +82,10 @@ async fn receipts_and_settlements_lock_lines_in_sorted_order() {
         .await
         .unwrap();
     let late = tokio::spawn(send(shop.ledger(), "K2", "late", &["M", "L"]));
-    let settling = tokio::spawn(async move { relay(&ledger, "early", Delivered).await });
-    shop.until_sessions(2, "wait_event_type = 'Lock'").await;
+    shop.until_sessions(1, "wait_event_type = 'Lock'").await;
     holder.batch_execute("SELECT FROM idem_lines FOR UPDATE NOWAIT; COMMIT").await.unwrap();
     late.await.unwrap().unwrap();
-    assert_eq!(settling.await.unwrap(), 2);
+    assert_eq!(relay(&ledger, "early", Delivered).await, 2);
     assert_eq!(relay(&shop.ledger(), "late", Delivered).await, 2);
 }
 

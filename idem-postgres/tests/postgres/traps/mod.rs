@@ -9,6 +9,7 @@ mod lines;
 mod pooling;
 mod retention;
 mod schema;
+mod sharding;
 #[cfg(feature = "sqlx")]
 mod sqlx_driver;
 #[cfg(feature = "sqlx")]

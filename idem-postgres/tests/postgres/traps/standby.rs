@@ -328,7 +328,7 @@ async fn the_barrier_needs_one_connection_and_no_special_privilege() {
 #[tokio::test]
 async fn a_barrier_refuses_to_speak_for_another_server() {
     let shop = super::Shop::new().await;
-    let other = "SELECT idem_barrier(idem_ms(pg_postmaster_start_time()) - 1)";
+    let other = "SELECT idem_barrier(idem_ms(pg_postmaster_start_time()) - 1, NULL)";
     let error = shop.raw.batch_execute(other).await.unwrap_err();
     assert!(error.as_db_error().unwrap().message().contains("replaced"), "{error:?}");
 }

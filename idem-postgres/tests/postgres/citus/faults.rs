@@ -1,0 +1,138 @@
+//! Workers that crash, and shards that move.
+
+use std::cell::Cell;
+
+use futures_util::future::try_join_all;
+use idem_core::Begin;
+use idem_postgres::tokio_postgres::NoTls;
+
+use super::*;
+
+/// The worker of account A7.
+struct Worker(String);
+
+impl Worker {
+    async fn of(shop: &Shop) -> Result<Self> {
+        let (_, port) = shop.shard_of("A7").await?;
+        let workers = shop.schema.workers().await?;
+        Ok(Self(workers.into_iter().find(|worker| worker.0 == port).unwrap().1))
+    }
+
+    async fn connect(&self) -> Result<Client> {
+        let (client, connection) = idem_postgres::tokio_postgres::connect(&self.0, NoTls).await?;
+        tokio::spawn(connection);
+        Ok(client)
+    }
+
+    /// When one of its processes is killed, PostgreSQL ends them all and recovers from its log.
+    async fn crash(&self) -> Result<()> {
+        let (witness, victim) = (self.connect().await?, self.connect().await?);
+        let pid: i32 = victim.query_typed_one("SELECT pg_backend_pid()", &[]).await?.get(0);
+        victim
+            .batch_execute(&format!("COPY (SELECT) TO PROGRAM 'kill -9 {pid}'"))
+            .await
+            .unwrap_err();
+        until("the crash", async || witness.is_closed()).await;
+        until("the recovery", async || self.connect().await.is_ok()).await;
+        Ok(())
+    }
+
+    /// With a name, commits are written and then wait for a standby that never comes.
+    async fn await_standby(&self, name: &str) -> Result<()> {
+        let client = self.connect().await?;
+        client
+            .batch_execute(&format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'"))
+            .await?;
+        client.batch_execute("SELECT pg_reload_conf()").await?;
+        // Commits go by what the checkpointer has read.
+        client.batch_execute("CHECKPOINT; CHECKPOINT").await?;
+        Ok(())
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn a_worker_that_crashes_during_a_request_leaves_nothing() -> Result<()> {
+    let shop = Shop::new().await?;
+    let worker = Worker::of(&shop).await?;
+    for (orders, writes_first) in [(0, false), (1, true)] {
+        let request = id("A7", &format!("K{orders}"));
+        let handler = async |tx: &mut idem_core::Tx<PostgresStore>| {
+            let written = if writes_first { Some(insert(tx, &request).await?) } else { None };
+            worker.crash().await.unwrap();
+            if let Some(value) = written { Ok(value) } else { insert(tx, &request).await }
+        };
+        let error: Error = shop.ledger.execute(&request, &5, handler).await.unwrap_err();
+        assert!(error.is_retryable(), "{error:#}");
+        until("the worker", async || shop.rows().await.is_ok()).await;
+        assert_eq!(shop.rows().await?, (orders, orders));
+        assert!(!insist(&shop.ledger, &request).await?.replayed);
+    }
+    assert_eq!(shop.rows().await?, (2, 2));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn a_worker_that_crashes_at_commit_is_doubt_until_its_standby_agrees() -> Result<()> {
+    let (shop, request) = (Shop::new().await?, id("A7", "K1"));
+    let worker = Worker::of(&shop).await?;
+    let Begin::First(attempt) = shop.ledger.begin(&request, &5).await? else { panic!("replayed") };
+    let value = insert(&attempt, &request).await?;
+    worker.await_standby("nobody").await?;
+    let crashing = async {
+        let (client, waiting) =
+            (worker.connect().await?, "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+        until("the commit", async || !client.query_typed(waiting, &[]).await.unwrap().is_empty())
+            .await;
+        worker.crash().await
+    };
+    let (committed, crashed) = tokio::join!(attempt.commit(&value), crashing);
+    // The record shows now, and a failover would lose it.
+    let unconfirmed = order(&ledger(shop.schema.url()), &request).await;
+    worker.await_standby("").await?;
+
+    crashed?;
+    assert!(matches!(committed, Err(Error::CommitUnknown { .. })), "{committed:?}");
+    let error = unconfirmed.unwrap_err();
+    assert!(format!("{error:#}").contains("no standby is connected"), "{error:#}");
+    let replay = insist(&shop.ledger, &request).await?;
+    assert!(replay.replayed && replay.value == value);
+    assert_eq!(shop.rows().await?, (1, 1));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn shards_move_under_duplicates_and_each_key_has_one_order() -> Result<()> {
+    let (shop, moving) = (Shop::new().await?, Cell::new(true));
+    let workers = shop.schema.workers().await?;
+    let mover = async {
+        let client = shop.schema.connect().await?;
+        for mode in ["force_logical", "block_writes", "force_logical", "block_writes"] {
+            let (shard, from) = shop.shard_of("A7").await?;
+            let to = workers.iter().find(|(port, _)| *port != from).unwrap().0;
+            let node = |port| format!("(SELECT nodeid FROM pg_dist_node WHERE nodeport = {port})");
+            let (from, to) = (node(from), node(to));
+            let sql = format!("SELECT citus_move_shard_placement({shard}, {from}, {to}, '{mode}')");
+            client.batch_execute(&sql).await?;
+            client.batch_execute("CALL citus_cleanup_orphaned_resources()").await?;
+        }
+        moving.set(false);
+        anyhow::Ok(())
+    };
+    let client = async |url: &str| {
+        let (ledger, mut answers) = (ledger(url), Vec::new());
+        while moving.get() && answers.len() < 100_000 {
+            answers.push(insist(&ledger, &id("A7", &answers.len().to_string())).await?.value);
+        }
+        anyhow::Ok(answers)
+    };
+    let urls = workers.iter().map(|(_, url)| &**url).chain([shop.schema.url()]);
+    let ((), answers) = tokio::try_join!(mover, try_join_all(urls.map(&client)))?;
+
+    let most = answers.iter().max_by_key(|answers| answers.len()).unwrap();
+    assert!(most.len() > 4 && answers.iter().all(|answers| most.starts_with(answers)));
+    assert_eq!(shop.rows().await?, (most.len() as i64, most.len() as i64));
+    Ok(())
+}

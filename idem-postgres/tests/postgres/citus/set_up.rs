@@ -1,0 +1,136 @@
+//! Distributing a ledger, and what is refused.
+
+use idem_core::store::OutboxStore;
+use idem_core::{Forget, Job, State};
+
+use super::*;
+
+const UUIDS: [&str; 2] =
+    ["0190a000-0000-7000-8000-00000000000a", "f190a000-0000-7000-8000-00000000000b"];
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn a_ledger_with_rows_keeps_them_and_works_beside_each_type_of_tenant() -> Result<()> {
+    let types = [
+        ("text", ["A7", "b7"], None),
+        ("text COLLATE \"en-x-icu\"", ["a7", "B7"], None),
+        ("bigint", ["7", "-10"], Some("007")),
+        ("uuid", UUIDS, Some("0190A000-0000-7000-8000-00000000000A")),
+    ];
+    for (tenant_type, [old, new], miswritten) in types {
+        let shop = Shop::undistributed(tenant_type).await?;
+        let ledger = &shop.ledger;
+        let noted = async |account| {
+            let id = id(account, &idem_core::new_key());
+            let handler = async |tx: &mut idem_core::Tx<PostgresStore>| {
+                tx.set_reference("order/1")?;
+                tx.enqueue_with("mail", "", idem_core::Schedule::now().in_line("order/1"))?;
+                insert(tx, &id).await
+            };
+            ledger.execute(&id, &5, handler).await.map(|outcome| (id.clone(), outcome.value))
+        };
+        let before = noted(old).await?;
+        assert!(ledger.store().distribute("orders").await?);
+        assert!(!ledger.store().distribute("orders").await?);
+        let after = noted(new).await?;
+
+        for (id, value) in [&before, &after] {
+            assert_eq!(&order(ledger, id).await?.value, value, "{tenant_type}");
+            assert_eq!(ledger.lookup(id).await?.follow_ups.len(), 1);
+            assert_eq!(&ledger.search(id.scope(), "order/1", None, 9).await?[0].id, id);
+            assert_eq!(ledger.list(id.scope(), None, None, 9).await?.len(), 1);
+        }
+        let leased =
+            ledger.store().lease("mail", 9, MOMENT, tokio::time::Instant::now() + 99 * MOMENT);
+        assert_eq!(leased.await?.len(), 2);
+        for follow_up in ledger.follow_ups(None, None, 9).await? {
+            assert!(ledger.skip_follow_up(&follow_up.id).await?);
+        }
+        if let Some(account) = miswritten {
+            assert_refused(order(ledger, &id(account, "K1")).await, "canonical");
+            assert_refused(ledger.lookup(&id("x", "K1")).await, "canonical");
+        }
+        assert_eq!(shop.rows().await?, (2, 2));
+
+        let forgetful = ledger.clone().with_retention(Duration::ZERO);
+        assert_eq!(forgetful.sweep().await?, 0);
+        for (id, _) in [&before, &after] {
+            ledger.erase(id).await?;
+        }
+        forgetful.forget(Forget::older_than(Duration::ZERO)).await?;
+        assert_eq!(shop.rows().await?, (2, 0));
+        assert!(matches!(order(ledger, &before.0).await, Err(Error::Expired { .. })));
+
+        let job = Job::<PostgresStore, _, _>::new("create_order", |mut steps, ()| async move {
+            steps.local("one", async |tx| Ok(tx.enqueue("mail", "")?)).await
+        });
+        ledger.accept_job(&job, &id(old, "J1"), &()).await?;
+        assert_eq!(ledger.jobs(None, None, 9).await?.len(), 1);
+        assert_eq!(
+            ledger.list(&Scope::account(old), Some(State::Running), None, 9).await?.len(),
+            1
+        );
+        ledger.run_job(&job, &id(new, "J2"), &()).await?;
+
+        let ids = [(id(old, "B1"), 5), (id(new, "B1"), 5), (id(new, "B1"), 5)];
+        let batch = ledger.execute_batch(&ids, async |tx, fresh| {
+            let mut results = Vec::new();
+            for request in fresh {
+                request.enqueue("mail", "")?;
+                results.push(insert(tx, request.id).await?);
+            }
+            Ok::<_, Error>(results)
+        });
+        let replayed = batch.await?.into_iter().map(|answer| answer.unwrap().replayed);
+        assert_eq!(Vec::from_iter(replayed), [false, false, true]);
+        assert_eq!(shop.rows().await?, (4, 4));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn a_set_up_that_cannot_keep_the_promises_is_refused_by_name() -> Result<()> {
+    let shop = Shop::undistributed("bigint").await?;
+    let store = shop.ledger.store();
+    shop.ledger.void(&id("007", "K1")).await?;
+    let tables = "CREATE TABLE invoices (tenant integer); CREATE TABLE names (tenant text)";
+    shop.raw.batch_execute(tables).await?;
+    assert_refused(store.distribute("nothing").await, "no table 'nothing'");
+    assert_refused(store.distribute("invoices").await, "invoices is not distributed");
+    assert_refused(store.distribute("orders").await, "a write to invoices, names");
+
+    shop.raw
+        .batch_execute(
+            "CREATE TABLE twice (tenant text);
+             SELECT create_distributed_table('invoices', 'tenant');
+             SET LOCAL citus.shard_replication_factor = 2;
+             SELECT create_distributed_table('twice', 'tenant')",
+        )
+        .await?;
+    shop.raw.batch_execute("SELECT citus_add_local_table_to_metadata('names')").await?;
+    assert_refused(store.distribute("invoices").await, "of type integer");
+    assert_refused(store.distribute("twice").await, "replication factor");
+    assert_refused(store.distribute("orders").await, "'007', which is not a canonical bigint");
+    let strict =
+        "SET LOCAL default_transaction_isolation = serializable; SELECT idem_distribute('orders')";
+    let said = shop.raw.batch_execute(strict).await.unwrap_err();
+    assert!(format!("{said:?}").contains("needs READ COMMITTED"));
+    assert_eq!(shop.rows().await?, (0, 1));
+
+    shop.raw.batch_execute("DELETE FROM idem_requests; SELECT idem_distribute('orders')").await?;
+    assert_refused(store.distribute("invoices").await, "already distributed");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn the_functions_of_a_distributed_ledger_can_be_replaced() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.raw.batch_execute(idem_postgres::upgrade_from(2).unwrap()).await?;
+    for (_, url) in shop.schema.workers().await? {
+        order(&ledger(&url), &id("A7", "K1")).await?;
+    }
+    assert_eq!(shop.rows().await?, (1, 1));
+    Ok(())
+}
