@@ -1,5 +1,6 @@
 //! The buyer example, as a user runs it.
 
+#[path = "../../../purchase/tests/purchase/harness.rs"]
 mod harness;
 
 use harness::{Db, failure, run, table};

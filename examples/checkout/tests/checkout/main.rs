@@ -1,5 +1,6 @@
 //! The checkout example, as a user runs it.
 
+#[path = "../../../purchase/tests/purchase/harness.rs"]
 mod harness;
 
 use harness::{Db, failure, run, table};

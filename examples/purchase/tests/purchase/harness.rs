@@ -1,4 +1,4 @@
-//! Runs the real binary, and reads its database without the example's own code.
+//! Runs an example's real binary, and reads its database without the example's own code.
 
 use std::process::{Command, Output};
 
@@ -38,7 +38,7 @@ impl Db {
 /// Runs the binary, and checks that it left no file in its working or temporary folder.
 pub fn run(arguments: &[&str]) -> Output {
     let folder = tempfile::tempdir().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_example-purchase"));
+    let mut command = Command::new(env!(concat!("CARGO_BIN_EXE_", env!("CARGO_PKG_NAME"))));
     command.args(arguments).current_dir(&folder).env("TMPDIR", folder.path());
     let output = command.output().unwrap();
     let left: Vec<_> = folder.path().read_dir().unwrap().collect();
