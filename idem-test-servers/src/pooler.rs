@@ -38,7 +38,8 @@ impl Pooler {
     ///
     /// If PgBouncer is not installed, or does not start; the message then quotes its log.
     pub fn start(url: &str) -> Self {
-        Self::try_start(url).unwrap_or_else(|error| panic!("cannot start PgBouncer: {error:#}"))
+        Self::start_with(url, "")
+            .unwrap_or_else(|error| panic!("cannot start PgBouncer: {error:#}"))
     }
 
     /// The URL given to [`start`](Self::start), through the pooler.
@@ -46,7 +47,12 @@ impl Pooler {
         self.url.as_str()
     }
 
-    fn try_start(server: &str) -> Result<Self> {
+    /// [`start`](Self::start), with more lines for the `[pgbouncer]` section.
+    ///
+    /// # Errors
+    ///
+    /// Where that panics.
+    pub fn start_with(server: &str, settings: &str) -> Result<Self> {
         let folder = path::absolute(env::temp_dir())?.join(format!("idem-pool-{}", random_token()));
         let _watchdog = Watchdog::spawn(STOP_AND_REMOVE, &folder).context("cannot run /bin/sh")?;
         DirBuilder::new().mode(0o700).create(&folder)?;
@@ -56,7 +62,7 @@ impl Pooler {
         // A port that was free a moment ago may be taken by the time it binds.
         for _ in 0..PORT_ATTEMPTS {
             let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-            pooler.configure(port, as_root)?;
+            pooler.configure(port, as_root, settings)?;
             if pooler.listen()? {
                 pooler.url.set_host(Some("127.0.0.1"))?;
                 pooler.url.set_port(Some(port)).ok().context("the URL takes no port")?;
@@ -66,7 +72,7 @@ impl Pooler {
         bail!("it could not bind any of {PORT_ATTEMPTS} ports on 127.0.0.1")
     }
 
-    fn configure(&self, port: u16, as_root: bool) -> Result<()> {
+    fn configure(&self, port: u16, as_root: bool, more: &str) -> Result<()> {
         let login: Config = self.url.as_str().parse()?;
         let user = login.get_user().context("the URL has no user")?;
         let password = str::from_utf8(login.get_password().context("the URL has no password")?)?;
@@ -77,7 +83,7 @@ impl Pooler {
         let mut settings = format!(
             "[databases]\n* = host={host} port={}\n\
              [pgbouncer]\npool_mode = transaction\nauth_file = users\n\
-             listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n",
+             listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n{more}\n",
             self.url.port().unwrap_or(5432)
         );
         if as_root {

@@ -1,6 +1,6 @@
 //! What a database holds, read with plain SQL on a connection of its own.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,7 +14,8 @@ use super::messages::{ACCOUNTS, Backend};
 pub const SCHEMA: &str = "CREATE TABLE entries (
     request bigint, step text, mark bigint, quantity bigint, follow_ups bigint, note text)";
 
-/// One effect: an order is `placed`, and a job's is `reserved` and then `confirmed`.
+/// One effect: an order is `placed`, and a job's is `reserved` and then `confirmed`. A caller's own
+/// row is `noted`, and one written after the handler ended its transaction has `escaped`.
 pub struct Entry {
     pub request: i64,
     pub step: String,
@@ -24,6 +25,8 @@ pub struct Entry {
     pub follow_ups: i64,
     /// The provider's key, once confirmed.
     pub charge: String,
+    /// For a batch or a joined request: its first attempt's number, and how many rows it wrote.
+    pub set: Option<(i64, usize)>,
 }
 
 pub struct Receipt {
@@ -52,10 +55,14 @@ impl Database {
         let sql =
             "SELECT request, step, mark, quantity, follow_ups, substr(note, 1, 36) FROM entries";
         let mut entries = Vec::new();
-        for [request, step, mark, quantity, follow_ups, charge] in self.rows(sql).await? {
+        for [request, step, mark, quantity, follow_ups, note] in self.rows(sql).await? {
             let (request, mark) = (request.parse()?, mark.parse()?);
             let (quantity, follow_ups) = (quantity.parse()?, follow_ups.parse()?);
-            entries.push(Entry { request, step, mark, quantity, follow_ups, charge });
+            let (charge, set) = match note.split_once(" of ") {
+                Some((rows, first)) => (String::new(), Some((first.parse()?, rows.parse()?))),
+                None => (note, None),
+            };
+            entries.push(Entry { request, step, mark, quantity, follow_ups, charge, set });
         }
         let journal = match self.backend {
             Backend::Sqlite => {
@@ -66,7 +73,7 @@ impl Database {
             }
         };
         let sql = format!(
-            "SELECT CAST(key AS bigint) * {ACCOUNTS} + CAST(account AS bigint), state,
+            "SELECT CAST(substr(key, length(key) - 11) AS bigint) * {ACCOUNTS} + CAST(account AS bigint), state,
                     CASE state WHEN 'running' THEN coalesce({journal} FROM idem_checkpoints c
                         WHERE (c.account, c.user_id, c.operation, c.key) = (r.account, r.user_id, r.operation, r.key)), '')
                     ELSE '' END
@@ -81,9 +88,9 @@ impl Database {
 
     pub async fn unfinished(&self) -> Result<i64> {
         self.count(
-            "SELECT (SELECT count(*) FROM idem_follow_ups WHERE state <> 'delivered') + count(*)
-             FROM idem_requests
-             WHERE state <> CASE operation WHEN 'brief' THEN 'expired' ELSE 'completed' END",
+            "SELECT (SELECT count(*) FROM idem_follow_ups WHERE settled_at IS NULL)
+                  + (SELECT count(*) FROM idem_requests WHERE state IN ('running', 'held'))
+                  + (SELECT count(*) FROM idem_requests WHERE expires_at IS NOT NULL AND state <> 'expired')",
         )
         .await
     }
@@ -92,7 +99,25 @@ impl Database {
         Ok(self.rows::<1>(sql).await?.concat().concat().parse()?)
     }
 
+    /// A count and a checksum of the rows of each table on PostgreSQL.
+    pub async fn checksums(&self) -> Result<BTreeMap<String, [String; 2]>> {
+        let mut sums = BTreeMap::new();
+        for [table] in
+            self.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").await?
+        {
+            // By name, since an upgraded table may have its columns in another order.
+            let sql = format!("SELECT count(*), sum(hashtext(to_jsonb(t)::text)) FROM {table} t");
+            sums.extend(self.rows(&sql).await?.pop().map(|sum| (table, sum)));
+        }
+        Ok(sums)
+    }
+
     pub async fn execute(&self, sql: &str) -> Result<()> {
+        if self.backend == Backend::Sqlite {
+            let (path, sql) = (self.address.clone(), sql.to_owned());
+            return spawn_blocking(move || Ok(Connection::open(path)?.execute_batch(&sql)?))
+                .await?;
+        }
         self.rows::<0>(sql).await.map(drop)
     }
 

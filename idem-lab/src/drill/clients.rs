@@ -13,13 +13,25 @@ use tokio::time::sleep;
 use super::messages::{Backend, Kind, Order, Point, Reply, Twist};
 use super::process::Process;
 use super::stage::{Stage, is_final, until};
-use super::tally::{Branch, TALLY};
+use super::stories;
+use super::tally::{Branch, Goal, TALLY};
 
 const CLIENTS: usize = 12;
 const CROWD: usize = 12;
+const OPERATORS: usize = 2;
 
-/// Between one client's orders, once the run has had the requests that it asked for.
+/// Between one client's orders, while the requests are ahead of the faults.
 const STROLL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub enum Traffic {
+    /// Large batches and operators, at the pace that the goal asks for.
+    Paced(Goal),
+    /// Small batches, and operators who also `forget`, which reads the whole ledger.
+    Light,
+    /// Small batches at full speed, and nothing that would need an operator.
+    Unattended,
+}
 
 pub struct Clients {
     tasks: JoinSet<Result<()>>,
@@ -27,18 +39,40 @@ pub struct Clients {
 }
 
 impl Clients {
-    /// They go at full speed until the run has made `requests`.
-    pub fn start(stage: &Arc<Stage>, requests: u64) -> Self {
+    pub fn start(stage: &Arc<Stage>, traffic: Traffic) -> Self {
         let (mut tasks, leaving) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
         for _ in 0..CLIENTS {
             let (stage, leaving, mut random) = (stage.clone(), leaving.clone(), stage.random());
             tasks.spawn(async move {
                 let mut history = Vec::new();
                 while !leaving.load(SeqCst) && stage.open.load(SeqCst) {
+                    let (strolls, batch) = match traffic {
+                        Traffic::Paced(goal) if !goal.requests_are_ahead() => (false, 100),
+                        Traffic::Paced(_) | Traffic::Light => (true, 10),
+                        Traffic::Unattended => (false, 10),
+                    };
                     visit(&stage, &mut random, &mut history).await?;
-                    if TALLY.requests() >= requests {
+                    if random.u8(..6) == 0 {
+                        deliver_batch(&stage, &mut random, &mut history, batch).await;
+                    }
+                    if strolls {
                         sleep(STROLL.mul_f64(2.0 * random.f64())).await;
                     }
+                }
+                Ok(())
+            });
+        }
+        for operator in (0..OPERATORS).filter(|_| !matches!(traffic, Traffic::Unattended)) {
+            let (stage, leaving, mut random) = (stage.clone(), leaving.clone(), stage.random());
+            // Only one, or a key could be below the horizon before its first attempt.
+            let forgets = operator == 0 && matches!(traffic, Traffic::Light);
+            tasks.spawn(async move {
+                while !leaving.load(SeqCst) {
+                    stories::any(&stage, &mut random).await?;
+                    if forgets {
+                        stories::forget(&stage).await?;
+                    }
+                    sleep(STROLL.mul_f64(random.f64())).await;
                 }
                 Ok(())
             });
@@ -61,10 +95,10 @@ async fn visit(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>) -> Res
         0 => Kind::RepeatingJob,
         1 => Kind::ProbingJob,
         2..12 => Kind::Brief,
+        12..27 => Kind::Joined,
         _ => Kind::Order,
     };
-    let follow_ups = if random.u8(..10) == 0 { random.i64(1..=2) } else { 0 };
-    let order = Order { follow_ups, ..stage.order(kind) };
+    let order = new_order(stage, kind, random, 5);
     history.push(order);
 
     let clicks = Vec::from_iter((0..random.u8(1..=3)).map(|_| vary(order, random)));
@@ -82,6 +116,40 @@ async fn visit(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>) -> Res
     Ok(())
 }
 
+/// With follow-ups one time in `one_in`.
+fn new_order(stage: &Stage, kind: Kind, random: &mut Rng, one_in: u8) -> Order {
+    let order = Order { follow_ups: random.i64(1..=2), ..stage.order(kind) };
+    match (random.u8(..one_in), random.u8(..4)) {
+        (1.., _) => Order { follow_ups: 0, ..order },
+        (0, 0 | 1) if !kind.is_job() => Order { line: Some(stage.line()), ..order },
+        // Only one, since each is in a line of its own.
+        (0, 2) if !kind.is_job() => Order { follow_ups: 1, delayed: true, ..order },
+        _ => order,
+    }
+}
+
+/// New orders among old and changed ones, as a queue would hand them over. Half the time another
+/// worker gets them too, in another order.
+async fn deliver_batch(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>, size: usize) {
+    let mut batch = Vec::new();
+    while batch.len() < size {
+        if random.u8(..3) > 0 {
+            history.push(new_order(stage, Kind::Batched, random, 100));
+            batch.extend(history.last());
+        } else {
+            let old = history[random.usize(..history.len())];
+            batch.extend((old.kind.operation() == "order").then(|| vary(old, random).0));
+        }
+    }
+    let mut copies = vec![batch; random.usize(1..=2)];
+    random.shuffle(&mut copies[0]);
+    let sends = copies.iter().map(|batch| {
+        let twist = if random.u8(..20) == 0 { Twist::Refuse } else { Twist::None };
+        async move { stage.send_batch(&stage.any_worker(), batch, twist).await }
+    });
+    join_all(Vec::from_iter(sends)).await;
+}
+
 /// Sends a crowd of orders to one worker at once, so that they queue there and share commits.
 async fn rush(stage: &Stage, worker: &Process, random: &mut Rng) -> [Order; CROWD] {
     let orders = [(); CROWD]
@@ -95,6 +163,7 @@ fn vary(order: Order, random: &mut Rng) -> (Order, Twist) {
     match random.u8(..20) {
         0 | 1 => (changed(order), Twist::None),
         2 => (order, Twist::Refuse),
+        3 | 4 if order.kind == Kind::Joined => (order, Twist::RollBack),
         3..8 => (order, Twist::Accept),
         _ => (order, Twist::None),
     }

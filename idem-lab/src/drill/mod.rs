@@ -3,10 +3,12 @@
 //! | part | file |
 //! |---|---|
 //! | the application, and the only user of idem | `worker/` |
-//! | a database, its workers and its clients' record | `stage.rs`, `process.rs`, `clients.rs` |
+//! | a database, its workers and its clients' record | `stage.rs`, `process.rs` |
+//! | what clients and operators do | `clients.rs`, `stories.rs` |
+//! | an old ledger, and a copy of the new one | `format_1.rs`, `subscriber.rs` |
 //! | the provider and the warehouse | `outside.rs` |
 //! | what goes wrong | `faults/` |
-//! | the verdict | `books.rs`, `audit.rs` |
+//! | the verdict | `books.rs`, `audit/` |
 //! | proof that the drill did its work | `tally.rs`, `flaws.rs` |
 
 mod audit;
@@ -14,10 +16,13 @@ mod books;
 mod clients;
 mod faults;
 mod flaws;
+mod format_1;
 mod messages;
 mod outside;
 mod process;
 mod stage;
+mod stories;
+mod subscriber;
 mod tally;
 mod worker;
 
@@ -29,16 +34,17 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 
 use audit::Violation;
-use clients::Clients;
+use clients::{Clients, Traffic};
 use faults::failover::{STANDBYS, fail_over};
 use flaws::Flaw;
 use messages::Backend;
-use stage::{PATIENCE, Stage};
-use tally::{BACKENDS, TALLY};
+use stage::{PATIENCE, Purpose, Stage};
+use subscriber::Subscriber;
+use tally::{BACKENDS, Goal, TALLY};
 pub use worker::work;
 
 /// After the first of each. They are costly, and the other faults need the processor.
-const BETWEEN_FAILOVERS: Duration = Duration::from_secs(20);
+const BETWEEN_SHORT_STAGES: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -54,31 +60,58 @@ pub struct Options {
     /// Only audit a ledger that is broken in this way, and so fail
     #[arg(long, conflicts_with_all = ["requests", "faults"])]
     broken: Option<Flaw>,
+    /// Run only these parts, and require no branch
+    #[arg(long, hide = true, value_delimiter = ',')]
+    only: Vec<Part>,
 }
 
-pub async fn run(Options { seed, requests, faults, broken }: Options) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Part {
+    Sqlite,
+    TokioPostgres,
+    Sqlx,
+    Flaws,
+    Failovers,
+    Upgrades,
+}
+
+pub async fn run(Options { seed, requests, faults, broken, only }: Options) -> Result<()> {
     let (seed, started) = (seed.unwrap_or_else(|| fastrand::u32(..).into()), Instant::now());
     eprintln!("seed {seed}");
     if let Some(flaw) = broken {
         return report(&format!("{flaw:?}"), flaw.audit(seed).await?);
     }
-    let caught = flaws::catch_all(seed).await?;
+    let wanted = |part| only.is_empty() || only.contains(&part);
+    let caught = if wanted(Part::Flaws) { flaws::catch_all(seed).await? } else { 0 };
     eprintln!("the auditor caught {caught} broken ledgers");
     TALLY.clear();
 
-    let enough = || TALLY.requests() >= requests && TALLY.faults() >= faults;
-    let mut random = fastrand::Rng::with_seed(seed);
-    let stages = BACKENDS.map(|backend| {
-        let drilling = drill(backend, random.u64(..), requests, &enough);
+    let (goal, mut random) = (Goal { requests, faults }, fastrand::Rng::with_seed(seed));
+    let parts = [Part::Sqlite, Part::TokioPostgres, Part::Sqlx].into_iter().zip(BACKENDS);
+    let stages = Vec::from_iter(parts.filter(|(part, _)| wanted(*part)).map(|(_, backend)| {
+        let drilling = drill(backend, random.u64(..), goal);
         async move { drilling.await.with_context(|| format!("on {backend:?}")) }
+    }));
+    let drivers = [Backend::TokioPostgres, Backend::Sqlx];
+    let mut standbys = drivers.map(|driver| STANDBYS.map(|standby| (driver, standby))).concat();
+    standbys.retain(|_| wanted(Part::Failovers));
+    let failovers = short_stages(standbys, random.fork(), goal, async |(driver, standby), seed| {
+        let place = format!("{driver:?}, failover, {}", standby.name());
+        report(&place, fail_over(driver, standby, seed).await.context(place.clone())?)
     });
-    let drilling = async { tokio::try_join!(try_join_all(stages), failovers(random, &enough)) };
+    let backends = Vec::from_iter(BACKENDS.into_iter().filter(|_| wanted(Part::Upgrades)));
+    let upgrades = short_stages(backends, random.fork(), goal, async |backend, seed| {
+        let place = format!("{backend:?}, upgraded");
+        report(&place, upgrade(backend, seed).await.context(place.clone())?)
+    });
+    let drilling = async { tokio::try_join!(try_join_all(stages), failovers, upgrades) };
     tokio::select! {
         drilled = drilling => drilled.with_context(|| format!("the drill failed with seed {seed}"))?,
         never = show_progress(started) => never,
     };
 
-    let missed = TALLY.print();
+    let mut missed = TALLY.print();
+    missed.retain(|_| only.is_empty());
     ensure!(missed.is_empty(), "with seed {seed}, the drill never reached: {}", missed.join("; "));
     println!(
         "\nseed {seed}: {} requests and {} faults in {} s, no violation; {caught} broken ledgers caught",
@@ -89,20 +122,15 @@ pub async fn run(Options { seed, requests, faults, broken }: Options) -> Result<
     Ok(())
 }
 
-async fn drill(
-    backend: Backend,
-    seed: u64,
-    requests: u64,
-    enough: &impl Fn() -> bool,
-) -> Result<()> {
-    let stage = Stage::set(backend, seed, None).await?;
-    clients::tour(&stage).await?;
+async fn drill(backend: Backend, seed: u64, goal: Goal) -> Result<()> {
+    let stage = Stage::set(backend, Purpose::Faults, seed, None).await?;
+    tokio::try_join!(clients::tour(&stage), stories::tour(&stage))?;
     clients::detour(&stage).await?;
-    let clients = Clients::start(&stage, requests);
-    faults::inflict(&stage, enough).await?;
+    let clients = Clients::start(&stage, Traffic::Paced(goal));
+    faults::inflict(&stage, goal).await?;
     clients.stop().await?;
     let books = stage.finish(PATIENCE).await?;
-    let evidence = stage.evidence();
+    let evidence = stage.take_evidence();
     eprintln!(
         "{backend:?}: auditing {} replies, {} rows, {} charges and {} deliveries",
         evidence.told.len(),
@@ -114,21 +142,44 @@ async fn drill(
     report(&format!("{backend:?}"), violations.await?)
 }
 
-async fn failovers(mut random: fastrand::Rng, enough: &impl Fn() -> bool) -> Result<()> {
-    let drivers = [Backend::TokioPostgres, Backend::Sqlx];
-    let mut all = drivers.map(|driver| STANDBYS.map(|standby| (driver, standby))).concat();
+/// The workers upgrade a ledger of format 1 at once. It then gets a subscriber, traffic and faults.
+async fn upgrade(backend: Backend, seed: u64) -> Result<Vec<Violation>> {
+    let stage = Stage::set(backend, Purpose::Upgrade, seed, None).await?;
+    format_1::replay(&stage).await?;
+    stories::forget(&stage).await?;
+    let clients = Clients::start(&stage, Traffic::Light);
+    let mut subscriber = None;
+    if backend != Backend::Sqlite {
+        subscriber = Some(Subscriber::start(&stage.database(), "insert, update, delete").await?);
+    }
+    faults::inflict_some(&stage).await?;
+    clients.stop().await?;
+    let books = stage.finish(PATIENCE).await?;
+    let mut violations = audit::at_the_end(&stage.take_evidence(), &books);
+    if let Some(subscriber) = subscriber {
+        violations.extend(subscriber.audit().await?);
+    }
+    Ok(violations)
+}
+
+/// Plays each once, and then again in turn until the goal is reached.
+async fn short_stages<T: Copy>(
+    mut all: Vec<T>,
+    mut random: fastrand::Rng,
+    goal: Goal,
+    play: impl AsyncFn(T, u64) -> Result<()>,
+) -> Result<()> {
     random.shuffle(&mut all);
-    for (made, &(driver, standby)) in all.iter().cycle().enumerate() {
+    for (made, &which) in all.iter().cycle().enumerate() {
         if made >= all.len() {
-            let rested = Instant::now() + BETWEEN_FAILOVERS;
-            stage::until("a rest", || async { Ok(enough() || Instant::now() > rested) }).await?;
-            if enough() {
+            let rested = Instant::now() + BETWEEN_SHORT_STAGES;
+            stage::until("a rest", || async { Ok(goal.is_reached() || Instant::now() > rested) })
+                .await?;
+            if goal.is_reached() {
                 break;
             }
         }
-        let place = format!("{driver:?}, failover, {}", standby.name());
-        let violations = fail_over(driver, standby, random.u64(..)).await.context(place.clone())?;
-        report(&place, violations)?;
+        play(which, random.u64(..)).await?;
     }
     Ok(())
 }

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::oneshot;
 
+use super::audit::Delivery;
 use super::lock;
-use super::messages::{Backend, Call, Charge, Pick, Point};
+use super::messages::{Backend, Call, Charge, Pick, Point, now};
 use super::process::Process;
 use super::tally::{Branch, TALLY};
 
@@ -20,9 +21,9 @@ pub struct Outside {
 struct Records {
     /// By the caller's key, which the provider honours.
     charges: HashMap<String, Charge>,
-    charged: HashSet<i64>,
-    /// Message ids and bodies as they arrived, repeats included.
-    deliveries: Vec<(String, Pick)>,
+    /// How many calls each request has made.
+    calls: HashMap<i64, usize>,
+    deliveries: Vec<Delivery>,
     arrivals: HashMap<String, u32>,
     repeated: HashSet<i64>,
 }
@@ -31,6 +32,10 @@ struct Records {
 pub struct Caught {
     pub worker: Arc<Process>,
     release: oneshot::Sender<()>,
+}
+
+pub fn loses_first_reply(request: i64) -> bool {
+    request % 5 == 0
 }
 
 impl Caught {
@@ -55,7 +60,11 @@ impl Outside {
         lock(&self.records).charges.values().cloned().collect()
     }
 
-    pub fn deliveries(&self) -> Vec<(String, Pick)> {
+    pub fn calls(&self) -> HashMap<i64, usize> {
+        lock(&self.records).calls.clone()
+    }
+
+    pub fn deliveries(&self) -> Vec<Delivery> {
         lock(&self.records).deliveries.clone()
     }
 
@@ -80,6 +89,7 @@ impl Outside {
                 self.reach(if found { Branch::ProbeFound } else { Branch::ProbeFoundNothing });
                 found
             }
+            Call::Ask(key) => lock(&self.records).charges.contains_key(&key),
             Call::Deliver { pick, attempt: 1, .. } if pick.request % 7 == 0 => {
                 self.reach(Branch::DeliveryRefused);
                 false
@@ -91,19 +101,23 @@ impl Outside {
         }
     }
 
-    /// Says whether the reply gets back. For one request in five, the first does not.
+    /// Says whether the reply gets back.
     fn charge(&self, charge: Charge) -> bool {
         let (mut records, request) = (lock(&self.records), charge.request);
         if records.charges.contains_key(&charge.key) {
             self.reach(Branch::ChargeRepeated);
         }
         records.charges.entry(charge.key.clone()).or_insert(charge);
-        !(records.charged.insert(request) && request % 5 == 0)
+        let calls = records.calls.entry(request).or_default();
+        *calls += 1;
+        *calls > 1 || !loses_first_reply(request)
     }
 
     fn receive(&self, id: String, pick: Pick) {
         let mut records = lock(&self.records);
-        records.deliveries.push((id.clone(), pick));
+        records.deliveries.push(Delivery { id: id.clone(), pick, at: now() });
+        pick.line.inspect(|_| self.reach(Branch::DeliveredInLine));
+        pick.delayed_at.inspect(|_| self.reach(Branch::DeliveredLater));
         let arrivals = records.arrivals.entry(id).or_default();
         *arrivals += 1;
         if *arrivals > 1 {

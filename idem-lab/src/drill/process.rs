@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::lock;
-use super::messages::{Attempt, Backend, FromWorker, Reply, SetUp, ToWorker};
+use super::messages::{Attempt, Backend, FromWorker, Reply, Route, SetUp, ToWorker};
 use super::outside::Outside;
 use super::tally::{Branch, TALLY};
 use super::worker::SET_UP;
@@ -23,10 +23,11 @@ use super::worker::SET_UP;
 const LONGEST_WAIT: Duration = Duration::from_secs(90);
 
 pub struct Process {
+    pub route: Route,
     child: tokio::sync::Mutex<Child>,
     input: mpsc::UnboundedSender<ToWorker>,
     /// `None` once its output has closed.
-    waiting: Mutex<Option<HashMap<i64, oneshot::Sender<Reply>>>>,
+    waiting: Mutex<Option<HashMap<i64, oneshot::Sender<Vec<Reply>>>>>,
     killed: AtomicBool,
     stopped: AtomicBool,
 }
@@ -52,6 +53,7 @@ impl Process {
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
         let (input, queued) = mpsc::unbounded_channel();
         let process = Arc::new(Self {
+            route: set_up.route,
             child: child.into(),
             input,
             waiting: Mutex::new(Some(HashMap::new())),
@@ -67,17 +69,23 @@ impl Process {
         let _ = self.input.send(message);
     }
 
-    pub async fn ask(&self, attempt: Attempt) -> Reply {
+    /// Gives a reply for each attempt. Several go as a batch.
+    pub async fn ask(&self, attempts: &[Attempt]) -> Vec<Reply> {
         let (reply, replied) = oneshot::channel();
         // With no one to wait for, the sender is dropped here.
-        lock(&self.waiting).as_mut().map(|waiting| waiting.insert(attempt.number, reply));
-        self.send(ToWorker::Attempt(attempt));
-        match timeout(LONGEST_WAIT, replied).await {
-            Ok(Ok(reply)) => reply,
+        lock(&self.waiting).as_mut().map(|waiting| waiting.insert(attempts[0].number, reply));
+        self.send(match attempts {
+            [attempt] => ToWorker::Attempt(*attempt),
+            _ => ToWorker::Batch(attempts.into()),
+        });
+        let to_all = match timeout(LONGEST_WAIT, replied).await {
+            Ok(Ok(replies)) if replies.len() == attempts.len() => return replies,
+            Ok(Ok(replies)) => Reply::Fatal(format!("there were {} replies", replies.len())),
             Ok(Err(_)) if self.killed.load(SeqCst) => Reply::Silence,
             Ok(Err(_)) => Reply::Fatal("the worker died by itself".into()),
             Err(_) => Reply::Fatal(format!("there was no reply in {LONGEST_WAIT:?}")),
-        }
+        };
+        vec![to_all; attempts.len()]
     }
 
     pub fn is_running(&self) -> bool {
@@ -111,9 +119,9 @@ impl Process {
             && let Ok(message) = serde_json::from_str(&line)
         {
             match message {
-                FromWorker::Reply(number, reply) => {
+                FromWorker::Replies(number, replies) => {
                     let client = lock(&self.waiting).as_mut().and_then(|all| all.remove(&number));
-                    let _ = client.map(|client| client.send(reply));
+                    let _ = client.map(|client| client.send(replies));
                 }
                 FromWorker::Shared(members) => {
                     TALLY.reach_many(Backend::Sqlite, Branch::Shared, members)

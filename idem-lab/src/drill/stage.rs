@@ -1,25 +1,30 @@
 //! One database, its workers, and the record of what their clients were told.
 
+use std::ops::RangeInclusive;
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use idem_test_servers::{Cluster, Proxy, Watchdog};
+use idem_test_servers::{Cluster, Pooler, Proxy, Watchdog};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use super::audit::Evidence;
+use super::audit::{Evidence, Told};
 use super::books::{self, Books, Database};
 use super::flaws::Flaw;
-use super::messages::{Attempt, Backend, Kind, Order, Reply, SetUp, Twist};
+use super::messages::{Act, Attempt, Backend, Kind, Order, Reply, Route, SetUp, Twist};
 use super::outside::Outside;
 use super::process::Process;
 use super::tally::{Branch, TALLY};
-use super::{lock, worker};
+use super::{format_1, lock, worker};
 
-const WORKERS: usize = 3;
+/// On PostgreSQL, unless the stage is for a failover.
+const ROUTES: [Route; 3] = [Route::Direct, Route::Pooled, Route::Serializable];
+
+/// About this many orders in a row share a line's name, across the accounts.
+const LINE_LENGTH: i64 = 32;
 
 /// How long anything may go without progress before it counts as stuck.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -30,6 +35,14 @@ pub enum Site {
     Server(Arc<Cluster>),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Faults,
+    Failover,
+    /// The ledger starts in format 1, and PostgreSQL can publish it.
+    Upgrade,
+}
+
 pub struct Stage {
     pub backend: Backend,
     pub outside: Arc<Outside>,
@@ -38,10 +51,15 @@ pub struct Stage {
     /// The first worker's way to PostgreSQL.
     pub proxy: Mutex<Option<Proxy>>,
     pub site: Site,
+    /// How far the ledger's clock is ahead, in milliseconds.
+    pub lead: AtomicI64,
+    pub leaps: Mutex<Vec<RangeInclusive<i64>>>,
+    pooler: Option<Pooler>,
     database: Mutex<Database>,
     flaw: Option<Flaw>,
     workers: Mutex<Vec<Arc<Process>>>,
-    told: Mutex<Vec<(Attempt, Reply)>>,
+    told: Mutex<Vec<Told>>,
+    lined: AtomicI64,
     requests: AtomicI64,
     attempts: AtomicI64,
     random: Mutex<fastrand::Rng>,
@@ -49,11 +67,29 @@ pub struct Stage {
 
 impl Stage {
     /// A new database, with its tables and its workers.
-    pub async fn set(backend: Backend, seed: u64, flaw: Option<Flaw>) -> Result<Arc<Self>> {
-        let (site, address) = spawn_blocking(move || site(backend)).await??;
-        worker::migrate(backend, &address).await?;
+    pub async fn set(
+        backend: Backend,
+        purpose: Purpose,
+        seed: u64,
+        flaw: Option<Flaw>,
+    ) -> Result<Arc<Self>> {
+        let (site, address) = spawn_blocking(move || site(backend, purpose)).await??;
+        let mut pooler = None;
+        if backend != Backend::Sqlite && purpose != Purpose::Failover {
+            // By default it would stay away for 15 s after each restart of the server.
+            let url = address.clone();
+            let start = move || Pooler::start_with(&url, "server_login_retry = 0.2");
+            pooler = Some(spawn_blocking(start).await??);
+        }
         let database = Database { backend, address };
         database.execute(books::SCHEMA).await?;
+        let mut told = Vec::new();
+        if purpose == Purpose::Upgrade {
+            told = format_1::fill(&database).await?;
+        } else {
+            worker::migrate(backend, &database.address).await?;
+        }
+        let used = told.len() as i64;
         if let Some(trigger) = flaw.and_then(Flaw::trigger) {
             database.execute(&trigger).await?;
         }
@@ -63,24 +99,29 @@ impl Stage {
             open: false.into(),
             proxy: Mutex::default(),
             site,
+            lead: 0.into(),
+            leaps: Mutex::default(),
+            pooler,
             database: Mutex::new(database.clone()),
             flaw,
             workers: Mutex::default(),
-            told: Mutex::default(),
-            requests: 0.into(),
-            attempts: 0.into(),
+            told: told.into(),
+            lined: 0.into(),
+            requests: used.into(),
+            attempts: used.into(),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
         });
-        stage.open_on(database).await?;
+        stage.open_on(database, purpose == Purpose::Upgrade).await?;
         Ok(stage)
     }
 
-    pub async fn open_on(&self, database: Database) -> Result<()> {
+    pub async fn open_on(&self, database: Database, upgrades: bool) -> Result<()> {
         if self.backend != Backend::Sqlite {
             *lock(&self.proxy) = Some(Proxy::start(&database.address).await);
         }
         *lock(&self.database) = database;
-        *lock(&self.workers) = (0..WORKERS).map(|slot| self.hire(slot)).collect::<Result<_>>()?;
+        *lock(&self.workers) =
+            (0..ROUTES.len()).map(|slot| self.hire(slot, upgrades)).collect::<Result<_>>()?;
         self.open.store(true, SeqCst);
         Ok(())
     }
@@ -108,21 +149,32 @@ impl Stage {
         lock(&self.random).fork()
     }
 
-    fn hire(&self, slot: usize) -> Result<Arc<Process>> {
-        let proxy = lock(&self.proxy).as_ref().filter(|_| slot == 0).map(|it| it.url().to_owned());
-        self.spawn(proxy.unwrap_or(self.database().address), true)
+    fn hire(&self, slot: usize, upgrades: bool) -> Result<Arc<Process>> {
+        let route = if self.pooler.is_some() { ROUTES[slot] } else { Route::Direct };
+        let database = match (&*lock(&self.proxy), &self.pooler) {
+            (Some(proxy), _) if slot == 0 => proxy.url().into(),
+            (_, Some(pooler)) if route == Route::Pooled => pooler.url().into(),
+            _ => self.database().address,
+        };
+        let set_up = SetUp { route, upgrades, background: true, ..self.set_up(database) };
+        Process::spawn(&set_up, &self.outside)
     }
 
-    pub fn spawn(&self, database: String, background: bool) -> Result<Arc<Process>> {
-        let set_up = SetUp { backend: self.backend, database, background, flaw: self.flaw };
-        Process::spawn(&set_up, &self.outside)
+    /// One more worker, which only serves what it is sent.
+    pub fn spawn(&self, database: String) -> Result<Arc<Process>> {
+        Process::spawn(&self.set_up(database), &self.outside)
+    }
+
+    fn set_up(&self, database: String) -> SetUp {
+        let (backend, flaw) = (self.backend, self.flaw);
+        SetUp { backend, database, route: Route::Direct, upgrades: false, background: false, flaw }
     }
 
     /// Kills a worker, and starts another in its place.
     pub async fn replace(&self, worker: &Arc<Process>) -> Result<()> {
         worker.kill().await?;
         if let Some(slot) = self.workers().iter().position(|other| Arc::ptr_eq(other, worker)) {
-            lock(&self.workers)[slot] = self.hire(slot)?;
+            lock(&self.workers)[slot] = self.hire(slot, false)?;
         }
         Ok(())
     }
@@ -140,19 +192,51 @@ impl Stage {
 
     /// An order under a new key, with two follow-ups for each of its rows.
     pub fn order(&self, kind: Kind) -> Order {
-        Order { request: self.requests.fetch_add(1, SeqCst), kind, quantity: 5, follow_ups: 2 }
+        let request = self.requests.fetch_add(1, SeqCst);
+        Order { request, kind, quantity: 5, follow_ups: 2, line: None, delayed: false }
+    }
+
+    /// The line for one more order.
+    pub fn line(&self) -> u32 {
+        (self.lined.fetch_add(1, SeqCst) / LINE_LENGTH) as u32
     }
 
     /// Sends one attempt, and records the reply. Dropping it half way would lose evidence.
     pub async fn send(&self, worker: &Process, order: Order, twist: Twist) -> Reply {
-        let attempt = Attempt { number: self.attempts.fetch_add(1, SeqCst), order, twist };
-        let reply = worker.ask(attempt).await;
-        TALLY.count_request();
-        if let Some(branch) = branch(&reply) {
-            TALLY.reach(self.backend, branch);
+        self.send_batch(worker, &[order], twist).await.swap_remove(0)
+    }
+
+    pub async fn send_batch(&self, worker: &Process, orders: &[Order], twist: Twist) -> Vec<Reply> {
+        let first = self.attempts.fetch_add(orders.len() as i64, SeqCst);
+        let attempts =
+            (first..).zip(orders).map(|(number, &order)| Attempt { number, order, twist });
+        let attempts = Vec::from_iter(attempts);
+        let replies = worker.ask(&attempts).await;
+        let before = self.attempts.load(SeqCst);
+        let fenced = self.backend != Backend::Sqlx && worker.route != Route::Pooled;
+        let mut told = lock(&self.told);
+        for (attempt, reply) in attempts.into_iter().zip(replies.iter().cloned()) {
+            TALLY.count_reply(self.backend, worker.route, orders.len() > 1, &attempt, &reply);
+            told.push(Told { attempt, reply, before, fenced });
         }
-        lock(&self.told).push((attempt, reply.clone()));
-        reply
+        replies
+    }
+
+    /// As [`settle`](Self::settle), with an operator at hand for as long as the key is held.
+    pub async fn conclude(&self, order: Order) -> Result<Reply> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let reply = self.settle(order).await?;
+            if reply != Reply::Held {
+                return Ok(reply);
+            }
+            ensure!(Instant::now() < deadline, "{order:?} is still held");
+            self.operate(order, Act::Resolve).await?;
+        }
+    }
+
+    pub async fn operate(&self, order: Order, act: Act) -> Result<Reply> {
+        self.settle_with(order, Twist::Operator(act)).await
     }
 
     /// Sends the order again and again, until the reply is final or the stage closes.
@@ -191,8 +275,18 @@ impl Stage {
     }
 
     pub fn evidence(&self) -> Evidence {
-        let (charges, deliveries) = (self.outside.charges(), self.outside.deliveries());
-        Evidence { told: lock(&self.told).clone(), charges, deliveries }
+        self.evidence_with(lock(&self.told).clone())
+    }
+
+    /// Without a copy of the replies, of which there may be millions.
+    pub fn take_evidence(&self) -> Evidence {
+        self.evidence_with(std::mem::take(&mut lock(&self.told)))
+    }
+
+    fn evidence_with(&self, told: Vec<Told>) -> Evidence {
+        let (charges, calls) = (self.outside.charges(), self.outside.calls());
+        let (deliveries, leaps) = (self.outside.deliveries(), lock(&self.leaps).clone());
+        Evidence { told, charges, calls, deliveries, leaps }
     }
 }
 
@@ -213,28 +307,10 @@ pub async fn until<F: Future<Output = Result<bool>>>(
     Ok(())
 }
 
-fn branch(reply: &Reply) -> Option<Branch> {
-    Some(match reply {
-        Reply::Answer { replayed: false, .. } => Branch::First,
-        Reply::Answer { replayed: true, .. } => Branch::Replay,
-        Reply::Accepted => Branch::Accepted,
-        Reply::Mismatch => Branch::Mismatch,
-        Reply::Expired => Branch::Expired,
-        Reply::Silence => Branch::Silence,
-        Reply::NotDone { code, .. } => match code.as_str() {
-            "refused" => Branch::Refused,
-            "in_progress" => Branch::InProgress,
-            "store_busy" => Branch::StoreBusy,
-            "held_too_long" => Branch::HeldTooLong,
-            _ => return None,
-        },
-        Reply::CommitUnknown | Reply::Fatal(_) => return None,
-    })
-}
-
-fn site(backend: Backend) -> Result<(Site, String)> {
+fn site(backend: Backend, purpose: Purpose) -> Result<(Site, String)> {
     if backend != Backend::Sqlite {
-        let cluster = Cluster::start(&[])?;
+        let publishing = [("wal_level", "logical"), ("wal_retrieve_retry_interval", "200ms")];
+        let cluster = Cluster::start(if purpose == Purpose::Upgrade { &publishing } else { &[] })?;
         let url = cluster.url().to_owned();
         return Ok((Site::Server(Arc::new(cluster)), url));
     }

@@ -6,7 +6,7 @@ use std::sync::{LazyLock, Mutex};
 
 use super::faults::Fault;
 use super::lock;
-use super::messages::Backend;
+use super::messages::{Attempt, Backend, Kind, Reply, Route};
 
 pub const BACKENDS: [Backend; 3] = [Backend::Sqlite, Backend::TokioPostgres, Backend::Sqlx];
 
@@ -35,13 +35,31 @@ pub enum Branch {
     DeliveredAgain,
     AnswerLost,
     ChargeForgotten,
+    Batched,
+    Joined,
+    CallerRolledBack,
+    Pooled,
+    Serializable,
+    DeliveredInLine,
+    DeliveredLater,
+    JobHeld,
+    CalledAgain,
+    Cancelled,
+    CancelledInCall,
+    Ended,
+    EscapeHeld,
+    Voided,
+    Erased,
+    Forgotten,
+    Upgraded,
+    Copied,
 }
 
 const EVERYWHERE: &[Backend] = &BACKENDS;
 const POSTGRES: &[Backend] = &[Backend::TokioPostgres, Backend::Sqlx];
 
 /// With the backends on which a run has to reach it.
-const BRANCHES: [(Branch, &str, &[Backend]); 21] = [
+const BRANCHES: [(Branch, &str, &[Backend]); 39] = [
     (Branch::First, "first answer", EVERYWHERE),
     (Branch::Shared, "request that shared its commit", &[Backend::Sqlite]),
     (Branch::Replay, "replay", EVERYWHERE),
@@ -63,18 +81,87 @@ const BRANCHES: [(Branch, &str, &[Backend]); 21] = [
     (Branch::DeliveredAgain, "follow-up delivered again", EVERYWHERE),
     (Branch::AnswerLost, "first answer lost with an asynchronous standby", POSTGRES),
     (Branch::ChargeForgotten, "charge forgotten with an asynchronous standby", POSTGRES),
+    (Branch::Batched, "first answer in a batch", EVERYWHERE),
+    (Branch::Joined, "first answer in the caller's transaction", EVERYWHERE),
+    (Branch::CallerRolledBack, "caller rolled back", EVERYWHERE),
+    (Branch::Pooled, "first answer through PgBouncer", POSTGRES),
+    (Branch::Serializable, "first answer at SERIALIZABLE", POSTGRES),
+    (Branch::DeliveredInLine, "follow-up delivered in a named line", EVERYWHERE),
+    (Branch::DeliveredLater, "follow-up delivered after its delay", EVERYWHERE),
+    (Branch::JobHeld, "job held for an operator", EVERYWHERE),
+    (Branch::CalledAgain, "held job's charge found not to have happened", EVERYWHERE),
+    (Branch::Cancelled, "job cancelled between steps", EVERYWHERE),
+    (Branch::CancelledInCall, "job cancelled during its charge", EVERYWHERE),
+    (Branch::Ended, "handler ended its transaction", EVERYWHERE),
+    (Branch::EscapeHeld, "key held after a write escaped", POSTGRES),
+    (Branch::Voided, "voided", EVERYWHERE),
+    (Branch::Erased, "erased", EVERYWHERE),
+    (Branch::Forgotten, "forgotten", EVERYWHERE),
+    (Branch::Upgraded, "key of format 1 replayed", EVERYWHERE),
+    (Branch::Copied, "table that its subscriber agrees on", POSTGRES),
 ];
 
-#[derive(Default)]
+/// How far a run is to go.
+#[derive(Clone, Copy)]
+pub struct Goal {
+    pub requests: u64,
+    pub faults: u64,
+}
+
+impl Goal {
+    pub fn is_reached(self) -> bool {
+        TALLY.requests() >= self.requests && TALLY.faults() >= self.faults
+    }
+
+    /// Whichever is ahead eases off, which leaves the processor to the other.
+    pub fn requests_are_ahead(self) -> bool {
+        TALLY.requests() >= self.requests || self.lead_of_requests() > 0.01
+    }
+
+    pub fn faults_are_ahead(self) -> bool {
+        self.faults > 0 && self.lead_of_requests() < -0.01
+    }
+
+    fn lead_of_requests(self) -> f64 {
+        let share = |made: u64, of: u64| if made >= of { 1.0 } else { made as f64 / of as f64 };
+        share(TALLY.requests(), self.requests) - share(TALLY.faults(), self.faults)
+    }
+}
+
 pub struct Tally {
     requests: AtomicU64,
     faults: Mutex<BTreeMap<(String, Backend), u64>>,
     branches: [[AtomicU64; BACKENDS.len()]; BRANCHES.len()],
 }
 
+impl Default for Tally {
+    fn default() -> Self {
+        let branches = std::array::from_fn(|_| Default::default());
+        Self { requests: 0.into(), faults: Mutex::default(), branches }
+    }
+}
+
 impl Tally {
-    pub fn count_request(&self) {
+    pub fn count_reply(
+        &self,
+        backend: Backend,
+        route: Route,
+        batched: bool,
+        attempt: &Attempt,
+        reply: &Reply,
+    ) {
         self.requests.fetch_add(1, Relaxed);
+        let (kind, reach) = (attempt.order.kind, |branch| self.reach(backend, branch));
+        branch(kind, reply).into_iter().for_each(reach);
+        if matches!(reply, Reply::Answer { replayed: false, .. }) {
+            let ways = [
+                (batched, Branch::Batched),
+                (!batched && kind == Kind::Joined, Branch::Joined),
+                (route == Route::Pooled, Branch::Pooled),
+                (route == Route::Serializable, Branch::Serializable),
+            ];
+            ways.into_iter().filter(|(taken, _)| *taken).for_each(|(_, branch)| reach(branch));
+        }
     }
 
     pub fn count_fault(&self, backend: Backend, fault: Fault) {
@@ -103,6 +190,7 @@ impl Tally {
 
     pub fn clear(&self) {
         self.requests.store(0, Relaxed);
+        lock(&self.faults).clear();
         self.branches.iter().flatten().for_each(|count| count.store(0, Relaxed));
     }
 
@@ -135,4 +223,33 @@ impl Tally {
         }
         missed
     }
+}
+
+fn branch(kind: Kind, reply: &Reply) -> Option<Branch> {
+    Some(match reply {
+        Reply::Answer { replayed: false, .. } => Branch::First,
+        Reply::Answer { replayed: true, .. } => Branch::Replay,
+        Reply::Accepted => Branch::Accepted,
+        Reply::Mismatch => Branch::Mismatch,
+        Reply::Expired => Branch::Expired,
+        Reply::Silence => Branch::Silence,
+        Reply::Voided => Branch::Voided,
+        Reply::Held if kind == Kind::HeldJob => Branch::JobHeld,
+        Reply::Held if kind == Kind::Escaping => Branch::EscapeHeld,
+        Reply::Resolved { call_again: true } if kind == Kind::HeldJob => Branch::CalledAgain,
+        Reply::Cancelled { in_doubt: false, .. } => Branch::Cancelled,
+        Reply::Cancelled { in_doubt: true, .. } => Branch::CancelledInCall,
+        Reply::Ended => Branch::Ended,
+        Reply::Erased => Branch::Erased,
+        Reply::Forgotten => Branch::Forgotten,
+        Reply::NotDone { code, .. } => match code.as_str() {
+            "refused" => Branch::Refused,
+            "rolled_back" => Branch::CallerRolledBack,
+            "in_progress" => Branch::InProgress,
+            "store_busy" => Branch::StoreBusy,
+            "held_too_long" => Branch::HeldTooLong,
+            _ => return None,
+        },
+        _ => return None,
+    })
 }

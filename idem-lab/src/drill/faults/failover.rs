@@ -11,9 +11,9 @@ use tokio::task::spawn_blocking;
 use super::{Fault, TRIES};
 use crate::drill::audit::{self, Evidence, Violation};
 use crate::drill::books::Database;
-use crate::drill::clients::Clients;
+use crate::drill::clients::{Clients, Traffic};
 use crate::drill::messages::{Backend, Kind, Order, Reply, Twist};
-use crate::drill::stage::{PATIENCE, Stage, until};
+use crate::drill::stage::{PATIENCE, Purpose, Stage, until};
 use crate::drill::tally::{Branch, TALLY};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,14 +40,14 @@ impl Standby {
 
 /// Audits three times: the old primary, the standby as it is promoted, and the standby at the end.
 pub async fn fail_over(backend: Backend, how: Standby, seed: u64) -> Result<Vec<Violation>> {
-    let stage = Stage::set(backend, seed, None).await?;
+    let stage = Stage::set(backend, Purpose::Failover, seed, None).await?;
     let primary = stage.cluster()?;
     let lossy = how == Standby::Asynchronous;
     let replication = if lossy { Replication::Asynchronous } else { Replication::Synchronous };
     let standby = Arc::new(on(&primary, move |it| it.standby(replication)).await?);
     let promoted = Database { backend, address: standby.url().into() };
 
-    let clients = Clients::start(&stage, u64::MAX);
+    let clients = Clients::start(&stage, Traffic::Unattended);
     let replicated = || async { Ok(promoted.count("SELECT count(*) FROM entries").await? >= 200) };
     until("the standby has orders", replicated).await?;
     if how != Standby::Synchronous {
@@ -85,8 +85,8 @@ pub async fn fail_over(backend: Backend, how: Standby, seed: u64) -> Result<Vec<
     }
     violations.extend(audit::at_any_time(&standing, &kept));
 
-    stage.open_on(promoted).await?;
-    let orders = before.told.iter().map(|(attempt, _)| (attempt.order.request, attempt.order));
+    stage.open_on(promoted, false).await?;
+    let orders = before.told.iter().map(|told| (told.attempt.order.request, told.attempt.order));
     let retries = stream::iter(HashMap::<_, _>::from_iter(orders).into_values()).map(Ok);
     retries.try_for_each_concurrent(16, async |order| stage.settle(order).await.map(drop)).await?;
     let books = stage.finish(PATIENCE).await?;
@@ -115,7 +115,7 @@ async fn tempt_a_replay(stage: &Stage, primary: &Arc<Cluster>) -> Result<()> {
 
 /// Through a new worker, since the others' pools are full of commits that wait.
 async fn send_alone(stage: &Stage, order: Order) -> Result<Reply> {
-    let worker = stage.spawn(stage.database().address, false)?;
+    let worker = stage.spawn(stage.database().address)?;
     let reply = stage.send(&worker, order, Twist::None).await;
     worker.kill().await.map(|()| reply)
 }
@@ -129,7 +129,7 @@ fn add_what_followed(standing: &mut Evidence, before: &Evidence, mut all: Eviden
 
 fn first_answers(evidence: &Evidence) -> usize {
     let is_first = |reply: &Reply| matches!(reply, Reply::Answer { replayed: false, .. });
-    evidence.told.iter().filter(|(_, reply)| is_first(reply)).count()
+    evidence.told.iter().filter(|told| is_first(&told.reply)).count()
 }
 
 async fn on<T: Send + 'static>(

@@ -1,20 +1,24 @@
 //! The list of faults, and the schedule that makes them.
 
+mod clock;
 pub mod failover;
+mod overload;
 mod signals;
 mod storage;
 mod wire;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use idem_test_servers::Fault as Loss;
+use tokio::time::sleep;
 
 use super::messages::{Backend, Kind, Point, Twist};
 use super::stage::Stage;
-use super::tally::TALLY;
+use super::tally::{Goal, TALLY};
 use failover::Standby;
 use signals::Signal;
 use wire::Moment;
@@ -23,7 +27,10 @@ use wire::Moment;
 const TRIES: u32 = 30;
 
 /// Each of these has a worker and a proxy of its own, so they can overlap.
-const WIRE_FAULTS_AT_ONCE: usize = 4;
+const WIRE_FAULTS_AT_ONCE: usize = 6;
+
+/// Between the faults that take no time, or that would otherwise crowd out the traffic.
+const REST: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy)]
 pub enum Fault {
@@ -35,6 +42,10 @@ pub enum Fault {
     BusyWire(Loss),
     Full(Twist),
     Restart,
+    Clock {
+        forward: bool,
+    },
+    Overload,
     Failover(Standby),
 }
 
@@ -49,13 +60,14 @@ impl Fault {
             all.push(Self::BusyWire(loss));
         }
         all.extend([Self::Full(Twist::LargeRow), Self::Full(Twist::LargeResult), Self::Restart]);
+        all.extend([Self::Clock { forward: true }, Self::Clock { forward: false }, Self::Overload]);
         all.extend(failover::STANDBYS.map(Self::Failover));
         all
     }
 
     pub fn suits(self, backend: Backend) -> bool {
         match self {
-            Self::Signal(..) => true,
+            Self::Signal(..) | Self::Clock { .. } | Self::Overload => true,
             Self::Full(_) => backend == Backend::Sqlite,
             _ => backend != Backend::Sqlite,
         }
@@ -69,6 +81,8 @@ impl Fault {
                 Self::BusyWire(loss) => wire::lose_busy(stage, loss).await,
                 Self::Full(twist) => storage::fill(stage, twist).await,
                 Self::Restart => storage::restart(stage).await,
+                Self::Clock { forward } => clock::step(stage, forward).await,
+                Self::Overload => overload::flood(stage).await,
                 Self::Failover(_) => bail!("a failover needs a stage of its own"),
             };
             if made.with_context(|| self.to_string())? {
@@ -81,23 +95,51 @@ impl Fault {
 }
 
 /// Makes every fault that suits the stage, in a seeded order, and goes on with further rounds until
-/// there have been `enough`. Faults on the wire overlap the others.
-pub async fn inflict(stage: &Arc<Stage>, enough: &impl Fn() -> bool) -> Result<()> {
-    let (wire, others): (Vec<_>, Vec<_>) = Fault::all()
-        .into_iter()
-        .filter(|fault| fault.suits(stage.backend) && !matches!(fault, Fault::Failover(_)))
-        .partition(|fault| matches!(fault, Fault::Wire(..)));
-    let mut random = stage.random();
-    for round in 0.. {
-        let mut lane = |mut faults: Vec<Fault>, at_once| {
-            random.shuffle(&mut faults);
-            let wanted = faults.into_iter().take_while(move |_| round == 0 || !enough());
-            stream::iter(wanted).map(Ok).try_for_each_concurrent(at_once, |fault| fault.make(stage))
-        };
-        tokio::try_join!(lane(wire.clone(), WIRE_FAULTS_AT_ONCE), lane(others.clone(), 1))?;
-        if enough() {
-            break;
+/// the goal is reached. Three lanes overlap, each at its own pace.
+pub async fn inflict(stage: &Arc<Stage>, goal: Goal) -> Result<()> {
+    let [mut wire, mut ambient, mut workers] = [const { Vec::new() }; 3];
+    for fault in Fault::all().into_iter().filter(|fault| fault.suits(stage.backend)) {
+        match fault {
+            Fault::Wire(..) => wire.push(fault),
+            Fault::BusyWire(_) | Fault::Clock { .. } | Fault::Overload => ambient.push(fault),
+            Fault::Signal(..) | Fault::Full(_) | Fault::Restart => workers.push(fault),
+            Fault::Failover(_) => {}
         }
+    }
+    let lane = |faults: Vec<Fault>, at_once, rest| {
+        let (mut random, first_round) = (stage.random(), faults.len());
+        let rounds = (0..).take_while(move |_| first_round > 0).flat_map(move |_| {
+            let mut round = faults.clone();
+            random.shuffle(&mut round);
+            round
+        });
+        let wanted = rounds
+            .enumerate()
+            .take_while(move |(made, _)| *made < first_round || !goal.is_reached());
+        stream::iter(wanted).map(Ok).try_for_each_concurrent(
+            at_once,
+            move |(_, fault)| async move {
+                let eases_off = at_once > 1 && goal.faults_are_ahead();
+                sleep(if eases_off { 4 * REST } else { rest }).await;
+                fault.make(stage).await
+            },
+        )
+    };
+    let wire = lane(wire, WIRE_FAULTS_AT_ONCE, Duration::ZERO);
+    tokio::try_join!(wire, lane(ambient, 1, REST), lane(workers, 1, Duration::ZERO)).map(drop)
+}
+
+/// A few faults, for a stage that is soon over.
+pub async fn inflict_some(stage: &Arc<Stage>) -> Result<()> {
+    let mut faults = vec![Fault::Restart, Fault::BusyWire(Loss::CutAfter)];
+    faults.extend([true, false].map(|forward| Fault::Clock { forward }));
+    faults.extend(
+        [Signal::Kill, Signal::Kill, Signal::Stop].map(|signal| Fault::Signal(signal, None)),
+    );
+    stage.random().shuffle(&mut faults);
+    for fault in faults.into_iter().filter(|fault| fault.suits(stage.backend)) {
+        sleep(REST / 3).await;
+        fault.make(stage).await?;
     }
     Ok(())
 }
@@ -117,6 +159,9 @@ impl fmt::Display for Fault {
             Self::Full(Twist::LargeRow) => f.write_str("full database, in the handler"),
             Self::Full(_) => f.write_str("full database, at the receipt"),
             Self::Restart => f.write_str("immediate restart of PostgreSQL"),
+            Self::Clock { forward: true } => f.write_str("the clock steps forward"),
+            Self::Clock { forward: false } => f.write_str("the clock steps back"),
+            Self::Overload => f.write_str("overload"),
             Self::Failover(standby) => write!(f, "failover, {}", standby.name()),
         }
     }

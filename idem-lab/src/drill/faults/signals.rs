@@ -24,9 +24,11 @@ impl Signal {
     }
 }
 
-pub const POINTS: [Option<(Point, Kind)>; 9] = [
+pub const POINTS: [Option<(Point, Kind)>; 12] = [
     None,
     Some((Point::Handler, Kind::Order)),
+    Some((Point::Handler, Kind::Joined)),
+    Some((Point::Handler, Kind::Batched)),
     Some((Point::Committed, Kind::Order)),
     Some((Point::Delivered, Kind::Order)),
     Some((Point::Step, Kind::RepeatingJob)),
@@ -34,12 +36,19 @@ pub const POINTS: [Option<(Point, Kind)>; 9] = [
     Some((Point::AfterCharge, Kind::RepeatingJob)),
     Some((Point::BeforeCharge, Kind::ProbingJob)),
     Some((Point::AfterCharge, Kind::ProbingJob)),
+    Some((Point::BeforeCharge, Kind::HeldJob)),
 ];
 
 pub fn name(point: Option<(Point, Kind)>) -> String {
     let Some((point, kind)) = point else { return "at any instant".into() };
-    let charge = if kind == Kind::ProbingJob { "charge with a probe" } else { "repeatable charge" };
+    let charge = match kind {
+        Kind::ProbingJob => "charge with a probe",
+        Kind::HeldJob => "charge that needs an operator",
+        _ => "repeatable charge",
+    };
     match point {
+        Point::Handler if kind == Kind::Joined => "before the caller's commit".into(),
+        Point::Handler if kind == Kind::Batched => "in a batch's handler".into(),
         Point::Handler => "in the handler".into(),
         Point::Committed => "between commit and reply".into(),
         Point::Delivered => "between delivery and settling".into(),
@@ -58,7 +67,12 @@ pub async fn catch(
     let (sprung, stage) = (stage.outside.trap(order.request, point), stage.clone());
     let (failed, has_failed) = oneshot::channel();
     let first = tokio::spawn(async move {
-        let reply = stage.send(&stage.any_worker(), order, Twist::Report).await;
+        let mut orders = vec![order];
+        if order.kind == Kind::Batched {
+            orders.extend([(); 9].map(|()| stage.order(Kind::Batched)));
+        }
+        let reply =
+            stage.send_batch(&stage.any_worker(), &orders, Twist::Report).await.swap_remove(0);
         if !is_final(&reply) {
             let _ = failed.send(());
         }
@@ -85,7 +99,7 @@ pub async fn strike(
     let order = stage.order(kind);
     let Some((caught, first)) = catch(stage, order, point).await? else { return Ok(false) };
     let mut recovery = std::pin::pin!(async {
-        stage.settle(order).await?;
+        stage.conclude(order).await?;
         let repeated = || async { Ok(stage.outside.had_repeat(order.request)) };
         if point == Point::Delivered {
             until("the follow-up is delivered again", repeated).await?;

@@ -4,10 +4,9 @@ use anyhow::{Result, ensure};
 use idem_test_servers::{Fault as Loss, Proxy};
 
 use crate::drill::lock;
-use crate::drill::messages::{Kind, Order, Reply, Twist};
+use crate::drill::messages::{Kind, Order, Reply, Twist, key};
 use crate::drill::stage::{Stage, until};
 use crate::drill::tally::{Branch, TALLY};
-use crate::drill::worker::key;
 
 /// With its terminator, which `READ COMMITTED` lacks.
 const COMMIT: &[u8] = b"COMMIT\0";
@@ -59,7 +58,7 @@ impl Moment {
 /// Says whether the loss happened, and at `COMMIT` whether the retry settled it the expected way.
 pub async fn lose(stage: &Stage, loss: Loss, moment: Moment) -> Result<bool> {
     let proxy = Proxy::start(&stage.database().address).await;
-    let worker = stage.spawn(proxy.url().into(), false)?;
+    let worker = stage.spawn(proxy.url().into())?;
     if moment != Moment::Login {
         stage.send(&worker, stage.order(Kind::Order), Twist::None).await;
     }

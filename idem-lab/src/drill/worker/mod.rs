@@ -1,18 +1,21 @@
 //! A worker process: a small shop on the ledger. It is the only part of the drill that uses idem.
 
+mod checkout;
 mod groups;
+mod joined;
 mod link;
+mod operator;
 mod shop;
 mod stores;
 
 use anyhow::Result;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
-use idem_postgres::sqlx::postgres::PgPoolOptions;
+use idem_postgres::sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use idem_postgres::{PostgresStore, SqlxStore};
-use tokio_postgres::NoTls;
+use tokio_postgres::{Config, NoTls};
 
-use super::messages::{Backend, SetUp};
-pub use shop::key;
+use super::messages::{Backend, Route, SetUp};
+pub use stores::clock_file;
 
 const CONNECTIONS: u8 = 8;
 
@@ -30,11 +33,19 @@ pub async fn work() -> Result<()> {
     let set_up: SetUp = serde_json::from_str(&std::env::var(SET_UP)?)?;
     match set_up.backend {
         Backend::Sqlite => shop::serve(stores::sqlite(&set_up.database).await?, &set_up).await,
-        Backend::TokioPostgres => shop::serve(deadpool(&set_up.database)?, &set_up).await,
+        Backend::TokioPostgres => {
+            let store = deadpool(&set_up.database, set_up.route)?;
+            if set_up.upgrades {
+                store.migrate().await?;
+            }
+            shop::serve(store, &set_up).await
+        }
         Backend::Sqlx => {
-            let pool = PgPoolOptions::new().max_connections(CONNECTIONS.into());
-            let url = format!("{}?sslmode=disable", set_up.database);
-            shop::serve(SqlxStore::new(pool.connect_lazy(&url)?), &set_up).await
+            let store = sqlx(&set_up.database, set_up.route)?;
+            if set_up.upgrades {
+                store.migrate().await?;
+            }
+            shop::serve(store, &set_up).await
         }
     }
 }
@@ -43,11 +54,26 @@ pub async fn work() -> Result<()> {
 pub async fn migrate(backend: Backend, database: &str) -> Result<()> {
     match backend {
         Backend::Sqlite => stores::sqlite(database).await.map(drop),
-        _ => Ok(deadpool(database)?.migrate().await?),
+        _ => Ok(deadpool(database, Route::Direct)?.migrate().await?),
     }
 }
 
-fn deadpool(url: &str) -> Result<PostgresStore> {
-    let pool = Pool::builder(Manager::new(url.parse()?, NoTls)).max_size(CONNECTIONS.into());
+fn deadpool(url: &str, route: Route) -> Result<PostgresStore> {
+    let mut config: Config = url.parse()?;
+    if route == Route::Serializable {
+        config.options("-c default_transaction_isolation=serializable");
+    }
+    let pool = Pool::builder(Manager::new(config, NoTls)).max_size(CONNECTIONS.into());
     Ok(PostgresStore::new(pool.build()?))
+}
+
+fn sqlx(url: &str, route: Route) -> Result<SqlxStore> {
+    let options = url.parse::<PgConnectOptions>()?.ssl_mode(PgSslMode::Disable);
+    let options = match route {
+        Route::Direct => options,
+        Route::Pooled => options.statement_cache_capacity(0).extra_float_digits(None),
+        Route::Serializable => options.options([("default_transaction_isolation", "serializable")]),
+    };
+    let pool = PgPoolOptions::new().max_connections(CONNECTIONS.into());
+    Ok(SqlxStore::new(pool.connect_lazy_with(options)))
 }

@@ -1,23 +1,23 @@
-//! Orders, checkouts and follow-ups, written as an application would write them.
+//! Orders, batches and follow-ups, written as an application would write them.
 
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use idem_core::{
-    Error, Job, JobError, Ledger, Message, Outcome, Relay, RequestId, Scope, Steps, Tx, Worker,
-    new_key,
-};
+use idem_core::{Error, Job, Ledger, Message, Outcome, Relay, RequestId, Scope, Tx, Worker};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
+use super::checkout::checkout;
+use super::joined::{Caller, Joining};
 use super::link::{self, call};
+use super::operator::operate;
 use super::stores::{FULL, Row, Store};
 use crate::drill::flaws::Flaw;
 use crate::drill::messages::{
-    ACCOUNTS, Attempt, Call, Charge, FromWorker, Kind, Order, Pick, Point, Reply, SetUp, ToWorker,
-    Twist,
+    ACCOUNTS, Attempt, Call, FromWorker, Kind, Order, Pick, Point, Reply, SetUp, ToWorker, Twist,
+    key, now,
 };
 
 // Short, so that a fault is soon over. A busy machine makes them run out, which is one more fault.
@@ -28,22 +28,32 @@ const POLL: Duration = Duration::from_millis(250);
 const BACKOFF: Duration = Duration::from_millis(10);
 const BRIEF_WINDOW: Duration = Duration::from_millis(200);
 
+/// The hold limit of a handler that ends its transaction. The ledger tries for that long to hold the key.
+const HOLD_FOR_ESCAPE: Duration = Duration::from_secs(5);
+
 const LARGE: usize = 64 * 1024;
 
 #[derive(Serialize, Deserialize)]
-struct Placed {
-    mark: i64,
-    quantity: i64,
-    padding: String,
+pub struct Placed {
+    pub mark: i64,
+    pub quantity: i64,
+    pub padding: String,
+}
+
+impl Placed {
+    pub fn by(Row { mark, order, .. }: &Row<'_>) -> Self {
+        Self { mark: *mark, quantity: order.quantity, padding: String::new() }
+    }
 }
 
 struct Shop<S> {
     ledger: Ledger<S>,
     checkout: Job<S, Order, Placed>,
     flaw: Option<Flaw>,
+    database: String,
 }
 
-pub async fn serve<S: Store>(store: S, set_up: &SetUp) -> anyhow::Result<()> {
+pub async fn serve<S: Store + Caller>(store: S, set_up: &SetUp) -> anyhow::Result<()> {
     let flaw = set_up.flaw;
     let ledger = Ledger::new(store).with_wait(WAIT).with_hold_limit(HOLD);
     let ledger = ledger.with_retention_for("brief", BRIEF_WINDOW);
@@ -60,7 +70,8 @@ pub async fn serve<S: Store>(store: S, set_up: &SetUp) -> anyhow::Result<()> {
         tokio::spawn(Worker::new(&ledger).job(&checkout).with_poll(POLL).run(pending::<()>()));
         tokio::spawn(ledger.clone().sweep_every(2 * POLL, pending::<()>()));
     }
-    let (shop, runtime) = (Arc::new(Shop { ledger, checkout, flaw }), Handle::current());
+    let shop = Arc::new(Shop { ledger, checkout, flaw, database: set_up.database.clone() });
+    let runtime = Handle::current();
     let handle = move |message| {
         // Here, because tasks may start out of order.
         if let ToWorker::Full(full) = message {
@@ -71,12 +82,17 @@ pub async fn serve<S: Store>(store: S, set_up: &SetUp) -> anyhow::Result<()> {
     tokio::task::spawn_blocking(|| link::listen(handle)).await?
 }
 
-impl<S: Store> Shop<S> {
+impl<S: Store + Caller> Shop<S> {
     async fn handle(self: Arc<Self>, message: ToWorker) {
         match message {
             ToWorker::Attempt(attempt) => {
                 let reply = self.attempt(attempt).await.unwrap_or_else(failure);
-                link::send(&FromWorker::Reply(attempt.number, reply));
+                link::send(&FromWorker::Replies(attempt.number, vec![reply]));
+            }
+            ToWorker::Batch(attempts) => {
+                let to_all = |error| vec![failure(error); attempts.len()];
+                let replies = self.batch(&attempts).await.unwrap_or_else(to_all);
+                link::send(&FromWorker::Replies(attempts[0].number, replies));
             }
             ToWorker::Full(_) => self.ledger.store().apply_limit().await,
             ToWorker::Answer(..) => {}
@@ -84,21 +100,25 @@ impl<S: Store> Shop<S> {
     }
 
     async fn attempt(&self, Attempt { number, order, twist }: Attempt) -> anyhow::Result<Reply> {
-        let scope = Scope::account((order.request % ACCOUNTS).to_string());
-        let id = |operation| RequestId::new(scope, operation, key(order.request));
-        let id = match order.kind {
-            Kind::Order => id("order")?,
-            Kind::Rush => id("rush")?,
-            Kind::Brief => id("brief")?,
-            _ if twist == Twist::Accept => {
-                self.ledger.accept_job(&self.checkout, &id("checkout")?, &order).await?;
+        let (id, began, flaw) = (id(order)?, now(), self.flaw);
+        let row = Row { order, step: "placed", mark: number, note: "" };
+        match twist {
+            Twist::Operator(act) => return operate(&self.ledger, &id, act, flaw).await,
+            Twist::EndByCommit => return self.escape(&id, row, "COMMIT").await,
+            Twist::EndByRollback => return self.escape(&id, row, "ROLLBACK").await,
+            Twist::Accept if order.kind.is_job() => {
+                self.ledger.accept_job(&self.checkout, &id, &order).await?;
                 return Ok(Reply::Accepted);
             }
-            _ => {
-                let outcome = self.ledger.run_job(&self.checkout, &id("checkout")?, &order).await?;
-                return Ok(answer(outcome));
+            _ if order.kind.is_job() => {
+                return Ok(answer(self.ledger.run_job(&self.checkout, &id, &order).await?));
             }
-        };
+            _ if order.kind == Kind::Joined => {
+                let joining = Joining { id, row, twist, follow_ups: row.follow_ups(began, flaw) };
+                return Ok(S::join(&self.ledger, &self.database, &joining).await);
+            }
+            _ => {}
+        }
         let padding = |wanted| if twist == wanted { "x".repeat(LARGE) } else { String::new() };
         let payload = match self.flaw {
             Some(Flaw::IgnoresPayloads) => None,
@@ -107,13 +127,12 @@ impl<S: Store> Shop<S> {
         };
         let placing = self.ledger.execute(&id, &payload, async |tx| {
             let note = padding(Twist::LargeRow);
-            write(tx, Row { order, step: "placed", mark: number, note: &note }).await?;
+            write(tx, Row { note: &note, ..row }, began, flaw).await?;
             if twist == Twist::Report {
                 call(Call::Reached(order.request, Point::Handler)).await;
             }
             anyhow::ensure!(twist != Twist::Refuse, "out of stock");
-            let padding = padding(Twist::LargeResult);
-            Ok(Placed { mark: number, quantity: order.quantity, padding })
+            Ok(Placed { padding: padding(Twist::LargeResult), ..Placed::by(&row) })
         });
         let outcome = placing.await?;
         if twist == Twist::Report && !outcome.replayed {
@@ -122,63 +141,86 @@ impl<S: Store> Shop<S> {
         anyhow::ensure!(outcome.replayed || self.flaw != Some(Flaw::DeniesCommits), "rolled back");
         Ok(answer(outcome))
     }
+
+    async fn batch(&self, attempts: &[Attempt]) -> anyhow::Result<Vec<Reply>> {
+        let (first, began, flaw) = (attempts[0], now(), self.flaw);
+        let requests = attempts.iter().map(|attempt| Ok((id(attempt.order)?, attempt.order)));
+        let requests = requests.collect::<Result<Vec<_>, Error>>()?;
+        let placing = self.ledger.execute_batch(&requests, async move |tx, fresh| {
+            let (note, mut rows) = (format!("{} of {}", fresh.len(), first.number), Vec::new());
+            for request in fresh {
+                let mark = first.number + request.index as i64;
+                let row = Row { order: *request.payload, step: "placed", mark, note: &note };
+                for (pick, schedule) in row.follow_ups(began, flaw) {
+                    request.enqueue_with("warehouse", &pick, schedule)?;
+                }
+                rows.push(row);
+            }
+            S::run_in_batch(tx, &Row::insert(&rows)).await?;
+            if first.twist == Twist::Report {
+                call(Call::Reached(first.order.request, Point::Handler)).await;
+            }
+            anyhow::ensure!(first.twist != Twist::Refuse, "out of stock");
+            Ok(Vec::from_iter(rows.iter().map(Placed::by)))
+        });
+        let reply =
+            |outcome: Result<_, Error>| outcome.map_or_else(|error| failure(error.into()), answer);
+        Ok(placing.await?.into_iter().map(reply).collect())
+    }
+
+    /// A careless handler, which ends its transaction and ignores every error.
+    async fn escape(&self, id: &RequestId, row: Row<'_>, end: &str) -> anyhow::Result<Reply> {
+        let (ledger, began) =
+            (self.ledger.clone().with_hold_limit(HOLD_FOR_ESCAPE), Instant::now());
+        let broken = self.flaw == Some(Flaw::LetsWritesEscape);
+        let placing = ledger.execute(id, &row.order, async |tx| {
+            let _ = S::run(tx, if broken { "" } else { end }).await;
+            let _ = S::run(tx, &Row::insert(&[row.beside("escaped")])).await;
+            anyhow::Ok(Placed::by(&row))
+        });
+        let reply = placing.await.map_or_else(failure, answer);
+        anyhow::ensure!(
+            began.elapsed() < HOLD_FOR_ESCAPE,
+            "the ledger may have given up on the hold"
+        );
+        Ok(if broken { Reply::Ended } else { reply })
+    }
 }
 
-/// Padded, so that the proxy can tell it from the other bytes of an exchange.
-pub fn key(request: i64) -> String {
-    format!("{:012}", request / ACCOUNTS)
+fn id(Order { request, kind, .. }: Order) -> Result<RequestId, Error> {
+    let mut key = key(request);
+    if kind == Kind::Forgotten {
+        // A UUIDv7 of 2022, a millisecond later for each request.
+        let made = 0x0180_0000_0000 + request;
+        key = format!("{:08x}-{:04x}-7000-8000-{key}", made >> 16, made & 0xffff);
+    }
+    RequestId::new(Scope::account((request % ACCOUNTS).to_string()), kind.operation(), key)
 }
 
-async fn write<S: Store>(tx: &mut Tx<S>, row: Row<'_>) -> Result<(), Error> {
-    let (Order { request, follow_ups, .. }, mark) = (row.order, row.mark);
-    S::insert(tx, row).await?;
-    (0..follow_ups)
-        .try_for_each(|position| tx.enqueue("warehouse", &Pick { request, mark, position }))
-}
-
-async fn checkout<S: Store>(
-    mut steps: Steps<S>,
-    order: Order,
+pub async fn write<S: Store>(
+    tx: &mut Tx<S>,
+    row: Row<'_>,
+    began: i64,
     flaw: Option<Flaw>,
-) -> Result<Placed, JobError> {
-    let Order { request, quantity, .. } = order;
-    // Above every attempt's number, and different on each run of a step.
-    let new_mark = || fastrand::i64(1 << 40..);
-    let reserving = steps.local("reserve", async move |tx| {
-        Ok(write(tx, Row { order, step: "reserved", mark: new_mark(), note: "" }).await?)
-    });
-    reserving.await?;
-
-    let charging = steps.remote("charge", async move |sending| {
-        let key = if flaw == Some(Flaw::ChangesKeys) { new_key() } else { sending.key };
-        let replied = call(Call::Charge(Charge { request, key: key.clone(), amount: quantity }));
-        if replied.await { Ok(key) } else { Err("the provider's reply was lost".into()) }
-    });
-    let charge = if order.kind == Kind::RepeatingJob {
-        charging.repeatable_for(Duration::from_secs(24 * 60 * 60)).await?
-    } else {
-        let probe = async |key: String| Ok(call(Call::Probe(key.clone())).await.then_some(key));
-        charging.probe(move |doubted| probe(doubted.key)).await?
-    };
-
-    let confirming = steps.local("confirm", async move |tx| {
-        let mark = new_mark();
-        write(tx, Row { order, step: "confirmed", mark, note: &charge }).await?;
-        call(Call::Reached(request, Point::Step)).await;
-        Ok(Placed { mark, quantity, padding: String::new() })
-    });
-    confirming.await
+) -> Result<(), Error> {
+    S::run(tx, &Row::insert(&[row])).await?;
+    let mut follow_ups = row.follow_ups(began, flaw).into_iter();
+    follow_ups.try_for_each(|(pick, schedule)| tx.enqueue_with("warehouse", &pick, schedule))
 }
 
-fn answer(Outcome { value, replayed, .. }: Outcome<Placed>) -> Reply {
+pub fn answer(Outcome { value, replayed, .. }: Outcome<Placed>) -> Reply {
     Reply::Answer { mark: value.mark, quantity: value.quantity, replayed }
 }
 
-fn failure(error: anyhow::Error) -> Reply {
+pub fn failure(error: anyhow::Error) -> Reply {
     let text = format!("{error:#}");
     match error.downcast_ref::<Error>() {
         Some(Error::PayloadMismatch { .. }) => Reply::Mismatch,
         Some(Error::Expired { .. }) => Reply::Expired,
+        Some(Error::Voided { .. }) => Reply::Voided,
+        Some(Error::NeedsReconciliation { .. }) => Reply::Held,
+        Some(Error::JobFailed { .. }) => Reply::Failed,
+        Some(Error::TransactionEnded) => Reply::Ended,
         Some(Error::CommitUnknown { .. }) => Reply::CommitUnknown,
         Some(error) if error.is_retryable() => Reply::NotDone { code: error.code().into(), text },
         Some(_) => Reply::Fatal(text),

@@ -1,7 +1,11 @@
 //! The auditor. It uses nothing of idem: it compares what clients were told, and what the provider
 //! and the warehouse saw, with the rows in the database.
 
-use std::collections::{HashMap, HashSet};
+mod follow_ups;
+mod operators;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use super::books::{Books, Entry, Receipt};
 use super::messages::{Attempt, Charge, Kind, Pick, Reply};
@@ -9,10 +13,31 @@ use super::messages::{Attempt, Charge, Kind, Pick, Reply};
 /// Everything that happened outside the database.
 #[derive(Default)]
 pub struct Evidence {
-    pub told: Vec<(Attempt, Reply)>,
+    pub told: Vec<Told>,
     pub charges: Vec<Charge>,
-    /// Message ids and bodies, in order of arrival.
-    pub deliveries: Vec<(String, Pick)>,
+    /// How many calls to the provider each request made.
+    pub calls: HashMap<i64, usize>,
+    /// In order of arrival, repeats included.
+    pub deliveries: Vec<Delivery>,
+    /// When the ledger's clock was being stepped forward.
+    pub leaps: Vec<RangeInclusive<i64>>,
+}
+
+#[derive(Clone)]
+pub struct Told {
+    pub attempt: Attempt,
+    pub reply: Reply,
+    /// Attempts from this number on were sent after the reply.
+    pub before: i64,
+    /// Whether that worker's set-up promises that no write escapes.
+    pub fenced: bool,
+}
+
+#[derive(Clone)]
+pub struct Delivery {
+    pub id: String,
+    pub pick: Pick,
+    pub at: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +53,16 @@ pub enum Rule {
     FollowUpIsDelivered,
     OneCharge,
     NothingStuck,
+    AllOrNothing,
+    LineIsInOrder,
+    DelayIsKept,
+    HeldJobWaits,
+    CancelledJobStops,
+    EscapeIsHeld,
+    VoidedNeverRuns,
+    ErasedNeverReplays,
+    ForgottenNeverRuns,
+    SubscriberAgrees,
 }
 
 #[derive(Debug)]
@@ -42,19 +77,26 @@ pub fn at_any_time(evidence: &Evidence, books: &Books) -> Vec<Violation> {
     for entry in &books.entries {
         audit.by_request.entry(entry.request).or_default().push(entry);
     }
-    audit.effects();
+    audit.effects(&evidence.told);
+    audit.sets();
     audit.replies(&evidence.told);
     audit.answers(&evidence.told);
     audit.deliveries(&evidence.deliveries);
+    audit.lines(evidence);
+    audit.delays(evidence);
     audit.charges(&evidence.charges);
+    audit.operators(evidence);
     audit.found
 }
 
 /// Those, and the rules that hold once the workers have had time to finish everything.
 pub fn at_the_end(evidence: &Evidence, books: &Books) -> Vec<Violation> {
     let mut found = at_any_time(evidence, books);
-    let arrived: HashSet<_> =
-        evidence.deliveries.iter().map(|(_, pick)| (pick.mark, pick.position)).collect();
+    let arrived: HashSet<_> = evidence
+        .deliveries
+        .iter()
+        .map(|Delivery { pick, .. }| (pick.mark, pick.position))
+        .collect();
     for entry in &books.entries {
         if !(0..entry.follow_ups).all(|position| arrived.contains(&(entry.mark, position))) {
             let detail = format!("request {}: a follow-up never arrived", entry.request);
@@ -62,7 +104,9 @@ pub fn at_the_end(evidence: &Evidence, books: &Books) -> Vec<Violation> {
         }
     }
     let confirmed: HashSet<_> = books.entries.iter().map(|entry| &entry.charge).collect();
-    for charge in evidence.charges.iter().filter(|charge| !confirmed.contains(&charge.key)) {
+    let cancelled = requests_told(&evidence.told, |it| matches!(it.reply, Reply::Cancelled { .. }));
+    let owed = evidence.charges.iter().filter(|charge| !cancelled.contains(&charge.request));
+    for charge in owed.filter(|charge| !confirmed.contains(&charge.key)) {
         let detail = format!("{charge:?} paid for nothing");
         found.push(Violation { rule: Rule::OneCharge, detail });
     }
@@ -71,6 +115,19 @@ pub fn at_the_end(evidence: &Evidence, books: &Books) -> Vec<Violation> {
         found.push(Violation { rule: Rule::NothingStuck, detail });
     }
     found
+}
+
+/// Compares the tables' checksums on a publisher and its subscriber.
+pub fn of_subscriber(
+    published: &BTreeMap<String, [String; 2]>,
+    copied: &BTreeMap<String, [String; 2]>,
+) -> Vec<Violation> {
+    let differing = published.iter().filter(|(table, sum)| copied.get(*table) != Some(sum));
+    let violation = |(table, sum)| {
+        let detail = format!("{table} has {sum:?}, and its copy {:?}", copied.get(table));
+        Violation { rule: Rule::SubscriberAgrees, detail }
+    };
+    differing.map(violation).collect()
 }
 
 /// Removes from `evidence` what an asynchronous failover took back, and nothing else: whatever rests
@@ -87,9 +144,13 @@ pub fn excuse_losses(evidence: &mut Evidence, old: &Books, promoted: &Books) {
         books.receipts.get(request).is_some_and(|receipt| receipt.journal.contains(key))
             || books.entries.iter().any(|entry| entry.charge == *key)
     };
-    evidence.told.retain(|(attempt, _)| !lost_receipt(attempt.order.request));
-    evidence.deliveries.retain(|(_, pick)| !lost_rows.contains(&pick.mark));
+    evidence.told.retain(|told| !lost_receipt(told.attempt.order.request));
+    evidence.deliveries.retain(|delivery| !lost_rows.contains(&delivery.pick.mark));
     evidence.charges.retain(|charge| knows_key(promoted, charge) || !knows_key(old, charge));
+}
+
+fn requests_told(told: &[Told], wanted: impl Fn(&Told) -> bool) -> HashSet<i64> {
+    told.iter().filter(|told| wanted(told)).map(|told| told.attempt.order.request).collect()
 }
 
 fn is_finished(receipt: &Receipt) -> bool {
@@ -115,10 +176,15 @@ impl<'a> Audit<'a> {
 
     /// The row that a request's result names.
     fn last_row(&self, request: i64) -> Option<&'a Entry> {
-        self.rows(request).into_iter().find(|entry| entry.step != "reserved")
+        self.rows(request).into_iter().find(|entry| ["placed", "confirmed"].contains(&&*entry.step))
     }
 
-    fn effects(&mut self) {
+    fn state(&self, request: i64) -> &'a str {
+        self.books.receipts.get(&request).map_or("absent", |receipt| &receipt.state)
+    }
+
+    fn effects(&mut self, told: &[Told]) {
+        let forgotten = requests_told(told, |told| told.reply == Reply::Forgotten);
         let mut seen = HashSet::new();
         for Entry { request, step, .. } in &self.books.entries {
             self.require(Rule::OneEffect, seen.insert((request, step)), || {
@@ -126,7 +192,8 @@ impl<'a> Audit<'a> {
             });
             let receipt = self.books.receipts.get(request);
             let recorded = receipt.is_some_and(|receipt| step != "placed" || is_finished(receipt));
-            self.require(Rule::OrderWithReceipt, recorded, || {
+            let excused = step == "escaped" || forgotten.contains(request);
+            self.require(Rule::OrderWithReceipt, recorded || excused, || {
                 format!("request {request} was {step}, and has no receipt")
             });
         }
@@ -138,8 +205,20 @@ impl<'a> Audit<'a> {
         }
     }
 
-    fn replies(&mut self, told: &[(Attempt, Reply)]) {
-        for (attempt @ Attempt { number, order, .. }, reply) in told {
+    fn sets(&mut self) {
+        let mut found = HashMap::<_, usize>::new();
+        for set in self.books.entries.iter().filter_map(|entry| entry.set) {
+            *found.entry(set).or_default() += 1;
+        }
+        for ((first, written), stored) in found {
+            self.require(Rule::AllOrNothing, stored == written, || {
+                format!("attempt {first} wrote {written} rows together, and {stored} are there")
+            });
+        }
+    }
+
+    fn replies(&mut self, told: &[Told]) {
+        for Told { attempt: attempt @ Attempt { number, order, .. }, reply, .. } in told {
             let detail = || format!("{attempt:?} was told {reply:?}");
             let (rows, last_row) = (self.rows(order.request), self.last_row(order.request));
             let receipt = self.books.receipts.get(&order.request);
@@ -160,47 +239,48 @@ impl<'a> Audit<'a> {
                     self.require(Rule::RefusalIsTrue, taken, detail);
                 }
                 Reply::Expired => {
-                    let lapsed = order.kind == Kind::Brief && last_row.is_some();
-                    self.require(Rule::RefusalIsTrue, lapsed, detail);
+                    let may_lapse =
+                        matches!(order.kind, Kind::Brief | Kind::Erased | Kind::Forgotten);
+                    self.require(Rule::RefusalIsTrue, may_lapse && last_row.is_some(), detail);
+                }
+                Reply::Voided => {
+                    self.require(Rule::RefusalIsTrue, order.kind == Kind::Voided, detail)
+                }
+                Reply::Held => {
+                    let may_be =
+                        matches!(order.kind, Kind::HeldJob | Kind::CancelledJob | Kind::Escaping);
+                    self.require(Rule::RefusalIsTrue, may_be, detail);
+                }
+                Reply::Failed => {
+                    let may_be = matches!(order.kind, Kind::CancelledJob | Kind::Escaping);
+                    let failed = self.state(order.request) == "failed";
+                    self.require(Rule::RefusalIsTrue, may_be && failed, detail);
+                }
+                Reply::Ended => {
+                    self.require(Rule::RefusalIsTrue, order.kind == Kind::Escaping, detail)
                 }
                 // Every fault passes, so none excuses an error that says to give up.
                 Reply::Fatal(_) => self.require(Rule::RefusalIsTrue, false, detail),
-                Reply::NotDone { .. } | Reply::CommitUnknown | Reply::Silence => {}
+                _ => {}
             }
             let may_have_written = matches!(
                 reply,
                 Reply::Answer { replayed: false, .. } | Reply::CommitUnknown | Reply::Silence
             );
-            let wrote = rows.iter().any(|entry| entry.mark == *number);
+            let wrote = rows.iter().any(|entry| entry.mark == *number && entry.step != "escaped");
             self.require(Rule::RolledBackIsAbsent, may_have_written || !wrote, detail);
         }
     }
 
-    fn answers(&mut self, told: &[(Attempt, Reply)]) {
+    fn answers(&mut self, told: &[Told]) {
         let (mut answers, mut firsts) = (HashMap::new(), HashSet::new());
-        for (attempt, reply) in told {
+        for Told { attempt, reply, .. } in told {
             let Reply::Answer { mark, quantity, replayed } = *reply else { continue };
             let request = attempt.order.request;
             let same = *answers.entry(request).or_insert((mark, quantity)) == (mark, quantity);
             let first_once = replayed || firsts.insert(request);
             self.require(Rule::AnswerNeverChanges, same && first_once, || {
                 format!("{attempt:?} was told {reply:?}, unlike an earlier one")
-            });
-        }
-    }
-
-    /// Each came from a committed row, after the one before it, and always under one id of its own.
-    fn deliveries(&mut self, deliveries: &[(String, Pick)]) {
-        let (mut ids, mut bodies) = (HashMap::new(), HashMap::new());
-        for (id, pick @ Pick { request, mark, position }) in deliveries {
-            let rows = self.rows(*request);
-            let committed = rows.iter().any(|row| row.mark == *mark && *position < row.follow_ups);
-            let in_order = *position == 0 || ids.contains_key(&(*mark, position - 1));
-            let body = (*mark, *position);
-            let one_id =
-                *ids.entry(body).or_insert(id) == id && *bodies.entry(id).or_insert(body) == body;
-            self.require(Rule::FollowUpIsGenuine, committed && in_order && one_id, || {
-                format!("{pick:?}: committed {committed}, in order {in_order}, one id {one_id}")
             });
         }
     }
