@@ -21,7 +21,7 @@ const CROWD: usize = 12;
 const OPERATORS: usize = 2;
 
 /// Between one client's orders, while the requests are ahead of the faults.
-const STROLL: Duration = Duration::from_millis(250);
+const STROLL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub enum Traffic {
@@ -192,9 +192,13 @@ pub async fn tour(stage: &Stage) -> Result<()> {
 /// Reaches the answers that depend on timing.
 pub async fn detour(stage: &Stage) -> Result<()> {
     if stage.backend == Backend::Sqlite {
-        let (worker, random) = (stage.any_worker(), stage.random());
         until("requests share a commit", || async {
-            rush(stage, &worker, &mut random.clone()).await;
+            // A new one, since one slow handler keeps its operation out for hundreds of runs.
+            let worker = stage.spawn(stage.database().address)?;
+            for _ in 0..3 {
+                rush(stage, &worker, &mut stage.random()).await;
+            }
+            worker.kill().await?;
             Ok(TALLY.reached(Backend::Sqlite, Branch::Shared) > 0)
         })
         .await?;

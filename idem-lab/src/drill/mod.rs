@@ -124,10 +124,10 @@ pub async fn run(Options { seed, requests, faults, broken, only }: Options) -> R
 
 async fn drill(backend: Backend, seed: u64, goal: Goal) -> Result<()> {
     let stage = Stage::set(backend, Purpose::Faults, seed, None).await?;
-    tokio::try_join!(clients::tour(&stage), stories::tour(&stage))?;
+    clients::tour(&stage).await?;
     clients::detour(&stage).await?;
     let clients = Clients::start(&stage, Traffic::Paced(goal));
-    faults::inflict(&stage, goal).await?;
+    tokio::try_join!(faults::inflict(&stage, goal), stories::tour(&stage))?;
     clients.stop().await?;
     let books = stage.finish(PATIENCE).await?;
     let evidence = stage.take_evidence();
@@ -186,6 +186,7 @@ async fn short_stages<T: Copy>(
 
 /// Prints a few violations of each rule, and fails if there are any.
 fn report(place: &str, violations: Vec<Violation>) -> Result<()> {
+    eprintln!("{place}: audited");
     let mut by_rule = BTreeMap::<_, Vec<_>>::new();
     for Violation { rule, detail } in &violations {
         by_rule.entry(rule).or_default().push(detail);

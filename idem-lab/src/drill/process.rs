@@ -28,6 +28,7 @@ pub struct Process {
     input: mpsc::UnboundedSender<ToWorker>,
     /// `None` once its output has closed.
     waiting: Mutex<Option<HashMap<i64, oneshot::Sender<Vec<Reply>>>>>,
+    struck: tokio::sync::Mutex<()>,
     killed: AtomicBool,
     stopped: AtomicBool,
 }
@@ -45,6 +46,8 @@ impl Process {
             .arg("drill-worker")
             .env(SET_UP, serde_json::to_string(set_up)?)
             .env("TOKIO_WORKER_THREADS", "2")
+            // A backtrace would make a refusal too slow to share a commit.
+            .env("RUST_LIB_BACKTRACE", "0")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)
@@ -57,6 +60,7 @@ impl Process {
             child: child.into(),
             input,
             waiting: Mutex::new(Some(HashMap::new())),
+            struck: ().into(),
             killed: false.into(),
             stopped: false.into(),
         });
@@ -90,6 +94,11 @@ impl Process {
 
     pub fn is_running(&self) -> bool {
         !self.killed.load(SeqCst) && !self.stopped.load(SeqCst)
+    }
+
+    /// The right to signal it, unless another fault has that.
+    pub fn reserve(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        self.struck.try_lock().ok().filter(|_| self.is_running())
     }
 
     /// Sends SIGKILL, and waits for the end.

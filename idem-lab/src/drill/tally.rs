@@ -101,6 +101,12 @@ const BRANCHES: [(Branch, &str, &[Backend]); 39] = [
     (Branch::Copied, "table that its subscriber agrees on", POSTGRES),
 ];
 
+/// The fewest faults that a run makes.
+static ONE_OF_EACH: LazyLock<u64> = LazyLock::new(|| {
+    let on = |backend| Fault::all().into_iter().filter(|fault| fault.suits(backend)).count() as u64;
+    BACKENDS.map(on).iter().sum()
+});
+
 /// How far a run is to go.
 #[derive(Clone, Copy)]
 pub struct Goal {
@@ -119,12 +125,13 @@ impl Goal {
     }
 
     pub fn faults_are_ahead(self) -> bool {
-        self.faults > 0 && self.lead_of_requests() < -0.01
+        TALLY.faults() >= self.faults || self.lead_of_requests() < -0.01
     }
 
     fn lead_of_requests(self) -> f64 {
         let share = |made: u64, of: u64| if made >= of { 1.0 } else { made as f64 / of as f64 };
-        share(TALLY.requests(), self.requests) - share(TALLY.faults(), self.faults)
+        share(TALLY.requests(), self.requests)
+            - share(TALLY.faults(), self.faults.max(*ONE_OF_EACH))
     }
 }
 

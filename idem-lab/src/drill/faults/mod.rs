@@ -29,6 +29,9 @@ const TRIES: u32 = 30;
 /// Each of these has a worker and a proxy of its own, so they can overlap.
 const WIRE_FAULTS_AT_ONCE: usize = 6;
 
+/// Of three workers, which leaves one to take over.
+const SIGNALS_AT_ONCE: usize = 2;
+
 /// Between the faults that take no time, or that would otherwise crowd out the traffic.
 const REST: Duration = Duration::from_millis(1500);
 
@@ -89,6 +92,11 @@ impl Fault {
                 TALLY.count_fault(stage.backend, self);
                 return Ok(());
             }
+            if tries >= 2 {
+                eprintln!("{:?}: {self} has missed {} times", stage.backend, tries + 1);
+            }
+            // The stage may be busy for a while with another fault.
+            sleep(tries * Duration::from_millis(100)).await;
         }
         bail!("{self}: it did not have its effect in {TRIES} tries")
     }
@@ -101,9 +109,9 @@ pub async fn inflict(stage: &Arc<Stage>, goal: Goal) -> Result<()> {
     for fault in Fault::all().into_iter().filter(|fault| fault.suits(stage.backend)) {
         match fault {
             Fault::Wire(..) => wire.push(fault),
-            Fault::BusyWire(_) | Fault::Clock { .. } | Fault::Overload => ambient.push(fault),
-            Fault::Signal(..) | Fault::Full(_) | Fault::Restart => workers.push(fault),
+            Fault::Signal(..) => workers.push(fault),
             Fault::Failover(_) => {}
+            _ => ambient.push(fault),
         }
     }
     let lane = |faults: Vec<Fault>, at_once, rest| {
@@ -118,15 +126,25 @@ pub async fn inflict(stage: &Arc<Stage>, goal: Goal) -> Result<()> {
             .take_while(move |(made, _)| *made < first_round || !goal.is_reached());
         stream::iter(wanted).map(Ok).try_for_each_concurrent(
             at_once,
-            move |(_, fault)| async move {
-                let eases_off = at_once > 1 && goal.faults_are_ahead();
-                sleep(if eases_off { 4 * REST } else { rest }).await;
+            move |(made, fault)| async move {
+                sleep(rest).await;
+                // The wire's lane makes the most, so it is the one that waits for the traffic.
+                while made >= first_round
+                    && matches!(fault, Fault::Wire(..))
+                    && goal.faults_are_ahead()
+                {
+                    if goal.is_reached() {
+                        return Ok(());
+                    }
+                    sleep(REST / 5).await;
+                }
                 fault.make(stage).await
             },
         )
     };
     let wire = lane(wire, WIRE_FAULTS_AT_ONCE, Duration::ZERO);
-    tokio::try_join!(wire, lane(ambient, 1, REST), lane(workers, 1, Duration::ZERO)).map(drop)
+    tokio::try_join!(wire, lane(ambient, 1, REST), lane(workers, SIGNALS_AT_ONCE, Duration::ZERO))
+        .map(drop)
 }
 
 /// A few faults, for a stage that is soon over.

@@ -64,28 +64,30 @@ pub async fn catch(
     order: Order,
     point: Point,
 ) -> Result<Option<(Caught, JoinHandle<Reply>)>> {
-    let (sprung, stage) = (stage.outside.trap(order.request, point), stage.clone());
+    let (mut sprung, shared) = (stage.outside.trap(order.request, point), stage.clone());
     let (failed, has_failed) = oneshot::channel();
     let first = tokio::spawn(async move {
         let mut orders = vec![order];
         if order.kind == Kind::Batched {
-            orders.extend([(); 9].map(|()| stage.order(Kind::Batched)));
+            orders.extend([(); 9].map(|()| shared.order(Kind::Batched)));
         }
         let reply =
-            stage.send_batch(&stage.any_worker(), &orders, Twist::Report).await.swap_remove(0);
+            shared.send_batch(&shared.any_worker(), &orders, Twist::Report).await.swap_remove(0);
         if !is_final(&reply) {
             let _ = failed.send(());
         }
         reply
     });
     tokio::select! {
-        caught = sprung => return Ok(Some((caught?, first))),
+        caught = &mut sprung => return Ok(Some((caught?, first))),
         Ok(()) = has_failed => {}
         // The relays may be far behind.
         () = sleep(Duration::from_secs(10)) => {}
     }
+    drop(sprung);
     first.await?;
-    Ok(None)
+    // Or a job might be left held.
+    stage.conclude(order).await.map(|_| None)
 }
 
 /// Says whether the worker was struck at that point, and the others finished its work without it.
@@ -98,6 +100,12 @@ pub async fn strike(
     let Some((point, kind)) = point else { return strike_now(stage, signal).await };
     let order = stage.order(kind);
     let Some((caught, first)) = catch(stage, order, point).await? else { return Ok(false) };
+    let worker = caught.worker.clone();
+    let Some(reserved) = worker.reserve() else {
+        caught.release();
+        first.await?;
+        return stage.conclude(order).await.map(|_| false);
+    };
     let mut recovery = std::pin::pin!(async {
         stage.conclude(order).await?;
         let repeated = || async { Ok(stage.outside.had_repeat(order.request)) };
@@ -108,16 +116,23 @@ pub async fn strike(
     });
     let overtaken = if signal == Signal::Kill {
         stage.replace(&caught.worker).await?;
-        drop(caught);
+        drop((caught, reserved));
         recovery.await.map(|()| true)?
     } else {
         let stopped = caught.worker.stop().await?;
         // A stopped process keeps SQLite's write lock, so there the others can only wait for it.
         let must_wait =
             stage.backend == Backend::Sqlite && [Point::Handler, Point::Step].contains(&point);
-        let limit = Duration::from_millis(2000 + 500 * u64::from(tries));
+        let limit = match stage.backend {
+            Backend::Sqlite if must_wait => 1500,
+            // It may have been stopped with the lock in other work, and then this is time lost.
+            Backend::Sqlite if kind != Kind::ProbingJob => 3000,
+            Backend::Sqlite => 5000,
+            _ => 15_000,
+        };
+        let limit = Duration::from_millis(limit + 500 * u64::from(tries));
         let recovered = timeout(limit, &mut recovery).await;
-        drop(stopped);
+        drop((stopped, reserved));
         // Without its reply, a delivery is sure to be repeated.
         if point == Point::Delivered {
             drop(caught);
@@ -135,6 +150,7 @@ pub async fn strike(
 
 async fn strike_now(stage: &Stage, signal: Signal) -> Result<bool> {
     let worker = stage.any_worker();
+    let Some(_reserved) = worker.reserve() else { return Ok(false) };
     if signal == Signal::Kill {
         stage.replace(&worker).await?;
     } else {
