@@ -95,6 +95,17 @@ impl Database {
         .await
     }
 
+    /// Takes SQLite's write lock, if that can be had soon, until the connection is dropped.
+    pub async fn write_lock(&self) -> Result<Option<Connection>> {
+        let path = self.address.clone();
+        let locking = spawn_blocking(move || {
+            let connection = Connection::open(path)?;
+            connection.busy_timeout(Duration::from_secs(2))?;
+            Ok(connection.execute_batch("BEGIN IMMEDIATE").ok().map(|()| connection))
+        });
+        locking.await?
+    }
+
     pub async fn count(&self, sql: &str) -> Result<i64> {
         Ok(self.rows::<1>(sql).await?.concat().concat().parse()?)
     }

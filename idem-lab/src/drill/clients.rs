@@ -29,7 +29,7 @@ pub enum Traffic {
     Paced(Goal),
     /// Small batches, and operators who also `forget`, which reads the whole ledger.
     Light,
-    /// Small batches at full speed, and nothing that would need an operator.
+    /// Small batches, and nothing that would need an operator.
     Unattended,
 }
 
@@ -46,18 +46,16 @@ impl Clients {
             tasks.spawn(async move {
                 let mut history = Vec::new();
                 while !leaving.load(SeqCst) && stage.open.load(SeqCst) {
-                    let (strolls, batch) = match traffic {
-                        Traffic::Paced(goal) if !goal.requests_are_ahead() => (false, 100),
-                        Traffic::Paced(_) | Traffic::Light => (true, 10),
-                        Traffic::Unattended => (false, 10),
+                    let (pause, batch) = match traffic {
+                        Traffic::Paced(goal) if !goal.requests_are_ahead() => (Duration::ZERO, 100),
+                        Traffic::Paced(_) | Traffic::Light => (STROLL, 10),
+                        Traffic::Unattended => (STROLL / 5, 10),
                     };
                     visit(&stage, &mut random, &mut history).await?;
                     if random.u8(..6) == 0 {
                         deliver_batch(&stage, &mut random, &mut history, batch).await;
                     }
-                    if strolls {
-                        sleep(STROLL.mul_f64(2.0 * random.f64())).await;
-                    }
+                    sleep(pause.mul_f64(2.0 * random.f64())).await;
                 }
                 Ok(())
             });

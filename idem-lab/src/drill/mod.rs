@@ -44,7 +44,7 @@ use tally::{BACKENDS, Goal, TALLY};
 pub use worker::work;
 
 /// After the first of each. They are costly, and the other faults need the processor.
-const BETWEEN_SHORT_STAGES: Duration = Duration::from_secs(30);
+const BETWEEN_SHORT_STAGES: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -92,19 +92,20 @@ pub async fn run(Options { seed, requests, faults, broken, only }: Options) -> R
         let drilling = drill(backend, random.u64(..), goal);
         async move { drilling.await.with_context(|| format!("on {backend:?}")) }
     }));
-    let drivers = [Backend::TokioPostgres, Backend::Sqlx];
-    let mut standbys = drivers.map(|driver| STANDBYS.map(|standby| (driver, standby))).concat();
-    standbys.retain(|_| wanted(Part::Failovers));
-    let failovers = short_stages(standbys, random.fork(), goal, async |(driver, standby), seed| {
-        let place = format!("{driver:?}, failover, {}", standby.name());
-        report(&place, fail_over(driver, standby, seed).await.context(place.clone())?)
+    let failovers = [Backend::TokioPostgres, Backend::Sqlx].map(|driver| {
+        let standbys = Vec::from_iter(STANDBYS.into_iter().filter(|_| wanted(Part::Failovers)));
+        short_stages(standbys, random.fork(), goal, async move |standby, seed| {
+            let place = format!("{driver:?}, failover, {}", standby.name());
+            report(&place, fail_over(driver, standby, seed).await.context(place.clone())?)
+        })
     });
     let backends = Vec::from_iter(BACKENDS.into_iter().filter(|_| wanted(Part::Upgrades)));
     let upgrades = short_stages(backends, random.fork(), goal, async |backend, seed| {
         let place = format!("{backend:?}, upgraded");
         report(&place, upgrade(backend, seed).await.context(place.clone())?)
     });
-    let drilling = async { tokio::try_join!(try_join_all(stages), failovers, upgrades) };
+    let drilling =
+        async { tokio::try_join!(try_join_all(stages), try_join_all(failovers), upgrades) };
     tokio::select! {
         drilled = drilling => drilled.with_context(|| format!("the drill failed with seed {seed}"))?,
         never = show_progress(started) => never,

@@ -48,7 +48,7 @@ pub async fn fail_over(backend: Backend, how: Standby, seed: u64) -> Result<Vec<
     let promoted = Database { backend, address: standby.url().into() };
 
     let clients = Clients::start(&stage, Traffic::Unattended);
-    let replicated = || async { Ok(promoted.count("SELECT count(*) FROM entries").await? >= 200) };
+    let replicated = || async { Ok(promoted.count("SELECT count(*) FROM entries").await? >= 100) };
     until("the standby has orders", replicated).await?;
     if how != Standby::Synchronous {
         on(&standby, Cluster::crash).await?;

@@ -119,17 +119,17 @@ pub async fn strike(
         drop((caught, reserved));
         recovery.await.map(|()| true)?
     } else {
-        let stopped = caught.worker.stop().await?;
         // A stopped process keeps SQLite's write lock, so there the others can only wait for it.
         let must_wait =
             stage.backend == Backend::Sqlite && [Point::Handler, Point::Step].contains(&point);
-        let limit = match stage.backend {
-            Backend::Sqlite if must_wait => 1500,
-            // It may have been stopped with the lock in other work, and then this is time lost.
-            Backend::Sqlite if kind != Kind::ProbingJob => 3000,
-            Backend::Sqlite => 5000,
-            _ => 15_000,
-        };
+        // Elsewhere, make sure that its other work does not have the lock.
+        let mut lock = None;
+        if stage.backend == Backend::Sqlite && !must_wait {
+            lock = stage.database().write_lock().await?;
+        }
+        let stopped = caught.worker.stop().await?;
+        let may_block = stage.backend == Backend::Sqlite && lock.take().is_none();
+        let limit = if may_block { 1500 } else { 15_000 };
         let limit = Duration::from_millis(limit + 500 * u64::from(tries));
         let recovered = timeout(limit, &mut recovery).await;
         drop((stopped, reserved));

@@ -69,6 +69,8 @@ pub async fn lose(stage: &Stage, loss: Loss, moment: Moment) -> Result<bool> {
     ensure!(!matches!(reply, Reply::Fatal(_)), "{order:?} was told not to try again: {reply:?}");
     // The connection is still stalled, so it is up to the server to free the key.
     let retry = stage.settle(order).await?;
+    let settled = matches!(retry, Reply::Answer { .. });
+    ensure!(settled, "{order:?} was told {reply:?}, and then {retry:?}");
     // The worker must get over its bad connection too.
     let answered = || async {
         let reply = stage.send(&worker, order, Twist::None).await;
