@@ -24,7 +24,7 @@ ALTER TABLE idem_follow_ups ADD due_set_at timestamptz;
 UPDATE idem_requests SET due_set_at = least(due_from, greatest(created_at, idem_now())) WHERE due_from IS NOT NULL;
 UPDATE idem_follow_ups SET due_set_at = least(due_from, greatest(created_at, idem_now())) WHERE due_from IS NOT NULL;
 CREATE INDEX idem_jobs_due_set ON idem_requests (operation, due_set_at) WHERE due_set_at IS NOT NULL;
-CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, due_set_at) WHERE due_set_at IS NOT NULL;
+CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (due_set_at) WHERE due_set_at IS NOT NULL;
 
 -- For lists of the rare states. A plain request never writes to it, yet pays for each partial
 -- index's test, so this one also serves the list of unfinished jobs.

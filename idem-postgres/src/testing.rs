@@ -12,9 +12,10 @@ use idem_core::testing::Clock;
 use crate::driver::{BEGIN_BATCH, Pool, Session};
 use crate::store::Store;
 
-/// The lock is the one that migrations take.
+/// The lock is the one that migrations take. Citus replaces a function only over one connection to each worker.
 const LOCK: &str = "SELECT 1::bigint
-    FROM pg_advisory_xact_lock(1768187245, 0), set_config('idem.move_by', $1::bigint::text, true)";
+    FROM pg_advisory_xact_lock(1768187245, 0), set_config('idem.move_by', $1::bigint::text, true),
+        set_config('citus.multi_shard_modify_mode', 'sequential', true) AS one_connection";
 
 const OLD_REQUEST: &str = "SELECT 1::bigint FROM idem_requests
     WHERE created_at < clock_timestamp() - interval '1 hour' LIMIT 1";

@@ -12,9 +12,11 @@ BEGIN
     -- Citus then writes each type's name with its schema.
     PERFORM set_config('search_path', 'pg_catalog', true);
     FOR own IN
-        SELECT oid::regprocedure AS name, prosrc FROM pg_proc WHERE pronamespace = ledger AND starts_with(proname, 'idem_')
+        SELECT oid::regprocedure AS name, proname, prosrc FROM pg_proc
+        WHERE pronamespace = ledger AND starts_with(proname, 'idem_')
     LOOP
-        IF strpos(own.prosrc, 'idem_') > 0 THEN
+        -- idem_distribute looks for a table on its caller's path.
+        IF strpos(own.prosrc, 'idem_') > 0 AND own.proname <> 'idem_distribute' THEN
             EXECUTE format('ALTER FUNCTION %s SET search_path = %s', own.name, ledger);
         END IF;
         IF NOT EXISTS (SELECT FROM pg_dist_object WHERE (classid, objid) = ('pg_proc'::regclass, own.name::oid)) THEN

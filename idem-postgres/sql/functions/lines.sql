@@ -2,8 +2,8 @@
 -- Named lines of follow-ups.
 --
 -- A receipt holds its lines' rows until it commits, so places are given out in commit order. It locks
--- them by account and then by name. A relay never waits for a line: it marks the follow-up that it has
--- settled with a due_set_at of infinity, and the topic's leases try again until the line has moved on.
+-- them by account and then by name. A settlement never waits for a line: it marks the follow-up
+-- with a due_set_at of infinity, and leases try again until the line has moved on.
 
 -- Gives a place to each follow-up that names a line. p_requests has the index of each one's account.
 -- An upsert sees the latest row under any snapshot, or fails with 40001. A caller's transaction may

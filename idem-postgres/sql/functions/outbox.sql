@@ -13,10 +13,11 @@ DECLARE
     leased bigint := 0;
 BEGIN
     -- Pauses from before the clock stepped back, and lines that a settlement could not move on.
+    -- Of any topic, since a line's next follow-up may have a relay although the last one has none.
     FOR seen IN
         SELECT account, ctid AS address, line, place, settled, due_set_at,
                CASE WHEN NOT settled THEN now + idem_span(idem_ms(due_from) - idem_ms(due_set_at)) END AS due
-        FROM idem_follow_ups WHERE topic = p_topic AND due_set_at > now ORDER BY due_set_at LIMIT 500
+        FROM idem_follow_ups WHERE due_set_at > now ORDER BY due_set_at LIMIT 500
     LOOP
         PERFORM FROM idem_follow_ups
         WHERE account = seen.account AND ctid = seen.address
@@ -58,6 +59,10 @@ DECLARE
     due timestamptz;
     stays_open boolean;
     done record;
+    line_accounts text[] := '{}';
+    lines text[] := '{}';
+    places bigint[] := '{}';
+    addresses tid[] := '{}';
     changed bigint := 0;
 BEGIN
     FOR given IN
@@ -87,13 +92,10 @@ BEGIN
         changed := changed + 1;
         CONTINUE WHEN stays_open;
         IF done.line IS NOT NULL THEN
-            -- An operator waits, since the topic may have no relay to try again.
-            IF given.fence IS NULL THEN
-                PERFORM FROM idem_lines WHERE account = tenant AND line = done.line FOR UPDATE;
-            END IF;
-            IF NOT idem_advance_line(given.account, done.line, done.place, now) THEN
-                UPDATE idem_follow_ups SET due_set_at = 'infinity' WHERE account = tenant AND ctid = done.address;
-            END IF;
+            line_accounts := line_accounts || given.account;
+            lines := lines || done.line;
+            places := places || done.place;
+            addresses := addresses || done.address;
         END IF;
         CONTINUE WHEN done.line IS NOT NULL OR done.delay_ms IS NOT NULL;
         -- A statement of its own, whose snapshot has what a job added while the one above waited.
@@ -104,6 +106,13 @@ BEGIN
               WHERE (account, user_id, operation, key) = (tenant, given.user_id, given.operation, given.key)
                 AND position > done.position AND line IS NULL AND delay_ms IS NULL
               ORDER BY position LIMIT 1));
+    END LOOP;
+    -- Lines come after all the follow-ups, as they do in a job's receipt, or the two would deadlock.
+    FOR done IN SELECT * FROM unnest(line_accounts, lines, places, addresses) AS l (account, line, place, address) LOOP
+        tenant := done.account;
+        IF NOT idem_advance_line(done.account, done.line, done.place, now) THEN
+            UPDATE idem_follow_ups SET due_set_at = 'infinity' WHERE account = tenant AND ctid = done.address;
+        END IF;
     END LOOP;
     RETURN changed;
 END $$;

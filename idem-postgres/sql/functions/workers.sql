@@ -55,6 +55,10 @@ BEGIN
     FOR tenant IN SELECT DISTINCT unnest(p_accounts) LOOP
         SELECT CASE WHEN p_log THEN idem_log_for_standby() ELSE idem_has_standby() END
         INTO server FROM (SELECT count(*) FROM idem_requests WHERE account = tenant AND ctid = '(0,0)') w;
+        -- Citus only warns if a worker that has just read is lost at COMMIT.
+        IF p_log AND server IS NOT NULL THEN
+            UPDATE idem_requests SET state = state WHERE account = tenant AND ctid = '(0,0)';
+        END IF;
         servers := coalesce(servers + server, servers, server);
     END LOOP;
     RETURN servers;

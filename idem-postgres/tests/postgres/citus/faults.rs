@@ -37,6 +37,14 @@ impl Worker {
         Ok(())
     }
 
+    async fn crash_in_a_commit(&self) -> Result<()> {
+        let (client, waiting) =
+            (self.connect().await?, "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+        until("the commit", async || !client.query_typed(waiting, &[]).await.unwrap().is_empty())
+            .await;
+        self.crash().await
+    }
+
     /// With a name, commits are written and then wait for a standby that never comes.
     async fn await_standby(&self, name: &str) -> Result<()> {
         let client = self.connect().await?;
@@ -80,14 +88,7 @@ async fn a_worker_that_crashes_at_commit_is_doubt_until_its_standby_agrees() -> 
     let Begin::First(attempt) = shop.ledger.begin(&request, &5).await? else { panic!("replayed") };
     let value = insert(&attempt, &request).await?;
     worker.await_standby("nobody").await?;
-    let crashing = async {
-        let (client, waiting) =
-            (worker.connect().await?, "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
-        until("the commit", async || !client.query_typed(waiting, &[]).await.unwrap().is_empty())
-            .await;
-        worker.crash().await
-    };
-    let (committed, crashed) = tokio::join!(attempt.commit(&value), crashing);
+    let (committed, crashed) = tokio::join!(attempt.commit(&value), worker.crash_in_a_commit());
     // The record shows now, and a failover would lose it.
     let unconfirmed = order(&ledger(shop.schema.url()), &request).await;
     worker.await_standby("").await?;
@@ -99,6 +100,26 @@ async fn a_worker_that_crashes_at_commit_is_doubt_until_its_standby_agrees() -> 
     let replay = insist(&shop.ledger, &request).await?;
     assert!(replay.replayed && replay.value == value);
     assert_eq!(shop.rows().await?, (1, 1));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn a_worker_that_crashes_in_the_barrier_confirms_nothing() -> Result<()> {
+    let (shop, request) = (Shop::new().await?, id("A7", "K1"));
+    let worker = Worker::of(&shop).await?;
+    order(&shop.ledger, &request).await?;
+    // As if the standby were connected, and stalled.
+    let connected =
+        "CREATE OR REPLACE FUNCTION idem_require_standby() RETURNS void LANGUAGE sql AS ''";
+    shop.raw.batch_execute(connected).await?;
+    worker.await_standby("nobody").await?;
+    let (replay, crashed) = tokio::join!(order(&shop.ledger, &request), worker.crash_in_a_commit());
+    worker.await_standby("").await?;
+
+    crashed?;
+    assert!(matches!(replay, Err(Error::CommitUnknown { .. })), "{replay:?}");
+    assert!(insist(&shop.ledger, &request).await?.replayed);
     Ok(())
 }
 

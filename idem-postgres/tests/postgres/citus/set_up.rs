@@ -134,3 +134,33 @@ async fn the_functions_of_a_distributed_ledger_can_be_replaced() -> Result<()> {
     assert_eq!(shop.rows().await?, (1, 1));
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn a_ledger_in_a_schema_of_its_own_with_a_quoted_name_is_distributed_twice() -> Result<()> {
+    let shop = Shop::undistributed("text").await?;
+    let path = r#"CREATE SCHEMA "Idem Test"; SELECT set_config('search_path', '"Idem Test", ' || current_schema(), false)"#;
+    shop.raw.batch_execute(path).await?;
+    let distributed = async {
+        shop.raw.batch_execute(idem_postgres::SCHEMA).await?;
+        let moved = "idem_distribute('orders') moved WHERE moved = 1";
+        anyhow::Ok([shop.count(moved).await?, shop.count(moved).await?])
+    }
+    .await;
+    shop.raw.batch_execute(r#"DROP SCHEMA "Idem Test" CASCADE"#).await?;
+    assert_eq!(distributed?, [1, 0]);
+    Ok(())
+}
+
+#[cfg(feature = "testing")]
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn a_test_can_move_the_clock() -> Result<()> {
+    let (shop, day) = (Shop::new().await?, Duration::from_secs(24 * 60 * 60));
+    let (ledger, request) = (shop.ledger.clone().with_retention(day), id("A7", "K1"));
+    order(&ledger, &request).await?;
+    idem_core::testing::advance(&ledger, day).await?;
+    assert!(matches!(order(&ledger, &request).await, Err(Error::Expired { .. })));
+    assert_eq!(ledger.sweep().await?, 1);
+    Ok(())
+}

@@ -44,7 +44,6 @@ async fn a_relay_does_not_wait_for_a_receipt_and_its_lines_move_on_however_that_
         ledger.forget(Forget::older_than(Duration::ZERO)).await.unwrap();
         if commits { tx.commit().await } else { tx.rollback().await }.unwrap();
 
-        assert_eq!(relay(&ledger, "early", Delivered).await, 0);
         assert_eq!(relay(&ledger, "late", Delivered).await, if commits { 2 } else { 0 });
         assert_eq!(open_lines(&shop).await, 0);
         assert_eq!(ledger.store().clean("early", Duration::ZERO, 9, deadline).await.unwrap(), 2);
@@ -124,4 +123,19 @@ async fn plans_made_for_a_short_line_read_little_of_a_long_one() {
         let most = shop.number("SELECT max(entries)::bigint FROM reads").await;
         assert!((1..1000).contains(&most), "{analyse}: {most} entries were read");
     }
+}
+
+#[tokio::test]
+async fn a_settlement_takes_no_line_while_it_may_still_wait_for_a_follow_up() {
+    let shop = Shop::new().await;
+    let (ledger, job) = (shop.ledger(), shop.database.connect().await);
+    send(shop.ledger(), "K1", "pick", &["L"]).await.unwrap();
+    send(shop.ledger(), "K2", "pick", &["M"]).await.unwrap();
+    job.batch_execute("BEGIN; SELECT FROM idem_follow_ups WHERE key = 'K2' FOR KEY SHARE")
+        .await
+        .unwrap();
+    let settling = tokio::spawn(async move { relay(&ledger, "pick", Delivered).await });
+    shop.until_sessions(1, "wait_event_type = 'Lock'").await;
+    job.batch_execute("SELECT FROM idem_lines FOR UPDATE NOWAIT; COMMIT").await.unwrap();
+    assert_eq!((settling.await.unwrap(), open_lines(&shop).await), (2, 0));
 }
