@@ -27,6 +27,8 @@ mod transaction;
 mod url;
 #[cfg(feature = "tls")]
 mod url_settings;
+#[cfg(feature = "tls")]
+mod verifier;
 
 #[cfg(feature = "tokio-postgres")]
 pub use deadpool_postgres;

@@ -51,7 +51,8 @@ const REFUSED: &str = "client_encoding fallback_application_name gssdelegation g
 /// | `require` or above, on a socket in a list that also has TCP hosts | connects | skips the socket |
 /// | the host is only in the certificate's common name | accepts it | needs a subject alternative name |
 /// | the server's certificate is an authority's, as `openssl req -x509` makes by default | accepts it as its own root | fails if the chain is checked |
-/// | an X.509 version 1 certificate, or a key that ring lacks, such as P-521 | accepts it | fails in every mode that uses TLS |
+/// | an X.509 version 1 certificate | accepts it | fails if there is a root file to check it against |
+/// | a key that ring lacks, such as P-521 | accepts it | fails in every mode that uses TLS |
 /// | `sslcert`, `sslkey`, `sslcrl`, any other `ssl…` option, `requiressl`, their variables, or `~/.postgresql/root.crl` | uses them | fails, unless TLS is off |
 ///
 /// No client certificate is sent, not even one in `~/.postgresql`. For that, build the pool yourself.

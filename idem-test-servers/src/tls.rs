@@ -7,9 +7,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 use tokio_postgres::{Client, NoTls};
+use x509_cert::der::{Decode, Encode};
 
 use crate::{Cluster, installed};
 
@@ -38,6 +40,23 @@ impl TlsCluster {
     ///
     /// If no server is installed, or it does not take the certificate.
     pub async fn start(settings: &[(&str, &str)]) -> Result<Self> {
+        Self::start_with(settings, |certificate| Ok(certificate.pem())).await
+    }
+
+    /// [`start`](Self::start) with a certificate of X.509 version 1, as Citus makes. Its signature
+    /// is not valid.
+    ///
+    /// # Errors
+    ///
+    /// As [`start`](Self::start).
+    pub async fn start_with_version_1(settings: &[(&str, &str)]) -> Result<Self> {
+        Self::start_with(settings, version_1).await
+    }
+
+    async fn start_with(
+        settings: &[(&str, &str)],
+        pem: fn(&rcgen::Certificate) -> Result<String>,
+    ) -> Result<Self> {
         let roots = tempfile::tempdir()?;
         let (right, wrong) = (authority("right")?, authority("wrong")?);
         fs::write(roots.path().join("right.crt"), right.pem())?;
@@ -48,7 +67,7 @@ impl TlsCluster {
         let cluster = Cluster::start(&[settings, &[("unix_socket_directories", ".")]].concat())?;
         let owner = cluster.data_dir().metadata()?;
         for (name, text) in [
-            ("server.crt", certificate.pem()),
+            ("server.crt", pem(&certificate)?),
             ("server.key", key.serialize_pem()),
             ("pg_hba.conf", ACCESS.into()),
             ("postgresql.auto.conf", "ssl = on".into()),
@@ -98,6 +117,13 @@ impl TlsCluster {
         // The folder may hold only links to the server's programs.
         Ok(Command::new(bin.join("postgres").canonicalize()?.with_file_name("psql")))
     }
+}
+
+fn version_1(certificate: &rcgen::Certificate) -> Result<String> {
+    let mut old = x509_cert::Certificate::from_der(certificate.der())?;
+    (old.tbs_certificate.version, old.tbs_certificate.extensions) = (x509_cert::Version::V1, None);
+    let lines = Vec::from_iter(old.to_der()?.chunks(48).map(|line| BASE64_STANDARD.encode(line)));
+    Ok(format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n")))
 }
 
 fn authority(name: &str) -> Result<CertifiedIssuer<'static, KeyPair>> {

@@ -7,7 +7,7 @@ use idem::{Error, Tx, store::async_trait};
 use crate::orders::{NewOrder, Order, Orders};
 
 const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS orders (
-    id       INTEGER PRIMARY KEY,
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
     account  TEXT NOT NULL,
     sku      TEXT NOT NULL,
     quantity INTEGER NOT NULL,

@@ -171,6 +171,24 @@ async fn the_roots_of_the_system_always_verify_in_full() {
     }
 }
 
+#[tokio::test]
+#[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
+async fn a_version_1_certificate_encrypts_and_is_never_trusted() {
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let settings = [("ssl_max_protocol_version", version)];
+        let server = TlsCluster::start_with_version_1(&settings).await.unwrap();
+        server.client.batch_execute(WATCH).await.unwrap();
+        for case in &[
+            ("localhost", "", "", TLS),
+            ("localhost", "sslmode=require", "", TLS),
+            ("localhost", "sslmode=require&sslrootcert=right.crt", "", Err("CertVersion")),
+        ] {
+            assert_eq!(psql(&server, case), case.3.ok(), "{case:?}");
+            check(&server, case).await;
+        }
+    }
+}
+
 /// A URL, `PGPASSWORD`, and the refusal if there is one. Nothing answers at the port `SILENT`.
 #[rustfmt::skip]
 const SERVERS: &[(&str, &str, Option<&str>)] = &[
