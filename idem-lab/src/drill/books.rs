@@ -1,7 +1,8 @@
 //! What a database holds, read with plain SQL on a connection of its own.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::fs::File;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use idem_sqlite::rusqlite::Connection;
@@ -95,13 +96,22 @@ impl Database {
         .await
     }
 
-    /// Takes SQLite's write lock, if that can be had soon, until the connection is dropped.
-    pub async fn write_lock(&self) -> Result<Option<Connection>> {
+    /// Takes SQLite's write lock, if that can be had soon, until the result is dropped. A store
+    /// first locks the log to take its turn, and keeps that while it waits, so this does too.
+    pub async fn write_lock(&self) -> Result<Option<(Connection, File)>> {
         let path = self.address.clone();
         let locking = spawn_blocking(move || {
+            let (log, wait) = (File::open(format!("{path}-wal"))?, Duration::from_secs(2));
+            let deadline = Instant::now() + wait;
+            while log.try_lock().is_err() {
+                if Instant::now() > deadline {
+                    return Ok(None);
+                }
+                std::thread::sleep(Duration::from_micros(200));
+            }
             let connection = Connection::open(path)?;
-            connection.busy_timeout(Duration::from_secs(2))?;
-            Ok(connection.execute_batch("BEGIN IMMEDIATE").ok().map(|()| connection))
+            connection.busy_timeout(wait)?;
+            Ok(connection.execute_batch("BEGIN IMMEDIATE").ok().map(|()| (connection, log)))
         });
         locking.await?
     }
