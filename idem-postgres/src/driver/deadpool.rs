@@ -296,14 +296,19 @@ impl Session for Pooled {
     async fn rollback(&mut self) -> Result<bool, Failure> {
         self.state = State::Spoiled;
         let Frame { check, rollback, .. } = self.frame.unwrap_or(&PLAIN);
-        let (checked, undone) = join(self.batch_execute(check), self.batch_execute(rollback)).await;
-        if undone.is_ok() {
+        let (check, rollback) = (self.batch_execute(check), self.batch_execute(rollback));
+        // With no fence the check goes first, or a lost reply to ROLLBACK would look like an escape.
+        let (checked, undone) = match self.direct {
+            true => join(check, rollback.map(Some)).await,
+            false => (check.await, timeout(CLEAN_UP / 2, rollback).await.ok()),
+        };
+        if let Some(Ok(())) = undone {
             (self.frame, self.state) = (None, State::Settled);
         }
         if checked.is_err_and(|error| Failure::from(error).is_out_of_transaction()) {
             return Ok(true);
         }
-        Ok(undone.map(|()| false)?)
+        Ok(undone.transpose().map(|_| false)?)
     }
 
     fn is_closed(&self) -> bool {

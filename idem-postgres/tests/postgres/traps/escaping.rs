@@ -2,7 +2,7 @@
 
 use idem_conformance::Result;
 use idem_core::{Job, Resolution, State, Steps, Tx};
-use idem_test_servers::Pooler;
+use idem_test_servers::{Fault, Pooler, Proxy};
 use tokio::sync::Notify;
 
 use super::*;
@@ -165,6 +165,23 @@ async fn through_pgbouncer_a_read_only_default_lets_nothing_escape() {
     assert_fenced(&shop, || PostgresStore::through_pooler(pooler.url())).await;
 }
 
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn through_pgbouncer_a_lost_reply_to_the_ledgers_rollback_holds_nothing() {
+    let shop = Shop::new().await;
+    let pooler = Pooler::start(shop.database.url());
+    let proxy = Proxy::start(pooler.url()).await;
+    let refusing = async |tx: &mut Tx<PostgresStore>| {
+        insert(tx).await;
+        proxy.arm(b"ROLLBACK\0", Fault::StallAfter);
+        Err::<(), _>(Error::StoreBusy)
+    };
+    let answer = ledger(proxy.url(), 2).execute(&id("K1"), &5, refusing).await;
+    assert!(matches!(answer, Err(Error::StoreBusy)), "{answer:?}");
+    assert!(!order(&shop.ledger(), "K1").await.unwrap().replayed);
+    assert_eq!((shop.rows().await, proxy.fired()), ((1, 1), 1));
+}
+
 /// A worker runs each job until it stops, and an operator then settles its step.
 async fn assert_a_job_is_held<S: Driver + idem_core::store::JobStore>(shop: &Shop, store: S) {
     let ledger = Ledger::new(store).with_wait(Duration::from_secs(30));
@@ -202,7 +219,6 @@ async fn assert_a_job_is_held<S: Driver + idem_core::store::JobStore>(shop: &Sho
 #[cfg(feature = "sqlx")]
 mod on_sqlx {
     use idem_postgres::SqlxStore;
-    use idem_test_servers::Proxy;
     use sqlx::{Connection, Executor, PgConnection};
 
     use super::super::sqlx_driver::{hold, ledger, order};
