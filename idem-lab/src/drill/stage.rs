@@ -54,6 +54,7 @@ pub struct Stage {
     /// How far the ledger's clock is ahead, in milliseconds.
     pub lead: AtomicI64,
     pub leaps: Mutex<Vec<RangeInclusive<i64>>>,
+    pub two_clocks: Mutex<Vec<RangeInclusive<i64>>>,
     pooler: Option<Pooler>,
     database: Mutex<Database>,
     flaw: Option<Flaw>,
@@ -101,6 +102,7 @@ impl Stage {
             site,
             lead: 0.into(),
             leaps: Mutex::default(),
+            two_clocks: Mutex::default(),
             pooler,
             database: Mutex::new(database.clone()),
             flaw,
@@ -286,7 +288,8 @@ impl Stage {
     fn evidence_with(&self, told: Vec<Told>) -> Evidence {
         let (charges, calls) = (self.outside.charges(), self.outside.calls());
         let (deliveries, leaps) = (self.outside.deliveries(), lock(&self.leaps).clone());
-        Evidence { told, charges, calls, deliveries, leaps }
+        let two_clocks = lock(&self.two_clocks).clone();
+        Evidence { told, charges, calls, deliveries, leaps, two_clocks }
     }
 }
 

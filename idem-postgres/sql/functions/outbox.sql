@@ -7,18 +7,20 @@
 CREATE OR REPLACE FUNCTION idem_lease(p_topic text, p_limit bigint, p_ms bigint)
 RETURNS SETOF idem_follow_ups LANGUAGE plpgsql AS $$
 DECLARE
-    now constant timestamptz := idem_now();
-    lapses constant timestamptz := now + idem_span(p_ms);
+    now timestamptz := idem_now();
+    due timestamptz;
     seen record;
     leased bigint := 0;
 BEGIN
     -- Pauses from before the clock stepped back, and lines that a settlement could not move on.
     -- Of any topic, since a line's next follow-up may have a relay although the last one has none.
     FOR seen IN
-        SELECT account, ctid AS address, line, place, settled, due_set_at,
-               CASE WHEN NOT settled THEN now + idem_span(idem_ms(due_from) - idem_ms(due_set_at)) END AS due
+        SELECT account, ctid AS address, line, place, settled, due_from, due_set_at
         FROM idem_follow_ups WHERE due_set_at > now ORDER BY due_set_at LIMIT 500
     LOOP
+        -- Here and below, a row is judged by a time read after it was. It may have been written since the first.
+        now := idem_now();
+        CONTINUE WHEN seen.due_set_at <= now;
         PERFORM FROM idem_follow_ups
         WHERE account = seen.account AND ctid = seen.address
           AND coalesce(due_set_at = seen.due_set_at AND (line, place) IS NOT DISTINCT FROM (seen.line, seen.place), false)
@@ -27,7 +29,8 @@ BEGIN
         IF seen.settled THEN
             CONTINUE WHEN NOT idem_advance_line(seen.account::text, seen.line, seen.place, now);
         END IF;
-        UPDATE idem_follow_ups SET due_from = seen.due, due_set_at = CASE WHEN NOT seen.settled THEN now END
+        due := CASE WHEN NOT seen.settled THEN now + idem_span(idem_ms(seen.due_from) - idem_ms(seen.due_set_at)) END;
+        UPDATE idem_follow_ups SET due_from = due, due_set_at = CASE WHEN NOT seen.settled THEN now END
         WHERE account = seen.account AND ctid = seen.address;
     END LOOP;
     -- More than the limit, since other relays may be taking the earliest.
@@ -36,8 +39,10 @@ BEGIN
         WHERE topic = p_topic AND due_from <= now ORDER BY due_from LIMIT 4 * p_limit + 64
     LOOP
         EXIT WHEN leased >= p_limit;
+        now := idem_now();
+        due := now + idem_span(p_ms);
         RETURN QUERY UPDATE idem_follow_ups
-        SET due_from = lapses, due_set_at = now, attempts = attempts + 1, fence = fence + 1
+        SET due_from = due, due_set_at = now, attempts = attempts + 1, fence = fence + 1
         WHERE account = seen.account AND ctid = (
             SELECT ctid FROM idem_follow_ups
             WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND due_from <= now, false)

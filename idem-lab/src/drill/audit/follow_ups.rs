@@ -59,7 +59,8 @@ impl Audit<'_> {
             let waited = at - began + ROUNDING_MICROS >= DELAY.as_micros() as i64;
             let leapt =
                 || evidence.leaps.iter().any(|leap| leap.start() <= at && began <= *leap.end());
-            self.require(Rule::DelayIsKept, waited || leapt(), || {
+            let by_old_clock = || evidence.two_clocks.iter().any(|step| step.contains(at));
+            self.require(Rule::DelayIsKept, waited || leapt() || by_old_clock(), || {
                 format!("{pick:?} arrived after {} ms", (at - began) / 1000)
             });
         }

@@ -21,6 +21,8 @@ pub struct Evidence {
     pub deliveries: Vec<Delivery>,
     /// When the ledger's clock was being stepped forward.
     pub leaps: Vec<RangeInclusive<i64>>,
+    /// When it was being stepped back, and some sessions still had the old one.
+    pub two_clocks: Vec<RangeInclusive<i64>>,
 }
 
 #[derive(Clone)]

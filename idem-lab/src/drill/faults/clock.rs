@@ -31,6 +31,8 @@ pub async fn step(stage: &Stage, forward: bool) -> Result<bool> {
     }
     if forward {
         lock(&stage.leaps).push(began..=now() + LINGER_MICROS);
+    } else if stage.backend != Backend::Sqlite {
+        lock(&stage.two_clocks).push(began..=now() + LINGER_MICROS);
     }
     Ok(true)
 }

@@ -240,3 +240,25 @@ async fn ten_times_the_steps_write_about_ten_times_the_log_of_a_cluster() {
     println!("{few} and {many} bytes");
     assert!(many < 12 * few, "{few} and {many} bytes");
 }
+
+#[tokio::test]
+async fn a_lease_that_read_the_time_before_a_receipt_does_not_cut_its_delay_short() {
+    // The first is a lease that was held up, and the second a clock that has stepped back since.
+    for error in ["-50 s", "100 s"] {
+        let shop = Shop::new().await;
+        let ledger = shop.ledger();
+        let (attempt, order) = hold(&ledger, "K1").await;
+        attempt.enqueue_with("mail", "", idem_core::Schedule::after(MINUTE)).unwrap();
+        attempt.commit(&order).await.unwrap();
+        let due = "SELECT idem_ms(due_from) FROM idem_follow_ups";
+        let before = shop.number(due).await;
+        shop.sql(&format!(
+            "CREATE SEQUENCE readings;
+             CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
+             AS $$ SELECT clock_timestamp() + CASE WHEN nextval('readings') <= 2 THEN interval '{error}' ELSE '0' END $$"
+        ))
+        .await;
+        assert!(lease(&ledger, "mail").await.is_empty(), "{error}");
+        assert_eq!(shop.number(due).await, before, "{error}");
+    }
+}
