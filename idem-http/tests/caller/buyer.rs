@@ -92,7 +92,7 @@ impl<S: RecordStore + JobStore> Buyer<S> {
         if let Some(client) = &self.postgres {
             let replace = format!(
                 "CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
-                 AS $$ SELECT timestamptz 'epoch' + interval '{now} ms' $$"
+                 AS $$ SELECT idem_time({now}) $$"
             );
             client.batch_execute(&replace).await.unwrap();
         }
