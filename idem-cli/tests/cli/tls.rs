@@ -146,8 +146,13 @@ async fn check(server: &TlsCluster, case: &Case) {
 #[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
 async fn idem_encrypts_and_refuses_where_psql_does() {
     let server = server().await;
+    // Before version 15, psql finds its home in the password file and ignores the variable.
+    let version = "SELECT current_setting('server_version_num')::int >= 150000";
+    let obeys_home: bool = server.client.query_one(version, &[]).await.unwrap().get(0);
     for case in AS_PSQL {
-        assert_eq!(psql(&server, case), case.3.ok(), "{case:?}");
+        if obeys_home || !case.2.starts_with("HOME=") {
+            assert_eq!(psql(&server, case), case.3.ok(), "{case:?}");
+        }
         check(&server, case).await;
     }
 }
