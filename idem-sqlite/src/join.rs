@@ -17,6 +17,9 @@ use crate::columns::{Columns, now, select};
 use crate::error::{failure, rejected};
 use crate::store::SqliteStore;
 
+/// Fails inside a transaction, and does nothing outside one. A `BEGIN` would stay open if the request
+/// were dropped just then, and the connection's later writes would never commit.
+const PROBE: &str = "PRAGMA temp.synchronous = OFF";
 const CLAIM: &str =
     "INSERT INTO idem_requests (account, user_id, operation, key, state, created_at)
     VALUES (?1, ?2, ?3, ?4, 'held', ?5) ON CONFLICT DO NOTHING RETURNING rowid";
@@ -86,8 +89,7 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
         if committed.record.is_some() {
             return Ok(Claimed::Found(committed));
         }
-        if transaction.run("BEGIN", Vec::new()).await.is_ok() {
-            transaction.run("ROLLBACK", Vec::new()).await?;
+        if transaction.run(PROBE, Vec::new()).await.is_ok() {
             return Err(Error::InvalidArgument {
                 what: "transaction",
                 reason: "the connection is in no transaction",

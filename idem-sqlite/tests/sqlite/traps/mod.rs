@@ -8,6 +8,7 @@ mod ending;
 mod erasing;
 mod follow_ups;
 mod groups;
+mod joining;
 #[cfg(unix)]
 mod moving;
 mod opening;

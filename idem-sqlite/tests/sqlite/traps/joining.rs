@@ -1,0 +1,42 @@
+//! `execute_in` on a connection that may be in no transaction.
+
+use futures_util::poll;
+use idem_sqlite::rusqlite::{OptionalExtension, params_from_iter, types::Value};
+use idem_sqlite::{Sql, SqlError};
+
+use super::*;
+
+/// A driver whose every answer takes another poll.
+struct Slow(Connection);
+
+impl Sql for Slow {
+    async fn run(&mut self, sql: &str, values: Vec<Value>) -> Result<Vec<Value>, SqlError> {
+        let row = self.0.query_row(sql, params_from_iter(values), |row| {
+            (0..row.as_ref().column_count()).map(|column| row.get(column)).collect()
+        });
+        tokio::task::yield_now().await;
+        let row = row.optional().map(Option::unwrap_or_default);
+        row.map_err(|error| SqlError::new(None, error.to_string()))
+    }
+}
+
+#[tokio::test]
+async fn a_connection_in_no_transaction_is_left_as_it_was_wherever_the_request_is_dropped() {
+    let (shop, id) = (Shop::new().await, id("K1"));
+    let mut slow = Slow(Connection::open(&shop.path).unwrap());
+    for polls in 1.. {
+        let handler = async |_: &mut idem_core::Joined<'_, Slow>| Ok::<_, Error>(());
+        let mut request = Box::pin(shop.ledger.execute_in(&mut slow, &id, &5, handler));
+        for _ in 1..polls {
+            assert!(poll!(&mut request).is_pending());
+        }
+        let answer = poll!(request);
+
+        slow.0.execute_batch(INSERT_ORDER).unwrap();
+        assert_eq!((shop.rows(), number(&slow.0, "PRAGMA synchronous")), ((polls, 0), 2));
+        if let std::task::Poll::Ready(answer) = answer {
+            assert!(polls > 1 && answer.unwrap_err().to_string().contains("in no transaction"));
+            break;
+        }
+    }
+}
