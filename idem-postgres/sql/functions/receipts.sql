@@ -4,6 +4,10 @@
 --
 -- The row is found by its address, which takes no predicate lock under SERIALIZABLE. Another
 -- partition, or another schema's ledger, has a row at the same address, but not with this xmin.
+--
+-- A worker logs the text of a statement that fails. Citus writes the parameters into that text if it
+-- takes its fast path and the account is one of them. So here an UPDATE has a FROM, which keeps it off
+-- that path, and an INSERT names its account by a literal.
 
 CREATE OR REPLACE FUNCTION idem_refuse_receipt() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -26,7 +30,7 @@ DECLARE
     ignored text := idem_make_durable();
 BEGIN
     CLOSE guard;
-    UPDATE idem_requests SET fingerprint = p_fingerprint, result = p_result
+    UPDATE idem_requests SET fingerprint = p_fingerprint, result = p_result FROM (SELECT) w
     WHERE account = tenant AND ctid = address AND xmin = writer;
     IF NOT FOUND THEN
         PERFORM idem_refuse_receipt();
@@ -78,15 +82,21 @@ BEGIN
             DELETE FROM idem_checkpoints WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key);
         END IF;
         FOR i IN 1 .. cardinality(p_positions) LOOP
-            INSERT INTO idem_checkpoints VALUES (tenant, p_user, p_operation, p_key, p_positions[i], p_checkpoints[i])
-            ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = excluded.content;
+            IF idem_is_distributed() THEN
+                EXECUTE format('INSERT INTO idem_checkpoints VALUES (%L, $1, $2, $3, $4, $5)
+                    ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = $5', tenant)
+                USING p_user, p_operation, p_key, p_positions[i], p_checkpoints[i];
+            ELSE
+                INSERT INTO idem_checkpoints VALUES (tenant, p_user, p_operation, p_key, p_positions[i], p_checkpoints[i])
+                ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = excluded.content;
+            END IF;
         END LOOP;
     END IF;
     UPDATE idem_requests
     SET state = p_state, reference = p_reference, fingerprint = p_fingerprint, result = p_result,
         payload = p_payload, journal = p_journal, expires_at = coalesce(expires_at, expires),
         due_from = due, due_set_at = CASE WHEN p_due_ms IS NOT NULL THEN now END
-    WHERE account = tenant AND ctid = address AND xmin = writer;
+    FROM (SELECT) w WHERE account = tenant AND ctid = address AND xmin = writer;
     IF NOT FOUND THEN
         PERFORM idem_refuse_receipt();
     END IF;
@@ -121,13 +131,20 @@ BEGIN
     last_position := coalesce(last_position, idem_first_position());
     FOR i IN 1 .. cardinality(p_ids) LOOP
         IF p_lines[i] IS NULL AND p_delays_ms[i] IS NULL THEN
-            due := CASE WHEN must_wait IS NOT TRUE THEN now END;
-            INSERT INTO idem_follow_ups (account, user_id, operation, key, position, id, topic, body, created_at, due_from, due_set_at)
-            VALUES (tenant, p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i], now, due, due);
+            due_set := CASE WHEN must_wait IS NOT TRUE THEN now END;
+            due := due_set;
             must_wait := true;
         ELSE
             due_set := CASE WHEN coalesce(places[i], 1) = 1 THEN now END;
             due := due_set + idem_span(coalesce(p_delays_ms[i], 0));
+        END IF;
+        IF idem_is_distributed() THEN
+            EXECUTE format('INSERT INTO idem_follow_ups (
+                account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, due_set_at
+            ) VALUES (%L, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)', tenant)
+            USING p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i],
+                p_lines[i], places[i], p_delays_ms[i], now, due, due_set;
+        ELSE
             INSERT INTO idem_follow_ups (
                 account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, due_set_at
             ) VALUES (

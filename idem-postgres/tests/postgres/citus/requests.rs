@@ -1,7 +1,7 @@
 //! Where a request runs.
 
 use futures_util::future::try_join_all;
-use idem_core::Begin;
+use idem_core::{Begin, Job, JobError, Schedule, Steps};
 use idem_postgres::tokio_postgres::IsolationLevel;
 
 use super::*;
@@ -14,7 +14,7 @@ async fn one_accounts_request_commits_on_one_worker_in_one_phase() -> Result<()>
     let request = id("A7", "K1");
     let Begin::First(attempt) = shop.ledger.begin(&request, &5).await? else { panic!("replayed") };
     attempt.set_reference("order/1")?;
-    attempt.enqueue_with("mail", "", idem_core::Schedule::now().in_line("order/1"))?;
+    attempt.enqueue_with("mail", "", Schedule::now().in_line("order/1"))?;
     let value = insert(&attempt, &request).await?;
     let busy = "run_command_on_workers($$SELECT count(*) FROM pg_stat_activity WHERE state = 'idle in transaction'$$)";
     assert_eq!(shop.count(&format!("{busy} WHERE result <> '0'")).await?, 1);
@@ -98,5 +98,45 @@ async fn a_request_that_could_not_be_atomic_is_refused() -> Result<()> {
     audited().await?;
     assert_eq!((shop.rows().await?, shop.count("audit").await?), ((1, 1), 1));
     assert!(shop.count("pg_dist_transaction").await? > 0, "it did not take two phases");
+    Ok(())
+}
+
+/// A worker logs the text of a statement that fails.
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn nothing_that_is_stored_is_in_the_text_of_a_workers_statement() -> Result<()> {
+    const SECRET: &str = "secret";
+    async fn steps(mut steps: Steps<PostgresStore>, secret: String) -> Result<String, JobError> {
+        steps.local("one", async |_| Ok(secret.clone())).await?;
+        steps.local("two", async |_| Ok(secret)).await
+    }
+    let secret = || Ok::<_, Error>(SECRET.to_owned());
+    let shop = Shop::new().await?;
+    for table in ["idem_requests", "idem_follow_ups", "idem_checkpoints"] {
+        let unseen = format!("strpos(current_query(), encode('{SECRET}', 'hex')) = 0");
+        shop.raw.batch_execute(&format!("ALTER TABLE {table} ADD CHECK ({unseen})")).await?;
+    }
+    let keeping = shop.ledger.clone().with_payload_kept("create_order");
+    // PostgreSQL plans a statement in another way from its sixth run.
+    for round in 0..8 {
+        let id = |key| id("A'7\\", &format!("{key}-{round}"));
+        shop.ledger.execute(&id("plain"), SECRET, async |_| secret()).await?;
+        let handler = async |tx: &mut idem_core::Tx<PostgresStore>| {
+            tx.enqueue("mail", SECRET)?;
+            tx.enqueue_with("mail", SECRET, Schedule::now().in_line("line")).and(secret())
+        };
+        keeping.execute(&id("kept"), SECRET, handler).await?;
+        let batch = [(id("batch"), SECRET)];
+        keeping.execute_batch(&batch, async |_, _| secret().map(|it| vec![it])).await?;
+        keeping.run_job(&Job::new("create_order", steps), &id("job"), &secret()?).await?;
+
+        let mut client = keeping.store().pool().get().await?;
+        let mut tx = client.transaction().await?;
+        keeping.execute_in(&mut tx, &id("joined"), SECRET, async |_| secret()).await?;
+        tx.commit().await?;
+    }
+    let json = format!("'\"{SECRET}\"'");
+    assert_eq!(shop.count(&format!("idem_requests WHERE result = {json}")).await?, 40);
+    assert_eq!(shop.count(&format!("idem_follow_ups WHERE body = {json}")).await?, 16);
     Ok(())
 }
