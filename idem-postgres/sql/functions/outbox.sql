@@ -88,6 +88,7 @@ BEGIN
             attempts = CASE WHEN given.fence IS NULL AND stays_open THEN 0 ELSE attempts END,
             settled = NOT stays_open, settled_at = CASE WHEN NOT stays_open THEN now END,
             body = CASE WHEN stays_open THEN body END
+        FROM (SELECT) w -- as in a receipt, so that Citus leaves the error out of the statement's text
         WHERE (account, user_id, operation, key) = (tenant, given.user_id, given.operation, given.key)
           AND id = given.id AND settled_at IS NULL
           AND coalesce(CASE WHEN given.fence IS NULL THEN state = 'dead' OR due_from IS NOT NULL

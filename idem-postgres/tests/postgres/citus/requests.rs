@@ -1,7 +1,7 @@
 //! Where a request runs.
 
 use futures_util::future::try_join_all;
-use idem_core::{Begin, Job, JobError, Schedule, Steps};
+use idem_core::{Begin, DeliveryError, Job, JobError, Message, Relay, Schedule, Steps};
 use idem_postgres::tokio_postgres::IsolationLevel;
 
 use super::*;
@@ -135,6 +135,10 @@ async fn nothing_that_is_stored_is_in_the_text_of_a_workers_statement() -> Resul
         keeping.execute_in(&mut tx, &id("joined"), SECRET, async |_| secret()).await?;
         tx.commit().await?;
     }
+    let refuse = async |message: Message<String>| Err(DeliveryError::permanent(message.body));
+    let dead = async || shop.count("idem_follow_ups WHERE state = 'dead'").await.unwrap() == 9;
+    Relay::new(&keeping).topic("mail", refuse).run(until("the errors are stored", dead)).await;
+
     let json = format!("'\"{SECRET}\"'");
     assert_eq!(shop.count(&format!("idem_requests WHERE result = {json}")).await?, 40);
     assert_eq!(shop.count(&format!("idem_follow_ups WHERE body = {json}")).await?, 16);
