@@ -89,11 +89,15 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
         if committed.record.is_some() {
             return Ok(Claimed::Found(committed));
         }
-        if transaction.run(PROBE, Vec::new()).await.is_ok() {
+        let Err(refusal) = transaction.run(PROBE, Vec::new()).await else {
             return Err(Error::InvalidArgument {
                 what: "transaction",
                 reason: "the connection is in no transaction",
             });
+        };
+        // Plain SQLITE_ERROR. A busy file, say, fails the probe outside a transaction too.
+        if refusal.0.sqlite_error_code() != Some(ErrorCode::Unknown) {
+            return Err(refusal.into());
         }
         transaction.run("PRAGMA secure_delete = ON", Vec::new()).await?;
         transaction.run(&format!("SAVEPOINT {}", part.0), Vec::new()).await?;

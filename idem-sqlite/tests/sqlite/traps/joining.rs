@@ -1,7 +1,7 @@
 //! `execute_in` on a connection that may be in no transaction.
 
 use futures_util::poll;
-use idem_sqlite::rusqlite::{OptionalExtension, params_from_iter, types::Value};
+use idem_sqlite::rusqlite::{OptionalExtension, ffi, params_from_iter, types::Value};
 use idem_sqlite::{Sql, SqlError};
 
 use super::*;
@@ -16,7 +16,9 @@ impl Sql for Slow {
         });
         tokio::task::yield_now().await;
         let row = row.optional().map(Option::unwrap_or_default);
-        row.map_err(|error| SqlError::new(None, error.to_string()))
+        row.map_err(|error| {
+            SqlError::new(error.sqlite_error().map(|it| it.extended_code), error.to_string())
+        })
     }
 }
 
@@ -39,4 +41,26 @@ async fn a_connection_in_no_transaction_is_left_as_it_was_wherever_the_request_i
             break;
         }
     }
+}
+
+/// A driver that finds the file busy at its first statement.
+struct BusyOnce(Slow, bool);
+
+impl Sql for BusyOnce {
+    async fn run(&mut self, sql: &str, values: Vec<Value>) -> Result<Vec<Value>, SqlError> {
+        if std::mem::take(&mut self.1) {
+            return Err(SqlError::new(Some(ffi::SQLITE_BUSY), "database is locked"));
+        }
+        self.0.run(sql, values).await
+    }
+}
+
+#[tokio::test]
+async fn a_busy_file_is_not_taken_for_a_transaction() {
+    let shop = Shop::new().await;
+    let mut busy = BusyOnce(Slow(Connection::open(&shop.path).unwrap()), true);
+    let handler = async |_: &mut idem_core::Joined<'_, BusyOnce>| Ok::<_, Error>(());
+    let answer = shop.ledger.execute_in(&mut busy, &id("K1"), &5, handler).await;
+    assert!(matches!(answer, Err(Error::RetryTransaction { .. })), "{answer:?}");
+    assert_eq!((shop.rows(), busy.0.0.is_autocommit()), ((0, 0), true));
 }
