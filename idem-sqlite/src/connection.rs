@@ -66,6 +66,11 @@ impl Opener {
             )?;
             // Without it, an erased result stays readable in the file's free pages.
             connection.execute_batch("PRAGMA secure_delete = ON")?;
+            // Past 64 kB, a savepoint's journal would move to a temporary file, and stay there for
+            // the rest of its group.
+            if flags.contains(OpenFlags::SQLITE_OPEN_READ_WRITE) {
+                connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+            }
             // Next, so that a hook can give an encryption key before anything is read.
             (self.set_up)(&connection)?;
             connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;

@@ -44,9 +44,10 @@ async fn an_applications_database_keeps_its_data_and_version_and_becomes_durable
         "PRAGMA cache_size",
         "PRAGMA synchronous",
         "PRAGMA fullfsync",
+        "PRAGMA temp_store",
         "SELECT journal_mode = 'wal' FROM pragma_journal_mode",
     ];
-    assert_eq!(found.map(|sql| number(&transaction, sql)), [1, 41, 77, 2, 1, 1]);
+    assert_eq!(found.map(|sql| number(&transaction, sql)), [1, 41, 77, 2, 1, 2, 1]);
 }
 
 #[tokio::test]
