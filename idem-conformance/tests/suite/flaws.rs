@@ -384,7 +384,7 @@ caught! {
     cancel_passes_a_step: LockExcludesNobody
         by jobs::a_cancel_waits_for_a_local_step_and_stops_the_next, "did not wait for the step";
     lock_reports_stale_record: LockReportsStaleRecord
-        by jobs::of_two_takers_one_runs_the_job, "expected in_progress, got first";
+        by jobs::a_cancel_waits_for_a_local_step_and_stops_the_next, "as it was before the wait";
     due_time_not_renewed: DueTimeNotRenewed
         by jobs::an_interrupted_job_waits_out_its_pause, "in_progress";
     creation_time_replaced: CreationTimeReplaced

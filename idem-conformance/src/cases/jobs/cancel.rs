@@ -48,7 +48,8 @@ pub(super) async fn a_cancel_waits_for_a_local_step_and_stops_the_next(shop: Sho
         go_on.send(()).unwrap();
     });
     answer.is(FAILED);
-    assert_eq!(checkout.status(&id).await.steps, ["reserve"]);
+    let steps = checkout.status(&id).await.steps;
+    assert_eq!(steps, ["reserve"], "lock_job gave the job as it was before the wait");
     assert_eq!(checkout.sent(), (0, 0));
     shop.rows().await.are(&[1], 1);
 }
