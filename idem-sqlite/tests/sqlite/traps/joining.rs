@@ -1,6 +1,6 @@
 //! `execute_in` on a connection that may be in no transaction.
 
-use futures_util::poll;
+use futures_util::FutureExt;
 use idem_sqlite::rusqlite::{OptionalExtension, ffi, params_from_iter, types::Value};
 use idem_sqlite::{Sql, SqlError};
 
@@ -30,13 +30,13 @@ async fn a_connection_in_no_transaction_is_left_as_it_was_wherever_the_request_i
         let handler = async |_: &mut idem_core::Joined<'_, Slow>| Ok::<_, Error>(());
         let mut request = Box::pin(shop.ledger.execute_in(&mut slow, &id, &5, handler));
         for _ in 1..polls {
-            assert!(poll!(&mut request).is_pending());
+            assert!(request.as_mut().now_or_never().is_none());
         }
-        let answer = poll!(request);
+        let answer = request.now_or_never();
 
         slow.0.execute_batch(INSERT_ORDER).unwrap();
         assert_eq!((shop.rows(), number(&slow.0, "PRAGMA synchronous")), ((polls, 0), 2));
-        if let std::task::Poll::Ready(answer) = answer {
+        if let Some(answer) = answer {
             assert!(polls > 1 && answer.unwrap_err().to_string().contains("in no transaction"));
             break;
         }

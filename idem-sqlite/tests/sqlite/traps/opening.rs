@@ -51,6 +51,14 @@ async fn an_applications_database_keeps_its_data_and_version_and_becomes_durable
 }
 
 #[tokio::test]
+async fn a_hook_can_send_large_sorts_back_to_the_disk() {
+    let folder = tempfile::tempdir().unwrap();
+    let to_disk = |connection: &Connection| connection.execute_batch("PRAGMA temp_store = FILE");
+    let store = SqliteStore::open_with(folder.path().join("shop.db"), to_disk).await.unwrap();
+    assert_eq!(number(&store.transaction().await.unwrap(), "PRAGMA temp_store"), 1);
+}
+
+#[tokio::test]
 async fn a_file_that_is_no_database_is_named_and_left_alone() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("orders.csv");
