@@ -13,6 +13,7 @@ pub async fn every_state<S: RecordStore + JobStore + OutboxStore>(store: S) -> R
     let ledger = Ledger::new(store).with_retention(30 * DAY).with_payload_kept("create_order");
     requests(&ledger).await?;
     follow_ups(&ledger).await?;
+    crate::format_2::fill(&ledger).await?;
     jobs(&ledger).await
 }
 

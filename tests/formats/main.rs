@@ -1,7 +1,8 @@
-//! What earlier versions stored still means the same. The folder `1` has format 1's fixtures.
+//! What earlier versions stored still means the same. Each numbered folder has a format's fixtures.
 
 mod fill;
 mod fingerprints;
+mod format_2;
 mod postgres;
 mod replay;
 mod shop;
@@ -13,7 +14,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-const FORMAT_1: &str = "tests/formats/1";
+const PRESENT: i64 = 2;
+
+fn folder(format: i64) -> PathBuf {
+    format!("tests/formats/{format}").into()
+}
 
 /// How a dump is brought up to date.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,19 +33,19 @@ enum Upgrade {
 const EVERY_WAY: [Upgrade; 3] = [Upgrade::Migrate, Upgrade::ExportedSql, Upgrade::AfterAKill];
 
 #[tokio::test]
-async fn a_sqlite_ledger_of_format_1_upgrades_whole() -> Result<()> {
+async fn a_sqlite_ledger_of_each_released_format_upgrades_whole() -> Result<()> {
     for way in EVERY_WAY {
-        sqlite::check(FORMAT_1.as_ref(), way).await?;
+        sqlite::check(&folder(1), 1, way).await?;
     }
-    Ok(())
+    sqlite::check(&folder(2), 2, Upgrade::Migrate).await
 }
 
 #[tokio::test]
-async fn a_postgres_ledger_of_format_1_upgrades_whole() -> Result<()> {
+async fn a_postgres_ledger_of_each_released_format_upgrades_whole() -> Result<()> {
     for way in EVERY_WAY {
-        postgres::check(FORMAT_1.as_ref(), way).await?;
+        postgres::check(&folder(1), 1, way).await?;
     }
-    Ok(())
+    postgres::check(&folder(2), 2, Upgrade::Migrate).await
 }
 
 /// Without `IDEM_DUMPS` it writes to a temporary folder, so that running every ignored test cannot
@@ -53,8 +58,8 @@ async fn write_dumps() -> Result<()> {
     std::fs::create_dir_all(&folder)?;
     sqlite::write(&folder).await?;
     postgres::write(&folder).await?;
-    sqlite::check(&folder, Upgrade::Migrate).await?;
-    postgres::check(&folder, Upgrade::Migrate).await
+    sqlite::check(&folder, PRESENT, Upgrade::Migrate).await?;
+    postgres::check(&folder, PRESENT, Upgrade::Migrate).await
 }
 
 /// The definition of each table, index and function, by name.

@@ -44,13 +44,13 @@ pub async fn write(folder: &Path) -> Result<()> {
     Ok(fs::write(folder.join("postgres.sql"), dump)?)
 }
 
-pub async fn check(folder: &Path, way: Upgrade) -> Result<()> {
+pub async fn check(folder: &Path, format: i64, way: Upgrade) -> Result<()> {
     let dump = folder.join("postgres.sql");
     let (loaded, fresh) = (TestDatabase::new().await, TestDatabase::new().await);
     loaded.connect().await.batch_execute(&fs::read_to_string(&dump)?).await?;
     if way != Upgrade::Migrate {
         let theirs = loaded.connect().await;
-        theirs.batch_execute(&format!("BEGIN; {}", upgrade_from(1).unwrap())).await?;
+        theirs.batch_execute(&format!("BEGIN; {}", upgrade_from(format).unwrap())).await?;
         if way == Upgrade::ExportedSql {
             theirs.batch_execute("COMMIT").await?;
         } else {
@@ -66,7 +66,7 @@ pub async fn check(folder: &Path, way: Upgrade) -> Result<()> {
     migrate(&fresh).await?;
     require_the_same(&dump, &definitions(&loaded).await?, &definitions(&fresh).await?)?;
     stop_clock(&loaded, READ_AT).await?;
-    replay::every_state(store).await
+    replay::every_state(store, format).await
 }
 
 fn open(database: &TestDatabase) -> Result<PostgresStore> {

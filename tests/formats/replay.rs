@@ -7,14 +7,20 @@ use idem::{Error, Ledger, Lookup, Message, Relay, Resolution, Scope, State, Work
 
 use crate::shop::{DAY, FORGOTTEN, Provider, WRITTEN_AT, checkout, id, order, post, until};
 
-pub async fn every_state<S: RecordStore + JobStore + OutboxStore>(store: S) -> Result<()> {
+pub async fn every_state<S: RecordStore + JobStore + OutboxStore>(
+    store: S,
+    format: i64,
+) -> Result<()> {
     let ledger = Ledger::new(store);
     requests(&ledger).await?;
     follow_ups(&ledger).await?;
     jobs(&ledger).await?;
+    if format >= 2 {
+        crate::format_2::replay(&ledger).await?;
+    }
 
     assert_eq!(ledger.sweep().await?, 1);
-    let counts = ledger.stats(None).await?;
+    let counts = ledger.stats(Some(&Scope::account("A7"))).await?;
     let counts = counts.iter().map(|((operation, state), n)| format!("{operation} {state} {n}"));
     let expected = [
         "checkout completed 5",

@@ -22,7 +22,7 @@ pub async fn write(folder: &Path) -> Result<()> {
     Ok(fs::write(folder.join("sqlite.sql"), dump)?)
 }
 
-pub async fn check(folder: &Path, way: Upgrade) -> Result<()> {
+pub async fn check(folder: &Path, format: i64, way: Upgrade) -> Result<()> {
     let (dump, temporary) = (folder.join("sqlite.sql"), tempfile::tempdir()?);
     let [loaded, fresh] = ["loaded.db", "fresh.db"].map(|name| temporary.path().join(name));
     let theirs = Connection::open(&loaded)?;
@@ -32,7 +32,7 @@ pub async fn check(folder: &Path, way: Upgrade) -> Result<()> {
     if way != Upgrade::Migrate {
         // With no cache, the unfinished upgrade reaches the log.
         theirs.execute_batch("PRAGMA cache_size = 0; BEGIN")?;
-        theirs.execute_batch(upgrade_from(1).unwrap())?;
+        theirs.execute_batch(upgrade_from(format).unwrap())?;
         theirs.cache_flush()?;
     }
     let loaded = match way {
@@ -56,7 +56,7 @@ pub async fn check(folder: &Path, way: Upgrade) -> Result<()> {
     let (store, ..) = tokio::try_join!(opening(), opening(), opening())?;
     SqliteStore::open(&fresh).await?;
     require_the_same(&dump, &definitions(&loaded)?, &definitions(&fresh)?)?;
-    replay::every_state(store).await
+    replay::every_state(store, format).await
 }
 
 async fn open(file: &Path, now: i64) -> Result<SqliteStore> {
