@@ -62,7 +62,9 @@ pub fn schema(
             from.map_or(Some(idem::postgres::SCHEMA), idem::postgres::upgrade_from)
         }
     };
-    let sql = sql.context("this version of idem knows no such format; idem 0.1 stored format 1")?;
+    let sql = sql.context(
+        "this version of idem knows no such format; idem 0.1 stored format 1, and 0.2 format 2",
+    )?;
     output.answer(&json!({ "sql": sql }), sql)
 }
 

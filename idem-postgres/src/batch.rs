@@ -12,7 +12,7 @@ use crate::requests::hold;
 use crate::store::{Store, lock_wait};
 use crate::transaction::Transaction;
 
-const CLAIM: &str = "SELECT idem_claim_batch($1, $2, $3, $4, $5, $6, $7)";
+const CLAIM: &str = "SELECT idem_claim_keys($1, $2, $3, $4, $5, $6, $7)";
 const RECEIPT: &str = "SELECT idem_receipt_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
 
 #[async_trait]

@@ -17,7 +17,7 @@ const DUE: &str = "SELECT account::text, user_id, operation, key FROM (
          WHERE operation = $1 AND due_from <= idem_time($3) ORDER BY due_from LIMIT $2)
         UNION ALL
         (SELECT account, user_id, operation, key, due_from FROM idem_requests
-         WHERE operation = $1 AND due_set_at > idem_time($3) ORDER BY due_set_at LIMIT $2)
+         WHERE operation = $1 AND scheduled_at > idem_time($3) ORDER BY scheduled_at LIMIT $2)
     ) r ORDER BY due_from LIMIT $2";
 
 macro_rules! in_state {

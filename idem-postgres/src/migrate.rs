@@ -11,36 +11,43 @@ macro_rules! sql {
     ($($file:literal),*) => { concat!($(include_str!(concat!("../sql/", $file, ".sql"))),*) };
 }
 
-/// These migrations of the tables, and then the present functions.
-macro_rules! upgrade {
-    ($($migration:literal),*) => {
+#[rustfmt::skip]
+macro_rules! functions {
+    () => {
         sql!(
-            "upgrade/enter", $($migration,)* "functions/version", "functions/time", "functions/accounts",
-            "functions/workers", "functions/distribute", "functions/standby", "functions/guards",
-            "functions/claims", "functions/lines", "functions/receipts", "functions/records",
-            "functions/outbox", "functions/join", "functions/batches", "functions/batches_on_workers",
-            "upgrade/leave"
+            "functions/version", "functions/time", "functions/accounts", "functions/workers",
+            "functions/distribute", "functions/standby", "functions/guards", "functions/claims",
+            "functions/lines", "functions/receipts", "functions/records", "functions/outbox",
+            "functions/join", "functions/batches", "functions/batches_on_workers"
         )
+    };
+}
+
+/// These changes of the tables, and then the present functions.
+macro_rules! upgrade {
+    ($($change:literal),*) => {
+        concat!(sql!("upgrade/enter" $(, $change)*), functions!(), sql!("upgrade/leave"))
     };
 }
 
 /// The SQL that creates the ledger's tables and functions, for an application that runs its own
 /// migrations.
-pub const SCHEMA: &str = concat!(sql!("0001_ledger"), upgrade!("0002_ledger"));
+pub const SCHEMA: &str = concat!(sql!("tables"), functions!());
 
 /// The SQL that brings a ledger of this format up to date, to run in one transaction. For the
 /// present format it replaces only the functions. It is `None` for a format that this version of
 /// idem does not know.
 pub fn upgrade_from(format: i64) -> Option<&'static str> {
     match format {
-        1 => Some(upgrade!("0002_ledger")),
+        1 => Some(upgrade!("upgrade/from_1", "upgrade/from_2")),
+        2 => Some(upgrade!("upgrade/from_2")),
         FORMAT => Some(upgrade!()),
         _ => None,
     }
 }
 
 // As in `functions/version.sql`.
-const FORMAT: i64 = 2;
+const FORMAT: i64 = 3;
 const REVISION: i64 = 1;
 
 const LOOKING_LIMIT: Duration = Duration::from_secs(30);

@@ -30,12 +30,12 @@ const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5, $6, $7, $8, $9)";
 
 const UNSETTLED: &str = with_columns!(
     "SELECT",
-    " FROM idem_follow_ups WHERE id > $1 AND settled_at IS NULL ORDER BY id LIMIT $2"
+    " FROM idem_follow_ups WHERE id > $1 AND settled_since IS NULL ORDER BY id LIMIT $2"
 );
 
 const BACKLOG: &str = "SELECT topic, count(*) FILTER (WHERE state = 'pending'), count(*) FILTER (WHERE state = 'dead'),
         greatest(idem_ms(idem_now()) - min(idem_ms(created_at) + coalesce(delay_ms, 0)), 0)
-    FROM idem_follow_ups WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
+    FROM idem_follow_ups WHERE settled_since IS NULL GROUP BY topic ORDER BY topic";
 
 const CLEAN: &str = "SELECT idem_clean($1, $2, $3)";
 

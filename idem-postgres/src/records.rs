@@ -65,7 +65,8 @@ const LAPSED: &str = entries!(
 
 const CHANGE: &str = "SELECT idem_change($1, $2, $3, $4, $5, $6)";
 
-const RAISE: &str = "INSERT INTO idem_horizons AS h VALUES ('', 'epoch'), ($1, idem_time($2))
+const RAISE: &str = "INSERT INTO idem_horizons AS h (operation, horizon)
+    VALUES ('', 'epoch'), ($1, idem_time($2))
     ON CONFLICT (operation) DO UPDATE SET horizon = greatest(h.horizon, excluded.horizon)";
 
 #[async_trait]

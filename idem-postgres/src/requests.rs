@@ -17,11 +17,11 @@ use crate::standby::has_standby;
 use crate::store::{Store, lock_wait};
 use crate::transaction::Transaction;
 
-const CLAIM: &str = "SELECT idem_claim_request($1, $2, $3, $4, $5, $6, $7, $8)";
-const LOCK: &str = "SELECT idem_lock_request($1, $2, $3, $4, $5, $6, $7)";
+const CLAIM: &str = "SELECT idem_claim_key($1, $2, $3, $4, $5, $6, $7, $8)";
+const LOCK: &str = "SELECT idem_lock_key($1, $2, $3, $4, $5, $6, $7)";
 const RECEIPT: &str = "SELECT idem_receipt('idem_guard', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)";
 const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4, $5)";
-const READ: &str = "SELECT idem_read_request($1, $2, $3, $4, $5)";
+const READ: &str = "SELECT idem_read_key($1, $2, $3, $4, $5)";
 
 /// The server's timeouts trail the ledger's, which gives the clearer error.
 const HOLD_MARGIN: Duration = Duration::from_millis(500);

@@ -81,7 +81,7 @@ impl<P: Pool> Store<P> {
     ) -> Result<(Vec<Row>, SystemTime), Error> {
         let mut session = self.session(deadline).await?;
         let begun = session
-            .begin(BEGIN_BATCH, "SELECT idem_begin_batch($1)", &[lock_wait(deadline)])
+            .begin(BEGIN_BATCH, "SELECT idem_begin_upkeep($1)", &[lock_wait(deadline)])
             .await?;
         let now = Row::only(begun)?.some(Row::time)?;
         Ok((session.commit(sql, &params(timestamp(now).into())).await?, now))

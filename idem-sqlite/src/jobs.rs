@@ -20,18 +20,18 @@ const DUE: &str = "SELECT account, user_id, operation, key FROM idem_requests WH
             WHERE operation = +?1 AND due_from <= (SELECT idem_now()) ORDER BY due_from LIMIT +?2)
         UNION ALL
         SELECT * FROM (SELECT rowid FROM idem_requests
-            WHERE operation = +?1 AND due_set_at > (SELECT idem_now()) ORDER BY due_set_at LIMIT +?2)
+            WHERE operation = +?1 AND scheduled_at > (SELECT idem_now()) ORDER BY scheduled_at LIMIT +?2)
     ) ORDER BY due_from LIMIT +?2";
-const UNFINISHED: &str = "SELECT account, user_id, operation, key, state, created_at
-    FROM idem_requests INDEXED BY idem_jobs_unfinished
-    WHERE (account, user_id, operation, key) > (?1, ?2, ?3, ?4) AND state IN ('running', 'held')
-    ORDER BY account, user_id, operation, key LIMIT +?5";
+const IN_RARE_STATE: &str = "SELECT account, user_id, operation, key, state, created_at
+    FROM idem_requests INDEXED BY idem_requests_by_state
+    WHERE state IN ('running', 'held', 'failed', 'voided') AND (account, user_id, operation, key) > (?1, ?2, ?3, ?4)";
 const RELEASE: &str =
     "DELETE FROM idem_requests WHERE (account, user_id, operation, key) = (?1, ?2, ?3, ?4)
     AND state = 'held' AND journal IS NULL AND created_at = ?5";
 const CHECKPOINTS: &str = "SELECT content FROM idem_checkpoints
     WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) ORDER BY position";
-const STORE: &str = "INSERT OR REPLACE INTO idem_checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+const STORE: &str = "INSERT OR REPLACE INTO idem_checkpoints
+    (account, user_id, operation, key, position, content) VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
 const DELETE: &str =
     "DELETE FROM idem_checkpoints WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4)";
 
@@ -80,7 +80,10 @@ impl JobStore for SqliteStore {
         let after = after.clone();
         self.read_batch(move |connection| {
             let ([account, user, operation, key], now) = (after.parts(), time(now(connection)?));
-            let mut select = connection.prepare_cached(UNFINISHED)?;
+            let mut select = connection.prepare_cached(&format!(
+                "{IN_RARE_STATE} AND state = 'running' UNION ALL {IN_RARE_STATE} AND state = 'held'
+                 ORDER BY account, user_id, operation, key LIMIT +?5"
+            ))?;
             let found = select.query_map((account, user, operation, key, limit), |row| {
                 let mut row = Columns::of(row);
                 Ok(Unfinished::new(row.id()?, row.parse()?, row.time()?, now))

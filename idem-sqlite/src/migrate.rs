@@ -9,16 +9,19 @@ use crate::connection::{WAIT, pause};
 use crate::error::{failure, missing, permanent};
 
 /// The SQL that creates the ledger's tables, for an application that runs its own migrations.
-pub const SCHEMA: &str =
-    concat!(include_str!("../sql/0001_ledger.sql"), include_str!("../sql/0002_ledger.sql"));
+pub const SCHEMA: &str = include_str!("../sql/tables.sql");
 
-const FORMAT: i64 = 2;
+const FORMAT: i64 = 3;
 
 /// The SQL that brings a ledger of this format up to date, to run in one transaction. It is empty
 /// for the present format, and `None` for one that this version of idem does not know.
 pub fn upgrade_from(format: i64) -> Option<&'static str> {
     match format {
-        1 => Some(include_str!("../sql/0002_ledger.sql")),
+        1 => Some(concat!(
+            include_str!("../sql/upgrade/from_1.sql"),
+            include_str!("../sql/upgrade/from_2.sql")
+        )),
+        2 => Some(include_str!("../sql/upgrade/from_2.sql")),
         FORMAT => Some(""),
         _ => None,
     }

@@ -14,17 +14,17 @@ use crate::transaction::Transaction;
 const COLUMNS: &str = "id, account, user_id, operation, key, topic, created_at, state, attempts, due_from, error, line, delay_ms";
 const DUE: &str = "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_from <= (SELECT idem_now()) ORDER BY due_from";
 const SET_AHEAD: &str =
-    "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND due_set_at > (SELECT idem_now())";
+    "SELECT position FROM idem_follow_ups WHERE topic = +?1 AND scheduled_at > (SELECT idem_now())";
 const WAITING: &str = "SELECT 1 FROM idem_follow_ups
-    WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND settled_at IS NULL
+    WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND settled_since IS NULL
     AND line IS NULL AND delay_ms IS NULL ORDER BY position DESC";
 const OLD: &str = "SELECT position FROM idem_follow_ups
-    WHERE topic = +?1 AND settled_at <= (SELECT idem_now()) - ?2 ORDER BY settled_at";
+    WHERE topic = +?1 AND settled_since <= (SELECT idem_now()) - ?2 ORDER BY settled_since";
 const ERASED: &str = "SELECT 1 FROM idem_requests
     WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND state = 'expired'";
 const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead'),
     max(idem_now() - min(created_at + coalesce(delay_ms, 0)), 0)
-    FROM idem_follow_ups INDEXED BY idem_follow_ups_unsettled WHERE settled_at IS NULL GROUP BY topic ORDER BY topic";
+    FROM idem_follow_ups INDEXED BY idem_follow_ups_unsettled WHERE settled_since IS NULL GROUP BY topic ORDER BY topic";
 
 #[async_trait]
 impl OutboxStore for SqliteStore {
@@ -50,12 +50,12 @@ impl OutboxStore for SqliteStore {
         self.write_batch(deadline, move |transaction| {
             let now = now(transaction)?;
             let mut restart = transaction.prepare_cached(&format!(
-                "UPDATE idem_follow_ups SET due_from = ?2 + due_from - due_set_at, due_set_at = ?2
-                 WHERE position IN ({SET_AHEAD} ORDER BY due_set_at LIMIT 500)"
+                "UPDATE idem_follow_ups SET due_from = ?2 + due_from - scheduled_at, scheduled_at = ?2
+                 WHERE position IN ({SET_AHEAD} ORDER BY scheduled_at LIMIT 500)"
             ))?;
             restart.execute((&topic, now))?;
             let mut update = transaction.prepare_cached(&format!(
-                "UPDATE idem_follow_ups SET due_from = ?3 + ?4, due_set_at = ?3, attempts = attempts + 1, fence = fence + 1
+                "UPDATE idem_follow_ups SET due_from = ?3 + ?4, scheduled_at = ?3, attempts = attempts + 1, fence = fence + 1
                  WHERE position IN ({DUE} LIMIT +?2) RETURNING {COLUMNS}, fence, body"
             ))?;
             let values = (&topic, limit, now, lease);
@@ -88,7 +88,7 @@ impl OutboxStore for SqliteStore {
     ) -> Result<Vec<FollowUp>, Error> {
         let values = (after.to_owned(), limit);
         self.read_batch(|connection| {
-            select(connection, "id > ?1 AND settled_at IS NULL ORDER BY id LIMIT +?2", values)
+            select(connection, "id > ?1 AND settled_since IS NULL ORDER BY id LIMIT +?2", values)
         })
         .await
     }

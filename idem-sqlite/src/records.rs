@@ -16,7 +16,7 @@ use crate::store::SqliteStore;
 const ENTRIES: &str =
     "SELECT account, user_id, operation, key, state, reference, created_at, expires_at,
     coalesce(length(result), 0) + coalesce(length(payload), 0) + coalesce(length(journal), 0),
-    (SELECT count(*) FROM idem_follow_ups f WHERE f.settled_at IS NULL
+    (SELECT count(*) FROM idem_follow_ups f WHERE f.settled_since IS NULL
      AND (f.account, f.user_id, f.operation, f.key) = (r.account, r.user_id, r.operation, r.key))
     FROM idem_requests r";
 const AFTER: &str = "(account, user_id, operation, key) > (?1, ?2, ?3, ?4)";
@@ -95,7 +95,8 @@ impl RecordStore for SqliteStore {
         to: SystemTime,
         deadline: Instant,
     ) -> Result<(), Error> {
-        let raise = "INSERT INTO idem_horizons VALUES (?1, ?2) ON CONFLICT DO UPDATE SET horizon = max(horizon, ?2)";
+        let raise = "INSERT INTO idem_horizons (operation, horizon) VALUES (?1, ?2)
+            ON CONFLICT DO UPDATE SET horizon = max(horizon, ?2)";
         let values = (operation.to_owned(), timestamp(to));
         self.write_batch(deadline, move |transaction| transaction.execute(raise, values).map(drop))
             .await
@@ -125,7 +126,7 @@ fn apply(connection: &Connection, change: Change, ids: &[RequestId]) -> rusqlite
         Change::Delete { created_by } => (
             format!(
                 "DELETE FROM idem_requests WHERE {THIS_ROW} AND (state IN ('expired', 'voided') OR expires_at <= ?5)
-                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW} AND settled_at IS NULL)"
+                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW} AND settled_since IS NULL)"
             ),
             vec![now, timestamp(created_by)],
         ),

@@ -48,7 +48,7 @@ async fn confirm_wakes_the_relay() -> Result<()> {
             for _ in 0..2 {
                 assert_eq!(timeout(LONG, delivered.recv()).await?.as_deref(), Some(key));
             }
-            while shop.count("idem_follow_ups WHERE settled_at IS NULL").await? > 0 {
+            while shop.count("idem_follow_ups WHERE settled_since IS NULL").await? > 0 {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         }

@@ -14,7 +14,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-const PRESENT: i64 = 2;
+const PRESENT: i64 = 3;
 
 fn folder(format: i64) -> PathBuf {
     format!("tests/formats/{format}").into()
@@ -34,18 +34,22 @@ const EVERY_WAY: [Upgrade; 3] = [Upgrade::Migrate, Upgrade::ExportedSql, Upgrade
 
 #[tokio::test]
 async fn a_sqlite_ledger_of_each_released_format_upgrades_whole() -> Result<()> {
-    for way in EVERY_WAY {
-        sqlite::check(&folder(1), 1, way).await?;
+    for format in 1..PRESENT {
+        for way in EVERY_WAY {
+            sqlite::check(&folder(format), format, way).await?;
+        }
     }
-    sqlite::check(&folder(2), 2, Upgrade::Migrate).await
+    Ok(())
 }
 
 #[tokio::test]
 async fn a_postgres_ledger_of_each_released_format_upgrades_whole() -> Result<()> {
-    for way in EVERY_WAY {
-        postgres::check(&folder(1), 1, way).await?;
+    for format in 1..PRESENT {
+        for way in EVERY_WAY {
+            postgres::check(&folder(format), format, way).await?;
+        }
     }
-    postgres::check(&folder(2), 2, Upgrade::Migrate).await
+    Ok(())
 }
 
 /// Without `IDEM_DUMPS` it writes to a temporary folder, so that running every ignored test cannot
@@ -62,7 +66,7 @@ async fn write_dumps() -> Result<()> {
     postgres::check(&folder, PRESENT, Upgrade::Migrate).await
 }
 
-/// The definition of each table, index and function, by name.
+/// The definition of each table, column, constraint, index and function, by name.
 type Definitions = BTreeMap<String, String>;
 
 fn require_the_same(dump: &Path, loaded: &Definitions, fresh: &Definitions) -> Result<()> {
@@ -71,8 +75,8 @@ fn require_the_same(dump: &Path, loaded: &Definitions, fresh: &Definitions) -> R
     let differing = Vec::from_iter(names.filter(|name| loaded.get(*name) != fresh.get(*name)));
     ensure!(
         differing.is_empty(),
-        "after migrating, {dump:?} differs from a new ledger in {differing:?}. A released format's \
-         migration never changes: put the edit in a later one"
+        "after migrating, {dump:?} differs from a new ledger in {differing:?}. Make each \
+         change both in tables.sql and in the latest upgrade"
     );
     Ok(())
 }

@@ -18,10 +18,17 @@ const DEFINITIONS: &str = "
     UNION ALL
     SELECT indexname, indexdef FROM pg_indexes WHERE tablename LIKE 'idem%'
     UNION ALL
-    SELECT table_name, string_agg(
-        concat_ws(' ', column_name, udt_name, collation_name, is_nullable, is_identity, column_default, generation_expression),
-        ', ' ORDER BY ordinal_position)
-    FROM information_schema.columns WHERE table_name LIKE 'idem%' GROUP BY table_name";
+    SELECT relname, concat_ws(' ', relkind, relpersistence, relreplident, relrowsecurity, reloptions, relacl)
+    FROM pg_class WHERE relname LIKE 'idem%' AND relkind <> 'i'
+    UNION ALL
+    SELECT relname || '.' || attname, concat_ws(' ', format_type(atttypid, atttypmod), attcollation::regcollation,
+        attnotnull, attidentity, attgenerated, attstorage, attoptions, pg_get_expr(adbin, adrelid))
+    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE relname LIKE 'idem%' AND relkind <> 'i' AND NOT attisdropped
+    UNION ALL
+    SELECT 'constraint ' || conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE conname LIKE 'idem%' AND contype <> 'n'
+    UNION ALL
+    SELECT tgname, pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid::regclass::text LIKE 'idem%'";
 
 /// For psql alone, and unknown before PostgreSQL 17.
 const NOT_PORTABLE: [&str; 3] = ["\\restrict", "\\unrestrict", "SET transaction_timeout"];

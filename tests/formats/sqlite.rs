@@ -11,6 +11,19 @@ use idem::sqlite::{SqliteStore, upgrade_from};
 use crate::shop::{READ_AT, WRITTEN_AT};
 use crate::{Definitions, Upgrade, fill, output_of, replay, require_the_same};
 
+/// No pragma shows a table's checks and collations, so they are counted in its text.
+const DEFINITIONS: &str = "
+    SELECT name, sql FROM sqlite_schema WHERE type IN ('index', 'trigger') AND sql NOT NULL
+    UNION ALL
+    SELECT t.name, json_array(wr, strict, length(sql) - length(replace(replace(sql, 'CHECK', ''), 'COLLATE', '')))
+    FROM pragma_table_list t JOIN sqlite_schema s USING (name) WHERE s.type = 'table'
+    UNION ALL
+    SELECT t.name || '.' || c.name, json_array(c.type, c.[notnull], dflt_value, pk, hidden)
+    FROM sqlite_schema t, pragma_table_xinfo(t.name) c WHERE t.type = 'table'
+    UNION ALL
+    SELECT i.name, json_group_array(c.name ORDER BY seqno)
+    FROM sqlite_schema i, pragma_index_info(i.name) c WHERE i.sql IS NULL GROUP BY i.name";
+
 pub async fn write(folder: &Path) -> Result<()> {
     let temporary = tempfile::tempdir()?;
     let file = temporary.path().join("shop.db");
@@ -69,7 +82,6 @@ async fn open(file: &Path, now: i64) -> Result<SqliteStore> {
 
 fn definitions(file: &Path) -> Result<Definitions> {
     let connection = Connection::open(file)?;
-    let mut select = connection
-        .prepare("SELECT name, sql FROM sqlite_schema WHERE sql NOT NULL AND type <> 'view'")?;
+    let mut select = connection.prepare(DEFINITIONS)?;
     Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
 }

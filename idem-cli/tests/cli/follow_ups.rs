@@ -143,7 +143,7 @@ async fn a_topic_is_counted_and_then_retried_past_the_first_batch(shop: Shop) {
     shop.place([Order { topics: &["other"], ..Order::new("other") }]).await;
     shop.place(keys.iter().map(|key| Order { topics: &["mail"], ..Order::new(key) })).await;
     shop.edit(
-        "UPDATE idem_follow_ups SET state = 'dead', due_from = NULL, due_set_at = NULL WHERE key <> 'K0'",
+        "UPDATE idem_follow_ups SET state = 'dead', due_from = NULL, scheduled_at = NULL WHERE key <> 'K0'",
     )
     .await;
     let before = shop.follow_ups().await;

@@ -63,7 +63,7 @@ fn schema_and_completions_need_no_connection() {
     assert_eq!(idem(["schema", "--database", "postgres://"]).text(), idem::postgres::SCHEMA);
     let upgrade = idem(["schema", "postgres", "--from", "1"]).text();
     assert_eq!(Some(&*upgrade), idem::postgres::upgrade_from(1));
-    idem(["schema", "sqlite", "--from", "3"]).refusal("no such format");
+    idem(["schema", "sqlite", "--from", "4"]).refusal("no such format");
     idem(["schema"]).refusal("schema sqlite");
     idem(["stats"]).env("DATABASE_URL", "").refusal("--database");
     for shell in ["bash", "zsh", "fish"] {

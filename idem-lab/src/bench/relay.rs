@@ -92,7 +92,7 @@ impl<D: Filled<Store: Shop>> Queue<D> {
 async fn add<S: Shop>(store: &S, first: u64, count: u64) -> Result<()> {
     let sql = format!(
         "WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {first} + {count})
-         INSERT INTO idem_follow_ups (account, user_id, operation, key, id, topic, body, created_at, due_from, due_set_at, position)
+         INSERT INTO idem_follow_ups (account, user_id, operation, key, id, topic, body, created_at, due_from, scheduled_at, position)
          SELECT 'account-' || (n % {ACCOUNTS}), '', '{OPERATION}', id, id, 'warehouse', CAST('17' AS {}), idem_now(), idem_now(), idem_now(), n + 1
          FROM (SELECT n, '016f5e66-e800-7000-8000-' || (100000000000 + n) AS id FROM numbers) AS ids",
         S::BYTES

@@ -89,7 +89,7 @@ impl Database {
 
     pub async fn unfinished(&self) -> Result<i64> {
         self.count(
-            "SELECT (SELECT count(*) FROM idem_follow_ups WHERE settled_at IS NULL)
+            "SELECT (SELECT count(*) FROM idem_follow_ups WHERE settled_since IS NULL)
                   + (SELECT count(*) FROM idem_requests WHERE state IN ('running', 'held'))
                   + (SELECT count(*) FROM idem_requests WHERE expires_at IS NOT NULL AND state <> 'expired')",
         )

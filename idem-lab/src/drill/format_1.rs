@@ -13,8 +13,8 @@ use super::messages::{ACCOUNTS, Attempt, Backend, Kind, Order, Pick, Reply, Twis
 use super::stage::Stage;
 use super::tally::{Branch, TALLY};
 
-const SQLITE: &str = include_str!("../../../idem-sqlite/sql/0001_ledger.sql");
-const POSTGRES: &str = include_str!("../../../idem-postgres/sql/0001_ledger.sql");
+const SQLITE: &str = include_str!("../../../tests/formats/1/sqlite-schema.sql");
+const POSTGRES: &str = include_str!("../../../tests/formats/1/postgres-schema.sql");
 const ORDERS: i64 = 40;
 
 fn order(request: i64) -> Order {

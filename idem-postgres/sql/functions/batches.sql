@@ -11,9 +11,9 @@ BEGIN
 END $$;
 
 -- Claims many requests with one insert, in the order given, and reports on each in that order as
--- idem_claim_request does. The rows are the locks: advisory ones would use up shared memory.
+-- idem_claim_key does. The rows are the locks: advisory ones would use up shared memory.
 -- An empty xmin means that the account is not canonical.
-CREATE OR REPLACE FUNCTION idem_claim_batch(
+CREATE OR REPLACE FUNCTION idem_claim_keys(
     p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_keep_ms bigint[],
     p_busy_ms bigint, p_hold_ms bigint
 ) RETURNS SETOF bytea[] LANGUAGE plpgsql
@@ -100,16 +100,16 @@ BEGIN
         PERFORM idem_refuse_receipt();
     END IF;
 
-    INSERT INTO idem_references
+    INSERT INTO idem_references (account, reference, user_id, operation, key)
     SELECT * FROM unnest(p_accounts, p_references, p_users, p_operations, p_keys) AS g (account, reference)
     WHERE reference IS NOT NULL ON CONFLICT DO NOTHING;
     INSERT INTO idem_follow_ups (
-        account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, due_set_at)
+        account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, scheduled_at)
     SELECT account, user_id, operation, key, first_position + n, id, topic, body, line, place, delay_ms,
-        now, due_set + idem_span(coalesce(delay_ms, 0)), due_set
+        now, scheduled + idem_span(coalesce(delay_ms, 0)), scheduled
     FROM (
         SELECT *, CASE WHEN coalesce(place, CASE WHEN delay_ms IS NOT NULL THEN 1 END, row_number() OVER own_line) = 1
-                  THEN now END AS due_set
+                  THEN now END AS scheduled
         FROM unnest(p_requests, p_ids, p_topics, p_bodies, p_lines, places, p_delays_ms)
             WITH ORDINALITY AS f (request, id, topic, body, line, place, delay_ms, n)
         WINDOW own_line AS (PARTITION BY request, line IS NULL AND delay_ms IS NULL ORDER BY n)

@@ -34,10 +34,10 @@ DECLARE
     absent boolean;
 BEGIN
     BEGIN
-        INSERT INTO idem_horizons VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
+        INSERT INTO idem_horizons (operation, horizon) VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
         IF FOUND THEN
             -- Under SERIALIZABLE, claims that both insert and read here would abort each other.
-            INSERT INTO idem_horizons VALUES (p_operation, 'epoch') ON CONFLICT DO NOTHING;
+            INSERT INTO idem_horizons (operation, horizon) VALUES (p_operation, 'epoch') ON CONFLICT DO NOTHING;
             absent := FOUND;
             -- Undoes both, or other claims would wait for this transaction.
             RAISE SQLSTATE 'ID003';
@@ -65,7 +65,7 @@ AS $$ BEGIN RETURN (SELECT xmin FROM idem_requests WHERE account = p_account AND
 CREATE OR REPLACE FUNCTION idem_record(r idem_requests) RETURNS bytea[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY[
         textsend(r.state), textsend(r.reference), int8send(idem_ms(r.created_at)), int8send(idem_ms(r.expires_at)),
-        r.fingerprint, r.result, r.payload, r.journal, int8send(idem_ms(r.due_from)), int8send(idem_ms(r.due_set_at))]
+        r.fingerprint, r.result, r.payload, r.journal, int8send(idem_ms(r.due_from)), int8send(idem_ms(r.scheduled_at))]
 $$;
 
 -- The report of a claim that was not won.
@@ -74,7 +74,7 @@ AS $$ SELECT ARRAY[NULL, NULL, NULL, int8send(p_standby), int8send(idem_ms(idem_
 
 -- What is committed for a request, as of one moment. It holds no row, so it starts instead with the
 -- number of follow-ups and the columns of each.
-CREATE OR REPLACE FUNCTION idem_read_request(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint)
+CREATE OR REPLACE FUNCTION idem_read_key(p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint)
 RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
     tenant idem_requests.account%TYPE;
@@ -109,7 +109,7 @@ END $$;
 
 -- Claims a request. If it is neither won nor has a record, another attempt still holds it.
 -- The SET clause keeps lock_timeout from leaking into the handler.
-CREATE OR REPLACE FUNCTION idem_claim_request(
+CREATE OR REPLACE FUNCTION idem_claim_key(
     p_account text, p_user text, p_operation text, p_key text, p_keep_ms bigint,
     p_wait_ms bigint, p_busy_ms bigint, p_hold_ms bigint
 ) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$
@@ -196,7 +196,7 @@ END $$;
 
 -- Locks a record. An upsert finds the row without a predicate lock, and gives it this transaction's
 -- xmin for the receipt. What it inserts can never commit.
-CREATE OR REPLACE FUNCTION idem_lock_request(
+CREATE OR REPLACE FUNCTION idem_lock_key(
     p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint, p_checkpoints bigint
 ) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$
 DECLARE

@@ -90,7 +90,7 @@ END $$;
 
 -- Prepares a transaction that runs one statement of the ledger's own, and gives the time. Some
 -- poolers pin a session that calls set_config outside a function.
-CREATE OR REPLACE FUNCTION idem_begin_batch(p_busy_ms bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION idem_begin_upkeep(p_busy_ms bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     ignored text := set_config('lock_timeout', p_busy_ms::text, true);
 BEGIN

@@ -4,14 +4,14 @@
 CREATE OR REPLACE FUNCTION idem_text(p_bytes bytea) RETURNS text LANGUAGE sql STABLE
 AS $$ SELECT convert_from(nullif(p_bytes, ''), 'UTF8') $$;
 
--- Takes the id's four parts, and the times that idem_claim_request does. It sets no timeout, which
+-- Takes the id's four parts, and the times that idem_claim_key does. It sets no timeout, which
 -- would outlast the request.
-CREATE OR REPLACE FUNCTION idem_claim_joined(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION idem_claim_part(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
 DECLARE
     claimed bytea[];
     context text;
 BEGIN
-    claimed := idem_claim_request(
+    claimed := idem_claim_key(
         idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]),
         idem_text(p[5])::bigint, idem_text(p[6])::bigint, idem_text(p[7])::bigint, NULL);
     -- A record was found, and there is a standby. The caller's COMMIT waits for that only if the
@@ -19,7 +19,7 @@ BEGIN
     IF claimed[4] IS NOT NULL AND idem_is_distributed() THEN
         PERFORM idem_worker_standbys(ARRAY[idem_text(p[1])], true);
     ELSIF claimed[4] IS NOT NULL THEN
-        INSERT INTO idem_barriers VALUES (-pg_backend_pid()) ON CONFLICT DO NOTHING;
+        INSERT INTO idem_barriers (slot) VALUES (-pg_backend_pid()) ON CONFLICT DO NOTHING;
     END IF;
     RETURN claimed;
 EXCEPTION WHEN lock_not_available THEN
@@ -33,7 +33,7 @@ END $$;
 
 -- Takes the id's four parts, the row's ctid and xmin, the reference, fingerprint, result and payload,
 -- and then each follow-up's id, topic, body, line and delay.
-CREATE OR REPLACE FUNCTION idem_receipt_joined(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION idem_receipt_part(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
 DECLARE
     ids text[] := '{}';
     topics text[] := '{}';

@@ -3,7 +3,7 @@
 --
 -- A receipt holds its lines' rows until it commits, so places are given out in commit order. It locks
 -- them by account and then by name. A settlement never waits for a line: it marks the follow-up
--- with a due_set_at of infinity, and leases try again until the line has moved on.
+-- with a scheduled_at of infinity, and leases try again until the line has moved on.
 
 -- Gives a place to each follow-up that names a line. p_requests has the index of each one's account.
 -- An upsert sees the latest row under any snapshot, or fails with 40001. A caller's transaction may
@@ -29,7 +29,7 @@ BEGIN
         IF idem_is_distributed() THEN
             worker_timeout := idem_swap_lock_timeout(tenant::text, current_setting('lock_timeout'));
         END IF;
-        INSERT INTO idem_lines AS l VALUES (tenant, this_line, added)
+        INSERT INTO idem_lines AS l (account, line, last_place) VALUES (tenant, this_line, added)
         ON CONFLICT (account, line) DO UPDATE SET last_place = l.last_place + excluded.last_place
         RETURNING last_place INTO taken;
         IF idem_is_distributed() THEN
@@ -60,6 +60,6 @@ BEGIN
     END IF;
     SELECT ctid, greatest(p_now, least(created_at, p_now) + idem_span(delay_ms)) INTO address, due FROM idem_follow_ups
     WHERE account = tenant AND line = p_line AND place = p_place + 1 AND NOT settled FOR NO KEY UPDATE;
-    UPDATE idem_follow_ups SET due_from = due, due_set_at = p_now WHERE account = tenant AND ctid = address;
+    UPDATE idem_follow_ups SET due_from = due, scheduled_at = p_now WHERE account = tenant AND ctid = address;
     RETURN FOUND;
 END $$;

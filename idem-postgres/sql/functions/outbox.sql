@@ -15,22 +15,22 @@ BEGIN
     -- Pauses from before the clock stepped back, and lines that a settlement could not move on.
     -- Of any topic, since a line's next follow-up may have a relay although the last one has none.
     FOR seen IN
-        SELECT account, ctid AS address, line, place, settled, due_from, due_set_at
-        FROM idem_follow_ups WHERE due_set_at > now ORDER BY due_set_at LIMIT 500
+        SELECT account, ctid AS address, line, place, settled, due_from, scheduled_at
+        FROM idem_follow_ups WHERE scheduled_at > now ORDER BY scheduled_at LIMIT 500
     LOOP
         -- Here and below, a row is judged by a time read after it was. It may have been written since the first.
         now := idem_now();
-        CONTINUE WHEN seen.due_set_at <= now;
+        CONTINUE WHEN seen.scheduled_at <= now;
         PERFORM FROM idem_follow_ups
         WHERE account = seen.account AND ctid = seen.address
-          AND coalesce(due_set_at = seen.due_set_at AND (line, place) IS NOT DISTINCT FROM (seen.line, seen.place), false)
+          AND coalesce(scheduled_at = seen.scheduled_at AND (line, place) IS NOT DISTINCT FROM (seen.line, seen.place), false)
         FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         IF seen.settled THEN
             CONTINUE WHEN NOT idem_advance_line(seen.account::text, seen.line, seen.place, now);
         END IF;
-        due := CASE WHEN NOT seen.settled THEN now + idem_span(idem_ms(seen.due_from) - idem_ms(seen.due_set_at)) END;
-        UPDATE idem_follow_ups SET due_from = due, due_set_at = CASE WHEN NOT seen.settled THEN now END
+        due := CASE WHEN NOT seen.settled THEN now + idem_span(idem_ms(seen.due_from) - idem_ms(seen.scheduled_at)) END;
+        UPDATE idem_follow_ups SET due_from = due, scheduled_at = CASE WHEN NOT seen.settled THEN now END
         WHERE account = seen.account AND ctid = seen.address;
     END LOOP;
     -- More than the limit, since other relays may be taking the earliest.
@@ -42,7 +42,7 @@ BEGIN
         now := idem_now();
         due := now + idem_span(p_ms);
         RETURN QUERY UPDATE idem_follow_ups
-        SET due_from = due, due_set_at = now, attempts = attempts + 1, fence = fence + 1
+        SET due_from = due, scheduled_at = now, attempts = attempts + 1, fence = fence + 1
         WHERE account = seen.account AND ctid = (
             SELECT ctid FROM idem_follow_ups
             WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND due_from <= now, false)
@@ -76,7 +76,7 @@ BEGIN
     LOOP
         IF given.account IS NULL THEN
             SELECT account, user_id, operation, key INTO given.account, given.user_id, given.operation, given.key
-            FROM idem_follow_ups WHERE id = given.id AND settled_at IS NULL;
+            FROM idem_follow_ups WHERE id = given.id AND settled_since IS NULL;
             CONTINUE WHEN NOT FOUND;
         END IF;
         tenant := given.account;
@@ -84,13 +84,13 @@ BEGIN
         stays_open := given.state IN ('pending', 'dead');
         UPDATE idem_follow_ups
         SET state = given.state, error = given.error, fence = fence + 1,
-            due_from = due, due_set_at = CASE WHEN given.due_ms IS NOT NULL THEN now END,
+            due_from = due, scheduled_at = CASE WHEN given.due_ms IS NOT NULL THEN now END,
             attempts = CASE WHEN given.fence IS NULL AND stays_open THEN 0 ELSE attempts END,
-            settled = NOT stays_open, settled_at = CASE WHEN NOT stays_open THEN now END,
+            settled = NOT stays_open, settled_since = CASE WHEN NOT stays_open THEN now END,
             body = CASE WHEN stays_open THEN body END
         FROM (SELECT) w -- as in a receipt, so that Citus leaves the error out of the statement's text
         WHERE (account, user_id, operation, key) = (tenant, given.user_id, given.operation, given.key)
-          AND id = given.id AND settled_at IS NULL
+          AND id = given.id AND settled_since IS NULL
           AND coalesce(CASE WHEN given.fence IS NULL THEN state = 'dead' OR due_from IS NOT NULL
                             ELSE fence = given.fence AND due_from > now END, false)
         RETURNING ctid AS address, position, line, place, delay_ms INTO done;
@@ -105,7 +105,7 @@ BEGIN
         END IF;
         CONTINUE WHEN done.line IS NOT NULL OR done.delay_ms IS NOT NULL;
         -- A statement of its own, whose snapshot has what a job added while the one above waited.
-        UPDATE idem_follow_ups SET due_from = now, due_set_at = now
+        UPDATE idem_follow_ups SET due_from = now, scheduled_at = now
         WHERE state = 'pending' AND due_from IS NULL
           AND (account, user_id, operation, key, position) = (tenant, given.user_id, given.operation, given.key, (
               SELECT position FROM idem_follow_ups
@@ -117,7 +117,7 @@ BEGIN
     FOR done IN SELECT * FROM unnest(line_accounts, lines, places, addresses) AS l (account, line, place, address) LOOP
         tenant := done.account;
         IF NOT idem_advance_line(done.account, done.line, done.place, now) THEN
-            UPDATE idem_follow_ups SET due_set_at = 'infinity' WHERE account = tenant AND ctid = done.address;
+            UPDATE idem_follow_ups SET scheduled_at = 'infinity' WHERE account = tenant AND ctid = done.address;
         END IF;
     END LOOP;
     RETURN changed;
@@ -132,12 +132,12 @@ DECLARE
 BEGIN
     FOR seen IN
         SELECT account, ctid AS address FROM idem_follow_ups
-        WHERE topic = p_topic AND settled_at <= cutoff AND due_set_at IS NULL ORDER BY settled_at LIMIT p_limit
+        WHERE topic = p_topic AND settled_since <= cutoff AND scheduled_at IS NULL ORDER BY settled_since LIMIT p_limit
     LOOP
         DELETE FROM idem_follow_ups
         WHERE account = seen.account AND ctid = (
             SELECT ctid FROM idem_follow_ups
-            WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND settled_at <= cutoff AND due_set_at IS NULL, false)
+            WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND settled_since <= cutoff AND scheduled_at IS NULL, false)
             FOR UPDATE SKIP LOCKED);
         deleted := deleted + FOUND::integer;
     END LOOP;

@@ -66,7 +66,7 @@ DECLARE
     places bigint[] := p_places;
     expires constant timestamptz := now + idem_span(p_keep_ms);
     due timestamptz := now + idem_span(p_due_ms);
-    due_set timestamptz;
+    scheduled timestamptz;
 BEGIN
     IF p_guard IS NOT NULL THEN
         CLOSE guard;
@@ -83,11 +83,13 @@ BEGIN
         END IF;
         FOR i IN 1 .. cardinality(p_positions) LOOP
             IF idem_is_distributed() THEN
-                EXECUTE format('INSERT INTO idem_checkpoints VALUES (%L, $1, $2, $3, $4, $5)
+                EXECUTE format('INSERT INTO idem_checkpoints (account, user_id, operation, key, position, content)
+                    VALUES (%L, $1, $2, $3, $4, $5)
                     ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = $5', tenant)
                 USING p_user, p_operation, p_key, p_positions[i], p_checkpoints[i];
             ELSE
-                INSERT INTO idem_checkpoints VALUES (tenant, p_user, p_operation, p_key, p_positions[i], p_checkpoints[i])
+                INSERT INTO idem_checkpoints (account, user_id, operation, key, position, content)
+                VALUES (tenant, p_user, p_operation, p_key, p_positions[i], p_checkpoints[i])
                 ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = excluded.content;
             END IF;
         END LOOP;
@@ -95,13 +97,14 @@ BEGIN
     UPDATE idem_requests
     SET state = p_state, reference = p_reference, fingerprint = p_fingerprint, result = p_result,
         payload = p_payload, journal = p_journal, expires_at = coalesce(expires_at, expires),
-        due_from = due, due_set_at = CASE WHEN p_due_ms IS NOT NULL THEN now END
+        due_from = due, scheduled_at = CASE WHEN p_due_ms IS NOT NULL THEN now END
     FROM (SELECT) w WHERE account = tenant AND ctid = address AND xmin = writer;
     IF NOT FOUND THEN
         PERFORM idem_refuse_receipt();
     END IF;
     IF p_reference IS NOT NULL THEN
-        INSERT INTO idem_references VALUES (tenant, p_reference, p_user, p_operation, p_key)
+        INSERT INTO idem_references (account, reference, user_id, operation, key)
+        VALUES (tenant, p_reference, p_user, p_operation, p_key)
         ON CONFLICT DO NOTHING;
     END IF;
     IF p_journal IS NOT NULL AND cardinality(p_ids) > 0 THEN
@@ -131,25 +134,25 @@ BEGIN
     last_position := coalesce(last_position, idem_first_position());
     FOR i IN 1 .. cardinality(p_ids) LOOP
         IF p_lines[i] IS NULL AND p_delays_ms[i] IS NULL THEN
-            due_set := CASE WHEN must_wait IS NOT TRUE THEN now END;
-            due := due_set;
+            scheduled := CASE WHEN must_wait IS NOT TRUE THEN now END;
+            due := scheduled;
             must_wait := true;
         ELSE
-            due_set := CASE WHEN coalesce(places[i], 1) = 1 THEN now END;
-            due := due_set + idem_span(coalesce(p_delays_ms[i], 0));
+            scheduled := CASE WHEN coalesce(places[i], 1) = 1 THEN now END;
+            due := scheduled + idem_span(coalesce(p_delays_ms[i], 0));
         END IF;
         IF idem_is_distributed() THEN
             EXECUTE format('INSERT INTO idem_follow_ups (
-                account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, due_set_at
+                account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, scheduled_at
             ) VALUES (%L, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)', tenant)
             USING p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i],
-                p_lines[i], places[i], p_delays_ms[i], now, due, due_set;
+                p_lines[i], places[i], p_delays_ms[i], now, due, scheduled;
         ELSE
             INSERT INTO idem_follow_ups (
-                account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, due_set_at
+                account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, scheduled_at
             ) VALUES (
                 tenant, p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i],
-                p_lines[i], places[i], p_delays_ms[i], now, due, due_set);
+                p_lines[i], places[i], p_delays_ms[i], now, due, scheduled);
         END IF;
     END LOOP;
     RETURN CASE WHEN p_guard IS NOT NULL THEN idem_before_commit(ARRAY[p_account]) END;

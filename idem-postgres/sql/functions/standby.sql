@@ -33,7 +33,8 @@ BEGIN
         PERFORM idem_require_standby();
         -- Only a commit that wrote WAL waits. A row lock writes some, yet leaves no dead row and no change
         -- for logical decoding. A waiting commit outlives its client, so the slots also keep those few.
-        INSERT INTO idem_barriers VALUES (floor(random() * 32)) ON CONFLICT (slot) DO UPDATE SET slot = 0 WHERE false;
+        INSERT INTO idem_barriers (slot) VALUES (floor(random() * 32))
+        ON CONFLICT (slot) DO UPDATE SET slot = 0 WHERE false;
     END IF;
     RETURN 1;
 END $$;

@@ -141,7 +141,7 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
             error.report(|failure| Failure::BeforeCommit(failure.into()).at_commit())
         };
         transaction
-            .call("SELECT idem_receipt_joined($1) AS answer", argument)
+            .call("SELECT idem_receipt_part($1) AS answer", argument)
             .await
             .map_err(rejected)?;
         let name = &part.name;
@@ -171,7 +171,7 @@ async fn claim<Via>(
     let mut argument = Vec::from(claim.id.parts().map(Vec::from));
     argument.push(claim.keep.map(digits).unwrap_or_default());
     argument.extend(waits.map(digits));
-    let answer = transaction.call("SELECT idem_claim_joined($1) AS answer", argument).await;
+    let answer = transaction.call("SELECT idem_claim_part($1) AS answer", argument).await;
     let mut row = Row::of_bytes(answer.map_err(|error| error.report(Error::from))?);
     let claimed = row.bytes()?.zip(row.bytes()?);
     let (_unfenced, _standby, reading) = (row.bytes()?, row.bytes()?, row.reading()?);

@@ -115,7 +115,7 @@ async fn an_upgrade_keeps_the_schema_the_owner_and_the_grants() -> Result {
          ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC",
     )
     .await?;
-    admin.batch_execute(include_str!("../../sql/0001_ledger.sql")).await?;
+    admin.batch_execute(include_str!("../../../tests/formats/1/postgres-schema.sql")).await?;
     let upgrade = idem_postgres::upgrade_from(1).ok_or("no upgrade")?;
     let upgrade = format!(
         "SET search_path = public, ledger; {upgrade}; INSERT INTO orders SELECT '' WHERE false"

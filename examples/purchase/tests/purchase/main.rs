@@ -107,7 +107,7 @@ async fn an_applications_own_account_orders_and_follow_ups_are_left_alone() {
     let mail = &ledger.lookup(&id).await.unwrap().follow_ups[0];
     assert!(ledger.skip_follow_up(&mail.id).await.unwrap());
     db.query("CREATE TABLE orders AS SELECT 41 AS id");
-    db.query("UPDATE idem_follow_ups SET settled_at = 0 WHERE topic = 'mail'");
+    db.query("UPDATE idem_follow_ups SET settled_since = 0 WHERE topic = 'mail'");
     let receipts = "SELECT * FROM idem_requests r JOIN idem_follow_ups f USING (account, key)
         WHERE account = 'A7' ORDER BY f.position";
     let before = db.query(receipts);

@@ -127,7 +127,7 @@ async fn a_set_up_that_cannot_keep_the_promises_is_refused_by_name() -> Result<(
 #[ignore = "needs Citus"]
 async fn the_functions_of_a_distributed_ledger_can_be_replaced() -> Result<()> {
     let shop = Shop::new().await?;
-    shop.raw.batch_execute(idem_postgres::upgrade_from(2).unwrap()).await?;
+    shop.raw.batch_execute(idem_postgres::upgrade_from(3).unwrap()).await?;
     for (_, url) in shop.schema.workers().await? {
         order(&ledger(&url), &id("A7", "K1")).await?;
     }

@@ -16,7 +16,7 @@ async fn a_handlers_commit_stores_neither_claim_nor_order() {
 async fn a_claim_whose_begin_was_lost_cannot_commit() {
     let shop = Shop::new().await;
     let claim =
-        "SELECT idem_claim_request(p_account => 'A7', p_user => '', p_operation => 'op', p_key => 'K1',
+        "SELECT idem_claim_key(p_account => 'A7', p_user => '', p_operation => 'op', p_key => 'K1',
         p_keep_ms => NULL, p_wait_ms => 0, p_busy_ms => 1000, p_hold_ms => 1000)";
     let refusal = shop.raw.batch_execute(claim).await.unwrap_err();
     assert_eq!(refusal.code().unwrap().code(), "ID001");

@@ -147,7 +147,7 @@ async fn a_row_that_commits_after_a_later_one_was_delivered_is_still_leased() {
     shop.sql(OPEN_GATE).await;
     slow.await.unwrap();
     assert_eq!(relay(&ledger, "late", Delivery::Delivered).await, 1);
-    assert_eq!(shop.number("SELECT count(settled_at) FROM idem_follow_ups").await, 2);
+    assert_eq!(shop.number("SELECT count(settled_since) FROM idem_follow_ups").await, 2);
 }
 
 #[tokio::test]
@@ -185,7 +185,7 @@ async fn plans_made_for_a_tiny_table_read_little_of_a_large_one() {
             assert_eq!(clean().await.unwrap(), 1);
         }
         shop.sql(
-            "INSERT INTO idem_follow_ups (account, user_id, operation, key, id, topic, body, state, created_at, due_from, settled_at, position, settled)
+            "INSERT INTO idem_follow_ups (account, user_id, operation, key, id, topic, body, state, created_at, due_from, settled_since, position, settled)
              SELECT 'A7', '', 'create_order', 'bulk' || n / 3, n, 'pick', '', CASE n % 3 WHEN 0 THEN 'delivered' ELSE 'pending' END,
                     idem_now(), CASE n % 3 WHEN 1 THEN idem_now() END, CASE n % 3 WHEN 0 THEN idem_now() END, n, n % 3 = 0
              FROM generate_series(0, 8999) n;

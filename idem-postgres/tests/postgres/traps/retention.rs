@@ -48,8 +48,8 @@ async fn a_snapshot_from_before_a_key_was_placed_and_forgotten_does_not_run_it_a
         }
         // The late claim takes its snapshot, and then waits here.
         shop.sql(
-            "ALTER FUNCTION idem_claim_request RENAME TO claim;
-             CREATE FUNCTION idem_claim_request(text, text, text, text, bigint, bigint, bigint, bigint)
+            "ALTER FUNCTION idem_claim_key RENAME TO claim;
+             CREATE FUNCTION idem_claim_key(text, text, text, text, bigint, bigint, bigint, bigint)
              RETURNS bytea[] LANGUAGE sql AS $$
                  SELECT pg_advisory_xact_lock_shared(7) WHERE $5 IS NULL;
                  SELECT claim($1, $2, $3, $4, $5, $6, $7, $8)

@@ -30,7 +30,7 @@ const PARTITION: &str = "
 async fn a_request_locks_one_partition_of_each_table() {
     let shop = Shop::new().await;
     shop.sql(PARTITION).await;
-    shop.sql(idem_postgres::upgrade_from(2).unwrap()).await;
+    shop.sql(idem_postgres::upgrade_from(3).unwrap()).await;
     shop.set("plan_cache_mode", "force_custom_plan").await;
     let ledger = shop.ledger();
 

@@ -1,0 +1,38 @@
+
+-- From format 2 to format 3. No table is rewritten or read.
+
+-- Waits for the requests under way.
+LOCK TABLE idem_requests, idem_follow_ups;
+
+-- Each call of an earlier version names one of these columns, or a function that format 3 lacks, so
+-- a process that still runs it fails from here on.
+ALTER TABLE idem_requests RENAME due_set_at TO scheduled_at;
+ALTER TABLE idem_follow_ups RENAME due_set_at TO scheduled_at;
+ALTER TABLE idem_follow_ups RENAME settled_at TO settled_since;
+
+-- The functions of the earlier formats all go, so the present ones may have any name and signature.
+-- Only idem_schema_version stays, which has the grants, and those for times, which a view may call.
+DO $$
+DECLARE
+    earlier regprocedure;
+BEGIN
+    FOR earlier IN
+        SELECT oid FROM pg_proc WHERE oid = ANY (current_setting('idem.functions')::oid[]) AND proname = ANY ('{
+            idem_account, idem_advance_line, idem_await_turn, idem_awaits_standby, idem_barrier,
+            idem_before_commit, idem_begin_batch, idem_change, idem_claim_batch, idem_claim_each,
+            idem_claim_joined, idem_claim_request, idem_clean, idem_current_horizon, idem_distribute,
+            idem_distribute_functions, idem_first_position, idem_guard_transaction, idem_has_standby,
+            idem_has_transaction_timeout, idem_hold_worker, idem_is_canonical, idem_is_distributed,
+            idem_is_fenced, idem_lease, idem_limit_transaction, idem_lock_id, idem_lock_request,
+            idem_lock_seed, idem_log_for_standby, idem_make_durable, idem_not_claimed, idem_obey_freeze,
+            idem_obstacle, idem_on_linux, idem_pass_settings, idem_plain_tables, idem_read_request,
+            idem_receipt, idem_receipt_batch, idem_receipt_each, idem_receipt_joined, idem_receipt_plain,
+            idem_record, idem_refuse_commit, idem_refuse_plain_writes, idem_refuse_receipt,
+            idem_require_standby, idem_returns_xmin, idem_revision, idem_settle, idem_standby_of, idem_stored,
+            idem_swap_lock_timeout, idem_take_places, idem_take_turn, idem_text, idem_tighten,
+            idem_worker_standbys, idem_write_results, idem_writer
+        }')
+    LOOP
+        EXECUTE format('DROP FUNCTION %s', earlier);
+    END LOOP;
+END $$;
