@@ -2,11 +2,13 @@
 
 use idem_core::{Error, RequestId};
 
+use crate::words;
+
 const READ_ONLY: &str = "25006";
 
-/// What PostgreSQL said, as the source of an `idem::Error`. The parts that can quote the values of
-/// rows are left out.
-#[derive(Debug, thiserror::Error)]
+/// What PostgreSQL said, as the source of an `idem::Error`. It has the server's own words only
+/// where those are known to quote no value.
+#[derive(thiserror::Error)]
 #[error("{message} (SQLSTATE {code})")]
 #[non_exhaustive]
 pub struct ServerError {
@@ -16,6 +18,8 @@ pub struct ServerError {
     pub message: String,
     /// The constraint that was violated, if any.
     pub constraint: Option<String>,
+    /// The message that was described. It is never shown.
+    withheld: Option<String>,
     ends_session: bool,
     waited_for_row: bool,
 }
@@ -57,10 +61,18 @@ impl Failure {
         ["25P01", "3B001", "34000"].contains(&self.code())
     }
 
-    /// Supavisor and Neon report a full pool, or a server that is waking, as an internal error.
+    /// No value has been sent yet. Supavisor and Neon report a full pool, or a server that is waking,
+    /// as an internal error.
     pub(crate) fn at_login(self) -> Self {
         match self {
-            Self::Server(error) if error.code == "XX000" => Self::Connection(error.into()),
+            Self::Server(mut error) => {
+                error.restore_words();
+                if error.code == "XX000" {
+                    Self::Connection(error.into())
+                } else {
+                    Self::Server(error)
+                }
+            }
             other => other,
         }
     }
@@ -96,6 +108,10 @@ impl Failure {
     pub(crate) fn in_handler(self) -> Error {
         match self {
             Self::Server(error) if error.code == "ID001" => Error::TransactionEnded,
+            // A session is set up to end in this way if the handler ends the transaction.
+            Self::Server(error) if error.code == "22P05" && error.ends_session => {
+                Error::TransactionEnded
+            }
             Self::Server(error) => Error::Store { retryable: error.passes(), source: error.into() },
             other => other.into(),
         }
@@ -106,7 +122,7 @@ impl Failure {
         match self {
             Self::Server(error) if error.code == "ID001" => Error::TransactionEnded,
             Self::Server(error) if !error.is_verdict() => Error::CommitUnknown { source: error.into() },
-            Self::Server(error) if error.code == "42883" && error.message.contains("idem_") => Error::CommitRejected {
+            Self::Server(error) if error.code == "42883" && error.withheld.as_ref().unwrap_or(&error.message).contains("idem_") => Error::CommitRejected {
                 retryable: false,
                 source: "the handler took the ledger's schema off the search path; keep it there".into(),
             },
@@ -133,19 +149,11 @@ impl ServerError {
         constraint: Option<&str>,
         ends_session: bool,
     ) -> Self {
-        let message = match code.get(..2) {
-            Some("22") if code == "22P05" => {
-                "the database's encoding lacks a character of the text"
-            }
-            Some("22") => "a value was not acceptable; the server's log says which",
-            Some("P0") => {
-                "a trigger or function raised an exception; the server's log has its text"
-            }
-            _ => message,
-        };
+        let replacement = words::replacement(code, message, constraint);
         Self {
             code: code.into(),
-            message: message.into(),
+            withheld: replacement.is_some().then(|| message.into()),
+            message: replacement.unwrap_or_else(|| message.into()),
             constraint: constraint.map(Into::into),
             ends_session,
             waited_for_row: false,
@@ -160,6 +168,13 @@ impl ServerError {
         Self {
             waited_for_row: address.is_some_and(|(page, _)| page.parse::<u32>().is_ok()),
             ..self
+        }
+    }
+
+    /// For a statement that carried no value.
+    pub(crate) fn restore_words(&mut self) {
+        if let Some(words) = self.withheld.take() {
+            self.message = words;
         }
     }
 
@@ -179,11 +194,22 @@ impl ServerError {
     }
 }
 
+impl std::fmt::Debug for ServerError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ServerError")
+            .field("code", &self.code)
+            .field("message", &self.message)
+            .field("constraint", &self.constraint)
+            .finish_non_exhaustive()
+    }
+}
+
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Server(mut error) => match error.code.as_str() {
                 READ_ONLY => {
+                    error.withheld = None;
                     error.message = "the server is read-only, or a standby that may lack the latest requests; connect to the primary".into();
                     Self::Store { retryable: true, source: error.into() }
                 }

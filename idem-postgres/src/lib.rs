@@ -29,6 +29,7 @@ mod url;
 mod url_settings;
 #[cfg(feature = "tls")]
 mod verifier;
+mod words;
 
 #[cfg(feature = "tokio-postgres")]
 pub use deadpool_postgres;

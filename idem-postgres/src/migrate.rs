@@ -5,7 +5,7 @@ use std::time::Duration;
 use idem_core::Error;
 
 use crate::driver::{BEGIN_BATCH, Driver, Row, Session};
-use crate::error::missing;
+use crate::error::{ServerError, missing};
 
 macro_rules! sql {
     ($($file:literal),*) => { concat!($(include_str!(concat!("../sql/", $file, ".sql"))),*) };
@@ -102,13 +102,20 @@ pub(crate) async fn run(pool: &impl Driver, place: Place) -> Result<(), Error> {
     .await
 }
 
+/// Bounds a step of the set-up. That handles no request, so its errors keep the server's words.
 pub(crate) async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+    let mut done = tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
         Err(Error::Store { retryable: true, source: "it did not answer in time".into() })
-    })
+    });
+    if let Err(Error::Store { source, .. }) = &mut done
+        && let Some(said) = source.downcast_mut::<ServerError>()
+    {
+        said.restore_words();
+    }
+    done
 }
 
 pub(crate) async fn check(session: &mut impl Session) -> Result<(), Error> {

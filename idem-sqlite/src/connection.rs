@@ -78,12 +78,13 @@ impl Opener {
             connection.execute_batch("PRAGMA fullfsync = ON")?;
             Ok(connection)
         };
-        open().map_err(|error| match failure(error) {
-            Error::Store { retryable, source } => Error::Store {
-                retryable,
-                source: format!("cannot open {:?}: {source}", self.path).into(),
-            },
-            other => other,
+        // No request has been handled, so the words are kept, as are those of the hook's own error.
+        open().map_err(|error: rusqlite::Error| {
+            let source = format!("cannot open {:?}: {error}", self.path).into();
+            match failure(error) {
+                Error::Store { retryable, .. } => Error::Store { retryable, source },
+                other => other,
+            }
         })
     }
 

@@ -10,12 +10,13 @@ use idem_core::store::{
     Claim, Claimed, Enqueued, JoinStore, Receipt, async_trait, milliseconds, timestamp,
 };
 use idem_core::{Error, RequestId};
+use rusqlite::ErrorCode;
 use rusqlite::types::Value;
-use rusqlite::{ErrorCode, ffi};
 
 use crate::columns::{Columns, now, select};
 use crate::error::{failure, rejected};
 use crate::store::SqliteStore;
+use crate::words::SqlError;
 
 /// Fails inside a transaction, and does nothing outside one. A `BEGIN` would stay open if the request
 /// were dropped just then, and the connection's later writes would never commit.
@@ -44,21 +45,9 @@ pub trait Sql<Via = ()>: Send {
     ) -> impl Future<Output = Result<Vec<Value>, SqlError>> + Send;
 }
 
-/// Why a statement that went through [`Sql`] failed.
-#[derive(Debug)]
-pub struct SqlError(rusqlite::Error);
-
-impl SqlError {
-    /// With SQLite's result code, if it gave one, and its message.
-    pub fn new(code: Option<i32>, message: impl Into<String>) -> Self {
-        let code = ffi::Error::new(code.unwrap_or(ffi::SQLITE_ERROR));
-        Self(rusqlite::Error::SqliteFailure(code, Some(message.into())))
-    }
-}
-
 impl From<SqlError> for Error {
-    fn from(SqlError(error): SqlError) -> Self {
-        match error.sqlite_error_code() {
+    fn from(error: SqlError) -> Self {
+        match error.kind() {
             // A transaction that has read gets no write lock while another has it, or has had it since.
             Some(ErrorCode::DatabaseBusy) => Self::RetryTransaction { source: error.into() },
             _ => failure(error),
@@ -96,7 +85,7 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
             });
         };
         // Plain SQLITE_ERROR. A busy file, say, fails the probe outside a transaction too.
-        if refusal.0.sqlite_error_code() != Some(ErrorCode::Unknown) {
+        if refusal.kind() != Some(ErrorCode::Unknown) {
             return Err(refusal.into());
         }
         transaction.run("PRAGMA secure_delete = ON", Vec::new()).await?;
@@ -133,7 +122,6 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
         let same = transaction.run(&format!("RELEASE {}_handler", part.0), Vec::new()).await;
         same.map_err(|_| Error::TransactionEnded)?;
         let Receipt { id, reference, keep, fingerprint, result, payload, .. } = receipt;
-        let rejected = |SqlError(error)| rejected(error);
         let contents = [
             reference.into(),
             keep.map(milliseconds).into(),

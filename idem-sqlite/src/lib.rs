@@ -31,11 +31,13 @@ mod store;
 #[cfg(feature = "testing")]
 mod testing;
 mod transaction;
+mod words;
 mod writer;
 
 pub use error::store_error;
-pub use join::{Sql, SqlError};
+pub use join::Sql;
 pub use migrate::{SCHEMA, upgrade_from};
 pub use rusqlite;
 pub use store::SqliteStore;
 pub use transaction::Transaction;
+pub use words::SqlError;

@@ -1,10 +1,12 @@
-//! sqlx's transaction, for `execute_in`.
+//! sqlx's transaction, for `execute_in`, and its errors.
 
+use rusqlite::ffi;
 use rusqlite::types::Value;
-use sqlx::sqlite::SqliteRow;
+use sqlx::sqlite::{SqliteError, SqliteRow};
 use sqlx::{AssertSqlSafe, Row, SqliteTransaction, TypeInfo, ValueRef};
 
-use crate::join::{Sql, SqlError};
+use crate::join::Sql;
+use crate::words::SqlError;
 
 impl Sql for SqliteTransaction<'_> {
     async fn run(&mut self, sql: &str, parameters: Vec<Value>) -> Result<Vec<Value>, SqlError> {
@@ -16,15 +18,30 @@ impl Sql for SqliteTransaction<'_> {
             Value::Text(value) => query.bind(value),
             Value::Blob(value) => query.bind(value),
         });
-        let rows = query.fetch_all(&mut **self).await;
-        rows.and_then(|rows| rows.first().map_or(Ok(Vec::new()), columns)).map_err(|error| {
-            match error.as_database_error() {
-                Some(said) => {
-                    SqlError::new(said.code().and_then(|code| code.parse().ok()), said.message())
-                }
-                None => SqlError::new(None, error.to_string()),
+        let rows = query.fetch_all(&mut **self).await?;
+        Ok(rows.first().map_or(Ok(Vec::new()), columns)?)
+    }
+}
+
+impl From<sqlx::Error> for SqlError {
+    fn from(error: sqlx::Error) -> Self {
+        use sqlx::Error::{ColumnDecode, Database, Decode, Encode, Io, PoolTimedOut};
+        match error {
+            Database(said) if said.try_downcast_ref::<SqliteError>().is_some() => {
+                Self::new(said.code().and_then(|code| code.parse().ok()), said.message())
             }
-        })
+            Database(_) => Self::of_driver(
+                "this is another database's error; pass it to that backend's store_error",
+            ),
+            PoolTimedOut => Self::new(Some(ffi::SQLITE_BUSY), ""),
+            Io(_) => Self::new(Some(ffi::SQLITE_IOERR), ""),
+            // Their causes come from a type's own conversion, and may quote the value.
+            ColumnDecode { index, .. } => {
+                Self::of_driver(format!("column {index} does not fit its Rust type"))
+            }
+            Decode(_) | Encode(_) => Self::of_driver("a value could not be converted"),
+            other => Self::of_driver(other.to_string()),
+        }
     }
 }
 

@@ -34,3 +34,4 @@ mod nesting;
 mod replaying;
 mod shop;
 mod sqlite;
+mod words;

@@ -323,6 +323,9 @@ impl From<sqlx::Error> for Failure {
 impl HandlerError for sqlx::Error {
     fn scrubbed(self) -> Error {
         let message = match self {
+            Self::Database(said) if said.try_downcast_ref::<PgDatabaseError>().is_none() => {
+                "this is another database's error; pass it to that backend's store_error".into()
+            }
             Self::Database(_) | Self::Io(_) | Self::Tls(_) | Self::PoolTimedOut => {
                 return Failure::from(self).in_handler();
             }
