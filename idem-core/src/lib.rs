@@ -17,7 +17,7 @@ pub mod testing;
 mod upkeep;
 
 pub use fingerprint::{Fingerprint, canonical_json, canonical_json_within, fingerprint};
-pub use jobs::{Call, Job, JobError, Remote, Resolution, Steps, Worker};
+pub use jobs::{Call, Job, JobError, Remote, Resolution, Steps, Submission, Worker};
 pub use ledger::{Attempt, BatchHandler, Begin, Fresh, Handler, Joined, Ledger, Outcome, Tx};
 pub use model::{
     Backlog, Content, Delivery, Error, FollowUp, JobStatus, RequestId, Resolved, Schedule, Scope,

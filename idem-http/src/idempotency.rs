@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, Method, StatusCode, Uri};
 use idem_core::store::{IdempotencyStore, JobStore, JoinStore};
-use idem_core::{Error, Handler, Job, Joined, Ledger, RequestId, Scope, Tx};
+use idem_core::{Error, Handler, Job, Joined, Ledger, RequestId, Scope, Submission, Tx};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -217,7 +217,7 @@ impl Idempotency {
     ) -> Answer {
         let accepting = async {
             let id = self.id(scope, job.operation())?;
-            let outcome = ledger.accept_job_compared_by(job, &id, request, compared).await?;
+            let outcome = Submission::new(request, compared).accept(ledger, job, &id).await?;
             let reply = outcome.value.map_or_else(|| self.accepted(lookup_path), Ok)?;
             Ok::<_, Error>(Answer::reply(reply, outcome.replayed))
         };

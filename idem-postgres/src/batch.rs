@@ -3,7 +3,7 @@
 use idem_core::store::{
     BatchStore, Claim, Claimed, ClaimedInBatch, Enqueued, Receipt, async_trait, milliseconds,
 };
-use idem_core::{Error, RequestId};
+use idem_core::{Content, Error, RequestId};
 
 use crate::driver::{Param, Pool, id_columns, unexpected};
 use crate::error::not_canonical;
@@ -12,8 +12,8 @@ use crate::requests::hold;
 use crate::store::{Store, lock_wait};
 use crate::transaction::Transaction;
 
-const CLAIM: &str = "SELECT idem_claim_keys($1, $2, $3, $4, $5, $6, $7)";
-const RECEIPT: &str = "SELECT idem_receipt_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
+const CLAIM: &str = "SELECT idem_claim_keys($1, $2, $3, $4, $5, $6, $7, $8)";
+const RECEIPT: &str = "SELECT idem_receipt_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)";
 
 #[async_trait]
 impl<P: Pool> BatchStore for Store<P> {
@@ -21,7 +21,7 @@ impl<P: Pool> BatchStore for Store<P> {
         &self,
         claims: &[Claim<'_>],
     ) -> Result<(Transaction<P>, Vec<ClaimedInBatch>), Error> {
-        let deadlines = claims.first().ok_or_else(unexpected)?.deadlines;
+        let Claim { deadlines, room, .. } = *claims.first().ok_or_else(unexpected)?;
         let columns = id_columns(claims.iter().map(|claim| Some(claim.id)));
         let [accounts, users, operations, keys] =
             columns.each_ref().map(|column| Param::Texts(column));
@@ -35,13 +35,18 @@ impl<P: Pool> BatchStore for Store<P> {
                 Param::Ints(&keeps),
                 lock_wait(deadlines.store),
                 hold(deadlines),
+                i64::try_from(room).unwrap_or(i64::MAX).into(),
             ]
         };
         let (session, rows) = self.begin(CLAIM, params, deadlines.store).await?;
+        let rows = rows.map_err(|failure| match failure.code() {
+            "ID008" => Error::TooLarge { what: Content::Batch, limit: room },
+            _ => failure.into(),
+        })?;
 
         let mut transaction = Transaction::new(session, deadlines.hold);
         let mut answers = Vec::with_capacity(claims.len());
-        for (Claim { id, .. }, row) in claims.iter().zip(rows?) {
+        for (Claim { id, .. }, row) in claims.iter().zip(rows) {
             let mut row = row.unpack()?;
             let (address, writer) = (row.text()?, row.text()?);
             transaction.unfenced = row.text()?;
@@ -104,7 +109,7 @@ impl<P: Pool> BatchStore for Store<P> {
         });
         let numbers = Vec::from_iter(numbers);
         let new = outbox::Columns::of(receipts.iter().flat_map(|(_, follow_ups)| follow_ups));
-        let [ids, topics, bodies, lines, delays] = new.params();
+        let [ids, topics, bodies, lines, delays, waits] = new.params();
         let involved = Vec::from_iter(transaction.accounts.iter().map(|account| Some(&**account)));
         let params = [
             Param::Texts(&involved),
@@ -124,6 +129,7 @@ impl<P: Pool> BatchStore for Store<P> {
             bodies,
             lines,
             delays,
+            waits,
         ];
         self.finish(transaction.session, RECEIPT, &params, &involved, transaction.hold).await
     }

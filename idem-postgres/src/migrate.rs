@@ -16,9 +16,9 @@ macro_rules! functions {
     () => {
         sql!(
             "functions/version", "functions/time", "functions/accounts", "functions/workers",
-            "functions/distribute", "functions/standby", "functions/guards", "functions/claims",
-            "functions/lines", "functions/receipts", "functions/records", "functions/outbox",
-            "functions/join", "functions/batches", "functions/batches_on_workers"
+            "functions/distribute", "functions/standby", "functions/guards", "functions/tripwire",
+            "functions/claims", "functions/lines", "functions/receipts", "functions/records",
+            "functions/outbox", "functions/join", "functions/batches", "functions/batches_on_workers"
         )
     };
 }

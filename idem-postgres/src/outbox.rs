@@ -130,6 +130,7 @@ pub(crate) struct Columns<'a> {
     bodies: Vec<Option<&'a [u8]>>,
     lines: Vec<Option<&'a str>>,
     delays: Vec<Option<i64>>,
+    waits: Vec<Option<i64>>,
 }
 
 impl<'a> Columns<'a> {
@@ -141,17 +142,19 @@ impl<'a> Columns<'a> {
             columns.bodies.push(Some(&new.body));
             columns.lines.push(new.line.as_deref());
             columns.delays.push(new.delay.map(milliseconds));
+            columns.waits.push(Some(new.waits.into()));
         }
         columns
     }
 
-    pub(crate) fn params(&self) -> [Param<'_>; 5] {
+    pub(crate) fn params(&self) -> [Param<'_>; 6] {
         [
             Param::Texts(&self.ids),
             Param::Texts(&self.topics),
             Param::Blobs(&self.bodies),
             Param::Texts(&self.lines),
             Param::Ints(&self.delays),
+            Param::Ints(&self.waits),
         ]
     }
 }

@@ -19,7 +19,7 @@ use crate::transaction::Transaction;
 
 const CLAIM: &str = "SELECT idem_claim_key($1, $2, $3, $4, $5, $6, $7, $8)";
 const LOCK: &str = "SELECT idem_lock_key($1, $2, $3, $4, $5, $6, $7)";
-const RECEIPT: &str = "SELECT idem_receipt('idem_guard', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)";
+const RECEIPT: &str = "SELECT idem_receipt('idem_guard', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)";
 const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4, $5)";
 const READ: &str = "SELECT idem_read_key($1, $2, $3, $4, $5)";
 
@@ -94,7 +94,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
                 .await;
         }
         let new = outbox::Columns::of(&follow_ups);
-        let [ids, topics, bodies, lines, delays] = new.params();
+        let [ids, topics, bodies, lines, delays, waits] = new.params();
         let checkpoints = job.iter().flat_map(|job| &job.checkpoints);
         let (positions, checkpoints): (Vec<_>, Vec<_>) = checkpoints
             .map(|(position, bytes)| (Some(i64::from(*position)), Some(&**bytes)))
@@ -119,6 +119,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             bodies,
             lines,
             delays,
+            waits,
             Param::Ints(&positions),
             Param::Blobs(&checkpoints),
         ];
@@ -151,7 +152,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
     }
 
     fn is_fenced(transaction: &Transaction<P>) -> bool {
-        transaction.unfenced.is_none() || transaction.session.ended_cleanly()
+        transaction.unfenced.is_none()
     }
 
     async fn read(
@@ -245,7 +246,9 @@ impl<P: Pool> Store<P> {
         hold: Duration,
     ) -> Result<(), Error> {
         if session.is_closed() {
-            let source = "the connection was lost before the commit was sent".into();
+            let source =
+                "the connection was lost before the commit was sent, or the handler sent ROLLBACK"
+                    .into();
             return Err(Error::CommitRejected { retryable: true, source });
         }
         let rows = match session.commit(sql, params).await {

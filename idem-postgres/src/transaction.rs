@@ -9,6 +9,10 @@ use idem_core::{Error, RequestId};
 
 use crate::driver::{Driver, Pool, Session};
 
+pub(crate) const SAVE: &str = "SAVEPOINT idem_savepoint";
+pub(crate) const RELEASE: &str = "RELEASE idem_savepoint";
+pub(crate) const UNDO: &str = "ROLLBACK TO idem_savepoint; RELEASE idem_savepoint";
+
 /// An open transaction on a connection from a pool of type `P`. It rolls back on drop.
 pub struct Transaction<P: Pool> {
     pub(crate) session: <P::Driver as Driver>::Session,
@@ -20,7 +24,7 @@ pub struct Transaction<P: Pool> {
     pub(crate) accounts: Vec<String>,
     /// Whether the row is a claim's, which already has a completed request's state and times.
     pub(crate) claimed: bool,
-    /// The transaction's id and the session's, unless the session is read-only outside it.
+    /// The transaction's id and the session's, if a write could escape from it.
     pub(crate) unfenced: Option<String>,
     /// The hold limit, which also bounds the wait for a standby.
     pub(crate) hold: Duration,
@@ -63,14 +67,14 @@ impl<P: Pool<Driver: Driver<Session: DerefMut>>> DerefMut for Transaction<P> {
 #[async_trait]
 impl<P: Pool> Savepoints for Transaction<P> {
     async fn save(&mut self) -> Result<(), Error> {
-        Ok(self.session.batch("SAVEPOINT idem_savepoint").await?)
+        Ok(self.session.batch(SAVE).await?)
     }
 
     async fn release(&mut self) -> Result<(), Error> {
-        Ok(self.session.batch("RELEASE idem_savepoint").await?)
+        Ok(self.session.batch(RELEASE).await?)
     }
 
     async fn undo(&mut self) -> Result<(), Error> {
-        Ok(self.session.batch("ROLLBACK TO idem_savepoint; RELEASE idem_savepoint").await?)
+        Ok(self.session.batch(UNDO).await?)
     }
 }

@@ -1,9 +1,9 @@
 //! Many requests under one turn at the write lock.
 
-use idem_core::Error;
 use idem_core::store::{
     BatchStore, Claim, Claimed, ClaimedInBatch, Enqueued, IdempotencyStore, Receipt, async_trait,
 };
+use idem_core::{Content, Error};
 
 use crate::columns::{now, select};
 use crate::error::{failure, permanent};
@@ -19,8 +19,13 @@ impl BatchStore for SqliteStore {
     ) -> Result<(Transaction, Vec<ClaimedInBatch>), Error> {
         let first = claims.first().ok_or_else(|| permanent("a batch has no claims"))?;
         let transaction = self.lock(first.id, first.deadlines).await?;
+        let mut found = 0;
         let claimed = claims.iter().map(|claim| {
             let reading = select(&transaction, claim.id).map_err(failure)?;
+            found += reading.record.iter().flat_map(|it| &it.result).map(Vec::len).sum::<usize>();
+            if found > claim.room {
+                return Err(Error::TooLarge { what: Content::Batch, limit: claim.room });
+            }
             Ok(Ok(if reading.record.is_some() {
                 Claimed::Found(reading)
             } else {

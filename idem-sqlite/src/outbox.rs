@@ -136,11 +136,11 @@ pub(crate) fn enqueue(
         return Ok(());
     }
     let [account, user, operation, key] = request.parts();
-    let mut taken = follow_ups.iter().any(Enqueued::is_in_requests_line)
+    let taken = follow_ups.iter().any(Enqueued::is_in_requests_line)
         && connection.prepare_cached(WAITING)?.exists(request.parts())?;
     let mut insert = connection.prepare_cached(include_str!("../sql/enqueue.sql"))?;
     for new @ Enqueued { id, topic, body, line, delay, .. } in follow_ups {
-        let waits = new.is_in_requests_line() && std::mem::replace(&mut taken, true);
+        let waits = new.waits || taken && new.is_in_requests_line();
         let delay = delay.map(milliseconds);
         insert.execute(params![
             account, user, operation, key, id, topic, body, now, line, delay, waits

@@ -39,8 +39,17 @@ impl TestDatabase {
     ///
     /// If there is no usable server. The message says what to install.
     pub async fn new() -> Self {
+        Self::encoded("'UTF8'").await
+    }
+
+    /// As [`new`](Self::new), in the encoding LATIN1.
+    pub async fn in_latin1() -> Self {
+        Self::encoded("'LATIN1' LOCALE 'C'").await
+    }
+
+    async fn encoded(encoding: &'static str) -> Self {
         // Off the caller's runtime, so that a cancelled call still drops what it created.
-        let created = BACKGROUND.spawn_blocking(Self::create).await;
+        let created = BACKGROUND.spawn_blocking(|| Self::create(encoding)).await;
         created
             .expect("creating a test database panicked")
             .unwrap_or_else(|error| panic!("{error:#}"))
@@ -62,10 +71,10 @@ impl TestDatabase {
             .unwrap_or_else(|error| panic!("cannot connect to {}: {error:#}", self.name))
     }
 
-    fn create() -> Result<Self> {
+    fn create(encoding: &str) -> Result<Self> {
         let server = server::url()?;
         let name = format!("idem_test_{}", random_token());
-        let create = format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'");
+        let create = format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING {encoding}");
         BACKGROUND.block_on(execute(&server, &create)).with_context(|| {
             let (host, port) =
                 (server.host_str().unwrap_or_default(), server.port().unwrap_or(5432));

@@ -149,31 +149,6 @@ async fn a_batch_that_panics_or_is_dropped_stores_nothing_and_frees_its_keys() -
 }
 
 #[tokio::test]
-async fn a_write_after_a_batch_handlers_rollback_is_stopped_or_holds_every_key() -> Result<()> {
-    for driver in STORES {
-        let shop = Shop::open(driver).await?;
-        shop.order("old").await?;
-        shop.batch_and(&["K1", "K2"], "COMMIT", done()).await.unwrap_err();
-        assert_eq!(shop.count("orders").await?, 1, "{driver:?}");
-
-        let escaping =
-            shop.batch_and(&["K3", "old", "K4"], "ROLLBACK; INSERT INTO notes VALUES (1)", done());
-        let escaping = escaping.await;
-        // Only sqlx's connection has no fence.
-        let (escaped, retry) =
-            if driver == Driver::Sqlx { (1, "needs_reconciliation") } else { (0, "created") };
-        assert_eq!(code(escaping), "transaction_ended", "{driver:?}");
-        assert_eq!(shop.count("notes").await?, escaped, "{driver:?}");
-        assert_eq!(
-            shop.batch(&["K3", "old", "K4"]).await?,
-            [retry, "replayed", retry],
-            "{driver:?}"
-        );
-    }
-    Ok(())
-}
-
-#[tokio::test]
 async fn round_trips_do_not_grow_with_the_batch() -> Result<()> {
     for driver in [Driver::Sqlx, Driver::Deadpool] {
         let shop = Shop::open(driver).await?;

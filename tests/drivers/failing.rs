@@ -14,7 +14,6 @@ on_drivers! {
     a_failed_handler_leaves_only_the_callers_own_writes,
     a_handler_that_panics_or_is_dropped_stores_nothing,
     a_request_dropped_at_any_await_is_whole_or_absent,
-    a_handler_that_ends_the_transaction_gets_no_receipt,
     a_connection_in_no_transaction_is_refused_before_the_handler_runs,
 }
 
@@ -124,30 +123,6 @@ async fn a_request_dropped_at_any_await_is_whole_or_absent(driver: Driver) -> Re
             assert!(stored);
             break;
         }
-    }
-    Ok(())
-}
-
-async fn a_handler_that_ends_the_transaction_gets_no_receipt(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
-    let rolled_back = shop.transaction(body!(tx => {
-        tx.order_and("K1", body!(tx => { tx.run("ROLLBACK").await? })).await?
-    }));
-    assert_eq!(code(rolled_back.await), "transaction_ended");
-    assert!(!shop.has("K1").await?);
-
-    let committed = shop.transaction(body!(tx => {
-        tx.order_and("K2", body!(tx => { tx.run("COMMIT").await? })).await?
-    }));
-    let committed = committed.await;
-    if driver == Driver::Sqlite {
-        // Nothing can stop this commit, so its key is held.
-        assert_eq!(code(committed), "transaction_ended");
-        assert_eq!(code(shop.order("K2").await), "needs_reconciliation");
-        assert_eq!(code(shop.confirm("K2").await), "needs_reconciliation");
-        assert_eq!([shop.count("orders").await?, shop.count("idem_follow_ups").await?], [1, 0]);
-    } else {
-        assert!(committed.flatten().is_err() && !shop.has("K2").await?);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! `execute_in` and `execute_batch` report each request as `execute` does.
+//! `execute_in` and `execute_batch` report each request as `execute` does, but `execute_in` claims no commit.
 
 use anyhow::{Result, bail};
 use idem::postgres::PostgresStore;
@@ -15,7 +15,7 @@ pub async fn joined_on(store: PostgresStore) -> Result<()> {
     capture::take();
 
     for (payload, outcome, held) in [
-        (PAYLOAD, "created", Held::Yes),
+        (PAYLOAD, "joined", Held::Yes),
         (PAYLOAD, "replayed", Held::No),
         ("secret change", "mismatch", Held::No),
     ] {

@@ -44,6 +44,8 @@ enum Flaw {
     WritesOutsideTx,
     JoinsAndWritesOutsideTx,
     LeavesOutThePayload,
+    LeavesOutThePayloadAndHasNoPumps,
+    ExpiresKeysItself,
     OrdersEachSkuOnce,
 }
 
@@ -56,7 +58,13 @@ async fn flawed(
     let (pool, fresh) = (ledger.store().pool(), id(&new_key()));
     let outside = || async { anyhow::Ok(pool.get().await?.execute(INSERT, &[]).await?) };
     let id = if flaw == Flaw::IgnoresTheKey { &fresh } else { given };
-    let sku = if flaw == Flaw::LeavesOutThePayload { "" } else { sku };
+    ensure!(flaw != Flaw::LeavesOutThePayloadAndHasNoPumps || sku != "PUMP", "out of stock");
+    if flaw == Flaw::ExpiresKeysItself {
+        ensure!(ledger.lookup(id).await?.state != idem::State::Expired, "too late");
+    }
+    let leaves_out =
+        matches!(flaw, Flaw::LeavesOutThePayload | Flaw::LeavesOutThePayloadAndHasNoPumps);
+    let sku = if leaves_out { "" } else { sku };
     if flaw == Flaw::WritesBeforeTheLedger {
         outside().await?;
     }
@@ -101,6 +109,8 @@ async fn each_wrong_handler_fails_the_case_that_it_breaks() -> Result<()> {
         (Flaw::TakesANewKeyAfter("request_key_reused"), changed, "not refused"),
         (Flaw::OrdersEachSkuOnce, "A deliberate new key, same payload", "by 0, not 1"),
         (Flaw::TakesANewKeyAfter("expired"), late, "not refused"),
+        (Flaw::LeavesOutThePayloadAndHasNoPumps, changed, "did not answer request_key_reused"),
+        (Flaw::ExpiresKeysItself, late, "did not answer expired"),
     ] {
         database.connect().await.batch_execute("DELETE FROM orders").await?;
         let played = play(&ledger, async |id, sku| flawed(&ledger, flaw, id, sku).await).await;

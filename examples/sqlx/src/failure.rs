@@ -11,7 +11,8 @@ pub enum Failure {
         code: &'static str,
         detail: &'static str,
     },
-    /// The transaction lost to another, and may start again.
+    /// The transaction lost to another, or lost its connection, and may start again. If it did commit,
+    /// the next one replays its answer.
     Conflict(idem::Error),
     Other(idem::Error),
 }
@@ -26,6 +27,7 @@ impl From<sqlx::Error> for Failure {
             Some("23503") => refused("unknown_wallet", "Open the wallet first."),
             Some("23514") => refused("insufficient_funds", "The wallet holds too little."),
             Some("22003" | "22021") => refused("invalid_value", "A value cannot be stored."),
+            None if matches!(error, sqlx::Error::Io(_)) => Self::Conflict(store_error(error)),
             _ => Self::Other(store_error(error)),
         }
     }

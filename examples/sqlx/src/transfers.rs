@@ -62,7 +62,8 @@ async fn attempt(
     });
     let answer = answer.await?;
 
-    // The answer, even a replay, holds only once this has succeeded.
+    // The answer, even a replay, holds only once this has succeeded. If its verdict is lost, another
+    // attempt may be the one that was stored, so the next transaction asks for the answer again.
     tx.commit().await?;
     Ok(answer)
 }

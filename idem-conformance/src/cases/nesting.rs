@@ -1,10 +1,10 @@
-//! A handler that calls the ledger gets an answer or an error, and never waits for itself.
+//! A handler that calls the ledger gets an answer or an error, and never commits by itself.
 
 use super::prelude::*;
 
 cases!(required nesting for Fixture {
     the_same_key_inside_its_handler_is_refused,
-    another_key_inside_a_handler_is_refused_only_by_a_single_writer,
+    another_key_inside_a_handler_is_refused,
     a_finished_key_replays_inside_a_handler,
 });
 
@@ -17,29 +17,15 @@ async fn the_same_key_inside_its_handler_is_refused(shop: Shop<impl Fixture>) {
     shop.rows().await.are(&[number], 1);
 }
 
-async fn another_key_inside_a_handler_is_refused_only_by_a_single_writer<F: Fixture>(
-    shop: Shop<F>,
-) {
-    let mut numbers = Vec::new();
-    for round in 0..RETRIES {
-        let rest = async |_: &mut _, number| {
-            let inner = shop.order(&key(&format!("inner {round}"))).await;
-            if F::Store::SINGLE_WRITER {
-                inner.is("nested_request");
-            } else if aborted(&inner) {
-                inner?;
-            } else {
-                numbers.push(inner.first());
-            }
-            Ok(number)
-        };
-        let outer = shop.order_then(&key("outer"), rest).await;
-        if !aborted(&outer) {
-            numbers.push(outer.first());
-            return shop.rows().await.are(&numbers, numbers.len());
-        }
-    }
-    panic!("the database aborted the request {RETRIES} times");
+async fn another_key_inside_a_handler_is_refused(shop: Shop<impl Fixture>) {
+    let rest = async |_: &mut _, number| {
+        shop.order(&key("inner")).await.is("nested_request");
+        assert_eq!(shop.ledger.void(&key("inner")).await.unwrap_err().code(), "nested_request");
+        assert_eq!(shop.lookup(&key("inner")).await.state, State::NotRecorded);
+        Ok(number)
+    };
+    let number = shop.order_then(&key("outer"), rest).await.first();
+    shop.rows().await.are(&[number], 1);
 }
 
 async fn a_finished_key_replays_inside_a_handler(shop: Shop<impl Fixture>) {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use idem_core::Error;
 use idem_core::store::{
-    Claim, Claimed, Enqueued, IdempotencyStore, JoinStore, Reading, Receipt, async_trait,
+    Claim, Claimed, Enqueued, IdempotencyStore, JoinStore, Reading, Receipt, Savepoints,
+    async_trait,
 };
 use tokio::task::yield_now;
 
@@ -15,13 +16,20 @@ pub struct Caller {
     pub writes: Vec<Write>,
     requests: Vec<(Receipt, Vec<Enqueued>)>,
     locks: Vec<Transaction>,
+    savepoints: Vec<usize>,
     database: Arc<Database>,
 }
 
 impl Caller {
     pub fn begin(database: &Arc<Database>) -> Self {
         let database = database.clone();
-        Self { writes: Vec::new(), requests: Vec::new(), locks: Vec::new(), database }
+        Self {
+            writes: Vec::new(),
+            requests: Vec::new(),
+            locks: Vec::new(),
+            savepoints: Vec::new(),
+            database,
+        }
     }
 
     pub fn commit(self) {
@@ -53,7 +61,7 @@ type Part = Option<Start>;
 impl JoinStore<Caller, ()> for Store {
     type Part = Part;
 
-    fn part(&self, _: usize) -> Part {
+    fn part(&self, _: usize, _: Receipt) -> Part {
         None
     }
 
@@ -102,14 +110,41 @@ impl JoinStore<Caller, ()> for Store {
         Ok(())
     }
 
-    async fn undo_in(&self, tx: &mut Caller, part: &Part) -> Result<(), Error> {
+    async fn undo_in(&self, tx: &mut Caller, part: &mut Part) -> Result<(), Error> {
         tx.undo(part);
         Ok(())
+    }
+
+    async fn hold_in(&self, _: &mut Caller, _: &mut Part) -> Result<bool, Error> {
+        unreachable!("its transactions never end under a handler")
+    }
+
+    fn savepoints(tx: &mut Caller) -> Box<dyn Savepoints + '_> {
+        Box::new(tx)
     }
 
     fn abandon_in(&self, tx: &mut Caller, part: &Part) {
         if !self.0.has(Flaw::AbandonedPartCommits) {
             tx.undo(part);
         }
+    }
+}
+
+#[async_trait]
+impl Savepoints for &mut Caller {
+    async fn save(&mut self) -> Result<(), Error> {
+        self.savepoints.push(self.writes.len());
+        Ok(())
+    }
+
+    async fn release(&mut self) -> Result<(), Error> {
+        self.savepoints.pop();
+        Ok(())
+    }
+
+    async fn undo(&mut self) -> Result<(), Error> {
+        let start = self.savepoints.pop().unwrap();
+        self.writes.truncate(start);
+        Ok(())
     }
 }

@@ -12,12 +12,12 @@ use idem_core::{Attempt, Begin, Error, Ledger, Outcome, RequestId, Scope};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::memory::{Database, Store, Transaction};
+use crate::memory::{Database, Store, Transaction, Write};
 
 const LIMIT: Duration = Duration::from_millis(300);
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// Each rollback waits to be let through, and finds that the transaction had been ended.
+/// Each rollback after a write waits to be let through, and finds that the transaction had been ended.
 struct Unfenced {
     store: Store,
     rolling_back: Notify,
@@ -41,7 +41,10 @@ impl IdempotencyStore for Unfenced {
         self.store.commit(transaction, receipt).await
     }
 
-    async fn rollback(&self, _: Self::Transaction) -> Result<(), Error> {
+    async fn rollback(&self, mut transaction: Self::Transaction) -> Result<(), Error> {
+        if transaction.writes.pop().is_none() {
+            return Ok(());
+        }
         self.rolling_back.notify_one();
         self.let_through.notified().await;
         Err(Error::TransactionEnded)
@@ -70,6 +73,7 @@ async fn retry(ledger: &Ledger<Unfenced>, wait: Duration) -> Result<Outcome<u8>,
 async fn overdue_attempt(ledger: &Ledger<Unfenced>) -> Attempt<Unfenced, u8> {
     let Begin::First(mut attempt) = ledger.begin(&id(), &5).await.unwrap() else { panic!() };
     attempt.end();
+    attempt.writes.push(Write::Insert(1));
     sleep(LIMIT).await;
     attempt
 }
@@ -105,6 +109,7 @@ async fn no_retry_beats_the_hold_of_a_handler_whose_timer_is_about_to_fire() {
         let (ledger, id, ended, started) = (ledger(), id(), Notify::new(), Instant::now());
         let mut running = pin!(ledger.execute(&id, &5, async |tx| {
             tx.end();
+            tx.writes.push(Write::Insert(1));
             ended.notify_one();
             pending::<Result<u8, Error>>().await
         }));
@@ -127,5 +132,5 @@ async fn no_retry_beats_the_hold_of_a_handler_whose_timer_is_about_to_fire() {
 async fn a_frozen_attempt_still_loses_its_turn() {
     let ledger = ledger();
     let _frozen = overdue_attempt(&ledger).await;
-    assert!(!retry(&ledger, Duration::ZERO).await.unwrap().replayed);
+    assert!(!retry(&ledger, MINUTE).await.unwrap().replayed);
 }

@@ -105,8 +105,10 @@ pub fn canonical_json<P: Serialize + ?Sized>(payload: &P) -> Result<String, Erro
     canonical_json_within(payload, DEFAULT_SIZE_LIMIT)
 }
 
-/// [`canonical_json`] under another size limit, for idem-http.
-#[doc(hidden)]
+/// [`canonical_json`] with another limit on its size, for a ledger that has one.
+///
+/// # Errors
+/// As that, with [`Error::TooLarge`] past `limit` bytes.
 pub fn canonical_json_within<P: Serialize + ?Sized>(
     payload: &P,
     limit: usize,

@@ -1,24 +1,36 @@
 //! Stopping a job before its next step.
 
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::JobError;
 use super::draft::{Locked, Next};
 use super::operator::check_decision;
 use crate::ledger::Ledger;
-use crate::model::journal::CANCEL;
+use crate::model::journal::{CANCEL, Journal};
 use crate::model::{Error, RequestId, State, timestamp};
 use crate::store::{Detail, JobStore};
+
+/// Between looks at a job whose owner has yet to stop.
+const PAUSE: Duration = Duration::from_millis(20);
 
 impl<S: JobStore> Ledger<S> {
     /// Stops an unfinished job before its next step, and stores who did so, when and why. Its
     /// finished steps stand, as does a local step under way, which this waits for.
     ///
-    /// It gives [`State::Failed`], or [`State::Held`] if a call is in doubt or in flight. That call
-    /// may have its effect: find out, and [`resolve`](Self::resolve) the job, which then fails.
-    /// Cancelling again changes nothing, and gives the state as it is.
+    /// | it gives | when |
+    /// |---|---|
+    /// | [`State::Failed`] | The job has stopped. |
+    /// | [`State::Held`] | A call or a step is in doubt, and may have its effect. Find out, and [`resolve`](Self::resolve) the job, which then fails. |
+    /// | [`State::Running`] | Its owner has crashed, or has not come to a step within the wait. No further step will run. The next run fails the job, or completes it if it has no step left. |
+    ///
+    /// Cancelling again stores nothing more, and gives the state as it is.
     ///
     /// # Errors
-    /// [`Error::NotCancellable`] if the id is unknown, is no job, or has ended some other way;
-    /// [`Error::InvalidArgument`] as for `resolve`; [`Error::StoreBusy`] if a local step outlasts the
-    /// wait; or the database's failure.
+    /// [`Error::NotCancellable`] if the id is unknown, is no job, or has ended some other way, as it
+    /// has if the step under way was its last; [`Error::InvalidArgument`] as for `resolve`;
+    /// [`Error::StoreBusy`] if a local step outlasts the wait; or the database's failure.
     ///
     /// # Example: stop a payout to the wrong payee
     ///
@@ -39,28 +51,39 @@ impl<S: JobStore> Ledger<S> {
     pub async fn cancel_job(&self, id: &RequestId, by: &str, why: &str) -> Result<State, Error> {
         check_decision(by, why)?;
         let locked = self.lock_job(id, Detail::Checkpoints).await?.filter(|locked| locked.is_job);
-        let Some(Locked { open, mut draft, state, now, .. }) = locked else {
-            return self.cancelled_already(id).await;
+        let Some(Locked { open, mut draft, state, now, due_in, .. }) = locked else {
+            return self.state_after_cancel(id, Instant::now()).await;
         };
         let journal = &mut draft.journal;
-        if journal.cancellation().is_some() {
+        if journal.cancellation().is_none() {
+            journal.decide(CANCEL, by, why, timestamp(now));
+            journal.note = journal.cancellation();
+        } else if journal.doubt().is_some() {
             return Ok(state);
         }
-        journal.decide(CANCEL, by, why, timestamp(now));
-        journal.note = journal.cancellation();
-        journal.drop_unsent();
-        journal.release();
         // A call is marked under this same lock before it is sent, so with no mark none will be.
-        let (next, state) = match journal.doubt() {
-            Some(_) => (Next::Held, State::Held),
-            None => (Next::Failed, State::Failed),
-        };
-        draft.commit(open, next).await.map(|()| state)
+        if journal.doubt().is_some() {
+            journal.release();
+            return draft.commit(open, Next::Held).await.map(|()| State::Held);
+        }
+        journal.drop_unsent();
+        if journal.owner.is_none() {
+            journal.release();
+            return draft.commit(open, Next::Failed).await.map(|()| State::Failed);
+        }
+        // Only the job's code knows whether a step is left, or whether a write escaped from the last.
+        let lease = due_in.unwrap_or_default();
+        draft.commit(open, Next::Running(lease)).await?;
+        self.state_after_cancel(id, self.settings.patience().min(Instant::now() + lease)).await
     }
 
-    /// The answer for an id that had no unfinished job.
-    async fn cancelled_already(&self, id: &RequestId) -> Result<State, Error> {
-        let found = self.lookup(id).await?;
+    /// Waits until `deadline` for a cancelled job's owner to stop.
+    async fn state_after_cancel(&self, id: &RequestId, deadline: Instant) -> Result<State, Error> {
+        let mut found = self.lookup(id).await?;
+        while found.state == State::Running && Instant::now() < deadline {
+            sleep(PAUSE).await;
+            found = self.lookup(id).await?;
+        }
         let reason = match (found.state, found.job) {
             (state, Some(job)) if job.cancelled => return Ok(state),
             (State::NotRecorded, _) => "nothing is recorded under this id; check it, or void it",
@@ -73,4 +96,9 @@ impl<S: JobStore> Ledger<S> {
         };
         Err(Error::NotCancellable { reason })
     }
+}
+
+/// Stops a cancelled job that is about to begin a step.
+pub(super) fn check(journal: &Journal) -> Result<(), JobError> {
+    journal.cancellation().map_or(Ok(()), |cancellation| Err(JobError::fail(cancellation)))
 }

@@ -25,8 +25,8 @@ pub(super) enum Next<'a> {
 }
 
 /// The parts of a job's record that every write carries over.
-#[derive(Default)]
 pub(super) struct Draft {
+    pub id: RequestId,
     pub journal: Journal,
     pub reference: Option<String>,
     pub fingerprint: Option<Vec<u8>>,
@@ -40,10 +40,10 @@ pub(super) struct Locked<S: IdempotencyStore> {
     pub state: State,
     /// A held request is locked in the same way, but has no journal.
     pub is_job: bool,
-    /// Whether it is free to be taken.
-    pub due: bool,
-    /// Its lease or pause, if that has to start again because the clock has stepped back.
-    pub restart: Option<Duration>,
+    /// What is left of its lease or pause, while it is running. At zero it is free to be taken.
+    pub due_in: Option<Duration>,
+    /// The clock has stepped back, so that lease or pause has to start again.
+    pub restart: bool,
     pub created_at: SystemTime,
     pub now: SystemTime,
 }
@@ -55,9 +55,7 @@ impl<S: JobStore> Ledger<S> {
         id: &RequestId,
         detail: Detail,
     ) -> Result<Option<Locked<S>>, Error> {
-        if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
-            return Err(Error::Nested { id: id.clone() });
-        }
+        nesting::check_write(self, Some(id))?;
         let deadlines = Deadlines {
             duplicate: Instant::now(),
             store: self.settings.patience(),
@@ -72,20 +70,25 @@ impl<S: JobStore> Ledger<S> {
         };
         let (mut journal, now) = (decision::journal(&reading)?, reading.now);
         let is_job = reading.extras.job.is_some();
-        let (due, restart) = match reading.extras.job.and_then(|job| job.due) {
-            Some(Due { from, set_at }) if now < set_at => {
+        let (due_in, restart) = match reading.extras.job.and_then(|job| job.due) {
+            Some(Due { from, set_at }) => {
                 journal.step_back(set_at.duration_since(now).unwrap_or_default());
-                let pause = from.duration_since(set_at).ok().filter(|pause| !pause.is_zero());
-                (pause.is_none(), pause)
+                (Some(from.duration_since(now.max(set_at)).unwrap_or_default()), now < set_at)
             }
-            due => (due.is_some_and(|due| due.from <= now), None),
+            None => (None, false),
         };
         Ok(Some(Locked {
-            open: OpenClaim::new(self, id, transaction, None),
-            draft: Draft { journal, reference: header.reference, fingerprint, payload },
+            open: OpenClaim::new(self, [id.clone()], transaction),
+            draft: Draft {
+                id: id.clone(),
+                journal,
+                reference: header.reference,
+                fingerprint,
+                payload,
+            },
             state: header.state,
             is_job,
-            due,
+            due_in,
             restart,
             created_at: header.created_at,
             now,
@@ -109,7 +112,7 @@ impl Draft {
         let update = update
             .map_err(|error| Error::CommitRejected { retryable: false, source: error.into() })?;
         S::stage_job(&mut open.tx.transaction, update);
-        let (id, ledger) = (open.id.clone(), open.ledger.clone());
+        let (id, ledger) = (self.id, open.ledger.clone());
         let receipt = Receipt {
             reference: self.reference,
             keep: ledger.settings.window(id.operation()).filter(|_| state.replays()),

@@ -29,6 +29,7 @@ pub use error::JobError;
 pub use operator::Resolution;
 pub use remote::{Call, Remote};
 pub use steps::Steps;
+pub use submit::Submission;
 pub use worker::Worker;
 
 /// The code of an operation that takes payload `P` through named steps to result `T`.

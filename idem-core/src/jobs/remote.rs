@@ -8,15 +8,16 @@ use futures_util::future::{BoxFuture, FutureExt, poll_fn};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout_at};
 
+use super::draft::Next;
 use super::error::Kind;
 use super::run::Run;
 use super::steps::{Begun, encode};
-use super::{JobError, Steps};
+use super::{JobError, Steps, cancel};
 use crate::background::note;
 use crate::ledger::lock;
 use crate::model::journal::{Doubt, Step};
 use crate::model::{milliseconds, new_key, timestamp};
-use crate::store::{JobStore, Purpose};
+use crate::store::{Detail, JobStore, Purpose};
 
 /// What a remote step's function, or its probe, is given.
 #[derive(Debug, Clone)]
@@ -63,7 +64,7 @@ struct Provider<'a, T> {
     send: Function<'a, T>,
     window: Option<Duration>,
     probe: Option<Function<'a, Option<T>>>,
-    placement: Option<String>,
+    route: Option<String>,
 }
 
 impl<S: JobStore> Steps<S> {
@@ -81,7 +82,7 @@ impl<S: JobStore> Steps<S> {
             send: Box::new(|call| send(call).boxed()),
             window: None,
             probe: None,
-            placement: None,
+            route: None,
         };
         Remote { steps: self, name, provider }
     }
@@ -106,11 +107,11 @@ impl<'a, S, T> Remote<'a, S, T> {
         self
     }
 
-    /// For idem-http's caller: where the call carries its key, if not in the usual place. A call in
-    /// doubt that carried it elsewhere is held, since the provider may not know it by that key.
-    #[doc(hidden)]
-    pub fn key_placed(mut self, placement: Option<String>) -> Self {
-        self.provider.placement = placement;
+    /// Names the way by which the key reaches the provider, such as the account that is used there.
+    /// If a call in doubt went by another route, the job is held, since the provider may not know
+    /// that call by its key.
+    pub fn by_route(mut self, route: impl Into<String>) -> Self {
+        self.provider.route = Some(route.into());
         self
     }
 }
@@ -139,12 +140,12 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
         mut step: Step,
         position: usize,
     ) -> Result<T, JobError> {
-        let Self { send, window, probe, placement } = self;
-        if step.doubt.is_some() && step.placement != placement {
-            let before = step.placement.as_deref().unwrap_or("the default header");
-            return Err(in_doubt(&step, &format!("its key was sent in {before}, and has moved")));
+        let Self { send, window, probe, route } = self;
+        if step.doubt.is_some() && step.route != route {
+            let before = step.route.as_deref().unwrap_or("the default route");
+            return Err(in_doubt(&step, &format!("its key went by {before}, and has moved")));
         }
-        step.placement = placement;
+        step.route = route;
         let key = step.key.get_or_insert_with(new_key).clone();
         let repeatable = |doubt: Doubt, now: i64| {
             let used = now.max(doubt.last) - doubt.first;
@@ -174,13 +175,15 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
         }
 
         let (earlier, marked_at) = (step.doubt, AtomicI64::new(0));
-        run.update(|journal, now| {
+        run.write(Detail::Journal, |journal, now| {
+            cancel::check(journal)?;
             let now = timestamp(now);
             marked_at.store(now, Ordering::Relaxed);
             // A clock that has stepped back gives back none of the window.
             let first = earlier.map_or(now, |doubt| doubt.first - (doubt.last - now).max(0));
             let doubt = Some(Doubt { first, last: now, ..Doubt::default() });
             journal.record(position, Step { doubt, ..step.clone() });
+            Ok(Next::Running(run.limits.lease))
         })
         .await?;
         let (marked_at, marked) = (marked_at.into_inner(), Instant::now());

@@ -83,8 +83,8 @@ impl<S: JobStore> Run<S> {
         plan: &Plan<S>,
     ) -> Result<Option<Self>, Error> {
         let (open, mut draft) = match lock_after_owner(ledger, id).await? {
-            Some(Locked { open, draft, due: true, .. }) => (open, draft),
-            Some(Locked { open, draft, restart: Some(pause), .. }) => {
+            Some(Locked { open, draft, due_in: Some(Duration::ZERO), .. }) => (open, draft),
+            Some(Locked { open, draft, due_in: Some(pause), restart: true, .. }) => {
                 return draft.commit(open, Next::Running(pause)).await.map(|()| None);
             }
             _ => return Ok(None),
@@ -127,7 +127,7 @@ impl<S: JobStore> Run<S> {
         };
         let run = Self {
             ledger: open.ledger.clone(),
-            id: open.id.clone(),
+            id: draft.id.clone(),
             limits,
             earlier: journal.all_steps().cloned().collect(),
             live: Mutex::new(live),
@@ -251,10 +251,13 @@ impl<S: JobStore> Run<S> {
                 self.restore_last_step(journal);
             }
             journal.note = result.as_ref().err().map(|error| note(&*error.source));
-            match &result {
-                Ok(bytes) => Next::Completed(bytes),
+            Ok(match &result {
+                Ok(bytes) => {
+                    journal.outrun_cancellation();
+                    Next::Completed(bytes)
+                }
                 Err(error) => self.next(error, journal, timestamp(now)),
-            }
+            })
         });
         let id = self.id.clone();
         let (error, retry_after) = match (written.await, &result) {
@@ -267,7 +270,11 @@ impl<S: JobStore> Run<S> {
             }
             (Ok(_), Err(error)) => {
                 report(&id, State::Failed.as_str());
-                return Err(Error::JobFailed { id, reason: note(&*error.source) });
+                let reason = note(&*error.source);
+                // Any other kind of error met a cancellation, which is then the stored reason.
+                return (error.kind != Kind::Fail)
+                    .then_some(None)
+                    .ok_or(Error::JobFailed { id, reason });
             }
             (Ok(_), Ok(bytes)) => {
                 report(&id, State::Completed.as_str());
@@ -288,6 +295,10 @@ impl<S: JobStore> Run<S> {
     fn next(&self, error: &JobError, journal: &mut Journal, now: i64) -> Next<'static> {
         match error.kind {
             Kind::Fail => Next::Failed,
+            _ if journal.cancellation().is_some() => {
+                journal.note = journal.cancellation();
+                Next::Failed
+            }
             Kind::Hold => Next::Held,
             Kind::Yield => {
                 journal.attempts = journal.attempts.saturating_sub(1);
@@ -350,15 +361,15 @@ impl<S: JobStore> Run<S> {
     pub async fn update(&self, edit: impl Fn(&mut Journal, SystemTime)) -> Result<(), JobError> {
         let editing = move |journal: &mut Journal, now| {
             edit(journal, now);
-            Next::Running(self.limits.lease)
+            Ok(Next::Running(self.limits.lease))
         };
         self.write(Detail::Journal, editing).await.map(drop)
     }
 
-    async fn write<'a>(
+    pub async fn write<'a>(
         &self,
         detail: Detail,
-        edit: impl Fn(&mut Journal, SystemTime) -> Next<'a>,
+        edit: impl Fn(&mut Journal, SystemTime) -> Result<Next<'a>, JobError>,
     ) -> Result<Next<'a>, JobError> {
         let _turn = self.turn.lock().await;
         let mut tries = 0;
@@ -366,7 +377,7 @@ impl<S: JobStore> Run<S> {
             tries += 1;
             let written = match self.lock(detail).await {
                 Ok(Locked { open, mut draft, now, .. }) => {
-                    let next = edit(&mut draft.journal, now);
+                    let next = edit(&mut draft.journal, now)?;
                     self.commit(open, draft, next).await.map(|()| next)
                 }
                 Err(error) => Err(error),
@@ -390,7 +401,9 @@ async fn lock_after_owner<S: JobStore>(
 ) -> Result<Option<Locked<S>>, Error> {
     let mut locked = ledger.lock_job(id, Detail::Checkpoints).await?;
     for _ in 0..3 {
-        let Some(Locked { draft: Draft { journal, .. }, due: true, .. }) = &mut locked else {
+        let Some(Locked { draft: Draft { journal, .. }, due_in: Some(Duration::ZERO), .. }) =
+            &mut locked
+        else {
             break;
         };
         if journal.owner.is_none() || journal.doubt().is_none() {

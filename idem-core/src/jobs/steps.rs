@@ -10,13 +10,14 @@ use tokio::time::Instant;
 use super::draft::{Locked, Next};
 use super::error::Kind;
 use super::run::{Run, report};
-use super::{JobError, decode};
+use super::{JobError, cancel, decode};
 use crate::encoding;
-use crate::ledger::open_claim::Stopped;
-use crate::ledger::{Ledger, Tx, escape, lock};
+use crate::ledger::drive::Stopped;
+use crate::ledger::hold::{Stake, Tries};
+use crate::ledger::{Ledger, Tx, lock};
 use crate::model::journal::{Doubt, Step};
-use crate::model::{Content, RequestId, State, check_argument, timestamp};
-use crate::store::{Detail, JobStore};
+use crate::model::{Content, Error, RequestId, State, check_argument, timestamp};
+use crate::store::{Detail, JobStore, async_trait};
 
 /// Each run reads every checkpoint.
 const MOST_STEPS: usize = 1000;
@@ -156,8 +157,8 @@ async fn run_local<S: JobStore, T: Serialize + DeserializeOwned>(
     }
     let _turn = run.turn.lock().await;
     let Locked { mut open, mut draft, .. } = run.lock(Detail::Journal).await?;
-    let name = step.name.clone();
-    open.on_escape(move |ledger, id| hold_step(ledger, id, name, position));
+    cancel::check(&draft.journal)?;
+    open.lend(LocalStep { id: run.id.clone(), name: step.name.clone(), position });
     let (open, (json, value)) = match open.run(handler).await {
         Ok((open, value)) => (open, encode(run, &value)?),
         Err(Stopped::Handler(error)) => return Err(error),
@@ -171,24 +172,42 @@ fn escaped(step: &str) -> String {
     format!("step {step:?} ended its transaction, so it may or may not have happened")
 }
 
-/// Holds the job with this local step in doubt, whoever owns it now, unless that has finished it.
-async fn hold_step<S: JobStore>(ledger: Ledger<S>, id: RequestId, name: String, position: usize) {
-    let holding = || async {
-        let locked = ledger.lock_job(&id, Detail::Journal).await?;
+struct LocalStep {
+    id: RequestId,
+    name: String,
+    position: usize,
+}
+
+#[async_trait]
+impl<S: JobStore> Stake<S> for LocalStep {
+    async fn hold(&self, ledger: &Ledger<S>) -> Error {
+        let tries = Tries::new(ledger, &self.id);
+        loop {
+            if let Some(error) = tries.end(self.store(ledger).await).await {
+                return error;
+            }
+        }
+    }
+}
+
+impl LocalStep {
+    /// Holds the job with this step in doubt, whoever owns it now, unless that has finished it.
+    async fn store<S: JobStore>(&self, ledger: &Ledger<S>) -> Result<bool, Error> {
+        let Self { id, name, position } = self;
+        let locked = ledger.lock_job(id, Detail::Journal).await?;
         let Some(Locked { open, mut draft, now, .. }) =
-            locked.filter(|locked| locked.draft.journal.finished_steps() == position)
+            locked.filter(|locked| locked.draft.journal.finished_steps() == *position)
         else {
             return Ok(false);
         };
         let doubt = Some(Doubt { first: timestamp(now), last: timestamp(now), ..Doubt::default() });
-        draft.journal.record(position, Step { name: name.clone(), doubt, ..Step::default() });
-        draft.journal.note = Some(escaped(&name));
+        draft.journal.record(*position, Step { name: name.clone(), doubt, ..Step::default() });
+        draft.journal.note = Some(escaped(name));
         draft.journal.release();
         draft.commit(open, Next::Held).await?;
-        report(&id, State::Held.as_str());
+        report(id, State::Held.as_str());
         Ok(true)
-    };
-    escape::persist(&ledger, &id, holding).await;
+    }
 }
 
 /// A checkpoint, and the value that every later run will get from it.

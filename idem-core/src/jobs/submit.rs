@@ -5,20 +5,18 @@ use std::time::Duration;
 use serde::{Serialize, de::DeserializeOwned};
 use tracing::Instrument;
 
+use super::Job;
 use super::draft::{Draft, Next};
 use super::run::Run;
-use super::{Job, Plan};
 use crate::encoding;
-use crate::fingerprint::{Fingerprint, Taken};
+use crate::fingerprint::Taken;
 use crate::ledger::open_claim::OpenClaim;
+use crate::ledger::request::Request;
 use crate::ledger::telemetry::Observer;
-use crate::ledger::{Acquired, Ledger, Outcome, decision};
+use crate::ledger::{Acquired, Ledger, Outcome};
 use crate::model::journal::Journal;
 use crate::model::{Content, Error, RequestId, State};
-use crate::store::{JobStore, Purpose, Reading};
-
-/// Gives the JSON that a job's runs decode their payload from, under a size limit.
-type Encode<P> = fn(&P, usize) -> Result<Vec<u8>, Error>;
+use crate::store::{JobStore, Purpose, Reading, Receipt};
 
 impl<S: JobStore> Ledger<S> {
     /// Runs the job here and now, or replays its result. If an earlier attempt left it unfinished
@@ -38,64 +36,7 @@ impl<S: JobStore> Ledger<S> {
         P: Serialize + DeserializeOwned,
         T: DeserializeOwned,
     {
-        self.run_plan(&job.plan, id, payload, Taken::AsValue, as_value).await
-    }
-
-    /// [`run_job`](Self::run_job) for idem-http's caller. The job gets the JSON of `body` as it
-    /// serialises, and retries are compared by its canonical JSON.
-    #[doc(hidden)]
-    pub async fn run_job_on_json<P: Serialize + ?Sized, T: DeserializeOwned>(
-        &self,
-        job: &Job<S, String, T>,
-        id: &RequestId,
-        body: &P,
-    ) -> Result<Outcome<T>, Error> {
-        self.run_plan(&job.plan, id, body, Taken::AsText, as_text).await
-    }
-
-    async fn run_plan<P: Serialize + ?Sized, T: DeserializeOwned>(
-        &self,
-        plan: &Plan<S>,
-        id: &RequestId,
-        payload: &P,
-        taken: Taken,
-        encode: Encode<P>,
-    ) -> Result<Outcome<T>, Error> {
-        let mut observer = Observer::start(id);
-        let span = observer.span.clone();
-        let running = async {
-            check_operation(plan, id)?;
-            let (payload, kept) = self.fingerprint(id, payload, taken)?;
-            let run = match self.acquire(id, None, false).await? {
-                Acquired::Won(open) => {
-                    let (open, draft) = self
-                        .draft(open, payload.payload, payload.fingerprint, kept, encode)
-                        .await?;
-                    Some(Run::start(open, draft, plan).await?)
-                }
-                Acquired::Lost(reading) => match decision::replay(id, &payload, &reading) {
-                    Err(Error::InProgress { .. }) if is_due(&reading) => {
-                        match Run::take(self, id, plan).await {
-                            // A local step that outlasts its lease still has the lock.
-                            Err(Error::StoreBusy) => None,
-                            taken => taken?,
-                        }
-                    }
-                    _ => return decision::replayed(id, &payload, &reading),
-                },
-            };
-            if let Some(run) = run {
-                observer.claimed();
-                if let Some(bytes) = run.finish(plan, None, None).await? {
-                    return Ok(Outcome { value: encoding::decode(id, &bytes)?, replayed: false });
-                }
-            }
-            let reading = self.read(id, Purpose::Answer, self.settings.patience()).await?;
-            decision::replayed(id, &payload, &reading)
-        };
-        let outcome = running.instrument(span).await;
-        let replayed = outcome.as_ref().is_ok_and(|outcome| outcome.replayed);
-        observer.end_with(if replayed { "replayed" } else { "created" }, outcome)
+        Submission::new(payload, payload).run(self, job, id).await
     }
 
     /// Stores the job for a [`Worker`](crate::Worker) to run. The value is `None` until the job has
@@ -113,83 +54,142 @@ impl<S: JobStore> Ledger<S> {
         P: Serialize + DeserializeOwned,
         T: DeserializeOwned,
     {
-        self.accept_job_compared_by(job, id, payload, payload).await
+        Submission::new(payload, payload).accept(self, job, id).await
+    }
+}
+
+/// A job's payload `P`, with something else, `C`, to compare its retries by. That may be the body that
+/// the payload was read from, so that a change to its type cannot refuse a retry.
+#[must_use = "a submission does nothing until it is run or accepted"]
+pub struct Submission<'a, P, C: ?Sized> {
+    /// `None` stands for the JSON text of `compared`.
+    payload: Option<&'a P>,
+    compared: &'a C,
+}
+
+impl<'a, C: Serialize + ?Sized> Submission<'a, String, C> {
+    /// The job gets the text that serde_json writes for `value`, as it must to pass the same bytes on
+    /// in every run. A retry may differ in whatever [canonical JSON](crate::canonical_json) ignores.
+    pub fn json(value: &'a C) -> Self {
+        Self { payload: None, compared: value }
+    }
+}
+
+impl<'a, P: Serialize + DeserializeOwned, C: Serialize + ?Sized> Submission<'a, P, C> {
+    /// The job gets `payload`, and the fingerprint is that of `compared`.
+    pub fn new(payload: &'a P, compared: &'a C) -> Self {
+        Self { payload: Some(payload), compared }
     }
 
-    /// [`accept_job`](Self::accept_job) for idem-http. The job gets `payload`, and retries are
-    /// compared by `compared`.
-    #[doc(hidden)]
-    pub async fn accept_job_compared_by<P, T, C>(
-        &self,
+    /// As [`Ledger::run_job`].
+    ///
+    /// # Errors
+    /// As that.
+    pub async fn run<S: JobStore, T: DeserializeOwned>(
+        self,
+        ledger: &Ledger<S>,
         job: &Job<S, P, T>,
         id: &RequestId,
-        payload: &P,
-        compared: &C,
-    ) -> Result<Outcome<Option<T>>, Error>
-    where
-        P: Serialize + DeserializeOwned,
-        T: DeserializeOwned,
-        C: Serialize,
-    {
+    ) -> Result<Outcome<T>, Error> {
+        let (plan, mut observer) = (&job.plan, Observer::start(id));
+        let span = observer.span.clone();
+        let running = async {
+            let mut request = self.request(ledger, &plan.operation, id)?;
+            let run = match ledger.acquire(id, None, false).await? {
+                Acquired::Won(open) => {
+                    let (open, draft) = self.draft(open, request.unsealed()).await?;
+                    Some(Run::start(open, draft, plan).await?)
+                }
+                Acquired::Lost(reading) => match request.judge(&reading) {
+                    Err(Error::InProgress { .. }) if is_due(&reading) => {
+                        match Run::take(ledger, id, plan).await {
+                            // A local step that outlasts its lease still has the lock.
+                            Err(Error::StoreBusy) => None,
+                            taken => taken?,
+                        }
+                    }
+                    _ => return request.replay(&reading),
+                },
+            };
+            if let Some(run) = run {
+                observer.claimed();
+                if let Some(bytes) = run.finish(plan, None, None).await? {
+                    return Ok(Outcome { value: encoding::decode(id, &bytes)?, replayed: false });
+                }
+            }
+            let reading = ledger.read(id, Purpose::Answer, ledger.settings.patience()).await?;
+            request.replay(&reading)
+        };
+        let answer = running.instrument(span).await;
+        observer.report("created", answer)
+    }
+
+    /// As [`Ledger::accept_job`].
+    ///
+    /// # Errors
+    /// As that.
+    pub async fn accept<S: JobStore, T: DeserializeOwned>(
+        self,
+        ledger: &Ledger<S>,
+        job: &Job<S, P, T>,
+        id: &RequestId,
+    ) -> Result<Outcome<Option<T>>, Error> {
         let observer = Observer::start(id);
         let accepting = async {
-            check_operation(&job.plan, id)?;
-            let (hashed, kept) = self.fingerprint(id, compared, Taken::AsValue)?;
-            let reading = match self.acquire(id, None, false).await? {
+            let mut request = self.request(ledger, &job.plan.operation, id)?;
+            let reading = match ledger.acquire(id, None, false).await? {
                 Acquired::Won(open) => {
-                    let (open, draft) =
-                        self.draft(open, payload, hashed.fingerprint, kept, as_value).await?;
-                    return draft
-                        .commit(open, Next::Running(Duration::ZERO))
-                        .await
-                        .map(|()| Outcome { value: None, replayed: false });
+                    let (open, draft) = self.draft(open, request.unsealed()).await?;
+                    draft.commit(open, Next::Running(Duration::ZERO)).await?;
+                    return Ok(Outcome { value: None, replayed: false });
                 }
                 Acquired::Lost(reading) => reading,
             };
             let stored = reading.record.as_ref().map(|record| record.header.state);
-            let value = match decision::replayed(id, &hashed, &reading) {
+            let value = match request.replay(&reading) {
                 Err(Error::InProgress { .. }) if stored == Some(State::Running) => None,
                 other => Some(other?.value),
             };
             Ok(Outcome { value, replayed: true })
         };
-        let outcome = accepting.instrument(observer.span.clone()).await;
-        let replayed = outcome.as_ref().is_ok_and(|outcome| outcome.replayed);
-        observer.end_with(if replayed { "replayed" } else { "accepted" }, outcome)
+        let answer = accepting.instrument(observer.span.clone()).await;
+        observer.report("accepted", answer)
+    }
+
+    fn request<'r, S>(
+        &'r self,
+        ledger: &'r Ledger<S>,
+        operation: &str,
+        id: &'r RequestId,
+    ) -> Result<Request<'r, C>, Error> {
+        if id.operation() != operation {
+            return Err(Error::InvalidId { part: "operation", reason: "it is not the job's" });
+        }
+        let taken = if self.payload.is_some() { Taken::AsValue } else { Taken::AsText };
+        Request::new(ledger, id, self.compared, taken)
     }
 
     /// Only a first attempt encodes its payload, so a stored job is never refused for its own.
-    async fn draft<P: ?Sized>(
+    async fn draft<S: JobStore>(
         &self,
         open: OpenClaim<S>,
-        payload: &P,
-        fingerprint: Fingerprint,
-        kept: Option<Vec<u8>>,
-        encode: Encode<P>,
+        Receipt { id, fingerprint, payload, .. }: Receipt,
     ) -> Result<(OpenClaim<S>, Draft), Error> {
-        let journal = match encode(payload, self.settings.size) {
+        let journal = match self.encode(open.ledger.settings.size) {
             Ok(json) => Journal::new(encoding::text(&json)),
             Err(error) => return Err(open.give_up(error).await),
         };
-        let fingerprint = Some(fingerprint.stored().into());
-        Ok((open, Draft { journal, reference: None, fingerprint, payload: kept }))
+        Ok((open, Draft { id, journal, reference: None, fingerprint, payload }))
     }
-}
 
-fn check_operation<S>(plan: &Plan<S>, id: &RequestId) -> Result<(), Error> {
-    if id.operation() != plan.operation {
-        return Err(Error::InvalidId { part: "operation", reason: "it is not the job's" });
+    /// The JSON that the job's runs decode their payload from.
+    fn encode(&self, limit: usize) -> Result<Vec<u8>, Error> {
+        if let Some(payload) = self.payload {
+            return Ok(encoding::round_trip(payload, Content::Payload, limit)?.0);
+        }
+        let json = encoding::to_json(self.compared, Content::Payload, limit)?;
+        encoding::to_json(&encoding::text(&json), Content::Payload, usize::MAX)
     }
-    Ok(())
-}
-
-fn as_value<P: Serialize + DeserializeOwned>(payload: &P, limit: usize) -> Result<Vec<u8>, Error> {
-    Ok(encoding::round_trip(payload, Content::Payload, limit)?.0)
-}
-
-fn as_text<P: Serialize + ?Sized>(body: &P, limit: usize) -> Result<Vec<u8>, Error> {
-    let json = encoding::to_json(body, Content::Payload, limit)?;
-    encoding::to_json(&encoding::text(&json), Content::Payload, usize::MAX)
 }
 
 fn is_due(reading: &Reading) -> bool {

@@ -29,8 +29,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         may_share: bool,
     ) -> Result<Acquired<S>, Error> {
         let deadline = Instant::now() + self.settings.wait;
-        if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
-            return self.read_or(id, deadline, Error::Nested { id: id.clone() }).await;
+        if let Err(nested) = nesting::check_write(self, Some(id)) {
+            return self.read_or(id, deadline, nested).await;
         }
         let in_progress = || Error::InProgress { id: id.clone() };
         let (mut place, waited) = self.shared.duplicates.join(id, deadline).await;
@@ -44,27 +44,29 @@ impl<S: IdempotencyStore> Ledger<S> {
             }
             Waited::BehindUnknown => return self.read_or(id, deadline, in_progress()).await,
         }
-        let deadlines = self.settings.deadlines(deadline);
-        let claim = Claim { id, keep, deadlines, may_share };
-        match bounded(deadlines.store, self.store().claim(&claim)).await? {
-            Claimed::Won(transaction, reading)
-                if decision::is_forgotten(id, reading.extras.horizon) =>
-            {
-                let open = OpenClaim::new(self, id, transaction, None);
-                let expired = open.give_up(decision::expired(id, None)).await;
+        loop {
+            let deadlines = self.settings.deadlines(deadline);
+            let claim = Claim { may_share, ..Claim::new(id, keep, deadlines) };
+            let (transaction, reading) =
+                match bounded(deadlines.store, self.store().claim(&claim)).await? {
+                    Claimed::Won(transaction, reading) => (transaction, reading),
+                    Claimed::Found(reading) => return Ok(Acquired::Lost(place.share(reading))),
+                };
+            let mut open = OpenClaim::new(self, [id.clone()], transaction);
+            if let Err(expired) = decision::check_horizon(id, &reading) {
                 // The refusal is final, and the claim read the horizon without waiting for a standby.
-                self.read_or(id, deadline, expired).await
+                return self.read_or(id, deadline, open.give_up(expired).await).await;
             }
-            Claimed::Won(transaction, _) => {
-                let mut open = OpenClaim::new(self, id, transaction, Some(place));
-                open.may_share = may_share;
-                Ok(Acquired::Won(open))
+            if let Some(rival) = self.exposed().rival([id]) {
+                open.roll_back().await?;
+                rival.outlast(deadline).await?;
+                continue;
             }
-            Claimed::Found(reading) => {
-                let reading = Arc::new(reading);
-                place.share(&reading);
-                Ok(Acquired::Lost(reading))
+            open.keep(place);
+            if may_share {
+                open.share();
             }
+            return Ok(Acquired::Won(open));
         }
     }
 
@@ -79,10 +81,7 @@ impl<S: IdempotencyStore> Ledger<S> {
             self.read(id, Purpose::Answer, self.settings.deadlines(deadline).store).await?;
         match reading.record {
             Some(_) => Ok(Acquired::Lost(Arc::new(reading))),
-            None if decision::is_forgotten(id, reading.extras.horizon) => {
-                Err(decision::expired(id, None))
-            }
-            None => Err(otherwise),
+            None => decision::check_horizon(id, &reading).and(Err(otherwise)),
         }
     }
 }

@@ -1,25 +1,28 @@
 //! Many requests in one transaction of the ledger's.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::time::SystemTime;
 
-use futures_util::future::join_all;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
+use super::drive::Stopped;
 use super::handler::BatchHandler;
 use super::notes::Notes;
-use super::open_claim::{OpenClaim, Stopped};
+use super::open_claim::{Commit, OpenClaim};
+use super::request::{Request, seal};
 use super::settings::bounded;
 use super::telemetry::Observer;
-use super::{Ledger, Outcome, Tx, decision, escape, nesting};
-use crate::encoding;
-use crate::fingerprint::{Hashed, Taken};
-use crate::model::{Content, Error, RequestId, Schedule};
-use crate::store::{BatchStore, Claim, Claimed, Enqueued, Header, Reading, Receipt, Record};
+use super::{Ledger, Outcome, Tx, additions, decision, nesting};
+use crate::fingerprint::Taken;
+use crate::model::{Content, Error, RequestId};
+use crate::store::{
+    BatchStore, Claim, Claimed, ClaimedInBatch, Enqueued, Header, Purpose, Reading, Receipt, Record,
+};
 
 const MOST_REQUESTS: usize = 10_000;
-/// A batch's payloads together may be this many times the size limit, and so may what it stores.
+/// A batch's payloads together may be this many times the size limit, and so may its answers and
+/// follow-ups.
 const SIZE_LIMITS: usize = 8;
 
 /// A request of a batch that has not happened before.
@@ -34,48 +37,73 @@ pub struct Fresh<'r, P> {
 }
 
 impl<P> Fresh<'_, P> {
-    /// As [`Tx::set_reference`], for this request.
-    ///
-    /// # Errors
-    /// As that.
-    pub fn set_reference(&self, reference: impl Into<String>) -> Result<(), Error> {
-        self.notes.set_reference(reference.into())
-    }
+    additions::set_reference!();
+    additions::enqueue!();
 
-    /// As [`Tx::enqueue`], for this request.
-    ///
-    /// # Errors
-    /// As that.
-    pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        self.enqueue_with(topic, body, Schedule::now())
-    }
-
-    /// As [`Tx::enqueue_with`], for this request.
-    ///
-    /// # Errors
-    /// As that.
-    pub fn enqueue_with(
-        &self,
-        topic: &str,
-        body: &(impl Serialize + ?Sized),
-        schedule: Schedule,
-    ) -> Result<(), Error> {
-        self.notes.enqueue(topic, body, schedule)
+    fn outbox(&self) -> &Notes {
+        &self.notes
     }
 }
 
-/// A request of the batch whose payload has a fingerprint.
+/// The requests of a batch that have one id, with their places.
 struct Member<'r, P> {
     index: usize,
-    id: &'r RequestId,
-    payload: Hashed<'r, P>,
-    kept: Option<Vec<u8>>,
-    /// The later requests with the same id.
-    repeats: Vec<(usize, Hashed<'r, P>)>,
+    request: Request<'r, P>,
+    repeats: Vec<(usize, Request<'r, P>)>,
+}
+
+/// How many bytes a batch has used of its limit.
+struct Room {
+    used: usize,
+    limit: usize,
+}
+
+impl Room {
+    fn of<S>(ledger: &Ledger<S>) -> Self {
+        Self { used: 0, limit: ledger.settings.size.saturating_mul(SIZE_LIMITS) }
+    }
+
+    fn take(&mut self, bytes: usize) -> Result<(), Error> {
+        self.used = self.used.saturating_add(bytes);
+        let too_large = Error::TooLarge { what: Content::Batch, limit: self.limit };
+        if self.used > self.limit { Err(too_large) } else { Ok(()) }
+    }
 }
 
 /// Each request's answer, once it has one.
-type Answers<T> = Vec<Option<Result<Outcome<T>, Error>>>;
+struct Answers<T> {
+    each: Vec<Option<Result<Outcome<T>, Error>>>,
+    room: Room,
+}
+
+impl<T: DeserializeOwned> Answers<T> {
+    /// Each replay decodes a copy of its own, so each takes room.
+    fn replay<P: Serialize>(
+        &mut self,
+        requests: Vec<(usize, Request<'_, P>)>,
+        reading: &Reading,
+    ) -> Result<(), Error> {
+        for (index, request) in requests {
+            self.room.take(request.judge(reading).map_or(0, <[u8]>::len))?;
+            self.each[index] = Some(request.replay(reading));
+        }
+        Ok(())
+    }
+}
+
+impl<'r, P> Member<'r, P> {
+    fn all(mut self) -> Vec<(usize, Request<'r, P>)> {
+        self.repeats.push((self.index, self.request));
+        self.repeats
+    }
+}
+
+impl<S: BatchStore> Commit<S> for Vec<(Receipt, Vec<Enqueued>)> {
+    async fn commit(self, store: &S, tx: Tx<S>) -> Result<bool, Error> {
+        let enqueued = self.iter().any(|(_, follow_ups)| !follow_ups.is_empty());
+        store.commit_all(tx.transaction, self).await.map(|()| enqueued)
+    }
+}
 
 impl<S: BatchStore> Ledger<S> {
     /// Runs up to 10,000 requests, from any accounts, in one transaction, and answers each in the
@@ -87,8 +115,9 @@ impl<S: BatchStore> Ledger<S> {
     ///
     /// # Errors
     /// The handler's error, the wrong number of results, a result that cannot be stored, a batch
-    /// that is too long or over eight times the size limit, or the database's failure. After any but
-    /// [`Error::CommitUnknown`] nothing was stored.
+    /// that is too long, or the database's failure. [`Error::TooLarge`] if the payloads together are
+    /// over eight times the size limit, or the answers and follow-ups are, replays included: split
+    /// the batch. After any but [`Error::CommitUnknown`] nothing was stored.
     ///
     /// # Example: consume a queue that redelivers
     ///
@@ -154,127 +183,132 @@ impl<S: BatchStore> Ledger<S> {
             return Err(Error::InvalidArgument { what: "batch", reason }.into());
         }
         let mut observers = Vec::from_iter(requests.iter().map(|(id, _)| Observer::start(id)));
-        let mut answers = Vec::from_iter(requests.iter().map(|_| None));
+        let each = Vec::from_iter(requests.iter().map(|_| None));
+        let mut answers = Answers { each, room: Room::of(self) };
         if let Err(stopped) = self.batch(requests, handler, &mut answers, &mut observers).await {
-            observers.into_iter().for_each(|observer| observer.end(stopped.outcome()));
+            observers.into_iter().for_each(|observer| observer.stop(&stopped));
             return Err(stopped.into_error());
         }
-        let answers = answers.into_iter().zip(requests).zip(observers);
+        let answers = answers.each.into_iter().zip(requests).zip(observers);
         let reported = answers.map(|((answer, (id, _)), observer)| {
             let answer = answer.unwrap_or_else(|| Err(Error::InProgress { id: id.clone() }));
-            let replayed = answer.as_ref().is_ok_and(|outcome| outcome.replayed);
-            observer.end_with(if replayed { "replayed" } else { "created" }, answer)
+            observer.report("created", answer)
         });
         Ok(reported.collect())
     }
 
-    async fn batch<'r, P: Serialize, T: Serialize + DeserializeOwned, E>(
+    async fn batch<P: Serialize, T: Serialize + DeserializeOwned, E>(
         &self,
-        requests: &'r [(RequestId, P)],
+        requests: &[(RequestId, P)],
         handler: impl AsyncFnOnce(&mut Tx<S>, &[Fresh<'_, P>]) -> Result<Vec<T>, E>,
         answers: &mut Answers<T>,
         observers: &mut [Observer],
     ) -> Result<(), Stopped<E>> {
         let members = self.members(requests, answers)?;
-        let Some(first) = members.first().map(|member| member.id) else { return Ok(()) };
-        let mut deadlines = self.settings.deadlines(Instant::now() + self.settings.wait);
-        deadlines.store = self.settings.patience();
-        let claim = |member: &Member<'r, P>| {
-            Claim::new(member.id, self.settings.window(member.id.operation()), deadlines)
-        };
-        let claims = Vec::from_iter(members.iter().map(claim));
-        let (transaction, claimed) =
-            bounded(deadlines.store, self.store().claim_all(&claims)).await?;
-        let mut open = OpenClaim::new(self, first, transaction, None);
+        if members.is_empty() {
+            return Ok(());
+        }
+        if let Err(nested) = nesting::check_write(self, None) {
+            return Ok(self.only_replay(members, answers, nested).await?);
+        }
+        let ids = Vec::from_iter(members.iter().map(|member| member.request.id));
+        let (transaction, claimed) = self.claim_all(&ids).await?;
 
         let mut won = Vec::new();
         for (member, claimed) in members.into_iter().zip(claimed) {
             match claimed {
-                Ok(Claimed::Found(reading)) => {
-                    answers[member.index] =
-                        Some(decision::replayed(member.id, &member.payload, &reading));
-                    member.answer_repeats(&reading, answers);
-                }
                 Ok(Claimed::Won((), reading))
-                    if decision::is_forgotten(member.id, reading.extras.horizon) =>
+                    if decision::check_horizon(member.request.id, &reading).is_ok() =>
                 {
-                    for index in
-                        member.repeats.iter().map(|(index, _)| *index).chain([member.index])
-                    {
-                        answers[index] = Some(Err(decision::expired(member.id, None)));
-                    }
+                    won.push(member);
                 }
-                Ok(Claimed::Won(..)) => won.push(member),
-                Err(error) => answers[member.index] = Some(Err(error)),
+                Ok(Claimed::Won((), reading) | Claimed::Found(reading)) => {
+                    answers.replay(member.all(), &reading)?;
+                }
+                Err(error) => answers.each[member.index] = Some(Err(error)),
             }
         }
-
-        let mut receipts = Vec::new();
-        if !won.is_empty() {
-            open.ids = Arc::from_iter(won.iter().map(|member| member.id.clone()));
-            let keys = Vec::from_iter(
-                won.iter().map(|member| (member.id.clone(), member.payload.fingerprint)),
-            );
-            open.on_escape(async |ledger: Self, _| {
-                // At once, since each may keep trying for as long as the hold limit.
-                let hold =
-                    |(id, fingerprint)| escape::hold_request(ledger.clone(), id, fingerprint);
-                join_all(keys.into_iter().map(hold)).await;
-            });
-            won.sort_unstable_by_key(|member| member.index);
-            let fresh =
-                Vec::from_iter(won.iter().map(|&Member { index, id, ref payload, .. }| {
-                    observers[index].claimed();
-                    Fresh {
-                        index,
-                        id,
-                        payload: payload.payload,
-                        notes: Notes::new(self.settings.size),
-                    }
-                }));
-            let handling = async |tx: &mut Tx<S>| handler(tx, &fresh).await;
-            let results;
-            (open, results) = open.run(handling).await?;
-            receipts = match self.receipts(won, &fresh, results, answers) {
-                Ok(receipts) => receipts,
-                Err(error) => return Err(open.give_up(error).await.into()),
-            };
+        let ids = Vec::from_iter(won.iter().map(|member| member.request.id.clone()));
+        let mut open = OpenClaim::new(self, ids, transaction);
+        if won.is_empty() {
+            return Ok(open.commit(Vec::new()).await?);
         }
-        let enqueued = receipts.iter().any(|(_, follow_ups)| !follow_ups.is_empty());
-        let commit = async move |ledger: Self, tx: Tx<S>| {
-            ledger.store().commit_all(tx.transaction, receipts).await.map(|()| enqueued)
-        };
-        Ok(open.commit_with(commit).await?)
+
+        open.lend(Vec::from_iter(won.iter().map(|member| member.request.held())));
+        won.sort_unstable_by_key(|member| member.index);
+        let fresh = Vec::from_iter(won.iter().map(|&Member { index, ref request, .. }| {
+            observers[index].claimed();
+            let notes = Notes::new(self.settings.size);
+            Fresh { index, id: request.id, payload: request.payload.payload, notes }
+        }));
+        let (open, results) = open.run(async |tx| handler(tx, &fresh).await).await?;
+        match self.receipts(won, &fresh, results, answers) {
+            Ok(receipts) => Ok(open.commit(receipts).await?),
+            Err(error) => Err(open.give_up(error).await.into()),
+        }
     }
 
     /// One member for each id, sorted by id. A payload that is refused has its answer at once.
     fn members<'r, P: Serialize, T>(
-        &self,
+        &'r self,
         requests: &'r [(RequestId, P)],
         answers: &mut Answers<T>,
     ) -> Result<Vec<Member<'r, P>>, Error> {
-        let (mut members, mut bytes) = (BTreeMap::<_, Member<'r, P>>::new(), 0);
+        let (mut members, mut room) = (BTreeMap::<_, Member<'r, P>>::new(), Room::of(self));
         for (index, (id, payload)) in requests.iter().enumerate() {
-            if nesting::would_wait_for_itself(self.address(), id, S::SINGLE_WRITER) {
-                return Err(Error::Nested { id: id.clone() });
-            }
-            match self.fingerprint(id, payload, Taken::AsValue) {
-                Err(error) => answers[index] = Some(Err(error)),
-                Ok((payload, kept)) => {
-                    self.count_bytes(&mut bytes, payload.length)?;
+            match Request::new(self, id, payload, Taken::AsValue) {
+                Err(error) => answers.each[index] = Some(Err(error)),
+                Ok(request) => {
+                    room.take(request.payload.length)?;
                     match members.get_mut(id) {
-                        Some(first) => first.repeats.push((index, payload)),
-                        None => {
-                            drop(members.insert(
-                                id,
-                                Member { index, id, payload, kept, repeats: Vec::new() },
-                            ))
-                        }
+                        Some(first) => first.repeats.push((index, request)),
+                        None => _ = members.insert(id, Member { index, request, repeats: vec![] }),
                     }
                 }
             }
         }
         Ok(members.into_values().collect())
+    }
+
+    /// For a batch that may not write.
+    async fn only_replay<P: Serialize, T: DeserializeOwned>(
+        &self,
+        members: Vec<Member<'_, P>>,
+        answers: &mut Answers<T>,
+        otherwise: Error,
+    ) -> Result<(), Error> {
+        for member in members {
+            let id = member.request.id;
+            let reading = self.read(id, Purpose::Answer, self.settings.patience()).await?;
+            if reading.record.is_none() {
+                return Err(otherwise);
+            }
+            answers.replay(member.all(), &reading)?;
+        }
+        Ok(())
+    }
+
+    async fn claim_all(
+        &self,
+        ids: &[&RequestId],
+    ) -> Result<(S::Transaction, Vec<ClaimedInBatch>), Error> {
+        let mut deadlines = self.settings.deadlines(Instant::now() + self.settings.wait);
+        deadlines.store = self.settings.patience();
+        let room = Room::of(self).limit;
+        let claims = Vec::from_iter(ids.iter().map(|id| Claim {
+            room,
+            ..Claim::new(id, self.settings.window(id.operation()), deadlines)
+        }));
+        loop {
+            let (transaction, claimed) =
+                bounded(deadlines.store, self.store().claim_all(&claims)).await?;
+            let won = ids.iter().zip(&claimed).filter(|(_, it)| matches!(it, Ok(Claimed::Won(..))));
+            let Some(rival) = self.exposed().rival(won.map(|(id, _)| *id)) else {
+                return Ok((transaction, claimed));
+            };
+            drop(transaction);
+            rival.outlast(deadlines.store).await.map_err(|_| Error::StoreBusy)?;
+        }
     }
 
     /// Also gives the answers that hold if these commit.
@@ -289,39 +323,22 @@ impl<S: BatchStore> Ledger<S> {
             let reason = "the handler did not return one result for each fresh request";
             return Err(Error::Unstorable { what: Content::Batch, reason });
         }
-        let (mut receipts, mut stored) = (Vec::with_capacity(won.len()), 0);
+        let mut receipts = Vec::with_capacity(won.len());
         for ((mut member, fresh), result) in won.into_iter().zip(fresh).zip(results) {
-            let (bytes, value) =
-                encoding::round_trip(&result, Content::Result, self.settings.size)?;
-            let added = fresh.notes.take();
-            let bodies: usize = added.follow_ups.iter().map(|follow_up| follow_up.body.len()).sum();
-            self.count_bytes(&mut stored, bytes.len() + bodies)?;
-            let receipt =
-                self.receipt(member.id, member.payload.fingerprint, member.kept.take(), bytes);
+            let mut receipt = member.request.unsealed();
+            answers.each[member.index] = Some(Ok(seal(&mut receipt, &result, &self.settings)?));
+            let follow_ups = fresh.notes.take(&mut receipt);
+            let stored = follow_ups.iter().map(|new| &new.body).chain(&receipt.result);
+            answers.room.take(stored.map(Vec::len).sum())?;
             if !member.repeats.is_empty() {
-                let now = std::time::SystemTime::now();
-                let header = Header::new(receipt.state, None, now, None);
-                let record =
-                    Record::new(header, receipt.fingerprint.clone(), receipt.result.clone(), None);
-                member.answer_repeats(&Reading::new(Some(record), now), answers);
+                let (now, Receipt { state, fingerprint, result, .. }) =
+                    (SystemTime::now(), receipt.clone());
+                let header = Header::new(state, None, now, None);
+                let record = Record::new(header, fingerprint, result, None);
+                answers.replay(member.repeats, &Reading::new(Some(record), now))?;
             }
-            answers[member.index] = Some(Ok(Outcome { value, replayed: false }));
-            receipts.push((Receipt { reference: added.reference, ..receipt }, added.follow_ups));
+            receipts.push((receipt, follow_ups));
         }
         Ok(receipts)
-    }
-
-    fn count_bytes(&self, total: &mut usize, more: usize) -> Result<(), Error> {
-        let limit = self.settings.size.saturating_mul(SIZE_LIMITS);
-        *total = total.saturating_add(more);
-        if *total > limit { Err(Error::TooLarge { what: Content::Batch, limit }) } else { Ok(()) }
-    }
-}
-
-impl<P: Serialize> Member<'_, P> {
-    fn answer_repeats<T: DeserializeOwned>(&self, reading: &Reading, answers: &mut Answers<T>) {
-        for (index, payload) in &self.repeats {
-            answers[*index] = Some(decision::replayed(self.id, payload, reading));
-        }
     }
 }

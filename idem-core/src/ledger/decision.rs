@@ -2,11 +2,6 @@
 
 use std::time::SystemTime;
 
-use serde::{Serialize, de::DeserializeOwned};
-
-use super::Outcome;
-use crate::encoding;
-use crate::fingerprint::{Hashed, SCHEME};
 use crate::model::journal::Journal;
 use crate::model::{Error, RequestId, State, key};
 use crate::store::{Header, Reading};
@@ -28,56 +23,16 @@ pub(crate) fn is_forgotten(id: &RequestId, horizon: Option<SystemTime>) -> bool 
     horizon.is_some_and(|horizon| key::time(id.key()).is_some_and(|made| made < horizon))
 }
 
+/// Refuses such a key, in a reading that has no record.
+pub(crate) fn check_horizon(id: &RequestId, reading: &Reading) -> Result<(), Error> {
+    if is_forgotten(id, reading.extras.horizon) { Err(expired(id, None)) } else { Ok(()) }
+}
+
 pub(crate) fn expired(id: &RequestId, header: Option<&Header>) -> Error {
     Error::Expired {
         id: id.clone(),
         reference: header.and_then(|header| header.reference.clone()),
         created_at: header.map(|header| header.created_at),
         expired_at: header.and_then(|header| header.expires_at),
-    }
-}
-
-/// The stored answer, or the reason not to give it.
-pub(crate) fn replayed<T: DeserializeOwned>(
-    id: &RequestId,
-    payload: &Hashed<'_, impl Serialize + ?Sized>,
-    reading: &Reading,
-) -> Result<Outcome<T>, Error> {
-    Ok(Outcome { value: encoding::decode(id, replay(id, payload, reading)?)?, replayed: true })
-}
-
-pub(crate) fn replay<'a>(
-    id: &RequestId,
-    payload: &Hashed<'_, impl Serialize + ?Sized>,
-    reading: &'a Reading,
-) -> Result<&'a [u8], Error> {
-    let Some(record) = &reading.record else {
-        return Err(Error::InProgress { id: id.clone() });
-    };
-    match state(&record.header, reading.now) {
-        State::Expired => return Err(expired(id, Some(&record.header))),
-        State::Voided => return Err(Error::Voided { id: id.clone() }),
-        _ => {}
-    }
-    // Only a handler that got its own COMMIT past the store's guard leaves a claim with no receipt.
-    let stored = record.fingerprint.as_deref().ok_or_else(|| match record.header.state {
-        State::Held => Error::NeedsReconciliation { id: id.clone() },
-        _ => Error::TransactionEnded,
-    })?;
-    if stored.first() != Some(&SCHEME) {
-        let problem = "the stored fingerprint has a scheme that this version of idem does not know; upgrade idem";
-        return Err(Error::Schema { problem: problem.into() });
-    }
-    if !payload.matches(stored) {
-        return Err(Error::PayloadMismatch { id: id.clone() });
-    }
-    match record.header.state {
-        State::Held => Err(Error::NeedsReconciliation { id: id.clone() }),
-        State::Running => Err(Error::InProgress { id: id.clone() }),
-        State::Failed => {
-            let reason = journal(reading)?.note.unwrap_or_default();
-            Err(Error::JobFailed { id: id.clone(), reason })
-        }
-        _ => record.result.as_deref().ok_or(Error::TransactionEnded),
     }
 }

@@ -97,10 +97,13 @@ impl Place {
         }
     }
 
-    pub fn share(&mut self, reading: &Arc<Reading>) {
+    /// Passes what this attempt read to those behind it.
+    pub fn share(&mut self, reading: Reading) -> Arc<Reading> {
+        let reading = Arc::new(reading);
         if let Some(turn) = self.turn.as_deref_mut() {
             *turn = Some(Seen { up_to_ticket: self.speaks_for, reading: reading.clone() });
         }
+        reading
     }
 }
 
@@ -141,7 +144,7 @@ mod tests {
         drop(holder);
         let (mut reader, _) = reader.await;
         enter(&mut late).await;
-        reader.share(&Arc::new(Reading::new(None, SystemTime::UNIX_EPOCH)));
+        reader.share(Reading::new(None, SystemTime::UNIX_EPOCH));
         drop(reader);
 
         assert!(matches!(early.await.1, Waited::Seen(_)));

@@ -1,18 +1,21 @@
 //! A request's path: wait, claim, decide, run, commit.
 
 mod acquire;
-mod attempt;
+mod additions;
 mod batch;
 pub(crate) mod decision;
+pub(crate) mod drive;
 mod duplicates;
-pub(crate) mod escape;
-#[cfg(feature = "testing")]
+mod exposed;
 pub(crate) mod faults;
 mod handler;
-mod join;
+pub(crate) mod hold;
+mod joined;
 pub(crate) mod nesting;
 mod notes;
 pub(crate) mod open_claim;
+mod owned;
+pub(crate) mod request;
 pub(crate) mod settings;
 mod sharing;
 pub(crate) mod telemetry;
@@ -21,23 +24,22 @@ mod tx;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 use tokio::time::Instant;
-use tracing::Instrument;
 
 use self::duplicates::Duplicates;
+use self::exposed::Exposed;
+use self::faults::Faults;
 use self::settings::{LONGEST, Settings, bounded};
 use self::sharing::Sharing;
-use self::telemetry::Observer;
-use crate::fingerprint::{Fingerprint, Hashed, Taken};
-use crate::model::{Error, RequestId, State};
-use crate::store::{IdempotencyStore, Purpose, Reading, Receipt};
+use crate::model::{Error, RequestId};
+use crate::store::{IdempotencyStore, Purpose, Reading};
 pub(crate) use acquire::Acquired;
-pub use attempt::{Attempt, Begin, Outcome};
 pub use batch::Fresh;
 pub use handler::{BatchHandler, Handler};
-pub use join::Joined;
+pub use joined::Joined;
+pub use owned::{Attempt, Begin};
+pub use request::Outcome;
 pub use tx::Tx;
 
 /// Runs each request once, and gives every retry the first answer.
@@ -52,10 +54,10 @@ pub struct Ledger<S> {
 struct Shared<S> {
     store: S,
     duplicates: Arc<Duplicates>,
+    exposed: Arc<Exposed>,
     signals: Signals,
     sharing: Sharing,
-    #[cfg(feature = "testing")]
-    faults: faults::Faults,
+    faults: Faults,
 }
 
 /// Wakes this process's relays and workers, which otherwise find their work by polling.
@@ -100,10 +102,10 @@ impl<S: IdempotencyStore> Ledger<S> {
         let shared = Arc::new(Shared {
             store,
             duplicates: Arc::default(),
+            exposed: Arc::default(),
             signals: Signals::default(),
             sharing: Sharing::default(),
-            #[cfg(feature = "testing")]
-            faults: faults::Faults::default(),
+            faults: Faults::default(),
         });
         Self { shared, settings: Arc::default() }
     }
@@ -164,181 +166,6 @@ impl<S: IdempotencyStore> Ledger<S> {
         &self.shared.store
     }
 
-    /// Runs `handler` and commits its writes with its result, or replays the stored result.
-    ///
-    /// If the handler returns `Err` or panics, nothing is stored and the key can be used again. To
-    /// have a refusal replay, as a declined card should, return it from [`Tx::decline_if`].
-    ///
-    /// Dropping the future leaves all of the request or none of it. It is `Send` if the handler, `T`
-    /// and `E` are, so on a server box errors as `Box<dyn Error + Send + Sync>`.
-    ///
-    /// # Errors
-    /// The handler's error, or one from [`begin`](Self::begin) or [`Attempt::commit`].
-    ///
-    /// # Example: create an order once, however often it is sent
-    ///
-    /// ```
-    /// # #[tokio::main]
-    /// # async fn main() -> anyhow::Result<()> {
-    /// # let folder = tempfile::tempdir()?;
-    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
-    /// # let tx = store.transaction().await?;
-    /// # tx.execute_batch("CREATE TABLE orders (sku TEXT UNIQUE)")?;
-    /// # tx.commit().await?;
-    /// # let ledger = idem::Ledger::new(store);
-    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
-    /// for attempt in 1..=3 {
-    ///     let outcome = ledger.execute(&id, "FILTER-5", async |tx| {
-    ///         tx.execute("INSERT INTO orders (sku) VALUES (?1)", ["FILTER-5"])?;
-    ///         anyhow::Ok(tx.last_insert_rowid())
-    ///     }).await?;
-    ///
-    ///     assert_eq!(outcome.value, 1);
-    ///     assert_eq!(outcome.replayed, attempt > 1);
-    /// }
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Example: make a refusal replay
-    ///
-    /// ```
-    /// # #[tokio::main]
-    /// # async fn main() -> anyhow::Result<()> {
-    /// # let folder = tempfile::tempdir()?;
-    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
-    /// # let ledger = idem::Ledger::new(store);
-    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
-    /// #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-    /// enum Payment { Taken, Declined }
-    ///
-    /// ledger.execute(&id, &500, async |tx| {
-    ///     tx.decline_if(|payment| matches!(payment, Payment::Declined), async |tx| {
-    ///         tx.enqueue("receipts", &500)?; // undone, as any write here would be
-    ///         anyhow::Ok(Payment::Declined)
-    ///     }).await
-    /// }).await?;
-    ///
-    /// let retry = ledger.execute(&id, &500, async |_| anyhow::Ok(Payment::Taken)).await?;
-    /// assert_eq!(retry.value, Payment::Declined);
-    /// # Ok(()) }
-    /// ```
-    pub async fn execute<P, T, E>(
-        &self,
-        id: &RequestId,
-        payload: &P,
-        handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
-    ) -> Result<Outcome<T>, E>
-    where
-        P: Serialize + ?Sized,
-        T: Serialize + DeserializeOwned,
-        E: From<Error>,
-    {
-        let may_share = self.sharing().is_some_and(|sharing| sharing.allows(id.operation()));
-        match self.start(id, payload, may_share).await? {
-            Begin::Replay(outcome) => Ok(outcome),
-            Begin::First(attempt) => attempt.run(handler).await,
-        }
-    }
-
-    /// For where the closure of [`execute`](Self::execute) is awkward. It gives the stored answer, or
-    /// an [`Attempt`] to write through and commit.
-    ///
-    /// # Errors
-    /// [`Error::PayloadMismatch`] if the key belongs to another payload, [`Error::InProgress`] or
-    /// [`Error::StoreBusy`] if the wait ran out, [`Error::UnreadableResult`] if the stored result
-    /// is no `T`, [`Error::Expired`] or [`Error::Voided`] if the key is refused for good; or the
-    /// payload was refused, or the database failed.
-    ///
-    /// # Example: run a request without a closure
-    ///
-    /// ```
-    /// use idem::Begin;
-    ///
-    /// # #[tokio::main]
-    /// # async fn main() -> anyhow::Result<()> {
-    /// # let folder = tempfile::tempdir()?;
-    /// # let store = idem::sqlite::SqliteStore::open(folder.path().join("shop.db")).await?;
-    /// # let tx = store.transaction().await?;
-    /// # tx.execute_batch("CREATE TABLE orders (sku TEXT UNIQUE)")?;
-    /// # tx.commit().await?;
-    /// # let ledger = idem::Ledger::new(store);
-    /// # let id = idem::RequestId::new(idem::Scope::account("A7"), "create_order", "K1")?;
-    /// let outcome = match ledger.begin(&id, "FILTER-5").await? {
-    ///     Begin::Replay(outcome) => outcome,
-    ///     Begin::First(attempt) => {
-    ///         attempt.execute("INSERT INTO orders (sku) VALUES (?1)", ["FILTER-5"])?;
-    ///         let number = attempt.last_insert_rowid();
-    ///         attempt.commit(&number).await?
-    ///     }
-    /// };
-    /// assert_eq!(outcome.value, 1);
-    /// # Ok(()) }
-    /// ```
-    pub async fn begin<P, T>(&self, id: &RequestId, payload: &P) -> Result<Begin<S, T>, Error>
-    where
-        P: Serialize + ?Sized,
-        T: Serialize + DeserializeOwned,
-    {
-        self.start(id, payload, false).await
-    }
-
-    async fn start<P, T>(
-        &self,
-        id: &RequestId,
-        payload: &P,
-        may_share: bool,
-    ) -> Result<Begin<S, T>, Error>
-    where
-        P: Serialize + ?Sized,
-        T: Serialize + DeserializeOwned,
-    {
-        let observer = Observer::start(id);
-        let (payload, kept) = match self.fingerprint(id, payload, Taken::AsValue) {
-            Ok(hashed) => hashed,
-            Err(error) => return Err(observer.fail(error)),
-        };
-        let keep = self.settings.window(id.operation());
-        match self.acquire(id, keep, may_share).instrument(observer.span.clone()).await {
-            Ok(Acquired::Won(open)) => {
-                Ok(Begin::First(Attempt::new(open, observer, payload.fingerprint, kept)))
-            }
-            Ok(Acquired::Lost(reading)) => {
-                let outcome = decision::replayed(id, &payload, &reading);
-                observer.end_with("replayed", outcome).map(Begin::Replay)
-            }
-            Err(error) => Err(observer.fail(error)),
-        }
-    }
-
-    /// The payload's fingerprint, and its canonical form if the operation keeps that.
-    pub(crate) fn fingerprint<'a, P: Serialize + ?Sized>(
-        &self,
-        id: &RequestId,
-        payload: &'a P,
-        taken: Taken,
-    ) -> Result<(Hashed<'a, P>, Option<Vec<u8>>), Error> {
-        let (hashed, canonical) = Hashed::new(payload, taken, self.settings.size)?;
-        let kept = self.settings.payloads_kept.contains(id.operation());
-        Ok((hashed, kept.then_some(canonical)))
-    }
-
-    /// The receipt of a request whose handler gave `result`.
-    fn receipt(
-        &self,
-        id: &RequestId,
-        fingerprint: Fingerprint,
-        payload: Option<Vec<u8>>,
-        result: Vec<u8>,
-    ) -> Receipt {
-        Receipt {
-            keep: self.settings.window(id.operation()),
-            fingerprint: Some(fingerprint.stored().into()),
-            result: Some(result),
-            payload,
-            ..Receipt::new(id, State::Completed)
-        }
-    }
-
     pub(crate) async fn read(
         &self,
         id: &RequestId,
@@ -352,11 +179,30 @@ impl<S: IdempotencyStore> Ledger<S> {
         (S::SINGLE_WRITER && self.settings.shared_commits).then_some(&self.shared.sharing)
     }
 
+    /// Keeps an operation from sharing commits if its transaction was lost with this error.
+    fn blame(&self, ids: &[RequestId], error: &Error) {
+        if let Error::TransactionEnded | Error::CommitRejected { .. } = error
+            && let Some((sharing, id)) = self.sharing().zip(ids.first())
+        {
+            sharing.distrust(id.operation());
+        }
+    }
+}
+
+impl<S> Ledger<S> {
+    fn exposed(&self) -> &Arc<Exposed> {
+        &self.shared.exposed
+    }
+
+    pub(crate) fn faults(&self) -> &Faults {
+        &self.shared.faults
+    }
+
     pub(crate) fn signals(&self) -> &Signals {
         &self.shared.signals
     }
 
-    pub(crate) fn address(&self) -> usize {
+    fn address(&self) -> usize {
         Arc::as_ptr(&self.shared).addr()
     }
 }

@@ -1,4 +1,5 @@
-//! Notices a call made from inside a handler that would wait for that same handler.
+//! Notices a write through the ledger from inside a handler. It would commit apart from that
+//! handler's transaction, and again on each retry, or else wait for the handler's own locks.
 
 use std::sync::Arc;
 
@@ -27,43 +28,46 @@ tokio::task_local! {
     static HANDLERS: Vec<Running>;
 }
 
-pub(crate) fn inside<F: Future>(
-    ledger: usize,
+fn handlers() -> Vec<Running> {
+    HANDLERS.try_with(Vec::clone).unwrap_or_default()
+}
+
+fn handlers_of<S>(ledger: &Ledger<S>) -> impl Iterator<Item = Running> {
+    handlers().into_iter().filter(|outer| outer.ledger == ledger.address())
+}
+
+pub(super) fn inside<S, F: Future>(
+    ledger: &Ledger<S>,
     ids: Arc<[RequestId]>,
     owner: Owner,
     handler: F,
-) -> impl Future<Output = F::Output> + use<F> {
-    let mut handlers = HANDLERS.try_with(Vec::clone).unwrap_or_default();
-    handlers.push(Running { ledger, ids, owner });
+) -> impl Future<Output = F::Output> + use<S, F> {
+    let mut handlers = handlers();
+    handlers.push(Running { ledger: ledger.address(), ids, owner });
     HANDLERS.scope(handlers, handler)
 }
 
-pub(crate) fn depth() -> usize {
-    HANDLERS.try_with(Vec::len).unwrap_or(0)
+/// How many handlers of any ledger the running future is inside of.
+pub(super) fn depth() -> usize {
+    handlers().len()
 }
 
-pub(crate) fn would_wait_for_itself(ledger: usize, id: &RequestId, single_writer: bool) -> bool {
-    is_inside(ledger, |outer| single_writer || outer.ids.binary_search(id).is_ok())
-}
-
-/// A caller's transaction that already has a single writer's lock does not wait for it again.
-pub(crate) fn would_join_itself(ledger: usize, id: &RequestId, single_writer: bool) -> bool {
-    would_wait_for_itself(ledger, id, false)
-        || is_inside(ledger, |outer| single_writer && outer.owner == Owner::Ledger)
-}
-
-fn is_inside(ledger: usize, blocks: impl Fn(&Running) -> bool) -> bool {
-    let blocks = |outer: &Running| outer.ledger == ledger && blocks(outer);
-    HANDLERS.try_with(|handlers| handlers.iter().any(blocks)).unwrap_or(false)
-}
-
-/// For a write that needs no request's lock, and so waits only on a single writer.
-pub(crate) fn check_write<S: IdempotencyStore>(ledger: &Ledger<S>) -> Result<(), Error> {
-    let holder = |handlers: &Vec<Running>| {
-        handlers.iter().find(|outer| outer.ledger == ledger.address())?.ids.first().cloned()
-    };
-    match HANDLERS.try_with(holder) {
-        Ok(Some(id)) if S::SINGLE_WRITER => Err(Error::Nested { id }),
-        _ => Ok(()),
+/// For a write in a transaction of the ledger's own, which may be about the request `id`.
+pub(crate) fn check_write<S>(ledger: &Ledger<S>, id: Option<&RequestId>) -> Result<(), Error> {
+    match handlers_of(ledger).find_map(|outer| id.or(outer.ids.first()).cloned()) {
+        Some(id) => Err(Error::Nested { id }),
+        None => Ok(()),
     }
+}
+
+/// For a request in a caller's transaction, which may be the one that the handler has. It cannot be
+/// if the ledger has a single writer's connection.
+pub(super) fn check_join<S: IdempotencyStore>(
+    ledger: &Ledger<S>,
+    id: &RequestId,
+) -> Result<(), Error> {
+    let blocks = |outer: Running| {
+        outer.ids.binary_search(id).is_ok() || S::SINGLE_WRITER && outer.owner == Owner::Ledger
+    };
+    if handlers_of(ledger).any(blocks) { Err(Error::Nested { id: id.clone() }) } else { Ok(()) }
 }

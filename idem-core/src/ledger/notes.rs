@@ -5,23 +5,24 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::lock;
+use super::{Ledger, lock};
 use crate::encoding;
-use crate::model::{Content, Error, Schedule, flaw, new_key};
-use crate::store::Enqueued;
+use crate::model::{Content, Error, RequestId, Schedule, flaw, new_key};
+use crate::store::{Enqueued, Receipt};
 
 /// A hundred years, which every store's times can hold.
 const LONGEST_DELAY: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 
 pub(crate) struct Notes {
     added: Mutex<Added>,
+    open_savepoints: usize,
     size_limit: usize,
 }
 
 #[derive(Default)]
-pub(crate) struct Added {
-    pub reference: Option<String>,
-    pub follow_ups: Vec<Enqueued>,
+struct Added {
+    reference: Option<String>,
+    follow_ups: Vec<Enqueued>,
 }
 
 /// The notes as they were at a savepoint.
@@ -29,7 +30,7 @@ pub(crate) struct Mark(Option<String>, usize);
 
 impl Notes {
     pub fn new(size_limit: usize) -> Self {
-        Self { added: Mutex::default(), size_limit }
+        Self { added: Mutex::default(), open_savepoints: 0, size_limit }
     }
 
     pub fn set_reference(&self, reference: String) -> Result<(), Error> {
@@ -62,18 +63,38 @@ impl Notes {
         Ok(())
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn save(&mut self) -> Mark {
+        self.open_savepoints += 1;
         let added = lock(&self.added);
         Mark(added.reference.clone(), added.follow_ups.len())
     }
 
-    pub fn undo_to(&self, Mark(reference, follow_ups): Mark) {
+    pub fn release(&mut self) {
+        self.open_savepoints -= 1;
+    }
+
+    pub fn undo(&mut self, Mark(reference, follow_ups): Mark) {
+        self.release();
         let mut added = lock(&self.added);
         added.reference = reference;
         added.follow_ups.truncate(follow_ups);
     }
 
-    pub fn take(&self) -> Added {
-        std::mem::take(&mut *lock(&self.added))
+    /// Fails if what the handler of these requests has done must not be stored.
+    pub fn check<S>(&self, ledger: &Ledger<S>, ids: &[RequestId]) -> Result<(), Error> {
+        if self.open_savepoints > 0 {
+            let source = "a savepoint did not finish, so only some of its writes were made".into();
+            return Err(Error::CommitRejected { retryable: false, source });
+        }
+        ledger.faults().before_commit(ids)
+    }
+
+    /// Puts the reference in the receipt, and gives the follow-ups to store with it.
+    pub fn take(&self, receipt: &mut Receipt) -> Vec<Enqueued> {
+        let Added { reference, mut follow_ups } = std::mem::take(&mut *lock(&self.added));
+        receipt.reference = reference.or(receipt.reference.take());
+        let in_line = follow_ups.iter_mut().filter(|new| new.is_in_requests_line());
+        in_line.skip(1).for_each(|new| new.waits = true);
+        follow_ups
     }
 }

@@ -1,19 +1,20 @@
-//! A transaction that holds a request's lock, and the limits on it.
+//! A transaction of the ledger's own that holds requests' locks, and the ways in which it ends.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, FutureExt};
 use scopeguard::ScopeGuard;
 use tokio::runtime::Handle;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
+use super::drive::{Stopped, Undone};
 use super::duplicates::Place;
+use super::exposed::Exposure;
+use super::hold::Stake;
 use super::nesting::Owner;
-use super::settings::{GRACE, LONGEST, bounded};
-use super::telemetry::{self, Observer};
-use super::{Ledger, Tx, nesting};
+use super::settings::{GRACE, bounded};
+use super::{Ledger, Tx};
 use crate::model::{Error, RequestId};
 use crate::store::{IdempotencyStore, Receipt};
 
@@ -22,87 +23,71 @@ pub(crate) struct OpenClaim<S: IdempotencyStore>(ScopeGuard<Parts<S>, fn(Parts<S
 pub(crate) struct Parts<S: IdempotencyStore> {
     // Declared first: the rollback starts before the next duplicate gets its turn.
     pub tx: Tx<S>,
-    _place: Option<Place>,
+    footing: Footing<S>,
+    place: Option<Place>,
     pub ledger: Ledger<S>,
-    pub id: RequestId,
-    /// Every id that a handler would run under, sorted. Only a batch has more than one.
-    pub ids: Arc<[RequestId]>,
-    pub may_share: bool,
+    /// Sorted. Only a batch has more than one.
+    ids: Arc<[RequestId]>,
+    /// When the hold limit passes.
     until: Instant,
-    on_escape: Option<OnEscape>,
-    /// A handler has started and has not returned.
-    handling: bool,
 }
 
-type OnEscape = Box<dyn FnOnce() -> BoxFuture<'static, ()> + Send + Sync>;
-
-/// Why a handler gave no result.
-pub(crate) enum Stopped<E> {
-    Handler(E),
-    Ledger(Error),
+/// What the end of the transaction has to allow for.
+enum Footing<S> {
+    /// Nothing can be stored unless it commits.
+    Fenced,
+    /// It may hold other requests' writes, which its handler may have read.
+    Shared,
+    /// A handler has had it, and what that wrote after ending it would have committed by itself.
+    Exposed(Box<dyn Stake<S>>, Exposure),
 }
 
-impl<E> From<Error> for Stopped<E> {
-    fn from(error: Error) -> Self {
-        Self::Ledger(error)
-    }
+/// The ledger's own writes at the end of a transaction.
+pub(crate) trait Commit<S: IdempotencyStore>: Send + 'static {
+    /// Makes them, commits, and says whether there were follow-ups among them.
+    fn commit(self, store: &S, tx: Tx<S>) -> impl Future<Output = Result<bool, Error>> + Send;
 }
 
-impl<E: From<Error>> Stopped<E> {
-    pub fn outcome(&self) -> &'static str {
-        match self {
-            Self::Handler(_) => "handler_error",
-            Self::Ledger(error) => telemetry::outcome(error),
-        }
-    }
-
-    pub fn into_error(self) -> E {
-        match self {
-            Self::Handler(error) => error,
-            Self::Ledger(error) => error.into(),
-        }
-    }
-
-    pub fn report(self, observer: Observer) -> E {
-        observer.end(self.outcome());
-        self.into_error()
+impl<S: IdempotencyStore> Commit<S> for Receipt {
+    async fn commit(mut self, store: &S, mut tx: Tx<S>) -> Result<bool, Error> {
+        let enqueued = tx.stage(&mut self);
+        store.commit(tx.transaction, self).await.map(|()| enqueued)
     }
 }
 
 impl<S: IdempotencyStore> OpenClaim<S> {
     pub fn new(
         ledger: &Ledger<S>,
-        id: &RequestId,
+        ids: impl Into<Arc<[RequestId]>>,
         transaction: S::Transaction,
-        place: Option<Place>,
     ) -> Self {
-        let until = Instant::now() + ledger.settings.hold;
-        if let Some(place) = &place {
-            place.hold_until(until);
-        }
         let parts = Parts {
             tx: Tx::new(transaction, ledger.settings.size),
-            _place: place,
+            footing: Footing::Fenced,
+            place: None,
             ledger: ledger.clone(),
-            id: id.clone(),
-            ids: [id.clone()].into(),
-            may_share: false,
-            until,
-            on_escape: None,
-            handling: false,
+            ids: ids.into(),
+            until: Instant::now() + ledger.settings.hold,
         };
         Self(scopeguard::guard(parts, Parts::abandon))
     }
 
-    /// Has `mark` run if the handler ends the transaction where its later writes could commit by
-    /// themselves. It runs even if this is dropped, and before any duplicate in this process.
-    pub fn on_escape<F: Future<Output = ()> + Send + 'static>(
-        &mut self,
-        mark: impl FnOnce(Ledger<S>, RequestId) -> F + Send + Sync + 'static,
-    ) {
-        if !self.tx.is_fenced() {
-            let (ledger, id) = (self.ledger.clone(), self.id.clone());
-            self.0.on_escape = Some(Box::new(|| mark(ledger, id).boxed()));
+    /// Keeps this process's duplicates waiting until it ends.
+    pub fn keep(&mut self, place: Place) {
+        place.hold_until(self.until);
+        self.place = Some(place);
+    }
+
+    pub fn share(&mut self) {
+        self.footing = Footing::Shared;
+    }
+
+    /// Call before a handler gets the transaction. From then on, `stake` is held if a write escapes,
+    /// even if this is dropped.
+    pub fn lend(&mut self, stake: impl Stake<S> + 'static) {
+        if !S::is_fenced(&self.tx.transaction) {
+            let exposure = self.ledger.exposed().enter(self.ids.clone(), self.until);
+            self.footing = Footing::Exposed(Box::new(stake), exposure);
         }
     }
 
@@ -111,47 +96,25 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         mut self,
         handler: impl AsyncFnOnce(&mut Tx<S>) -> Result<T, E>,
     ) -> Result<(Self, T), Stopped<E>> {
-        self.handling = true;
-        // The timer fires a moment after the limit.
-        self.keep_turn(self.until + GRACE);
         let Parts { tx, ledger, ids, until, .. } = &mut *self;
-        let handling = nesting::inside(ledger.address(), ids.clone(), Owner::Ledger, handler(tx));
-        let handled = timeout_at(*until, handling).await;
-        self.handling = handled.is_err();
-        let stopped = match handled {
-            Ok(Ok(result)) => return Ok((self, result)),
-            // A store interrupts a statement at the hold limit, which the handler sees as its own error.
-            Ok(Err(error)) if Instant::now() < self.until => Stopped::Handler(error),
-            _ => Stopped::Ledger(self.held_too_long()),
+        let stopped = match ledger.handle(ids.clone(), Owner::Ledger, *until, handler(tx)).await {
+            Ok(result) => return Ok((self, result)),
+            Err(stopped) => stopped,
         };
         self.roll_back().await?;
         Err(stopped)
     }
 
-    /// Commits `receipt`, with what the handler added to it.
-    pub async fn commit(self, mut receipt: Receipt) -> Result<(), Error> {
-        let commit = async move |ledger: Ledger<S>, mut tx: Tx<S>| {
-            let enqueued = tx.stage(&mut receipt);
-            ledger.store().commit(tx.transaction, receipt).await.map(|()| enqueued)
-        };
-        self.commit_with(commit).await
-    }
-
-    /// Runs `commit`, which says whether it stored follow-ups, unless the handler has spoiled it.
-    pub async fn commit_with<F: Future<Output = Result<bool, Error>> + Send + 'static>(
-        self,
-        commit: impl FnOnce(Ledger<S>, Tx<S>) -> F + Send + 'static,
-    ) -> Result<(), Error> {
-        #[cfg(feature = "testing")]
-        let commit = super::faults::around(self.ids.clone(), commit);
-        let whole = if Instant::now() < self.until {
-            self.tx.check_whole()
-        } else {
-            Err(self.held_too_long())
-        };
-        match whole {
-            Ok(()) => self.end(|ledger, tx| await_commit(ledger.clone(), commit(ledger, tx))).await,
-            Err(error) => Err(self.give_up(error).await),
+    /// Commits with these writes, unless the handler has spoiled the transaction.
+    pub async fn commit(self, writes: impl Commit<S>) -> Result<(), Error> {
+        let checked = self.ledger.check_hold(self.until);
+        if let Err(error) = checked.and_then(|()| self.tx.notes.check(&self.ledger, &self.ids)) {
+            return Err(self.give_up(error).await);
+        }
+        let parts = self.ending();
+        match parts.footing {
+            Footing::Exposed(..) => see_through(parts.commit(writes)).await,
+            _ => parts.commit(writes).await,
         }
     }
 
@@ -160,92 +123,86 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         self.roll_back().await.err().unwrap_or(error)
     }
 
+    /// An error takes the place of the reason for rolling back.
     pub async fn roll_back(self) -> Result<(), Error> {
-        if !self.may_share {
-            return self.end(rollback).await;
+        let parts = self.ending();
+        match parts.footing {
+            Footing::Exposed(..) => see_through(parts.roll_back()).await,
+            _ => parts.roll_back().await,
         }
-        // The reason for rolling back may rest on a neighbour's writes, so it stands only if they do.
-        let deadline = Instant::now() + self.ledger.settings.hold;
-        let leaving = async move |ledger: Ledger<S>, tx: Tx<S>| {
-            bounded(deadline, ledger.store().rollback(tx.transaction)).await
-        };
-        self.end(leaving).await
     }
 
-    async fn end<F: Future<Output = Result<(), Error>> + Send + 'static>(
-        self,
-        ending: impl FnOnce(Ledger<S>, Tx<S>) -> F + Send + 'static,
-    ) -> Result<(), Error> {
-        let parts = ScopeGuard::into_inner(self.0);
-        if parts.on_escape.is_none() {
-            return parts.end(ending).await;
+    fn ending(self) -> Parts<S> {
+        if let Footing::Exposed(_, exposure) = &self.footing {
+            exposure.keep_until_dropped();
         }
-        parts.keep_turn(Instant::now() + LONGEST);
-        let ending = tokio::spawn(parts.end(ending).in_current_span());
-        ending.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
-    }
-
-    fn held_too_long(&self) -> Error {
-        Error::HeldTooLong { limit: self.ledger.settings.hold }
+        ScopeGuard::into_inner(self.0)
     }
 }
 
 impl<S: IdempotencyStore> Parts<S> {
-    async fn end<F: Future<Output = Result<(), Error>> + Send + 'static>(
-        self,
-        ending: impl FnOnce(Ledger<S>, Tx<S>) -> F + Send + 'static,
-    ) -> Result<(), Error> {
-        let on_escape = self.on_escape.filter(|_| !(self.handling && self.tx.is_fenced()));
-        let ended = ending(self.ledger.clone(), self.tx).await;
-        if let Err(Error::TransactionEnded | Error::CommitRejected { .. }) = ended
-            && let Some(sharing) = self.ledger.sharing()
-        {
-            sharing.distrust(self.id.operation());
+    async fn commit(self, writes: impl Commit<S>) -> Result<(), Error> {
+        let (ledger, ids) = (&self.ledger, &self.ids);
+        let committing = writes.commit(ledger.store(), self.tx);
+        let late =
+            |_| Error::CommitUnknown { source: "the database did not answer in time".into() };
+        let committed = timeout(ledger.settings.hold + GRACE, committing).await.map_err(late)?;
+        let enqueued = match committed.inspect_err(|error| ledger.blame(ids, error)) {
+            Err(Error::TransactionEnded) => return Err(self.footing.ended(ledger).await),
+            committed => committed?,
+        };
+        ledger.faults().after_commit(ids)?;
+        if enqueued {
+            ledger.signals().follow_ups.send_replace(());
         }
-        if let (Err(Error::TransactionEnded), Some(mark)) = (&ended, on_escape) {
-            mark().await;
-        }
-        ended
+        Ok(())
     }
 
-    /// Keeps retries in line past the hold limit, where the key may be free and yet have to be held.
-    /// An ending has a task and limits of its own, so it may keep the turn until it is done.
-    fn keep_turn(&self, until: Instant) {
-        if let (Some(place), Some(_)) = (&self._place, &self.on_escape) {
-            place.hold_until(until);
+    async fn roll_back(self) -> Result<(), Error> {
+        let (ledger, ids) = (&self.ledger, &self.ids);
+        let deadline = match self.footing {
+            Footing::Fenced => Instant::now(),
+            Footing::Shared => Instant::now() + ledger.settings.hold,
+            // The answer decides whether to hold the key, so it is worth a wait.
+            Footing::Exposed(..) => ledger.settings.patience(),
+        };
+        let undone = bounded(deadline, ledger.store().rollback(self.tx.transaction)).await;
+        match (undone.inspect_err(|error| ledger.blame(ids, error)).into(), &self.footing) {
+            (Undone::Escaped, footing) => Err(footing.ended(ledger).await),
+            // The reason for rolling back may rest on a neighbour's writes, so it stands only if they do.
+            (Undone::Unknown(error), Footing::Shared) => Err(error),
+            // A transaction that is never committed stores nothing, whether or not it said so.
+            (Undone::Clean | Undone::Unknown(_), _) => Ok(()),
         }
     }
 
+    /// Dropping the transaction rolls it back, but does not say whether a write had escaped.
     fn abandon(self) {
-        if self.on_escape.is_some()
+        if let Footing::Exposed(_, exposure) = &self.footing
             && let Ok(runtime) = Handle::try_current()
         {
-            self.keep_turn(Instant::now() + LONGEST);
-            runtime.spawn(self.end(rollback));
+            exposure.keep_until_dropped();
+            runtime.spawn(self.roll_back());
         }
     }
 }
 
-async fn await_commit<S: IdempotencyStore>(
-    ledger: Ledger<S>,
-    commit: impl Future<Output = Result<bool, Error>>,
-) -> Result<(), Error> {
-    let enqueued = timeout(ledger.settings.hold + GRACE, commit).await.map_err(|_| {
-        Error::CommitUnknown { source: "the database did not answer in time".into() }
-    })??;
-    if enqueued {
-        ledger.signals().follow_ups.send_replace(());
+impl<S> Footing<S> {
+    /// The answer when the transaction has ended under its handler.
+    async fn ended(&self, ledger: &Ledger<S>) -> Error {
+        match self {
+            Self::Exposed(stake, _) => stake.hold(ledger).await,
+            Self::Fenced | Self::Shared => Error::TransactionEnded,
+        }
     }
-    Ok(())
 }
 
-async fn rollback<S: IdempotencyStore>(ledger: Ledger<S>, tx: Tx<S>) -> Result<(), Error> {
-    // With no fence, the answer decides whether to hold the key, so it is worth a wait.
-    let deadline = if tx.is_fenced() { Instant::now() } else { ledger.settings.patience() };
-    match bounded(deadline, ledger.store().rollback(tx.transaction)).await {
-        Err(Error::TransactionEnded) => Err(Error::TransactionEnded),
-        _ => Ok(()),
-    }
+/// Gives `ending` a task of its own, so that a caller who hangs up cannot lose a hold.
+async fn see_through(
+    ending: impl Future<Output = Result<(), Error>> + Send + 'static,
+) -> Result<(), Error> {
+    let ending = tokio::spawn(ending.in_current_span());
+    ending.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
 }
 
 impl<S: IdempotencyStore> Deref for OpenClaim<S> {

@@ -4,6 +4,8 @@
 use tokio::time::Instant;
 use tracing::Span;
 
+use super::Outcome;
+use super::drive::Stopped;
 use crate::model::{Error, RequestId};
 
 /// Reports on drop, so that a request that is dropped or panics is counted too.
@@ -32,23 +34,34 @@ impl Observer {
         self.claimed = Some(Instant::now());
     }
 
-    pub fn end(mut self, outcome: &'static str) {
-        self.outcome = outcome;
+    /// Passes `answer` on. `first` is the outcome of one that was not replayed.
+    pub fn report<T>(
+        mut self,
+        first: &'static str,
+        answer: Result<Outcome<T>, Error>,
+    ) -> Result<Outcome<T>, Error> {
+        self.outcome = match &answer {
+            Ok(outcome) if outcome.replayed => "replayed",
+            Ok(_) => first,
+            Err(error) => failure(error),
+        };
+        answer
     }
 
-    pub fn fail(self, error: Error) -> Error {
-        self.end(outcome(&error));
+    pub fn fail(mut self, error: Error) -> Error {
+        self.outcome = failure(&error);
         error
     }
 
-    /// Passes `result` on, ending as its error or else as `success`.
-    pub fn end_with<T>(self, success: &'static str, result: Result<T, Error>) -> Result<T, Error> {
-        self.end(result.as_ref().err().map_or(success, outcome));
-        result
+    pub fn stop<E>(mut self, stopped: &Stopped<E>) {
+        self.outcome = match stopped {
+            Stopped::Handler(_) => "handler_error",
+            Stopped::Ledger(error) => failure(error),
+        };
     }
 }
 
-pub(crate) fn outcome(error: &Error) -> &'static str {
+fn failure(error: &Error) -> &'static str {
     match error {
         Error::PayloadMismatch { .. } => "mismatch",
         other => other.code(),

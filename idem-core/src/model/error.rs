@@ -129,8 +129,8 @@ pub enum Error {
         limit: Duration,
     },
 
-    /// A handler called the ledger for something that must wait for that same handler.
-    #[error("a handler made a call to the ledger that has to wait for that same handler (key {:?}); use the handler's own transaction, or call the ledger after it returns", id.key())]
+    /// A handler called the ledger for a write, which could not commit with the handler's own.
+    #[error("a handler called the ledger for a write that cannot commit with its own (key {:?}); enqueue a follow-up that makes the call, use execute_in on the handler's transaction, or call the ledger after the handler has returned", id.key())]
     Nested {
         /// The inner request, or the handler's own if the call names none.
         id: RequestId,
@@ -153,8 +153,8 @@ pub enum Error {
         source: Source,
     },
 
-    /// Your own transaction, which [`execute_in`](crate::Ledger::execute_in) joined, conflicts with
-    /// another, and cannot go on.
+    /// Your own transaction, which [`execute_in`](crate::Ledger::execute_in) joined, cannot go on.
+    /// It conflicts with another, or it is not certain that the request was undone.
     #[error(fmt = retry_transaction)]
     RetryTransaction {
         /// What the database said.
@@ -167,6 +167,16 @@ pub enum Error {
         "the transaction ended inside the handler, so no receipt was stored; remove the handler's COMMIT or ROLLBACK, pass on its database errors, and look up whether the key is held"
     )]
     TransactionEnded,
+
+    /// The transaction [ended](Self::TransactionEnded) inside the handler, whose later writes may be
+    /// stored, and the key could not be held. A retry may carry the request out again, or has.
+    #[error(fmt = key_not_held)]
+    KeyNotHeld {
+        /// The request.
+        id: RequestId,
+        /// Why not.
+        source: Source,
+    },
 
     /// A part of a request id breaks the rules.
     #[error("the {part} is not valid: {reason}")]
@@ -250,8 +260,15 @@ fn commit_unknown(source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
 }
 
 fn retry_transaction(source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    f.write_str(
-        "the transaction conflicts with another (roll back, and retry the whole transaction)",
+    f.write_str("the transaction cannot go on (roll back, and retry the whole transaction)")?;
+    causes(source, f)
+}
+
+fn key_not_held(id: &RequestId, source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    write!(
+        f,
+        "the transaction ended inside the handler, and key {:?} could not be held (look for what the handler wrote before you send it again)",
+        id.key()
     )?;
     causes(source, f)
 }
@@ -301,6 +318,7 @@ impl Error {
             Self::CommitUnknown { .. } => "commit_unknown",
             Self::RetryTransaction { .. } => "retry_transaction",
             Self::TransactionEnded => "transaction_ended",
+            Self::KeyNotHeld { .. } => "key_not_held",
             Self::InvalidId { .. } => "invalid_id",
             Self::InvalidArgument { .. } => "invalid_argument",
             Self::InvalidPayload { .. } => "invalid_payload",

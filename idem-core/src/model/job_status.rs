@@ -35,7 +35,8 @@ pub struct JobStatus {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Resolved {
-    /// `happened`, `did_not_happen`, `resume`, `fail` or `cancel`.
+    /// `happened`, `did_not_happen`, `resume`, `fail`, `cancel`, or `cancel_too_late` if the job then
+    /// had no step left and completed.
     pub action: String,
     /// The job's last step at the time.
     pub step: Option<String>,

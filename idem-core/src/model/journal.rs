@@ -55,9 +55,9 @@ pub(crate) struct Step {
     pub name: String,
     /// A remote step's key, which never changes.
     pub key: Option<String>,
-    /// Where the last call carried the key, if not in the usual place.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub placement: Option<String>,
+    /// The route of the last call, if it named one.
+    #[serde(rename = "placement", default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
     pub doubt: Option<Doubt>,
     pub result: Option<String>,
     /// The result is an operator's, and no run has gone on from it, so it may still be corrected.
@@ -168,6 +168,12 @@ impl Journal {
     pub fn cancellation(&self) -> Option<String> {
         let verdict = self.resolutions.iter().find(|verdict| verdict.action == CANCEL)?;
         Some(format!("cancelled by {}: {}", verdict.by, verdict.why))
+    }
+
+    /// The job had no step left to stop. The decision stays on record.
+    pub fn outrun_cancellation(&mut self) {
+        let cancels = self.resolutions.iter_mut().filter(|verdict| verdict.action == CANCEL);
+        cancels.for_each(|verdict| verdict.action = "cancel_too_late".into());
     }
 
     /// Drops a last step that is known not to have happened, so that those left are those that stand.

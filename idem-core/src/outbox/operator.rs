@@ -107,7 +107,7 @@ impl<S: OutboxStore> Ledger<S> {
     }
 
     pub(crate) async fn settle(&self, mut settlements: Vec<Settlement>) -> Result<u64, Error> {
-        nesting::check_write(self)?;
+        nesting::check_write(self, None)?;
         settlements.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let deadline = self.settings.patience();
         let settled = bounded(deadline, self.store().settle(&settlements, deadline)).await?;

@@ -1,6 +1,6 @@
 //! What `execute_in` needs from a backend.
 
-use super::{Claim, Claimed, Enqueued, OutboxStore, Receipt, async_trait};
+use super::{Claim, Claimed, Enqueued, OutboxStore, Receipt, Savepoints, async_trait};
 use crate::model::Error;
 
 /// Runs a request as one part of a caller's transaction, of type `C`. `Via` only tells
@@ -17,8 +17,9 @@ pub trait JoinStore<C, Via>: OutboxStore {
     /// What the store remembers of one part, such as the name of its savepoint.
     type Part: Send + Sync;
 
-    /// A part that has not begun, inside `depth` handlers.
-    fn part(&self, depth: usize) -> Self::Part;
+    /// A part that has not begun, inside `depth` handlers. `held` is the receipt to store if the
+    /// transaction ends under its handler.
+    fn part(&self, depth: usize, held: Receipt) -> Self::Part;
 
     /// Begins the part, and claims in it. It sees the transaction's own writes. Unless it wins, it
     /// leaves no part, lock or setting behind. It refuses a connection that is in no transaction.
@@ -38,13 +39,24 @@ pub trait JoinStore<C, Via>: OutboxStore {
         follow_ups: Vec<Enqueued>,
     ) -> Result<(), Error>;
 
-    /// Undoes a part whose claim was won, and leaves the rest of the transaction usable.
+    /// Undoes a part whose claim was won, and leaves the rest of the transaction usable. The part may
+    /// then be claimed again.
     ///
     /// # Errors
-    /// [`Error::TransactionEnded`] if the part is gone. The ledger ignores other errors.
-    async fn undo_in(&self, transaction: &mut C, part: &Self::Part) -> Result<(), Error>;
+    /// [`Error::TransactionEnded`] if the part is gone, and otherwise the database's failure.
+    async fn undo_in(&self, transaction: &mut C, part: &mut Self::Part) -> Result<(), Error>;
+
+    /// For a part that is gone: rolls back whatever is open on the caller's connection, and commits the
+    /// held receipt there unless the id has a record. Says whether the id is now held.
+    ///
+    /// The caller's rollback should succeed afterwards, and its commit must fail.
+    async fn hold_in(&self, transaction: &mut C, part: &mut Self::Part) -> Result<bool, Error>;
 
     /// Called when the request is dropped at any await, or panics. It has the part undone before
-    /// the transaction's next statement, unless that transaction can no longer commit anyway.
+    /// the transaction's next statement, unless that transaction can no longer commit anyway. If the
+    /// transaction is known to have ended under the handler, it has the held receipt stored.
     fn abandon_in(&self, transaction: &mut C, part: &Self::Part);
+
+    /// Savepoints inside a part, for its handler.
+    fn savepoints(transaction: &mut C) -> Box<dyn Savepoints + '_>;
 }

@@ -74,12 +74,15 @@ pub struct Enqueued {
     pub line: Option<String>,
     /// How long from now until it may be sent.
     pub delay: Option<Duration>,
+    /// Whether one that is given before it is ahead of it in its request's line, so that it gets no
+    /// due time. Only the store knows what earlier commits left there, or in a named line.
+    pub waits: bool,
 }
 
 impl Enqueued {
     /// A follow-up with these values, in its request's line.
     pub fn new(id: String, topic: String, body: Vec<u8>) -> Self {
-        Self { id, topic, body, line: None, delay: None }
+        Self { id, topic, body, line: None, delay: None, waits: false }
     }
 
     /// Whether it has neither a named line nor a delay.

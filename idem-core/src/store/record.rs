@@ -6,6 +6,7 @@ use super::Extras;
 use crate::model::{RequestId, State};
 
 /// What commits together with the handler's writes. Store the bytes as they are.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Receipt {
     /// The id that was claimed.

@@ -77,7 +77,7 @@ pub trait IdempotencyStore: Send + Sync + 'static {
 
     /// Whether nothing that a handler writes after its own `COMMIT` or `ROLLBACK` can be stored.
     /// If not, [`Error::TransactionEnded`] makes the ledger hold the key for an operator. It asks
-    /// before the handler runs, and again if the handler is dropped half way.
+    /// before the handler runs.
     fn is_fenced(_transaction: &Self::Transaction) -> bool {
         true
     }
@@ -128,12 +128,18 @@ pub struct Claim<'a> {
     /// writes. A store that does so returns from `commit`, from `rollback` and with a record that it
     /// found only once those are on disk, and with a retryable error if they are lost.
     pub may_share: bool,
+    /// For [`claim_in`](super::JoinStore::claim_in): whether it is made inside a handler. If it would
+    /// win in another transaction than that handler's, it fails with [`Error::Nested`].
+    pub nested: bool,
+    /// For [`claim_all`](super::BatchStore::claim_all): how many bytes of results the records that it
+    /// finds may have together. It stops reading there, and fails with [`Error::TooLarge`].
+    pub room: usize,
 }
 
 impl<'a> Claim<'a> {
     /// A claim with these values, which may not share a transaction.
     pub fn new(id: &'a RequestId, keep: Option<Duration>, deadlines: Deadlines) -> Self {
-        Self { id, keep, deadlines, may_share: false }
+        Self { id, keep, deadlines, may_share: false, nested: false, room: usize::MAX }
     }
 }
 

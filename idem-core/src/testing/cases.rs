@@ -29,6 +29,7 @@ pub struct FailedCase {
 /// - `send` makes one attempt as a client would, by a call or over HTTP. The handler must use that
 ///   id on `ledger` or a clone. It gives `Ok` with what a replay has to repeat, or `Err` for a refusal.
 /// - `payloads` are two that the handler accepts, and that differ. The first is carried out five times.
+///   The ledger itself has to see that they differ, so the handler must pass it the whole payload.
 /// - `count` counts the handler's effects, such as rows of orders. Nothing else may change it meanwhile.
 ///
 /// The last case [moves the clock](advance) past the request's window. With no window it moves a
@@ -54,6 +55,14 @@ pub async fn five_cases<S: Clock, P, T: PartialEq, E: Display, C: Display>(
     };
     let replays = async |id: &RequestId, first: &T| {
         require(accepted(id, "the retry").await? == *first, "the retry got a different answer")
+    };
+    // The handler may fail for reasons of its own, which would hide that the ledger saw nothing wrong.
+    let refused = async |id: &RequestId, payload: &P, code, what: &str| {
+        ledger.faults().arm(id, Fault::Refusal(code));
+        let failed = send(id, payload).await.is_err();
+        let by_the_ledger = ledger.faults().disarm(id);
+        require(failed, format!("{what} was not refused"))?;
+        require(by_the_ledger, format!("{what} failed, but the ledger did not answer {code}"))
     };
     let changed_by = async |before: i64, expected: i64, what: &str| {
         let found = count().await?.wrapping_sub(before);
@@ -101,7 +110,7 @@ pub async fn five_cases<S: Clock, P, T: PartialEq, E: Display, C: Display>(
 
     case("The key with a changed payload", async {
         let before = count().await?;
-        require(send(&id, changed).await.is_err(), "the changed payload was not refused")?;
+        refused(&id, changed, "request_key_reused", "the changed payload").await?;
         replays(&id, &first).await?;
         changed_by(before, 0, "the changed payload").await
     })
@@ -120,7 +129,7 @@ pub async fn five_cases<S: Clock, P, T: PartialEq, E: Display, C: Display>(
         let window = window.map(|(end, start)| end.duration_since(start).unwrap_or_default());
         advance(ledger, window.unwrap_or(YEAR)).await.map_err(text)?;
         match window {
-            Some(_) => require(send(&id, payload).await.is_err(), "the key was not refused")?,
+            Some(_) => refused(&id, payload, "expired", "the key").await?,
             None => replays(&id, &first).await?,
         }
         changed_by(before, 0, "the late retry").await

@@ -63,8 +63,11 @@ impl Lookup {
         })
     }
 
-    /// For idem-http's caller: the result of a cancelled job's last step, if that had finished.
-    #[doc(hidden)]
+    /// The result of a [cancelled](Ledger::cancel_job) job's last step, if that had finished. The job
+    /// never went on from it, so nobody else may have seen it.
+    ///
+    /// # Errors
+    /// [`Error::UnreadableResult`] if it is no `T`.
     pub fn last_step_value<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
         let json = self.last_result.as_ref();
         json.map(|json| encoding::decode(&self.id, json.as_bytes())).transpose()

@@ -137,7 +137,7 @@ impl<S: RecordStore> Ledger<S> {
         change: Change,
         mut entries: Vec<Entry>,
     ) -> Result<u64, Error> {
-        nesting::check_write(self)?;
+        nesting::check_write(self, None)?;
         // One order of locks for everybody, so that two batches cannot deadlock.
         entries.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let (mut changed, mut ids, mut bytes) = (0, Vec::new(), 0);
@@ -155,7 +155,7 @@ impl<S: RecordStore> Ledger<S> {
     }
 
     pub(crate) async fn raise_horizon(&self, operation: &str, to: SystemTime) -> Result<(), Error> {
-        nesting::check_write(self)?;
+        nesting::check_write(self, None)?;
         let deadline = self.settings.patience();
         bounded(deadline, self.store().raise_horizon(operation, to, deadline)).await
     }

@@ -69,8 +69,10 @@ impl Exchange {
     ) -> Result<Received, JobError> {
         let scope = steps.id().scope().clone();
         let step = steps.remote("send", |call| self.send(call, &scope, body));
-        let step = step.repeatable_for(self.supplier.keys_last);
-        let step = step.key_placed(placement::describe(&self.supplier));
+        let mut step = step.repeatable_for(self.supplier.keys_last);
+        if let Some(route) = placement::describe(&self.supplier) {
+            step = step.by_route(route);
+        }
         match &self.lookup {
             Some(url) => step.probe(|call| self.look_up(call, &scope, url.clone())).await,
             None => step.await,

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idem_core::store::JobStore;
-use idem_core::{Error, Job, Ledger, RequestId, Scope, State};
+use idem_core::{Error, Job, Ledger, RequestId, Scope, State, Submission};
 use reqwest::ClientBuilder;
 use serde::Serialize;
 
@@ -147,7 +147,7 @@ impl<S: JobStore> Caller<S> {
         {
             return Err(Error::InvalidArgument { what: "request's body", reason });
         }
-        match self.ledger.run_job_on_json(&self.job, id, body).await {
+        match Submission::json(body).run(&self.ledger, &self.job, id).await {
             Ok(outcome) => Ok(Status::of(outcome.value)),
             Err(Error::JobInterrupted { .. }) => Ok(Status::AwaitingConfirmation),
             Err(Error::NeedsReconciliation { .. }) => Ok(Status::NeedsReconciliation),

@@ -12,10 +12,11 @@ END $$;
 
 -- Claims many requests with one insert, in the order given, and reports on each in that order as
 -- idem_claim_key does. The rows are the locks: advisory ones would use up shared memory.
--- An empty xmin means that the account is not canonical.
+-- An empty xmin means that the account is not canonical. It stops once the results that it has found
+-- pass p_room bytes.
 CREATE OR REPLACE FUNCTION idem_claim_keys(
     p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_keep_ms bigint[],
-    p_busy_ms bigint, p_hold_ms bigint
+    p_busy_ms bigint, p_hold_ms bigint, p_room bigint
 ) RETURNS SETOF bytea[] LANGUAGE plpgsql
 SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off SET jit = off SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -25,6 +26,7 @@ DECLARE
     writers text[];
     unfenced text;
     horizons jsonb;
+    report bytea[];
 BEGIN
     IF idem_is_distributed() THEN
         SELECT * INTO addresses, writers
@@ -50,15 +52,22 @@ BEGIN
     INTO horizons FROM (SELECT DISTINCT unnest(p_operations)) AS o (name);
     unfenced := idem_guard_transaction(p_hold_ms);
 
-    RETURN QUERY
-    SELECT ARRAY[textsend(a.address), textsend(coalesce(a.writer, idem_writer(a.account, a.address::tid)::text)),
-                 textsend(unfenced), NULL, int8send(idem_ms(now)),
-                 int8send((horizons ->> a.operation)::bigint)]
-        || CASE WHEN coalesce(a.address, a.writer) IS NULL THEN idem_stored(a.account, a.user_id, a.operation, a.key)
-                ELSE ARRAY[NULL::bytea] END
-    FROM unnest(p_accounts, p_users, p_operations, p_keys, addresses, writers)
-        WITH ORDINALITY AS a (account, user_id, operation, key, address, writer, n)
-    ORDER BY n;
+    FOR report IN
+        SELECT ARRAY[textsend(a.address), textsend(coalesce(a.writer, idem_writer(a.account, a.address::tid)::text)),
+                     textsend(unfenced), NULL, int8send(idem_ms(now)),
+                     int8send((horizons ->> a.operation)::bigint)]
+            || CASE WHEN coalesce(a.address, a.writer) IS NULL THEN idem_stored(a.account, a.user_id, a.operation, a.key)
+                    ELSE ARRAY[NULL::bytea] END
+        FROM unnest(p_accounts, p_users, p_operations, p_keys, addresses, writers)
+            WITH ORDINALITY AS a (account, user_id, operation, key, address, writer, n)
+        ORDER BY n
+    LOOP
+        p_room := p_room - coalesce(length(report[12]), 0);
+        IF p_room < 0 THEN
+            RAISE 'the results that the batch would replay are too large' USING ERRCODE = 'ID008';
+        END IF;
+        RETURN NEXT report;
+    END LOOP;
 END $$;
 
 -- Writes the receipts of a batch's claimed rows, and deletes those that have no result. Each
@@ -67,7 +76,8 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_receipt_batch(
     p_involved text[], p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_rows text[], p_writers text[],
     p_references text[], p_fingerprints bytea[], p_results bytea[], p_payloads bytea[],
-    p_requests bigint[], p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[]
+    p_requests bigint[], p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[],
+    p_waits bigint[]
 ) RETURNS bigint LANGUAGE plpgsql
 SET enable_seqscan = off SET row_security = off SET jit = off SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -87,7 +97,7 @@ BEGIN
     IF idem_is_distributed() THEN
         PERFORM idem_receipt_each(
             p_accounts, p_users, p_operations, p_keys, p_rows, p_writers, p_references, p_fingerprints, p_results, p_payloads,
-            p_requests, p_ids, p_topics, p_bodies, p_lines, p_delays_ms, places);
+            p_requests, p_ids, p_topics, p_bodies, p_lines, p_delays_ms, p_waits, places);
         RETURN idem_before_commit(p_involved);
     END IF;
 
@@ -108,11 +118,9 @@ BEGIN
     SELECT account, user_id, operation, key, first_position + n, id, topic, body, line, place, delay_ms,
         now, scheduled + idem_span(coalesce(delay_ms, 0)), scheduled
     FROM (
-        SELECT *, CASE WHEN coalesce(place, CASE WHEN delay_ms IS NOT NULL THEN 1 END, row_number() OVER own_line) = 1
-                  THEN now END AS scheduled
-        FROM unnest(p_requests, p_ids, p_topics, p_bodies, p_lines, places, p_delays_ms)
-            WITH ORDINALITY AS f (request, id, topic, body, line, place, delay_ms, n)
-        WINDOW own_line AS (PARTITION BY request, line IS NULL AND delay_ms IS NULL ORDER BY n)
+        SELECT *, CASE WHEN waits = 0 AND coalesce(place, 1) = 1 THEN now END AS scheduled
+        FROM unnest(p_requests, p_ids, p_topics, p_bodies, p_lines, places, p_delays_ms, p_waits)
+            WITH ORDINALITY AS f (request, id, topic, body, line, place, delay_ms, waits, n)
     ) f JOIN unnest(p_accounts, p_users, p_operations, p_keys)
         WITH ORDINALITY AS g (account, user_id, operation, key, request) USING (request);
     RETURN idem_has_standby();

@@ -39,7 +39,8 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_receipt_each(
     p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_rows text[], p_writers text[],
     p_references text[], p_fingerprints bytea[], p_results bytea[], p_payloads bytea[], p_requests bigint[],
-    p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[], p_places bigint[]
+    p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[], p_waits bigint[],
+    p_places bigint[]
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     tenant idem_requests.account%TYPE;
@@ -52,16 +53,17 @@ BEGIN
         FULL JOIN (
             SELECT request, array_agg(id ORDER BY n) AS ids, array_agg(topic ORDER BY n) AS topics,
                    array_agg(body ORDER BY n) AS bodies, array_agg(line ORDER BY n) AS lines,
-                   array_agg(delay_ms ORDER BY n) AS delays, array_agg(place ORDER BY n) AS places
-            FROM unnest(p_requests, p_ids, p_topics, p_bodies, p_lines, p_delays_ms, p_places)
-                WITH ORDINALITY AS f (request, id, topic, body, line, delay_ms, place, n)
+                   array_agg(delay_ms ORDER BY n) AS delays, array_agg(waits ORDER BY n) AS waits,
+                   array_agg(place ORDER BY n) AS places
+            FROM unnest(p_requests, p_ids, p_topics, p_bodies, p_lines, p_delays_ms, p_waits, p_places)
+                WITH ORDINALITY AS f (request, id, topic, body, line, delay_ms, waits, place, n)
             GROUP BY request) f USING (request)
     LOOP
         IF g.result IS NOT NULL THEN
             PERFORM idem_receipt(
                 NULL, g.account, g.user_id, g.operation, g.key, g.address::text, g.writer::text, 'completed', g.reference,
                 NULL, NULL, g.fingerprint, g.result, g.payload, NULL, coalesce(g.ids, '{}'), g.topics, g.bodies, g.lines, g.delays,
-                NULL, NULL, g.places);
+                g.waits, NULL, NULL, g.places);
             CONTINUE;
         END IF;
         tenant := g.account;

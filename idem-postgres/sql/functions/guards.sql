@@ -35,9 +35,9 @@ BEGIN
 END $$;
 
 -- With no fence the session ends too, or the handler's next statement would commit by itself.
-CREATE OR REPLACE FUNCTION idem_refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION idem_refuse_commit(p_end_session boolean DEFAULT true) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM set_config('exit_on_error', (NOT idem_is_fenced())::text, true);
+    PERFORM set_config('exit_on_error', (p_end_session AND NOT idem_is_fenced())::text, true);
     RAISE 'a request in this transaction belongs to the ledger and has not finished, so it cannot commit' USING ERRCODE = 'ID001';
 END $$;
 
@@ -74,7 +74,8 @@ BEGIN
     RETURN ignored;
 END $$;
 
--- Prepares the transaction to be handed to a handler, and gives its id and its session's unless it is fenced.
+-- Prepares the transaction to be handed to a handler, and gives its id and its session's if a write could
+-- escape from it.
 -- A caller's transaction gives no limit: it has a guard of its own, and keeps its own timeouts.
 CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql STRICT AS $$
 DECLARE
@@ -83,6 +84,8 @@ BEGIN
     -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
     EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
     IF idem_is_fenced() THEN
+        RETURN NULL;
+    ELSIF idem_is_armed() THEN
         RETURN NULL;
     END IF;
     RETURN concat(pg_current_xact_id(), ' ', pg_backend_pid());

@@ -4,8 +4,8 @@
 CREATE OR REPLACE FUNCTION idem_text(p_bytes bytea) RETURNS text LANGUAGE sql STABLE
 AS $$ SELECT convert_from(nullif(p_bytes, ''), 'UTF8') $$;
 
--- Takes the id's four parts, and the times that idem_claim_key does. It sets no timeout, which
--- would outlast the request.
+-- Takes the id's four parts, and the times that idem_claim_key does, and then whether it is
+-- inside a handler. It sets no timeout, which would outlast the request.
 CREATE OR REPLACE FUNCTION idem_claim_part(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
 DECLARE
     claimed bytea[];
@@ -14,6 +14,12 @@ BEGIN
     claimed := idem_claim_key(
         idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]),
         idem_text(p[5])::bigint, idem_text(p[6])::bigint, idem_text(p[7])::bigint, NULL);
+    -- The transaction of a handler has that handler's guard beside this request's.
+    IF p[8] = '1' AND claimed[1] IS NOT NULL THEN
+        IF (SELECT count(*) FROM pg_cursors WHERE name = 'idem_guard' OR starts_with(name, 'idem_part_')) < 2 THEN
+            RAISE 'this is not the transaction of the handler that made the call' USING ERRCODE = 'ID007';
+        END IF;
+    END IF;
     -- A record was found, and there is a standby. The caller's COMMIT waits for that only if the
     -- transaction has written something, even a row that is then undone.
     IF claimed[4] IS NOT NULL AND idem_is_distributed() THEN
@@ -32,7 +38,7 @@ EXCEPTION WHEN lock_not_available THEN
 END $$;
 
 -- Takes the id's four parts, the row's ctid and xmin, the reference, fingerprint, result and payload,
--- and then each follow-up's id, topic, body, line and delay.
+-- and then each follow-up's id, topic, body, line, delay and whether it waits.
 CREATE OR REPLACE FUNCTION idem_receipt_part(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
 DECLARE
     ids text[] := '{}';
@@ -40,14 +46,16 @@ DECLARE
     bodies bytea[] := '{}';
     lines text[] := '{}';
     delays bigint[] := '{}';
+    waits bigint[] := '{}';
 BEGIN
     IF cardinality(p) > 10 THEN
-        SELECT array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 5 = 1),
-               array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 5 = 2),
-               array_agg(part ORDER BY n) FILTER (WHERE n % 5 = 3),
-               array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 5 = 4),
-               array_agg(idem_text(part)::bigint ORDER BY n) FILTER (WHERE n % 5 = 0)
-        INTO ids, topics, bodies, lines, delays FROM unnest(p[11:]) WITH ORDINALITY AS f (part, n);
+        SELECT array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 6 = 1),
+               array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 6 = 2),
+               array_agg(part ORDER BY n) FILTER (WHERE n % 6 = 3),
+               array_agg(idem_text(part) ORDER BY n) FILTER (WHERE n % 6 = 4),
+               array_agg(idem_text(part)::bigint ORDER BY n) FILTER (WHERE n % 6 = 5),
+               array_agg(idem_text(part)::bigint ORDER BY n) FILTER (WHERE n % 6 = 0)
+        INTO ids, topics, bodies, lines, delays, waits FROM unnest(p[11:]) WITH ORDINALITY AS f (part, n);
     END IF;
     IF idem_is_distributed() THEN
         PERFORM idem_refuse_plain_writes();
@@ -55,5 +63,21 @@ BEGIN
     RETURN ARRAY[int8send(idem_receipt(
         NULL, idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]), idem_text(p[5]), idem_text(p[6]),
         'completed', idem_text(p[7]), NULL, NULL, p[8], p[9], nullif(p[10], ''), NULL,
-        ids, topics, bodies, lines, delays, '{}', '{}'))];
+        ids, topics, bodies, lines, delays, waits, '{}', '{}'))];
+END $$;
+
+-- Holds a request whose transaction ended under its handler. Takes the id's four parts and the fingerprint.
+CREATE OR REPLACE FUNCTION idem_hold_part(p bytea[]) RETURNS void LANGUAGE plpgsql
+SET lock_timeout = '5s' SET row_security = off AS $$
+DECLARE
+    tenant idem_requests.account%TYPE := idem_text(p[1]);
+    now constant timestamptz := idem_now();
+BEGIN
+    PERFORM idem_make_durable();
+    INSERT INTO idem_requests AS r (account, user_id, operation, key, state, created_at, fingerprint)
+    VALUES (tenant, convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]), 'held', now, p[5])
+    ON CONFLICT (account, user_id, operation, key) DO UPDATE SET state = r.state WHERE r.state = 'held';
+    IF NOT FOUND THEN
+        RAISE 'another attempt has recorded the request' USING ERRCODE = 'ID006';
+    END IF;
 END $$;

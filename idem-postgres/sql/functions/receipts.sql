@@ -49,7 +49,7 @@ CREATE OR REPLACE FUNCTION idem_receipt(
     p_guard text, p_account text, p_user text, p_operation text, p_key text, p_row text, p_writer text,
     p_state text, p_reference text, p_keep_ms bigint, p_due_ms bigint,
     p_fingerprint bytea, p_result bytea, p_payload bytea, p_journal bytea,
-    p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[],
+    p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[], p_waits bigint[],
     p_positions bigint[], p_checkpoints bytea[], p_places bigint[] DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
@@ -133,14 +133,9 @@ BEGIN
     END IF;
     last_position := coalesce(last_position, idem_first_position());
     FOR i IN 1 .. cardinality(p_ids) LOOP
-        IF p_lines[i] IS NULL AND p_delays_ms[i] IS NULL THEN
-            scheduled := CASE WHEN must_wait IS NOT TRUE THEN now END;
-            due := scheduled;
-            must_wait := true;
-        ELSE
-            scheduled := CASE WHEN coalesce(places[i], 1) = 1 THEN now END;
-            due := scheduled + idem_span(coalesce(p_delays_ms[i], 0));
-        END IF;
+        scheduled := CASE WHEN p_waits[i] = 1 OR places[i] > 1 THEN NULL
+                          WHEN must_wait AND p_lines[i] IS NULL AND p_delays_ms[i] IS NULL THEN NULL ELSE now END;
+        due := scheduled + idem_span(coalesce(p_delays_ms[i], 0));
         IF idem_is_distributed() THEN
             EXECUTE format('INSERT INTO idem_follow_ups (
                 account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, scheduled_at

@@ -23,9 +23,7 @@ use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{ToSql, Type, WrongType};
 
 use super::row::{Row, Value};
-use super::{
-    BEGIN_MARKED, CLEAN_UP, Driver, FIND_MARK, HandlerError, Param, Rows, Session, direct,
-};
+use super::{BEGIN_ARMED, CLEAN_UP, Driver, FIND_MARK, HandlerError, Param, Rows, Session, direct};
 use crate::error::{Failure, ServerError};
 
 /// The statements around one kind of transaction.
@@ -38,9 +36,15 @@ struct Frame {
 
 const PLAIN: Frame = Frame { check: "", commit: "COMMIT", rollback: "ROLLBACK" };
 
-const MARKED: Frame =
-    Frame { check: FIND_MARK, commit: "RELEASE idem_request; COMMIT", rollback: "ROLLBACK" };
+const ARMED: Frame = Frame {
+    check: FIND_MARK,
+    commit: "RELEASE idem_request; SELECT idem_disarm(); COMMIT",
+    rollback: "ROLLBACK; SELECT idem_disarm()",
+};
 
+/// A direct connection can simply be made read-only, which costs less than the tripwire and survives
+/// an error at `COMMIT`.
+///
 /// The setting commits first, so that it outlives a handler's `ROLLBACK`. The chained transaction
 /// is as writable as the first was.
 const BEGIN_FENCED: &str = "BEGIN; SET default_transaction_read_only = on; COMMIT AND CHAIN";
@@ -250,7 +254,7 @@ impl Session for Pooled {
 
     async fn begin_for_handler(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
         if !self.direct {
-            return self.open((BEGIN_MARKED, &MARKED), sql, None, params).await;
+            return self.open((BEGIN_ARMED, &ARMED), sql, None, params).await;
         }
         self.state = State::Running;
         let named = self.name(sql, params).await?;

@@ -26,9 +26,10 @@ const CLEAN_UP: Duration = Duration::from_secs(1);
 /// that is read-only by default, and a standby refuses it.
 pub(crate) const BEGIN_BATCH: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE";
 
-/// Begins a handler's transaction where the session's settings may reach other clients. Only the
-/// savepoint tells this transaction, once a statement has failed in it, from a later one.
-const BEGIN_MARKED: &str = "BEGIN READ WRITE; SELECT idem_obey_freeze(); SAVEPOINT idem_request";
+/// Begins a handler's transaction where the session's settings may reach other clients. Any ending
+/// but the ledger's own then ends the session; `functions/tripwire.sql` says how. The savepoint keeps a
+/// failed statement from being such an ending, and tells this transaction from a later one.
+const BEGIN_ARMED: &str = "BEGIN READ WRITE; SELECT idem_arm(); COMMIT AND CHAIN; SELECT idem_mask(); SAVEPOINT idem_request";
 const FIND_MARK: &str = "ROLLBACK TO idem_request";
 
 /// Parameters and columns are all built-in types, which a driver never has to look up.
@@ -129,11 +130,6 @@ pub trait Session: Deref + Send + Sized + 'static {
 
     /// Whether the connection is known to be lost.
     fn is_closed(&self) -> bool {
-        false
-    }
-
-    /// Whether the driver itself has just ended the transaction, because the handler was dropped.
-    fn ended_cleanly(&self) -> bool {
         false
     }
 

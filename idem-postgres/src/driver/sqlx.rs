@@ -14,7 +14,8 @@ use idem_core::store::async_trait;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgDatabaseError, PgRow, PgSeverity, PgTransactionManager as Manager};
 use sqlx::{
-    Column, Connection, Executor, PgConnection, PgPool, Postgres, Row as _, SqlSafeStr, Type,
+    AssertSqlSafe, Column, Connection, Executor, PgConnection, PgPool, Postgres, Row as _,
+    SqlSafeStr, Type,
 };
 use sqlx_core::transaction::TransactionManager;
 use tokio::runtime::Handle;
@@ -23,12 +24,15 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::row::{Row, Value};
 use super::{
-    BEGIN_BATCH, BEGIN_MARKED, CLEAN_UP, Driver, FIND_MARK, HandlerError, Param, Rows, Session,
+    BEGIN_ARMED, BEGIN_BATCH, CLEAN_UP, Driver, FIND_MARK, HandlerError, Param, Rows, Session,
 };
 use crate::error::{Failure, ServerError};
 
 /// A connection that has just been given back is still being pinged.
 const HANDOVER: Duration = Duration::from_millis(250);
+
+/// sqlx's own `ROLLBACK` would set off the tripwire, so this leaves it an empty transaction to end.
+const DISARM: &str = "ROLLBACK; BEGIN; SELECT idem_disarm(); COMMIT AND CHAIN";
 
 /// The pool closes a connection whose `acquire` is dropped midway, and under overload that is every
 /// one that reaches the head of its queue. So callers wait, and give up, in front of the pool.
@@ -94,7 +98,9 @@ enum State {
     Idle,
     /// A transaction may be open, or a statement running.
     Open,
-    /// So too, and a handler has the connection.
+    /// So too, and it is for a handler.
+    Armed,
+    /// The handler has the connection.
     Lent,
     /// sqlx rolled back the handler's transaction, and the session has been told to end.
     Ended,
@@ -156,11 +162,11 @@ impl Drop for Pooled {
         match self.state {
             State::Ended | State::Spoiled => {}
             State::Idle => self.loan.hand_back(),
-            State::Open | State::Lent => {
+            state @ (State::Open | State::Armed | State::Lent) => {
                 let (connection, turn) = (self.loan.connection.take(), self.loan.turn.take());
                 let mut abandoned = Loan { connection, runtime: runtime.clone(), turn };
                 runtime.spawn(async move {
-                    if let Ok(Ok(())) = timeout(CLEAN_UP, roll_back(abandoned.get())).await {
+                    if let Ok(Ok(())) = timeout(CLEAN_UP, roll_back(abandoned.get(), state)).await {
                         abandoned.hand_back();
                     }
                 });
@@ -169,11 +175,14 @@ impl Drop for Pooled {
     }
 }
 
-/// At any other count, the manager would send nothing, or undo only a savepoint.
-async fn roll_back(connection: &mut PgConnection) -> sqlx::Result<()> {
+async fn roll_back(connection: &mut PgConnection, state: State) -> sqlx::Result<()> {
+    if state == State::Open {
+        return Manager::rollback(connection).await;
+    }
     match Manager::get_transaction_depth(connection) {
-        1 => Manager::rollback(connection).await,
-        _ => connection.execute("ROLLBACK").await.map(drop),
+        1 => connection.execute(DISARM).await.map(|_| Manager::start_rollback(connection)),
+        // The manager would send nothing, or undo only a savepoint. The connection is not kept.
+        _ => connection.execute("ROLLBACK; SELECT idem_disarm()").await.map(drop),
     }
 }
 
@@ -182,7 +191,7 @@ impl Pooled {
         Manager::get_transaction_depth(self)
     }
 
-    async fn rows(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
+    async fn rows(&mut self, sql: impl SqlSafeStr, params: &[Param<'_>]) -> Rows {
         let query = params.iter().fold(sqlx::query(sql), |query, param| match *param {
             Param::Int(value) => query.bind(value),
             Param::Text(value) => query.bind(value),
@@ -202,8 +211,14 @@ impl Pooled {
         result
     }
 
-    async fn undo(&mut self) -> Result<(), Failure> {
-        roll_back(self.loan.get()).await?;
+    async fn open(&mut self, begin: &'static str, state: State) -> Result<(), Failure> {
+        self.state = state;
+        let begun = Manager::begin(self.loan.get(), Some(begin.into_sql_str())).await;
+        self.answered(begun.map_err(|error| Failure::from(error).at_begin()))
+    }
+
+    async fn undo(&mut self, state: State) -> Result<(), Failure> {
+        roll_back(self.loan.get(), state).await?;
         self.state = State::Idle;
         Ok(())
     }
@@ -217,15 +232,14 @@ impl Session for Pooled {
         sql: &'static str,
         params: &[Param<'_>],
     ) -> Rows {
-        self.state = State::Open;
-        let begun = Manager::begin(self.loan.get(), Some(begin.into_sql_str())).await;
-        self.answered(begun.map_err(|error| Failure::from(error).at_begin()))?;
+        self.open(begin, State::Open).await?;
         self.rows(sql, params).await
     }
 
     /// sqlx does not show the process id that it was given, so no connection is known to be direct.
     async fn begin_for_handler(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
-        self.begin(BEGIN_MARKED, sql, params).await
+        self.open(BEGIN_ARMED, State::Armed).await?;
+        self.rows(sql, params).await
     }
 
     async fn query(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
@@ -235,7 +249,7 @@ impl Session for Pooled {
         // sqlx prepares in one round trip and executes in the next. Outside a transaction, a pooler
         // may send the two to different servers.
         let rows = self.begin(BEGIN_BATCH, sql, params).await?;
-        self.undo().await?;
+        self.undo(State::Open).await?;
         Ok(rows)
     }
 
@@ -247,8 +261,13 @@ impl Session for Pooled {
     async fn commit(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
         // At any other count, the manager would send nothing or only release a savepoint, and
         // report success.
-        let rows = match self.depth() {
-            1 => self.rows(sql, params).await,
+        let rows = match (self.depth(), self.state) {
+            (1, State::Open) => self.rows(sql, params).await,
+            (1, _) => self.rows(AssertSqlSafe(format!("{sql} FROM idem_disarm()")), params).await,
+            (0, _) => {
+                self.state = State::Ended;
+                Err(Failure::NestedTransaction)
+            }
             _ => Err(Failure::NestedTransaction),
         };
         let rows = rows.map_err(|failure| Failure::BeforeCommit(Box::new(failure)))?;
@@ -260,21 +279,17 @@ impl Session for Pooled {
     async fn rollback(&mut self) -> Result<bool, Failure> {
         let state = std::mem::replace(&mut self.state, State::Spoiled);
         if state == State::Ended || self.depth() == 0 {
-            return Ok(true);
+            // sqlx only queues its own `ROLLBACK`. That is how a request ends when it is dropped inside
+            // a `begin`, and while it is still queued, nothing can have been written after it.
+            return Ok(state == State::Ended || !self.should_flush());
         }
         // What the handler left unread must not be taken for the answer to the check.
         while let Err(sqlx::Error::Database(_)) = self.loan.get().ping().await {}
         let checked = self.loan.get().execute(FIND_MARK).await;
         let ended = checked.is_err_and(|error| Failure::from(error).is_out_of_transaction());
         // The answer is known by now, so a stall must not leave it in doubt.
-        let undone = timeout(CLEAN_UP / 2, self.undo()).await.unwrap_or(Ok(()));
+        let undone = timeout(CLEAN_UP / 2, self.undo(state)).await.unwrap_or(Ok(()));
         if ended { Ok(true) } else { undone.map(|()| false) }
-    }
-
-    /// sqlx only queues its `ROLLBACK`, and sends it with the next statement. That is how a request
-    /// ends when it is dropped inside a `begin`, through no fault of its handler.
-    fn ended_cleanly(&self) -> bool {
-        self.state == State::Lent && self.depth() == 0 && self.should_flush()
     }
 
     fn lend(&mut self) {

@@ -10,15 +10,24 @@ mod sqlx;
 #[cfg(feature = "tokio-postgres")]
 mod tokio_postgres;
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use idem_core::Error;
-use idem_core::store::{Claim, Claimed, Enqueued, JoinStore, Receipt, async_trait, milliseconds};
+use idem_core::store::{
+    Claim, Claimed, Enqueued, JoinStore, Receipt, Savepoints, async_trait, milliseconds,
+};
 use tokio::time::Instant;
 
-use crate::driver::{HandlerError, Pool, Row};
+use crate::driver::{BEGIN_BATCH, HandlerError, Pool, Row};
 use crate::error::{Failure, ServerError};
 use crate::store::{SHORTEST_LOCK_WAIT, Store};
+use crate::transaction::{RELEASE, SAVE, UNDO};
+
+/// Takes the place of a transaction that has ended, so that its owner can roll back, and can neither
+/// write nor commit.
+const REOPEN: &str = "BEGIN READ ONLY; DECLARE idem_ended NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit(false)";
 
 /// Runs the ledger's SQL on your driver's transaction, which lets `execute_in` join it.
 ///
@@ -33,6 +42,16 @@ pub trait Sql<Via = ()>: Send {
         sql: &'static str,
         argument: Vec<Vec<u8>>,
     ) -> impl Future<Output = Result<Vec<Option<Vec<u8>>>, SqlError>> + Send;
+
+    /// How many nested transactions the driver counts as open. Only a driver that can lose count needs
+    /// this and the next method, as sqlx does when a nested `begin` is dropped.
+    fn depth(&self) -> usize {
+        0
+    }
+
+    /// If the count has fallen below `depth`, queues a rollback and `begin`, and restores the count.
+    /// Otherwise the driver's commit would send nothing, and report success.
+    fn restore_depth(&mut self, _depth: usize, _begin: &'static str) {}
 }
 
 /// Why a statement that went through [`Sql`] failed. [`store_error`](crate::store_error) takes it too.
@@ -88,16 +107,30 @@ impl std::fmt::Debug for SqlError {
 pub struct Part {
     /// Of both its savepoint and its guard. Two requests that overlap at one depth collide on it.
     name: String,
-    /// The claimed row's `ctid` and `xmin`.
-    claimed: [Vec<u8>; 2],
+    held: Receipt,
+    /// The driver's count of open transactions when it began.
+    depth: usize,
+    /// The claimed row's `ctid` and `xmin`, until the claim is undone or held.
+    claimed: Option<[Vec<u8>; 2]>,
+}
+
+impl Part {
+    /// With no parameters, so that one poll sends it. An id is a client's text, so it goes in hex.
+    fn hold(&self) -> String {
+        let fingerprint = self.held.fingerprint.as_deref().unwrap_or_default();
+        let values = self.held.id.parts().map(str::as_bytes).into_iter().chain([fingerprint]);
+        let values =
+            Vec::from_iter(values.map(|it| format!("decode('{}', 'hex')", hex::encode(it))));
+        format!("SELECT idem_hold_part(ARRAY[{}])", values.join(", "))
+    }
 }
 
 #[async_trait]
 impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
     type Part = Part;
 
-    fn part(&self, depth: usize) -> Part {
-        Part { name: format!("idem_part_{depth}"), claimed: Default::default() }
+    fn part(&self, depth: usize, held: Receipt) -> Part {
+        Part { name: format!("idem_part_{depth}"), held, depth: 0, claimed: None }
     }
 
     async fn claim_in(
@@ -106,6 +139,7 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
         part: &mut Part,
         claim: &Claim<'_>,
     ) -> Result<Claimed<()>, Error> {
+        part.depth = transaction.depth();
         let name = &part.name;
         let begin = format!(
             "DECLARE {name} NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit(); SAVEPOINT {name}"
@@ -129,13 +163,13 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
     ) -> Result<(), Error> {
         let Receipt { id, reference, fingerprint, result, payload, .. } = receipt;
         let mut argument = Vec::from(id.parts().map(Vec::from));
-        argument.extend(part.claimed.clone());
+        argument.extend(part.claimed.clone().unwrap_or_default());
         argument.extend(
             [reference.map(Vec::from), fingerprint, result, payload].map(Option::unwrap_or_default),
         );
-        for Enqueued { id, topic, body, line, delay, .. } in follow_ups {
+        for Enqueued { id, topic, body, line, delay, waits, .. } in follow_ups {
             let (line, delay) = (line.unwrap_or_default(), delay.map(digits).unwrap_or_default());
-            argument.extend([id.into(), topic.into(), body, line.into(), delay]);
+            argument.extend([id.into(), topic.into(), body, line.into(), delay, flag(waits)]);
         }
         let rejected = |error: SqlError| {
             error.report(|failure| Failure::BeforeCommit(failure.into()).at_commit())
@@ -148,16 +182,64 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
         transaction.batch(&format!("RELEASE {name}; CLOSE {name}")).await.map_err(rejected)
     }
 
-    async fn undo_in(&self, transaction: &mut C, Part { name, .. }: &Part) -> Result<(), Error> {
-        match transaction.batch(&format!("ROLLBACK TO {name}; RELEASE {name}; CLOSE {name}")).await
-        {
-            Err(error) if error.0.is_out_of_transaction() => Err(Error::TransactionEnded),
-            undone => undone.map_err(|error| error.report(Error::from)),
+    async fn undo_in(&self, transaction: &mut C, part: &mut Part) -> Result<(), Error> {
+        let name = &part.name;
+        run(transaction, &format!("ROLLBACK TO {name}; RELEASE {name}; CLOSE {name}")).await?;
+        part.claimed = None;
+        Ok(())
+    }
+
+    async fn hold_in(&self, transaction: &mut C, part: &mut Part) -> Result<bool, Error> {
+        transaction.restore_depth(part.depth, "BEGIN");
+        let hold = format!("ROLLBACK; {BEGIN_BATCH}; {}; COMMIT AND CHAIN", part.hold());
+        let held = transaction.batch(&hold).await;
+        part.claimed = None;
+        // This fails only on a connection that can commit nothing anyway.
+        let _ = transaction.batch(&format!("ROLLBACK; {REOPEN}")).await;
+        match held {
+            Err(SqlError(failure)) if failure.code() == "ID006" => Ok(false),
+            held => held.map(|()| true).map_err(|error| error.report(Error::from)),
         }
     }
 
-    /// The guard refuses the commit.
-    fn abandon_in(&self, _: &mut C, _: &Part) {}
+    /// In a transaction that is still whole, the guard refuses the commit.
+    fn abandon_in(&self, transaction: &mut C, part: &Part) {
+        if part.claimed.is_some() {
+            transaction.restore_depth(part.depth, REOPEN);
+            // The two times are equal only in a statement that is a transaction of its own.
+            let hold = part.hold() + " WHERE transaction_timestamp() = statement_timestamp()";
+            let _ = transaction.batch(&hold).now_or_never();
+        }
+    }
+
+    fn savepoints(transaction: &mut C) -> Box<dyn Savepoints + '_> {
+        Box::new(InPart(transaction, PhantomData))
+    }
+}
+
+struct InPart<'t, C, Via>(&'t mut C, PhantomData<fn(Via)>);
+
+#[async_trait]
+impl<C: Sql<Via>, Via> Savepoints for InPart<'_, C, Via> {
+    async fn save(&mut self) -> Result<(), Error> {
+        run(self.0, SAVE).await
+    }
+
+    async fn release(&mut self) -> Result<(), Error> {
+        run(self.0, RELEASE).await
+    }
+
+    async fn undo(&mut self) -> Result<(), Error> {
+        run(self.0, UNDO).await
+    }
+}
+
+/// Runs statements about a savepoint inside a part, or about the part's own.
+async fn run<Via>(transaction: &mut impl Sql<Via>, sql: &str) -> Result<(), Error> {
+    match transaction.batch(sql).await {
+        Err(error) if error.0.is_out_of_transaction() => Err(Error::TransactionEnded),
+        done => done.map_err(|error| error.report(Error::from)),
+    }
 }
 
 async fn claim<Via>(
@@ -171,18 +253,26 @@ async fn claim<Via>(
     let mut argument = Vec::from(claim.id.parts().map(Vec::from));
     argument.push(claim.keep.map(digits).unwrap_or_default());
     argument.extend(waits.map(digits));
+    argument.push(flag(claim.nested));
     let answer = transaction.call("SELECT idem_claim_part($1) AS answer", argument).await;
-    let mut row = Row::of_bytes(answer.map_err(|error| error.report(Error::from))?);
+    let mut row = Row::of_bytes(answer.map_err(|error| match error.0.code() {
+        "ID007" => Error::Nested { id: claim.id.clone() },
+        _ => error.report(Error::from),
+    })?);
     let claimed = row.bytes()?.zip(row.bytes()?);
     let (_unfenced, _standby, reading) = (row.bytes()?, row.bytes()?, row.reading()?);
     match claimed {
         Some(claimed) => {
-            part.claimed = claimed.into();
+            part.claimed = Some(claimed.into());
             Ok(Claimed::Won((), reading))
         }
         None if reading.record.is_some() => Ok(Claimed::Found(reading)),
         None => Err(Error::InProgress { id: claim.id.clone() }),
     }
+}
+
+fn flag(is_set: bool) -> Vec<u8> {
+    if is_set { "1" } else { "0" }.into()
 }
 
 fn digits(time: Duration) -> Vec<u8> {

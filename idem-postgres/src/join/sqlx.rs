@@ -1,6 +1,9 @@
 //! sqlx's transaction.
 
-use sqlx::{AssertSqlSafe, Executor, PgTransaction};
+use futures_util::FutureExt;
+use sqlx::postgres::PgTransactionManager as Manager;
+use sqlx::{AssertSqlSafe, Executor, PgTransaction, SqlSafeStr};
+use sqlx_core::transaction::TransactionManager;
 
 use super::{Sql, SqlError};
 
@@ -16,5 +19,24 @@ impl Sql for PgTransaction<'_> {
     ) -> Result<Vec<Option<Vec<u8>>>, SqlError> {
         let answer = sqlx::query_scalar(sql).bind(argument).fetch_one(&mut **self);
         answer.await.map_err(|error| SqlError(error.into()))
+    }
+
+    fn depth(&self) -> usize {
+        Manager::get_transaction_depth(self)
+    }
+
+    /// A nested `begin` that is dropped rolls back twice: itself, and the transaction around it.
+    fn restore_depth(&mut self, depth: usize, begin: &'static str) {
+        if <Self as Sql>::depth(self) >= depth {
+            return;
+        }
+        (0..depth).for_each(|_| Manager::start_rollback(self));
+        for level in 0..depth {
+            // One poll queues the statement and counts it. Dropping the future would undo both.
+            let statement = (level == 0).then(|| begin.into_sql_str());
+            let mut beginning = Box::pin(Manager::begin(self, statement));
+            let _ = beginning.as_mut().now_or_never();
+            std::mem::forget(beginning);
+        }
     }
 }

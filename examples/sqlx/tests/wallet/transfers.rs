@@ -1,4 +1,5 @@
 use futures_util::future::join_all;
+use idem_test_servers::{Fault, Proxy, TestDatabase};
 use serde_json::json;
 
 use crate::service::{Service, event};
@@ -75,4 +76,23 @@ async fn a_refused_transfer_stores_nothing_and_leaves_its_key_free() {
     service.deliver("acme", &[event("E1", "ann", 1)]).await;
     assert_eq!(transfer("bob", 101).await.status, 201);
     assert_eq!(service.balances("acme").await, json!({ "ann": 0, "bob": 101 }));
+}
+
+#[tokio::test]
+async fn a_transfer_whose_commit_is_lost_answers_with_what_is_stored() {
+    let database = TestDatabase::new().await;
+    let proxy = Proxy::start(database.url()).await;
+    let service = Service::start_on(database, proxy.url()).await;
+    service.open("acme", "ann", 100).await;
+    service.open("acme", "bob", 0).await;
+
+    for (key, fault, replayed) in [("K1", Fault::CutBefore, false), ("K2", Fault::CutAfter, true)] {
+        proxy.arm(b"COMMIT\0", fault);
+        let answer = service.transfer("acme", key, ["ann", "bob"], 30).await;
+        assert_eq!((answer.status, answer.replayed), (201, replayed), "{answer:?}");
+        let entry = format!("sqlx_entries WHERE id = {}", answer.body["entry_id"]);
+        assert_eq!(service.count(&entry).await, 1);
+    }
+    assert_eq!(proxy.fired(), 2);
+    assert_eq!(service.balances("acme").await, json!({ "ann": 40, "bob": 60 }));
 }

@@ -8,6 +8,10 @@ async fn cancel(shop: &Shop<impl Jobs>, id: &RequestId) -> std::result::Result<S
     shop.ledger.cancel_job(id, "ana", "wrong payee").await
 }
 
+fn is_cancelled(found: &idem_core::Lookup) -> bool {
+    found.job.as_ref().is_some_and(|job| job.cancelled)
+}
+
 pub(super) async fn a_cancelled_job_takes_no_further_step(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
     let queued = key("queued");
@@ -22,8 +26,12 @@ pub(super) async fn a_cancelled_job_takes_no_further_step(shop: Shop<impl Jobs>)
     ] {
         let id = key(&format!("{point:?}"));
         let owner = checkout.pause(&id, point).await;
-        assert_eq!(cancel(&shop, &id).await.unwrap(), State::Failed);
-        owner.wake().await.is(FAILED);
+        let (state, answer) = tokio::join!(cancel(&shop, &id), async {
+            checkout.until(&id, is_cancelled).await;
+            owner.wake().await
+        });
+        assert_eq!(state.unwrap(), State::Failed);
+        answer.is(FAILED);
 
         let job = checkout.status(&id).await;
         assert_eq!(job.steps, steps);
@@ -44,14 +52,48 @@ pub(super) async fn a_cancel_waits_for_a_local_step_and_stops_the_next(shop: Sho
     let cancelling = spawn_waiting(async move { cancel(&other, &same).await });
     let cancelling = cancelling.await.expect("a cancel did not wait for the step");
     let (answer, ()) = tokio::join!(owner.wake(), async {
-        assert_eq!(cancelling.await.unwrap().unwrap(), State::Failed);
+        checkout.until(&id, is_cancelled).await;
         go_on.send(()).unwrap();
     });
     answer.is(FAILED);
+    assert_eq!(cancelling.await.unwrap().unwrap(), State::Failed);
     let steps = checkout.status(&id).await.steps;
     assert_eq!(steps, ["reserve"], "lock_job gave the job as it was before the wait");
     assert_eq!(checkout.sent(), (0, 0));
     shop.rows().await.are(&[1], 1);
+}
+
+pub(super) async fn a_cancel_that_waits_for_the_last_step_is_too_late(shop: Shop<impl Jobs>) {
+    let (checkout, id) = (Checkout::new(shop.clone(), Provider::Keys).await, key("K1"));
+    let (other, same) = (shop.another().await, id.clone());
+    let owner = checkout.pause(&id, Point::InConfirm).await;
+    let (_reached, go_on) = checkout.gate(Point::BeforeEnd);
+    let cancelling = spawn_waiting(async move { cancel(&other, &same).await });
+    let cancelling = cancelling.await.expect("a cancel did not wait for the step");
+    let (answer, ()) = tokio::join!(owner.wake(), async {
+        checkout.until(&id, is_cancelled).await;
+        go_on.send(()).unwrap();
+    });
+    checkout.assert_only(answer.first()).await;
+    assert_eq!(cancelling.await.unwrap().unwrap_err().code(), "not_cancellable");
+    let job = checkout.status(&id).await;
+    assert_eq!((job.cancelled, &*job.resolutions[0].action), (false, "cancel_too_late"));
+}
+
+pub(super) async fn the_next_run_ends_a_cancelled_job_whose_owner_crashed(shop: Shop<impl Jobs>) {
+    let checkout = Checkout::new(shop.clone(), Provider::Keys).await;
+    for (point, answer) in [(Point::BeforeConfirm, FAILED), (Point::BeforeEnd, "first")] {
+        let id = key(answer);
+        checkout.crash(&id, point).await;
+        checkout.pass(LEASE).await;
+        for _ in 0..2 {
+            assert_eq!(cancel(&shop, &id).await.unwrap(), State::Running);
+        }
+        checkout.run(&id).await.is(answer);
+        assert_eq!(checkout.status(&id).await.resolutions.len(), 1);
+    }
+    assert_eq!(checkout.sent(), (2, 2));
+    shop.rows().await.are(&[1, 2, 3], 2);
 }
 
 pub(super) async fn a_cancel_during_a_call_holds_the_job_and_no_resolution_revives_it(

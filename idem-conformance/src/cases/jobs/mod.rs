@@ -84,6 +84,8 @@ cases!(optional jobs for Fixture<Store: JobStore> {
 
     a_cancelled_job_takes_no_further_step needs Clock,
     a_cancel_waits_for_a_local_step_and_stops_the_next needs Clock,
+    a_cancel_that_waits_for_the_last_step_is_too_late needs Clock,
+    the_next_run_ends_a_cancelled_job_whose_owner_crashed needs Clock,
     a_cancel_during_a_call_holds_the_job_and_no_resolution_revives_it needs Clock,
     a_cancel_answers_for_whatever_the_id_names needs Clock,
 });

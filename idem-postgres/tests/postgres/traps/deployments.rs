@@ -43,19 +43,14 @@ async fn deliver(ledger: &Ledger<PostgresStore>, bodies: &[&str]) -> Vec<idem_co
 
 #[tokio::test]
 async fn a_latin1_database_stores_any_error_of_a_delivery() {
-    let database = TestDatabase::new().await;
-    let (admin, url) = (database.connect().await, format!("{}_latin1", database.url()));
-    let name = url.rsplit('/').next().unwrap();
-    let create = format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'");
-    admin.batch_execute(&create).await.unwrap();
-    let ledger = ledger(&url, 4);
+    let database = TestDatabase::in_latin1().await;
+    let ledger = ledger(database.url(), 4);
     ledger.store().migrate().await.unwrap();
 
     let found = deliver(&ledger, &["K1", "bad", "K2"]).await;
     let states = Vec::from_iter(found.iter().map(|found| found.state));
     assert_eq!(states, [Delivery::Delivered, Delivery::Dead, Delivery::Delivered]);
     assert_eq!(found[1].error.as_deref(), Some("can’t"));
-    admin.batch_execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await.unwrap();
 }
 
 #[tokio::test]

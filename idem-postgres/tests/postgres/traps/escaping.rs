@@ -1,7 +1,10 @@
-//! Handlers that end their transaction, and write afterwards.
+//! Handlers that end their transaction, and write afterwards. Where the connection is not known to be
+//! direct, the tripwire stops that write. A database that is not in UTF8 has none, so the key is held.
 
+use futures_util::FutureExt;
 use idem_conformance::Result;
 use idem_core::{Job, Resolution, State, Steps, Tx};
+use idem_postgres::tokio_postgres::types::Type;
 use idem_test_servers::{Fault, Pooler, Proxy};
 use tokio::sync::Notify;
 
@@ -73,6 +76,11 @@ async fn three_attempts<S: Driver>(shop: &Shop, store: S, end: &'static str) -> 
     left
 }
 
+/// A shop whose database cannot have the tripwire.
+async fn unprotected_shop() -> Shop {
+    Shop::on(TestDatabase::in_latin1().await).await
+}
+
 async fn fence_the_role(shop: &Shop) {
     shop.sql(
         "DO $$ BEGIN EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET default_transaction_read_only = on',
@@ -136,20 +144,59 @@ async fn a_session_that_overrules_a_read_only_role_keeps_its_setting() {
     fence_the_role(&shop).await;
     let ledger = ledger(shop.database.url(), 1);
     let pool = ledger.store().pool();
-    pool.get()
-        .await
-        .unwrap()
-        .batch_execute("SET default_transaction_read_only = off")
-        .await
-        .unwrap();
-    assert_eq!(three_attempts(&shop, ledger.store().clone(), BORROWED_ROLLBACK).await, ONE_HELD);
+    let overrule = "SET default_transaction_read_only = off";
+    pool.get().await.unwrap().batch_execute(overrule).await.unwrap();
+    order(&ledger, "K1").await.unwrap();
     insert(&pool.get().await.unwrap()).await;
+    attempt(&ledger, "K2", BORROWED_ROLLBACK, Then::Succeeds).await;
+    assert_eq!(shop.rows().await, (2, 1));
+}
+
+/// Each of the tripwire's settings, with its value and where that comes from.
+const SETTINGS: &str = "SELECT concat_ws(' ', name, setting, source) FROM pg_settings
+    WHERE name IN ('TimeZone', 'client_encoding', 'exit_on_error', 'default_transaction_read_only')
+    AND $1::bigint = 0 ORDER BY name";
+
+async fn assert_no_other_client_is_harmed<S: Driver>(shop: &Shop) {
+    shop.set("TimeZone", "Asia/Tokyo").await;
+    let pooler = Pooler::start(shop.database.url());
+    let bystander = crate::drivers::pool(pooler.url()).unwrap().get().await.unwrap();
+    let settings = async || {
+        let rows = bystander.query_typed(SETTINGS, &[(&0_i64, Type::INT8)]).await.unwrap();
+        Vec::from_iter(rows.iter().map(|row| row.get::<_, String>(0)))
+    };
+    let (before, done) = (settings().await, Notify::new());
+    let watching = async {
+        loop {
+            bystander.batch_execute("CREATE TEMP TABLE mine () ON COMMIT DROP").await.unwrap();
+            // A pooler sets each client's own time zone and encoding, so their source can change.
+            let now = settings().await;
+            for (now, before) in now.iter().zip(&before) {
+                assert_eq!(now.split(' ').nth(1), before.split(' ').nth(1), "{now}");
+            }
+            if done.notified().now_or_never().is_some() {
+                break;
+            }
+        }
+    };
+    tokio::join!(watching, async {
+        assert_fenced(shop, || S::through_pooler(pooler.url())).await;
+        done.notify_one();
+    });
 }
 
 #[tokio::test]
 #[ignore = "needs PgBouncer"]
-async fn through_pgbouncer_an_escaped_write_holds_its_key_and_no_client_is_left_read_only() {
-    let shop = Shop::new().await;
+async fn through_pgbouncer_nothing_escapes_and_no_other_client_is_harmed() {
+    assert_no_other_client_is_harmed::<PostgresStore>(&Shop::new().await).await;
+    #[cfg(feature = "sqlx")]
+    assert_no_other_client_is_harmed::<idem_postgres::SqlxStore>(&Shop::new().await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn through_pgbouncer_with_no_tripwire_an_escaped_write_holds_its_key() {
+    let shop = unprotected_shop().await;
     let pooler = Pooler::start(shop.database.url());
     assert_unfenced(&shop, || PostgresStore::through_pooler(pooler.url())).await;
     insert(&crate::drivers::pool(pooler.url()).unwrap().get().await.unwrap()).await;
@@ -168,12 +215,12 @@ async fn through_pgbouncer_a_read_only_default_lets_nothing_escape() {
 #[tokio::test]
 #[ignore = "needs PgBouncer"]
 async fn through_pgbouncer_a_lost_reply_to_the_ledgers_rollback_holds_nothing() {
-    let shop = Shop::new().await;
+    let shop = unprotected_shop().await;
     let pooler = Pooler::start(shop.database.url());
     let proxy = Proxy::start(pooler.url()).await;
     let refusing = async |tx: &mut Tx<PostgresStore>| {
         insert(tx).await;
-        proxy.arm(b"ROLLBACK\0", Fault::StallAfter);
+        proxy.arm(b"ROLLBACK;", Fault::StallAfter);
         Err::<(), _>(Error::StoreBusy)
     };
     let answer = ledger(proxy.url(), 2).execute(&id("K1"), &5, refusing).await;
@@ -218,6 +265,8 @@ async fn assert_a_job_is_held<S: Driver + idem_core::store::JobStore>(shop: &Sho
 
 #[cfg(feature = "sqlx")]
 mod on_sqlx {
+    use std::sync::Arc;
+
     use idem_postgres::SqlxStore;
     use sqlx::{Connection, Executor, PgConnection};
 
@@ -225,8 +274,104 @@ mod on_sqlx {
     use super::*;
 
     #[tokio::test]
-    async fn an_escaped_write_holds_its_key() {
+    async fn nothing_escapes() {
         let shop = Shop::new().await;
+        let open = || SqlxStore::direct(shop.database.url());
+        assert_fenced(&shop, open).await;
+        let in_one_message = "ROLLBACK; INSERT INTO orders DEFAULT VALUES";
+        assert_eq!(three_attempts(&shop, open().unwrap(), in_one_message).await, NO_ORDER);
+    }
+
+    #[tokio::test]
+    async fn the_handler_and_the_next_borrower_have_the_sessions_own_settings() {
+        let shop = Shop::new().await;
+        let ledger = ledger(shop.database.url());
+        let pool = ledger.store().pool();
+        let settings = || sqlx::query_scalar::<_, String>(SETTINGS).bind(0_i64);
+        let session = || sqlx::query_scalar::<_, i32>("SELECT pg_backend_pid()").fetch_one(pool);
+        for (key, set_up) in [("K1", "SELECT"), ("K2", "SET TimeZone = 'Asia/Tokyo'")] {
+            pool.execute(set_up).await.unwrap();
+            let before = (settings().fetch_all(pool).await.unwrap(), session().await.unwrap());
+            // It fails, commits, and replays.
+            for sql in ["SELECT 1/0", INSERT_ORDER, "SELECT"] {
+                let id = id(key);
+                let answer = ledger.execute(&id, &5, async |tx| {
+                    assert_eq!(settings().fetch_all(&mut **tx).await?, before.0);
+                    SqlxStore::batch(tx, sql).await
+                });
+                assert_eq!(answer.await.is_err(), sql.contains('/'));
+                let after = (settings().fetch_all(pool).await.unwrap(), session().await.unwrap());
+                assert_eq!(after, before, "{sql}");
+            }
+        }
+        assert_eq!(shop.rows().await, (2, 2));
+    }
+
+    #[tokio::test]
+    async fn a_retry_in_the_same_process_waits_for_a_batchs_hold() {
+        let shop = unprotected_shop().await;
+        let ledger = Ledger::new(SqlxStore::direct(shop.database.url()).unwrap());
+        let (ledger, requests) = (ledger.with_wait(Duration::from_secs(30)), [(id("K1"), 5)]);
+        let (escaped, go_on) = (Notify::new(), Notify::new());
+        let batch = ledger.execute_batch(&requests, async |tx, _| {
+            tx.execute("ROLLBACK").await?;
+            tx.execute(INSERT_ORDER).await?;
+            escaped.notify_one();
+            go_on.notified().await;
+            Result::Ok(vec![1])
+        });
+        let (batch, (single, again)) = tokio::join!(batch, async {
+            escaped.notified().await;
+            let early = order(&ledger.clone().with_wait(Duration::ZERO), "K1").await;
+            assert!(early.as_ref().is_err_and(Error::is_retryable), "{early:?}");
+            let again = ledger.execute_batch(&requests, async |_, _| Ok::<_, Error>(vec![2]));
+            let (single, again, ()) =
+                tokio::join!(biased; order(&ledger, "K1"), again, async { go_on.notify_one() });
+            (single, again)
+        });
+        assert!(matches!(batch.unwrap_err().downcast_ref(), Some(Error::TransactionEnded)));
+        assert!(matches!(single, Err(Error::NeedsReconciliation { .. })), "{single:?}");
+        assert!(matches!(again.unwrap()[0], Err(Error::NeedsReconciliation { .. })));
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+
+    #[tokio::test]
+    async fn a_cancel_does_not_hide_a_step_whose_write_escapes() {
+        let shop = unprotected_shop().await;
+        let open = || Ledger::new(SqlxStore::direct(shop.database.url()).unwrap());
+        let (owner, operator, id) = (open(), open().with_wait(Duration::from_secs(30)), id("K1"));
+        let (escaped, go_on) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+        let signals = (escaped.clone(), go_on.clone());
+        let job = Job::new("create_order", move |mut steps: Steps<SqlxStore>, (): ()| {
+            let (escaped, go_on) = signals.clone();
+            async move {
+                let step = steps.local("pay", async move |tx| {
+                    SqlxStore::batch(tx, "ROLLBACK; INSERT INTO orders DEFAULT VALUES").await?;
+                    escaped.notify_one();
+                    go_on.notified().await;
+                    Ok(())
+                });
+                step.await
+            }
+        });
+        let cancelling = async {
+            escaped.notified().await;
+            operator.cancel_job(&id, "ana", "wrong payee").await
+        };
+        let (answer, state, ()) = tokio::join!(owner.run_job(&job, &id, &()), cancelling, async {
+            let job = async || operator.lookup(&id).await.unwrap().job;
+            until("the cancel", async || job().await.is_some_and(|job| job.cancelled)).await;
+            go_on.notify_one();
+        });
+        assert!(matches!(answer, Err(Error::NeedsReconciliation { .. })), "{answer:?}");
+        assert_eq!(state.unwrap(), State::Held);
+        assert_eq!(operator.lookup(&id).await.unwrap().job.unwrap().steps, ["pay"]);
+        assert_eq!(shop.rows().await, (1, 1));
+    }
+
+    #[tokio::test]
+    async fn an_escaped_write_holds_its_key() {
+        let shop = unprotected_shop().await;
         assert_unfenced(&shop, || SqlxStore::direct(shop.database.url())).await;
         assert_a_job_is_held(&shop, SqlxStore::direct(shop.database.url()).unwrap()).await;
     }
@@ -234,14 +379,14 @@ mod on_sqlx {
     #[tokio::test]
     #[ignore = "needs PgBouncer"]
     async fn an_escaped_write_holds_its_key_through_pgbouncer() {
-        let shop = Shop::new().await;
+        let shop = unprotected_shop().await;
         let pooler = Pooler::start(shop.database.url());
         assert_unfenced(&shop, || SqlxStore::through_pooler(pooler.url())).await;
     }
 
     #[tokio::test]
     async fn a_read_only_default_lets_nothing_escape() {
-        let shop = Shop::new().await;
+        let shop = unprotected_shop().await;
         fence_the_role(&shop).await;
         assert_fenced(&shop, || SqlxStore::direct(shop.database.url())).await;
         let ledger = ledger(shop.database.url());
@@ -252,7 +397,7 @@ mod on_sqlx {
 
     #[tokio::test]
     async fn an_operator_completes_fails_or_frees_a_held_key() {
-        let shop = Shop::new().await;
+        let shop = unprotected_shop().await;
         let ledger = ledger(shop.database.url());
         let resolve = async |key, resolution| {
             attempt(&ledger, key, "ROLLBACK", Then::Succeeds).await;
@@ -274,7 +419,7 @@ mod on_sqlx {
 
     #[tokio::test]
     async fn after_a_failed_begin_the_connection_is_unusable() {
-        let shop = Shop::new().await;
+        let shop = unprotected_shop().await;
         let ledger = ledger(shop.database.url());
         let (mut attempt, first) = hold(&ledger, "K1").await;
         attempt.begin_with("BEGIN").await.unwrap_err();
@@ -286,7 +431,7 @@ mod on_sqlx {
     #[tokio::test]
     async fn a_function_that_keeps_the_connection_past_a_failed_begin_holds_its_key() {
         for begins_again in [false, true] {
-            let shop = Shop::new().await;
+            let shop = unprotected_shop().await;
             let ledger = ledger(shop.database.url());
             let (mut attempt, first) = hold(&ledger, "K1").await;
             let connection: &mut PgConnection = &mut attempt;
@@ -303,8 +448,8 @@ mod on_sqlx {
 
     #[tokio::test]
     async fn a_request_dropped_inside_a_nested_begin_or_commit_holds_nothing() {
-        for inside in ["begin", "commit"] {
-            let shop = Shop::new().await;
+        for (inside, has_tripwire) in [("begin", true), ("begin", false), ("commit", false)] {
+            let shop = if has_tripwire { Shop::new().await } else { unprotected_shop().await };
             let proxy = Proxy::start(shop.database.url()).await;
             let (ledger, id) = (ledger(proxy.url()), id("K1"));
             let stall = |at| (at == inside).then(|| proxy.hold_replies_after(0));
@@ -328,7 +473,7 @@ mod on_sqlx {
     #[tokio::test]
     async fn a_request_dropped_inside_a_long_statement_is_held_only_if_it_had_escaped() {
         for (before, escaped) in [("SELECT 1", false), ("ROLLBACK", true)] {
-            let shop = Shop::new().await;
+            let shop = unprotected_shop().await;
             let ledger = Ledger::new(SqlxStore::direct(shop.database.url()).unwrap());
             let ledger = ledger.with_wait(Duration::from_secs(30));
             let (mut attempt, _) = hold(&ledger, "K1").await;

@@ -35,7 +35,10 @@ struct Shop {
 
 impl Shop {
     async fn new() -> Self {
-        let database = TestDatabase::new().await;
+        Self::on(TestDatabase::new().await).await
+    }
+
+    async fn on(database: TestDatabase) -> Self {
         let shop = Self { raw: database.connect().await, database };
         shop.ledger().store().migrate().await.unwrap();
         shop.sql("CREATE TABLE orders (id bigserial PRIMARY KEY)").await;

@@ -1,62 +1,48 @@
-//! A request inside the caller's own transaction.
+//! A request under a savepoint in the caller's own transaction.
 //!
 //! It stays out of the line of duplicates, since what it reads may be its transaction's own
 //! uncommitted record.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use scopeguard::ScopeGuard;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::drive::{Stopped, Undone};
 use super::handler::Handler;
+use super::hold::Tries;
 use super::nesting::Owner;
 use super::notes::Notes;
-use super::open_claim::Stopped;
+use super::request::{Request, seal};
 use super::settings::bounded;
 use super::telemetry::Observer;
-use super::{Acquired, Ledger, Outcome, decision, nesting};
-use crate::encoding;
+use super::{Acquired, Ledger, Outcome, additions, decision, nesting};
 use crate::fingerprint::Taken;
-use crate::model::{Content, Error, RequestId, Schedule, State};
-use crate::store::{Claim, Claimed, IdempotencyStore, JoinStore, Purpose, Receipt};
+use crate::model::{Error, RequestId, State};
+use crate::store::{Claim, Claimed, IdempotencyStore, JoinStore, Purpose, Savepoints};
 
 /// The caller's transaction, as the handler of [`Ledger::execute_in`] sees it. It derefs to that
 /// transaction, also mutably.
 pub struct Joined<'t, C> {
     transaction: &'t mut C,
     notes: Notes,
+    savepoints: fn(&mut C) -> Box<dyn Savepoints + '_>,
 }
 
 impl<C> Joined<'_, C> {
-    /// As [`Tx::set_reference`](crate::Tx::set_reference).
-    ///
-    /// # Errors
-    /// As that.
-    pub fn set_reference(&self, reference: impl Into<String>) -> Result<(), Error> {
-        self.notes.set_reference(reference.into())
+    additions::set_reference!();
+    additions::enqueue!();
+    additions::savepoints!();
+
+    fn outbox(&self) -> &Notes {
+        &self.notes
     }
 
-    /// As [`Tx::enqueue`](crate::Tx::enqueue).
-    ///
-    /// # Errors
-    /// As that.
-    pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        self.enqueue_with(topic, body, Schedule::now())
-    }
-
-    /// As [`Tx::enqueue_with`](crate::Tx::enqueue_with).
-    ///
-    /// # Errors
-    /// As that.
-    pub fn enqueue_with(
-        &self,
-        topic: &str,
-        body: &(impl Serialize + ?Sized),
-        schedule: Schedule,
-    ) -> Result<(), Error> {
-        self.notes.enqueue(topic, body, schedule)
+    fn savepoints(&mut self) -> Box<dyn Savepoints + '_> {
+        (self.savepoints)(self.transaction)
     }
 }
 
@@ -82,7 +68,11 @@ impl<S: IdempotencyStore> Ledger<S> {
     ///
     /// If the handler returns `Err`, its writes are undone and the rest of the transaction stands.
     /// If it panics or is dropped, a commit stores all of the request or none of it, and on
-    /// PostgreSQL may fail and end the session.
+    /// PostgreSQL may fail and end the session. If the transaction ends under the handler, its later
+    /// writes commit by themselves, so the key is held for an operator and your commit fails.
+    ///
+    /// Use the transaction for nothing else while this runs. SeaORM's shared reference lets you, but
+    /// such a write lands in the request's savepoint, and is undone if the handler fails.
     ///
     /// # Errors
     /// The handler's error, or one that [`execute`](Self::execute) could give. After
@@ -155,20 +145,23 @@ impl<S: IdempotencyStore> Ledger<S> {
             let handler = async move |tx: &mut Joined<'_, C>| handler(tx).await;
             match self.join(transaction, id, payload, handler, &mut observer).instrument(span).await
             {
-                Ok(outcome) => {
-                    observer.end(if outcome.replayed { "replayed" } else { "created" });
-                    Ok(outcome)
+                // Whether it commits is up to the caller, so it is not counted as created.
+                Ok(outcome) => Ok(observer.report("joined", Ok(outcome))?),
+                Err(stopped) => {
+                    observer.stop(&stopped);
+                    Err(stopped.into_error())
                 }
-                Err(stopped) => Err(stopped.report(observer)),
             }
         }
     }
 
-    /// After your commit of an [`execute_in`](Self::execute_in), or one whose verdict was lost, says
-    /// whether the request is stored. It also wakes this process's relays, and waits for a
-    /// synchronous standby. It borrows a connection from the store's own pool.
+    /// After your commit of an [`execute_in`](Self::execute_in) has succeeded, wakes this process's
+    /// relays, and waits for a synchronous standby. It borrows a connection from the store's own pool.
     ///
-    /// `false` is certain: it first waits, as a duplicate would, for a commit that is still under way.
+    /// It says whether some attempt has stored the request. `false` is certain: it first waits, as a
+    /// duplicate would, for a commit that is still under way. `true` does not say which attempt it
+    /// was. So if your commit's verdict is lost, throw your answer away and run the transaction
+    /// again: `execute_in` then replays what was stored, or carries the request out.
     ///
     /// # Errors
     /// Any error means that it is not known. [`Error::InProgress`] or [`Error::StoreBusy`] if a
@@ -207,61 +200,96 @@ impl<S: IdempotencyStore> Ledger<S> {
         P: Serialize + ?Sized,
         T: Serialize + DeserializeOwned,
     {
-        let (payload, kept) = self.fingerprint(id, payload, Taken::AsValue)?;
-        if nesting::would_join_itself(self.address(), id, S::SINGLE_WRITER) {
-            return Err(Error::Nested { id: id.clone() }.into());
-        }
-        let (store, settings) = (self.store(), &self.settings);
-        let deadlines = settings.deadlines(Instant::now() + settings.wait);
-        let claim = Claim::new(id, settings.window(id.operation()), deadlines);
-        let part = (transaction, store.part(nesting::depth()));
+        let mut request = Request::new(self, id, payload, Taken::AsValue)?;
+        nesting::check_join(self, id)?;
+        let (store, settings) = (self.store(), &*self.settings);
+        let part = (transaction, store.part(nesting::depth(), request.held()));
         let mut guard = scopeguard::guard(part, |(tx, part)| store.abandon_in(tx, &part));
         let (transaction, part) = &mut *guard;
 
-        let won = match bounded(deadlines.store, store.claim_in(transaction, part, &claim)).await? {
-            Claimed::Won((), reading) => reading,
-            Claimed::Found(reading) => {
-                ScopeGuard::into_inner(guard);
-                return Ok(decision::replayed(id, &payload, &reading)?);
-            }
-        };
-        let carrying_out = async {
-            if decision::is_forgotten(id, won.extras.horizon) {
-                return Err(decision::expired(id, None).into());
-            }
-            observer.claimed();
-            let mut joined =
-                Joined { transaction: &mut **transaction, notes: Notes::new(settings.size) };
-            let handling = nesting::inside(
-                self.address(),
-                [id.clone()].into(),
-                Owner::Caller,
-                handler(&mut joined),
-            );
-            let late = |_| Error::HeldTooLong { limit: settings.hold };
-            let value =
-                timeout(settings.hold, handling).await.map_err(late)?.map_err(Stopped::Handler)?;
-            let (bytes, value) = encoding::round_trip(&value, Content::Result, settings.size)?;
-            let added = joined.notes.take();
-            let receipt = Receipt {
-                reference: added.reference,
-                ..self.receipt(id, payload.fingerprint, kept, bytes)
+        let deadline = Instant::now() + settings.wait;
+        let won = loop {
+            let deadlines = settings.deadlines(deadline);
+            let nested = nesting::check_write(self, None).is_err();
+            let claim =
+                Claim { nested, ..Claim::new(id, settings.window(id.operation()), deadlines) };
+            let claiming = async { Ok(store.claim_in(transaction, part, &claim).await) };
+            let reading = match bounded(deadlines.store, claiming).await.map_err(in_doubt)?? {
+                Claimed::Won((), reading) => reading,
+                Claimed::Found(reading) => {
+                    ScopeGuard::into_inner(guard);
+                    return Ok(request.replay(&reading)?);
+                }
             };
-            #[cfg(feature = "testing")]
-            self.faults().before_commit(std::slice::from_ref(id))?;
-            let finishing = store.finish_in(transaction, part, receipt, added.follow_ups);
+            let Some(rival) = self.exposed().rival([id]) else { break reading };
+            self.undo(&mut **transaction, part, id, settings.patience()).await?;
+            if S::SINGLE_WRITER {
+                // The rival's hold needs the write lock, which only the whole transaction gives back.
+                return Err(in_doubt(Error::InProgress { id: id.clone() }).into());
+            }
+            rival.outlast(deadline).await?;
+        };
+
+        let (ids, until) = (Arc::<[_]>::from([id.clone()]), Instant::now() + settings.hold);
+        let exposure = self.exposed().enter(ids.clone(), until);
+        let carrying_out = async {
+            decision::check_horizon(id, &won)?;
+            observer.claimed();
+            let (notes, savepoints) = (Notes::new(settings.size), S::savepoints);
+            let mut joined = Joined { transaction: &mut **transaction, notes, savepoints };
+            let result =
+                self.handle(ids.clone(), Owner::Caller, until, handler(&mut joined)).await?;
+            let mut receipt = request.unsealed();
+            let outcome = seal(&mut receipt, &result, settings)?;
+            joined.notes.check(self, &ids)?;
+            let follow_ups = joined.notes.take(&mut receipt);
+            let finishing = store.finish_in(transaction, part, receipt, follow_ups);
             bounded(Instant::now() + settings.hold, finishing).await?;
-            Ok(Outcome { value, replayed: false })
+            Ok(outcome)
         };
         let outcome = carrying_out.await;
         if outcome.is_err() {
-            match bounded(Instant::now(), store.undo_in(transaction, part)).await {
-                Ok(()) => {}
-                Err(Error::TransactionEnded) => return Err(Error::TransactionEnded.into()),
-                Err(_) => return outcome,
-            }
+            exposure.keep_until_dropped();
+            // Past the hold limit a statement may still be running, for any length of time.
+            let deadline = self.check_hold(until).map_or(Instant::now(), |()| settings.patience());
+            self.undo(&mut **transaction, part, id, deadline).await?;
         }
         ScopeGuard::into_inner(guard);
         outcome
+    }
+
+    /// Undoes a part whose claim was won. An error takes the place of the reason for that.
+    async fn undo<C, Via>(
+        &self,
+        transaction: &mut C,
+        part: &mut S::Part,
+        id: &RequestId,
+        deadline: Instant,
+    ) -> Result<(), Error>
+    where
+        S: JoinStore<C, Via>,
+    {
+        match bounded(deadline, self.store().undo_in(transaction, part)).await.into() {
+            Undone::Clean => Ok(()),
+            Undone::Unknown(cause) => Err(in_doubt(cause)),
+            Undone::Escaped => {
+                let tries = Tries::new(self, id);
+                loop {
+                    let holding = self.store().hold_in(transaction, part);
+                    let held = bounded(self.settings.patience(), holding).await;
+                    if let Some(error) = tries.end(held).await {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// For a transaction that the caller must not go on with. Any other error would invite a commit.
+fn in_doubt(cause: Error) -> Error {
+    match cause {
+        Error::RetryTransaction { .. } => cause,
+        _ => Error::RetryTransaction { source: cause.into() },
     }
 }

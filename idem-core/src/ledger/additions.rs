@@ -1,0 +1,95 @@
+//! The methods that `Tx`, `Joined` and `Fresh` have in common.
+//!
+//! They are macros because the first two deref to the driver, and a trait would have to be imported.
+
+/// For a type with `notes`.
+macro_rules! set_reference {
+    () => {
+        /// Names what the request made, such as `order/17`, for support to
+        /// [`search`](crate::Ledger::search) by. It outlives the result and any erasure, so it should
+        /// hold nothing personal. The last one set is kept. [`Tx`](crate::Tx) has an example.
+        ///
+        /// # Errors
+        /// [`Error::Unstorable`] unless it is 1 to 255 bytes without control characters.
+        pub fn set_reference(&self, reference: impl Into<String>) -> Result<(), Error> {
+            self.notes.set_reference(reference.into())
+        }
+    };
+}
+
+/// For a type whose `outbox()` gives its notes.
+macro_rules! enqueue {
+    () => {
+        /// Adds a follow-up, which commits with the request and which a [`Relay`](crate::Relay) then
+        /// delivers at least once. A request's follow-ups are delivered in order. [`Tx`](crate::Tx)
+        /// has an example.
+        ///
+        /// # Errors
+        /// [`Error::TooLarge`], or [`Error::Unstorable`] for a body that JSON cannot hold or that has
+        /// more than 127 levels, or for a topic that is not 1 to 255 bytes without control
+        /// characters.
+        pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error> {
+            self.enqueue_with(topic, body, crate::Schedule::now())
+        }
+
+        /// As [`enqueue`](Self::enqueue), with a delay, or in order with other requests' follow-ups.
+        ///
+        /// # Errors
+        /// As that, and [`Error::Unstorable`] for a delay of over 100 years, or a line's name that is
+        /// not 1 to 255 bytes without control characters.
+        pub fn enqueue_with(
+            &self,
+            topic: &str,
+            body: &(impl Serialize + ?Sized),
+            schedule: crate::Schedule,
+        ) -> Result<(), Error> {
+            self.outbox().enqueue(topic, body, schedule)
+        }
+    };
+}
+
+/// For a type with `notes`, whose `savepoints()` gives its transaction's.
+macro_rules! savepoints {
+    () => {
+        /// Runs `part` so that its `Err` undoes only its own writes and follow-ups, and the request
+        /// goes on. [`Tx`](crate::Tx) has an example.
+        ///
+        /// If the returned future is dropped half way, or the undo fails, the request cannot commit.
+        ///
+        /// # Errors
+        /// The error of `part`, or the database's.
+        pub async fn savepoint<T, E: From<Error>>(
+            &mut self,
+            part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
+        ) -> Result<T, E> {
+            self.decline_if(|_| false, part).await
+        }
+
+        /// Runs `part`, and undoes its writes, follow-ups and reference if its value `is_refusal`. The
+        /// value comes back either way, so a handler that returns it stores the refusal and nothing
+        /// else. [`Tx`](crate::Tx) has an example.
+        ///
+        /// # Errors
+        /// As [`savepoint`](Self::savepoint).
+        pub async fn decline_if<T, E: From<Error>>(
+            &mut self,
+            is_refusal: impl FnOnce(&T) -> bool,
+            part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
+        ) -> Result<T, E> {
+            let mark = self.notes.save();
+            self.savepoints().save().await?;
+            let result = part(self).await;
+            if result.as_ref().is_ok_and(|value| !is_refusal(value)) {
+                self.savepoints().release().await?;
+                self.notes.release();
+                return result;
+            }
+            let undone = self.savepoints().undo().await;
+            // The part's own error says more than a failure to undo it, as after a deadlock.
+            let undone = undone.map(|()| self.notes.undo(mark));
+            result.and_then(|refusal| Ok(undone.map(|()| refusal)?))
+        }
+    };
+}
+
+pub(super) use {enqueue, savepoints, set_reference};

@@ -1,0 +1,290 @@
+//! The caller's transaction ends under the handler of `execute_in`, in each driver's own ways.
+
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use idem::{Error, Resolution, State};
+use idem_test_servers::{Pooler, Proxy};
+use sqlx::{Connection, Executor};
+use tokio::sync::oneshot;
+
+use crate::driver::{Driver, body};
+use crate::shop::{NO_CACHE, NOTE, PAYLOAD, Shop, Stores, code, id, with_ledger};
+
+on_drivers! {
+    a_write_after_the_end_is_made_once_and_its_key_is_held,
+    a_commit_after_the_end_fails,
+    a_held_key_that_is_resolved_as_happened_replays,
+    a_hold_that_cannot_be_written_is_reported,
+    a_dropped_call_holds_its_key_only_if_the_transaction_had_ended,
+    a_retry_in_the_same_process_does_not_beat_the_hold,
+    a_statement_that_outlasts_the_hold_limit_asks_for_a_new_transaction,
+}
+
+on_drivers! { postgres:
+    #[ignore = "needs PgBouncer"]
+    pgbouncer_passes_the_hold,
+}
+
+/// Ways to end a transaction that has the savepoint `mine`, and what the handler sends after its write.
+fn endings(driver: Driver) -> Vec<(&'static str, &'static str)> {
+    let mut endings = vec![("ROLLBACK", "SELECT 1"), ("ROLLBACK", "BEGIN")];
+    if driver == Driver::Sqlite {
+        endings.extend([
+            ("INSERT OR ROLLBACK INTO notes (rowid) VALUES (-1), (-1)", "SELECT 1"),
+            ("PRAGMA max_page_count = 1; INSERT INTO notes VALUES (zeroblob(1000000))", "SELECT 1"),
+            ("COMMIT", "SELECT 1"),
+        ]);
+    } else {
+        endings.push(("BEGIN; SELECT 1; ROLLBACK", "BEGIN; SELECT 1 / 0"));
+    }
+    endings.push(("ROLLBACK TO mine", "SELECT 1"));
+    endings
+}
+
+impl Shop {
+    /// The code of an attempt whose handler ignores what `end` and `then` answer.
+    async fn escape(&self, key: &str, (end, then): (&'static str, &'static str)) -> &'static str {
+        let key = key.to_owned();
+        let attempt = self.transaction(body!(tx => {
+            tx.run("SAVEPOINT mine").await?;
+            let order = tx.order_and(&key, body!(tx => {
+                let _ = tx.run(end).await;
+                tx.run(NOTE).await?;
+                let _ = tx.run(then).await;
+            }));
+            order.await?
+        }));
+        code(attempt.await)
+    }
+
+    async fn state(&self, key: &str) -> Result<State> {
+        Ok(with_ledger!(self, ledger => ledger.lookup(&id(key)).await?.state))
+    }
+
+    async fn assert_each_ending_is_held(&self, caller: &Self) -> Result<()> {
+        for (number, ending) in endings(self.driver).into_iter().enumerate() {
+            let (key, before) = (format!("''K{number}\\"), self.count("notes").await?);
+            assert_eq!(caller.escape(&key, ending).await, "transaction_ended", "{ending:?}");
+            for _ in 0..2 {
+                assert_eq!(caller.escape(&key, ending).await, "needs_reconciliation");
+            }
+            let escaped = i64::from(ending.0 != "ROLLBACK TO mine");
+            assert_eq!(self.count("notes").await?, before + escaped, "{ending:?}");
+        }
+        Ok(())
+    }
+}
+
+async fn a_write_after_the_end_is_made_once_and_its_key_is_held(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    let caller = if driver == Driver::Sqlite { shop.clone() } else { shop.through(&shop.url, 1)? };
+    shop.assert_each_ending_is_held(&caller).await?;
+    assert!(!caller.order("next").await? && shop.has("next").await?);
+    Ok(())
+}
+
+async fn pgbouncer_passes_the_hold(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    let pooler = Pooler::start(&shop.url);
+    let on_sqlx = matches!(driver, Driver::Sqlx | Driver::SeaOrm | Driver::SeaOrmClosure);
+    let url = format!("{}{}", pooler.url(), if on_sqlx { NO_CACHE } else { "" });
+    shop.assert_each_ending_is_held(&shop.through(&url, 1)?).await
+}
+
+async fn a_commit_after_the_end_fails(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    let committed = shop.transaction(body!(tx => {
+        tx.order("K1").await?;
+        let ended = tx.order_and("K2", body!(tx => { tx.run("ROLLBACK").await? })).await;
+        assert_eq!(code(ended), "transaction_ended");
+    }));
+    assert!(committed.await?.is_err());
+    assert!(!shop.has("K1").await? && !shop.order("K1").await? && shop.has("K1").await?);
+    assert_eq!(shop.state("K2").await?, State::Held);
+    Ok(())
+}
+
+async fn a_held_key_that_is_resolved_as_happened_replays(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    let end = if driver == Driver::Sqlite { "COMMIT" } else { "ROLLBACK" };
+    for key in ["K1", "held by 0.2.0"] {
+        assert_eq!(shop.escape(key, (end, "SELECT 1")).await, "transaction_ended");
+        shop.run("UPDATE idem_requests SET fingerprint = NULL WHERE key <> 'K1'").await?;
+        with_ledger!(shop, ledger => {
+            let happened = Resolution::Happened(format!("\"secret {key}\""));
+            ledger.resolve(&ledger.lookup(&id(key)).await?, happened, "ana", "it is there").await?;
+        });
+        assert!(shop.order(key).await?);
+    }
+    with_ledger!(shop, ledger => {
+        let changed = ledger.execute(&id("K1"), "secret change", async |_| Ok::<_, Error>(())).await;
+        assert_eq!(code(changed), "request_key_reused");
+    });
+    assert_eq!(shop.count("notes").await?, 2);
+    Ok(())
+}
+
+async fn a_hold_that_cannot_be_written_is_reported(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    let refuse = match driver {
+        Driver::Sqlite => {
+            "CREATE TRIGGER refuse BEFORE INSERT ON idem_requests BEGIN SELECT RAISE(ABORT, 'no'); END"
+        }
+        _ => "ALTER TABLE idem_requests ADD CHECK (state <> 'held')",
+    };
+    assert_eq!(shop.escape("K1", ("ROLLBACK", refuse)).await, "key_not_held");
+    assert_eq!((shop.state("K1").await?, shop.count("notes").await?), (State::NotRecorded, 1));
+    Ok(())
+}
+
+async fn a_dropped_call_holds_its_key_only_if_the_transaction_had_ended(
+    driver: Driver,
+) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    for (sql, state) in [("SELECT 1", State::NotRecorded), ("ROLLBACK", State::Held)] {
+        let dropped = shop.transaction(body!(tx => {
+            let (reach, reached) = oneshot::channel();
+            let order = tx.order_and(sql, body!(tx => {
+                tx.run(sql).await?;
+                tx.run(NOTE).await?;
+                let _ = reach.send(());
+                pending::<()>().await
+            }));
+            tokio::select! { answer = order => bail!("it answered {answer:?}"), _ = reached => {} }
+            // What the drop has queued is done once this is.
+            tx.run("SELECT 1").await?;
+            bail!("the client hung up")
+        }));
+        dropped.await.unwrap_err();
+        assert_eq!(shop.state(sql).await?, state);
+    }
+    assert_eq!(shop.count("notes").await?, 1);
+    Ok(())
+}
+
+async fn a_retry_in_the_same_process_does_not_beat_the_hold(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    let ((escape, escaped), (go_on, told)) = (oneshot::channel(), oneshot::channel());
+    let first = shop.transaction(body!(tx => {
+        let order = tx.order_and("K1", body!(tx => {
+            tx.run("ROLLBACK").await?;
+            tx.run(NOTE).await?;
+            let _ = escape.send(());
+            told.await?;
+        }));
+        order.await?
+    }));
+    let (first, retries) = tokio::join!(first, async {
+        escaped.await?;
+        let impatient = shop.impatient();
+        let executed = with_ledger!(impatient, ledger => {
+            ledger.execute(&id("K1"), PAYLOAD, async |_| Ok::<_, Error>(())).await.map(drop)
+        });
+        let retries = [executed.map_err(Into::into), impatient.order("K1").await.map(drop)];
+        let _ = go_on.send(());
+        anyhow::Ok(retries)
+    });
+    for retry in retries? {
+        assert!(retry.unwrap_err().downcast_ref().is_some_and(Error::is_retryable));
+    }
+    assert_eq!(code(first), "transaction_ended");
+    assert_eq!(code(shop.order("K1").await), "needs_reconciliation");
+    assert_eq!([shop.count("orders").await?, shop.count("notes").await?], [0, 1]);
+    Ok(())
+}
+
+async fn a_statement_that_outlasts_the_hold_limit_asks_for_a_new_transaction(
+    driver: Driver,
+) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    // Each waits for a lock that the test keeps until the call has answered.
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("other.db");
+    let (lock, wait) = if driver == Driver::Sqlite {
+        let lock = idem::sqlite::rusqlite::Connection::open(&file)?;
+        lock.execute_batch("CREATE TABLE other (number); BEGIN EXCLUSIVE")?;
+        (Box::new(lock) as Box<dyn Send>, format!("ATTACH '{}' AS other", file.display()))
+    } else {
+        let mut lock = shop.on_sqlx().store().pool().begin().await?;
+        lock.execute("SELECT pg_advisory_xact_lock(7)").await?;
+        (Box::new(lock) as _, "SELECT pg_advisory_xact_lock(7)".into())
+    };
+    let (mut hurried, limit) = (shop.clone(), Duration::from_secs(3));
+    hurried.stores = match hurried.stores {
+        Stores::Postgres(a, b) => {
+            Stores::Postgres(a.with_hold_limit(limit), b.with_hold_limit(limit))
+        }
+        Stores::Sqlite(ledger, pool) => Stores::Sqlite(ledger.with_hold_limit(limit), pool),
+    };
+    let attempt = hurried.transaction(body!(tx => {
+        let answer = tx.order_and("K1", body!(tx => { tx.run(&wait).await? })).await;
+        drop(lock);
+        answer?
+    }));
+    assert_eq!(code(attempt.await), "retry_transaction");
+    assert!(!shop.has("K1").await? && !shop.order("K1").await?);
+    Ok(())
+}
+
+/// Stores K1, and drops K2 inside its handler's `begin`.
+async fn drop_inside_begin(
+    shop: &Shop,
+    proxy: &Proxy,
+    tx: &mut sqlx::PgTransaction<'_>,
+) -> Result<()> {
+    let (ledger, [first, second]) = (shop.on_sqlx(), ["K1", "K2"].map(id));
+    ledger.execute_in(tx, &first, PAYLOAD, async |_| anyhow::Ok(())).await?;
+    let nesting = ledger.execute_in(tx, &second, PAYLOAD, async |tx| {
+        proxy.hold_replies_after(0);
+        anyhow::Ok(tx.begin().await?.commit().await?)
+    });
+    tokio::select! { answer = nesting => bail!("it answered {answer:?}"), () = proxy.reply_held() => {} }
+    proxy.release_replies();
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_commit_after_a_drop_inside_sqlxs_nested_begin_stores_the_first_request_or_fails()
+-> Result<()> {
+    for nested in [false, true] {
+        let shop = Shop::open(Driver::Sqlx).await?;
+        let proxy = Proxy::start(&shop.url).await;
+        let caller = shop.through(proxy.url(), 1)?;
+        let mut tx = caller.on_sqlx().store().pool().begin().await?;
+        let mut committed = Ok(());
+        if nested {
+            let mut inner = tx.begin().await?;
+            drop_inside_begin(&caller, &proxy, &mut inner).await?;
+            committed = inner.commit().await;
+        } else {
+            drop_inside_begin(&caller, &proxy, &mut tx).await?;
+        }
+        let committed = committed.and(tx.commit().await);
+        assert_eq!(shop.count("idem_requests").await?, i64::from(committed.is_ok()));
+        assert!(!caller.order("K2").await? && shop.has("K2").await?);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_drop_inside_a_nested_begin_on_sqlite_leaves_the_first_request() -> Result<()> {
+    let shop = Shop::open(Driver::Sqlite).await?;
+    let Stores::Sqlite(ledger, pool) = &shop.stores else { unreachable!() };
+    let (mut tx, [first, second]) = (pool.begin().await?, ["K1", "K2"].map(id));
+    ledger.execute_in(&mut tx, &first, PAYLOAD, async |_| anyhow::Ok(())).await?;
+    let (reach, reached) = oneshot::channel();
+    let nesting = ledger.execute_in(&mut tx, &second, PAYLOAD, async |tx| {
+        let _ = reach.send(());
+        let _nested = tx.begin().await?;
+        pending::<Result<()>>().await
+    });
+    tokio::select! { biased; _ = reached => {}, answer = nesting => bail!("it answered {answer:?}") }
+    tx.commit().await?;
+    assert_eq!(
+        [shop.state("K1").await?, shop.state("K2").await?],
+        [State::Completed, State::NotRecorded]
+    );
+    Ok(())
+}
