@@ -97,6 +97,11 @@ pub async fn cancel(
     let now = ledger.lookup(id).await;
     lookup::show(now.context("it was cancelled, but cannot be shown")?, output)?;
     ensure!(
+        state != State::Running,
+        "the job will take no further step, but its owner has yet to stop; its next run fails it, \
+         or completes it if it has no step left"
+    );
+    ensure!(
         state == State::Failed,
         "the job will take no further step, but is held, since its last may have happened; \
          find out, and run `idem resolve`"

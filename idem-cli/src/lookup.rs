@@ -98,6 +98,9 @@ fn embed(stored: &str) -> serde_json::Result<Box<RawValue>> {
 
 fn meaning(found: &Lookup) -> Option<&'static str> {
     Some(match found.state {
+        State::Running if found.job.as_ref().is_some_and(|job| job.cancelled) => {
+            "It was cancelled, and will take no further step. Its next run ends it."
+        }
         State::Running => "It is a job that has been accepted, and has not ended.",
         State::Held if found.job.is_none() => {
             "Its handler ended its transaction, so it may have happened. Check, and run `idem resolve`."

@@ -102,7 +102,7 @@ impl Flaw {
             Self::IgnoresDelays => &[DelayIsKept],
             Self::SkipsOperators => &[HeldJobWaits],
             Self::CancelsNothing => &[CancelledJobStops],
-            Self::LetsWritesEscape => &[EscapeIsHeld],
+            Self::LetsWritesEscape => &[NothingEscapes],
             Self::VoidsNothing => &[VoidedNeverRuns],
             Self::ErasesNothing => &[ErasedNeverReplays],
             Self::DropsHorizons => &[ForgottenNeverRuns],

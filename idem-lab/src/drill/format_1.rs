@@ -56,7 +56,7 @@ pub async fn fill(database: &Database) -> Result<Vec<Told>> {
         }
         let attempt = Attempt { number: mark, order, twist: Twist::None };
         let reply = Reply::Answer { mark, quantity, replayed: false };
-        told.push(Told { attempt, reply, before: mark + 1, fenced: true });
+        told.push(Told { attempt, reply, before: mark + 1 });
     }
     database.execute(&(sql + "COMMIT")).await.map(|()| told)
 }

@@ -169,6 +169,8 @@ pub enum Reply {
         /// By [`now`], once the cancellation had committed.
         at: i64,
         in_doubt: bool,
+        /// Its owner had yet to stop, so it completes if it has no step left.
+        still_running: bool,
     },
     Resolved {
         /// Whether the operator let the call be made again.

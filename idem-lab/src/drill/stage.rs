@@ -215,11 +215,10 @@ impl Stage {
         let attempts = Vec::from_iter(attempts);
         let replies = worker.ask(&attempts).await;
         let before = self.attempts.load(SeqCst);
-        let fenced = self.backend != Backend::Sqlx && worker.route != Route::Pooled;
         let mut told = lock(&self.told);
         for (attempt, reply) in attempts.into_iter().zip(replies.iter().cloned()) {
             TALLY.count_reply(self.backend, worker.route, orders.len() > 1, &attempt, &reply);
-            told.push(Told { attempt, reply, before, fenced });
+            told.push(Told { attempt, reply, before });
         }
         replies
     }

@@ -42,8 +42,7 @@ pub async fn tour(stage: &Stage) -> Result<()> {
         .await
     };
     use Branch::*;
-    let escaped = if stage.backend == Backend::Sqlite { Ended } else { EscapeHeld };
-    for branch in [Voided, Erased, JobHeld, Cancelled, CancelledInCall, escaped, DeliveredLater] {
+    for branch in [Voided, Erased, JobHeld, Cancelled, CancelledInCall, Ended, DeliveredLater] {
         reach(branch).await?;
     }
     Ok(())

@@ -47,7 +47,6 @@ pub enum Branch {
     Cancelled,
     CancelledInCall,
     Ended,
-    EscapeHeld,
     Voided,
     Erased,
     Forgotten,
@@ -93,7 +92,6 @@ const BRANCHES: [(Branch, &str, &[Backend]); 39] = [
     (Branch::Cancelled, "job cancelled between steps", EVERYWHERE),
     (Branch::CancelledInCall, "job cancelled during its charge", EVERYWHERE),
     (Branch::Ended, "handler ended its transaction", EVERYWHERE),
-    (Branch::EscapeHeld, "key held after a write escaped", POSTGRES),
     (Branch::Voided, "voided", EVERYWHERE),
     (Branch::Erased, "erased", EVERYWHERE),
     (Branch::Forgotten, "forgotten", EVERYWHERE),
@@ -242,7 +240,6 @@ fn branch(kind: Kind, reply: &Reply) -> Option<Branch> {
         Reply::Silence => Branch::Silence,
         Reply::Voided => Branch::Voided,
         Reply::Held if kind == Kind::HeldJob => Branch::JobHeld,
-        Reply::Held if kind == Kind::Escaping => Branch::EscapeHeld,
         Reply::Resolved { call_again: true } if kind == Kind::HeldJob => Branch::CalledAgain,
         Reply::Cancelled { in_doubt: false, .. } => Branch::Cancelled,
         Reply::Cancelled { in_doubt: true, .. } => Branch::CancelledInCall,
@@ -252,6 +249,8 @@ fn branch(kind: Kind, reply: &Reply) -> Option<Branch> {
         Reply::NotDone { code, .. } => match code.as_str() {
             "refused" => Branch::Refused,
             "rolled_back" => Branch::CallerRolledBack,
+            // The server ended the session.
+            "commit_rejected" if kind == Kind::Escaping => Branch::Ended,
             "in_progress" => Branch::InProgress,
             "store_busy" => Branch::StoreBusy,
             "held_too_long" => Branch::HeldTooLong,

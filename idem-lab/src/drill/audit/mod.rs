@@ -31,8 +31,6 @@ pub struct Told {
     pub reply: Reply,
     /// Attempts from this number on were sent after the reply.
     pub before: i64,
-    /// Whether that worker's set-up promises that no write escapes.
-    pub fenced: bool,
 }
 
 #[derive(Clone)]
@@ -60,7 +58,7 @@ pub enum Rule {
     DelayIsKept,
     HeldJobWaits,
     CancelledJobStops,
-    EscapeIsHeld,
+    NothingEscapes,
     VoidedNeverRuns,
     ErasedNeverReplays,
     ForgottenNeverRuns,
@@ -249,12 +247,11 @@ impl<'a> Audit<'a> {
                     self.require(Rule::RefusalIsTrue, order.kind == Kind::Voided, detail)
                 }
                 Reply::Held => {
-                    let may_be =
-                        matches!(order.kind, Kind::HeldJob | Kind::CancelledJob | Kind::Escaping);
+                    let may_be = matches!(order.kind, Kind::HeldJob | Kind::CancelledJob);
                     self.require(Rule::RefusalIsTrue, may_be, detail);
                 }
                 Reply::Failed => {
-                    let may_be = matches!(order.kind, Kind::CancelledJob | Kind::Escaping);
+                    let may_be = order.kind == Kind::CancelledJob;
                     let failed = self.state(order.request) == "failed";
                     self.require(Rule::RefusalIsTrue, may_be && failed, detail);
                 }

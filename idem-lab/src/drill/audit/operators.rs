@@ -45,11 +45,12 @@ impl Audit<'_> {
             Reply::Forgotten => {
                 (Rule::ForgottenNeverRuns, !answered_later && rows.len() == 1 && state == "absent")
             }
-            Reply::Cancelled { at, in_doubt } => {
+            Reply::Cancelled { at, in_doubt, still_running } => {
                 // A step's mark is the time at which it began, and three more digits.
                 let stepped = rows.iter().any(|row| row.mark / 1000 > at);
                 let called = !in_doubt && charge.is_some_and(|charge| charge.at > at);
-                (Rule::CancelledJobStops, !stepped && !called && state != "completed")
+                let completed = !still_running && state == "completed";
+                (Rule::CancelledJobStops, !stepped && !called && !completed)
             }
             _ => return,
         };
@@ -63,17 +64,12 @@ impl Audit<'_> {
         });
     }
 
-    /// A write escapes only where there is no fence. If the ledger saw it, the key never runs.
-    fn escape(&mut self, Told { attempt, reply, fenced, .. }: &Told) {
-        let request = attempt.order.request;
-        if self.rows(request).iter().any(|row| row.step == "escaped" && row.mark == attempt.number)
-        {
-            let state = self.state(request);
-            let held = ["held", "failed"].contains(&state) && self.last_row(request).is_none();
-            self.require(Rule::EscapeIsHeld, !fenced && (held || *reply != Reply::Ended), || {
-                format!("{attempt:?} wrote outside and was told {reply:?}; fenced {fenced}, and now {state}")
-            });
-        }
+    fn escape(&mut self, Told { attempt, reply, .. }: &Told) {
+        let rows = self.rows(attempt.order.request);
+        let escaped = rows.iter().any(|row| row.step == "escaped" && row.mark == attempt.number);
+        self.require(Rule::NothingEscapes, !escaped, || {
+            format!("{attempt:?} wrote outside its transaction, and was told {reply:?}")
+        });
     }
 
     /// Each call after the first needs an operator's word, though its reply may have been lost.

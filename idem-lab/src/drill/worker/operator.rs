@@ -20,7 +20,7 @@ pub async fn operate<S: Store>(
         Act::Void if flaw == Some(Flaw::VoidsNothing) => Reply::Voided,
         Act::Erase if flaw == Some(Flaw::ErasesNothing) => Reply::Erased,
         Act::Cancel if flaw == Some(Flaw::CancelsNothing) => {
-            Reply::Cancelled { at: now(), in_doubt: true }
+            Reply::Cancelled { at: now(), in_doubt: true, still_running: false }
         }
         Act::Void if ledger.void(id).await?.state == State::Voided => Reply::Voided,
         Act::Void => Reply::Unchanged,
@@ -32,7 +32,11 @@ pub async fn operate<S: Store>(
         }
         Act::Cancel => match ledger.cancel_job(id, "the drill", "to see it stop").await {
             Err(Error::NotCancellable { .. }) => Reply::Unchanged,
-            state => Reply::Cancelled { in_doubt: state? == State::Held, at: now() },
+            state => state.map(|state| Reply::Cancelled {
+                at: now(),
+                in_doubt: state == State::Held,
+                still_running: state == State::Running,
+            })?,
         },
         Act::Resolve => resolve(ledger, id).await?,
     })

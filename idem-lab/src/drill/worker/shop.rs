@@ -28,9 +28,6 @@ const POLL: Duration = Duration::from_millis(250);
 const BACKOFF: Duration = Duration::from_millis(10);
 const BRIEF_WINDOW: Duration = Duration::from_millis(200);
 
-/// The hold limit of a handler that ends its transaction. The ledger tries for that long to hold the key.
-const HOLD_FOR_ESCAPE: Duration = Duration::from_secs(5);
-
 const LARGE: usize = 64 * 1024;
 
 #[derive(Serialize, Deserialize)]
@@ -170,19 +167,13 @@ impl<S: Store + Caller> Shop<S> {
 
     /// A careless handler, which ends its transaction and ignores every error.
     async fn escape(&self, id: &RequestId, row: Row<'_>, end: &str) -> anyhow::Result<Reply> {
-        let (ledger, began) =
-            (self.ledger.clone().with_hold_limit(HOLD_FOR_ESCAPE), Instant::now());
         let broken = self.flaw == Some(Flaw::LetsWritesEscape);
-        let placing = ledger.execute(id, &row.order, async |tx| {
+        let placing = self.ledger.execute(id, &row.order, async |tx| {
             let _ = S::run(tx, if broken { "" } else { end }).await;
             let _ = S::run(tx, &Row::insert(&[row.beside("escaped")])).await;
             anyhow::Ok(Placed::by(&row))
         });
         let reply = placing.await.map_or_else(failure, answer);
-        anyhow::ensure!(
-            began.elapsed() < HOLD_FOR_ESCAPE,
-            "the ledger may have given up on the hold"
-        );
         Ok(if broken { Reply::Ended } else { reply })
     }
 }
