@@ -51,14 +51,15 @@ pub(super) async fn a_cancel_waits_for_a_local_step_and_stops_the_next(shop: Sho
     let (_reached, go_on) = checkout.gate(Point::BeforeCharge);
     let cancelling = spawn_waiting(async move { cancel(&other, &same).await });
     let cancelling = cancelling.await.expect("a cancel did not wait for the step");
+    assert!(!checkout.status(&id).await.cancelled, "a cancel did not wait for the step");
     let (answer, ()) = tokio::join!(owner.wake(), async {
         checkout.until(&id, is_cancelled).await;
+        let steps = checkout.status(&id).await.steps;
+        assert_eq!(steps, ["reserve"], "lock_job gave the job as it was before the wait");
         go_on.send(()).unwrap();
     });
     answer.is(FAILED);
     assert_eq!(cancelling.await.unwrap().unwrap(), State::Failed);
-    let steps = checkout.status(&id).await.steps;
-    assert_eq!(steps, ["reserve"], "lock_job gave the job as it was before the wait");
     assert_eq!(checkout.sent(), (0, 0));
     shop.rows().await.are(&[1], 1);
 }
