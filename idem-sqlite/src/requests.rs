@@ -1,5 +1,7 @@
 //! Claims and receipts. The write lock is the claim, so the row is written once, with its result.
 
+use std::time::Duration;
+
 use idem_core::store::{
     Claim, Claimed, Deadlines, Enqueued, IdempotencyStore, Purpose, Reading, Receipt, async_trait,
     milliseconds,
@@ -13,6 +15,9 @@ use crate::error::failure;
 use crate::store::SqliteStore;
 use crate::transaction::Transaction;
 use crate::{jobs, outbox};
+
+/// The ledger starts its own count a moment later, and would take an early interrupt for the handler's error.
+const HOLD_MARGIN: Duration = Duration::from_millis(500);
 
 #[async_trait]
 impl IdempotencyStore for SqliteStore {
@@ -83,7 +88,7 @@ impl IdempotencyStore for SqliteStore {
 impl SqliteStore {
     async fn take_lock(&self, deadlines: Deadlines, may_share: bool) -> Result<Transaction, Error> {
         let transaction = self.begin(deadlines.store, may_share).await?;
-        transaction.limit(deadlines.hold);
+        transaction.limit(deadlines.hold + HOLD_MARGIN);
         Ok(transaction)
     }
 }

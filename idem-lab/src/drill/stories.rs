@@ -6,7 +6,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use tokio::time::timeout;
 
-use super::messages::{ACCOUNTS, Act, Backend, Kind, Order, Point, Twist};
+use super::messages::{ACCOUNTS, Act, Kind, Order, Point, Twist};
 use super::outside::loses_first_reply;
 use super::stage::{Stage, until};
 use super::tally::{Branch, TALLY};

@@ -58,7 +58,7 @@ const EVERYWHERE: &[Backend] = &BACKENDS;
 const POSTGRES: &[Backend] = &[Backend::TokioPostgres, Backend::Sqlx];
 
 /// With the backends on which a run has to reach it.
-const BRANCHES: [(Branch, &str, &[Backend]); 39] = [
+const BRANCHES: [(Branch, &str, &[Backend]); 38] = [
     (Branch::First, "first answer", EVERYWHERE),
     (Branch::Shared, "request that shared its commit", &[Backend::Sqlite]),
     (Branch::Replay, "replay", EVERYWHERE),

@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use idem_core::{Error, Job, Ledger, Message, Outcome, Relay, RequestId, Scope, Tx, Worker};
 use serde::{Deserialize, Serialize};
