@@ -3,6 +3,7 @@
 use idem_core::{Error, Outcome};
 
 use crate::Result;
+use crate::modes::Cut;
 
 /// What a request came to. An order's result is its number.
 pub(crate) type Answer<T = i64> = Result<Outcome<T>>;
@@ -11,7 +12,8 @@ pub(crate) type Answer<T = i64> = Result<Outcome<T>>;
 pub(crate) const HANDLER_ERROR: &str = "the handler's error";
 
 pub(crate) trait Expect<T>: Sized {
-    /// `"first"`, `"replay"`, the code of the ledger's error, or [`HANDLER_ERROR`].
+    /// `"first"`, `"replay"`, `"dropped"`, `"panicked"`, the code of the ledger's error, or
+    /// [`HANDLER_ERROR`].
     fn kind(&self) -> &'static str;
 
     /// The ledger's error, if that is what this is.
@@ -42,7 +44,10 @@ impl<T> Expect<T> for Answer<T> {
         match self {
             Ok(outcome) if outcome.replayed => "replay",
             Ok(_) => "first",
-            Err(_) => self.error().map_or(HANDLER_ERROR, Error::code),
+            Err(error) => match error.downcast_ref::<Cut>() {
+                Some(cut) => cut.kind(),
+                None => self.error().map_or(HANDLER_ERROR, Error::code),
+            },
         }
     }
 

@@ -11,22 +11,27 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Sen
 
 /// One new database, with the ledger's schema and an empty table of order numbers.
 ///
-/// Five methods are required. The other three each give a [`Capability`]: implement them, or list
-/// the capability as `unsupported` in [`suite!`](crate::suite). An error from any method fails the
+/// Five methods are required. The others give a [`Capability`]: implement them, or list the
+/// capability as `unsupported` in [`suite!`](crate::suite). An error from any method fails the
 /// case, unless the case provoked it.
 #[async_trait]
 pub trait Fixture: Send + Sync + 'static {
     /// The backend under test.
     type Store: IdempotencyStore;
 
-    /// Whether a write made after the handler's own `COMMIT` or `ROLLBACK` can be stored, as on
-    /// PostgreSQL behind a pooler. The key then has to be held.
+    /// Whether a write can be stored after the ledger's transaction has ended under the handler, as
+    /// on a connection that falls back to autocommit. The key then has to be held.
     const LATE_WRITES_ESCAPE: bool = false;
 
     /// Opens one more store on this database, as another process would: it shares no connection,
     /// lock or cache with the others. It must allow two transactions at once, unless the store is a
     /// single writer. If the database can be opened only once, the stores may share that handle.
     async fn open(&self) -> Result<Self::Store>;
+
+    /// Opens a store whose connections [`Fault::LoseReply`] can cut, such as one behind a proxy.
+    async fn open_lossy(&self) -> Result<Self::Store> {
+        self.open().await
+    }
 
     /// Inserts an order with this number, through `tx`.
     async fn insert_order(&self, tx: &mut Tx<Self::Store>, number: i64) -> Result;
@@ -42,7 +47,7 @@ pub trait Fixture: Send + Sync + 'static {
 
     /// Stops the database's clock at `now`, for every store. This is [`Capability::Clock`].
     async fn set_clock(&self, _now: SystemTime) -> Result {
-        Err(undeclared("set_clock", Capability::Clock))
+        Err(undeclared("Fixture::set_clock", Capability::Clock))
     }
 
     /// Loses what is not yet on disk, as a crash does. This is [`Capability::Crash`].
@@ -52,18 +57,12 @@ pub trait Fixture: Send + Sync + 'static {
     /// what survived. For an embedded database, copy its files and go on with the copy. A copy
     /// shows what a killed process leaves; to show a power cut, keep only what was synced.
     async fn crash(&self) -> Result {
-        Err(undeclared("crash", Capability::Crash))
+        Err(undeclared("Fixture::crash", Capability::Crash))
     }
 
     /// Makes `fault` happen to `tx`, and to no later transaction.
     async fn inject(&self, _tx: &mut Tx<Self::Store>, fault: Fault) -> Result {
-        let capability = match fault {
-            Fault::FailReceipt => Capability::FailedReceipt,
-            Fault::RejectCommit => Capability::RejectedCommit,
-            Fault::FailStatement => Capability::FailedStatement,
-            Fault::Commit | Fault::Rollback | Fault::Restart => Capability::EndedTransaction,
-        };
-        Err(undeclared("inject", capability))
+        Err(undeclared("Fixture::inject", fault.capability()))
     }
 }
 
@@ -87,6 +86,12 @@ pub trait JoinFixture:
     /// Inserts an order with this number, through `tx`.
     async fn insert_joined(tx: &mut Self::Transaction<'_>, number: i64) -> Result;
 
+    /// As [`Fixture::inject`], in the application's transaction. The fault is never
+    /// [`Fault::RejectCommit`] or [`Fault::LoseReply`], since the commit is not the ledger's.
+    async fn inject_joined(&self, _tx: &mut Self::Transaction<'_>, fault: Fault) -> Result {
+        Err(undeclared("JoinFixture::inject_joined", fault.capability()))
+    }
+
     /// Commits `tx`.
     async fn commit(tx: Self::Transaction<'_>) -> Result;
 
@@ -102,15 +107,25 @@ pub trait BatchFixture: Fixture<Store: BatchStore> {
         tx: &mut <Self::Store as IdempotencyStore>::Transaction,
         number: i64,
     ) -> Result;
+
+    /// As [`Fixture::inject`], in a batch's transaction.
+    async fn inject_in_batch(
+        &self,
+        _tx: &mut <Self::Store as IdempotencyStore>::Transaction,
+        fault: Fault,
+    ) -> Result {
+        Err(undeclared("BatchFixture::inject_in_batch", fault.capability()))
+    }
 }
 
 fn undeclared(method: &str, capability: Capability) -> Box<dyn std::error::Error + Send + Sync> {
-    format!("implement Fixture::{method}, or list {capability:?} as unsupported in suite!").into()
+    format!("implement {method}, or list {capability:?} as unsupported in suite!").into()
 }
 
 /// What goes wrong in a transaction. Where the database answers the fault itself with an error,
 /// [`Fixture::inject`] ignores it, as a careless handler would.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fault {
     /// Writing the receipt will fail, as it does when a trigger raises.
     FailReceipt,
@@ -124,6 +139,26 @@ pub enum Fault {
     Rollback,
     /// The handler sends `ROLLBACK`, then `BEGIN`.
     Restart,
+    /// The database ends the whole transaction now, savepoints and all, as some do to the victim of
+    /// a deadlock.
+    Abort,
+    /// The commit will take effect, and its reply will be lost. The store came from
+    /// [`Fixture::open_lossy`].
+    LoseReply,
+}
+
+impl Fault {
+    fn capability(self) -> Capability {
+        match self {
+            Self::FailReceipt => Capability::FailedReceipt,
+            Self::RejectCommit => Capability::RejectedCommit,
+            Self::FailStatement => Capability::FailedStatement,
+            Self::Commit => Capability::HandlerCommit,
+            Self::Rollback | Self::Restart => Capability::HandlerRollback,
+            Self::Abort => Capability::AbortedTransaction,
+            Self::LoseReply => Capability::LostReply,
+        }
+    }
 }
 
 /// What some cases need and some databases lack. List those under `unsupported` in
@@ -141,8 +176,20 @@ pub enum Capability {
     RejectedCommit,
     /// [`Fault::FailStatement`].
     FailedStatement,
-    /// [`Fault::Commit`], [`Fault::Rollback`] and [`Fault::Restart`].
+    /// [`Fault::Commit`].
+    HandlerCommit,
+    /// [`Fault::Rollback`] and [`Fault::Restart`].
+    HandlerRollback,
+    /// Short for both [`HandlerCommit`](Self::HandlerCommit) and
+    /// [`HandlerRollback`](Self::HandlerRollback).
     EndedTransaction,
+    /// [`Fault::Abort`].
+    AbortedTransaction,
+    /// [`Fault::LoseReply`].
+    LostReply,
+    /// The database itself ends a transaction that has been idle for the hold limit, so a frozen
+    /// process loses its key. An embedded database usually lacks this.
+    HoldLimit,
     /// The store awaits the verdict on a commit, so a caller can go away after it took effect. A
     /// store that commits without yielding lacks this.
     AwaitedCommit,

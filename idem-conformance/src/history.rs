@@ -7,7 +7,8 @@ use idem_core::{Error, Lookup, RequestId, State};
 
 use crate::Fixture;
 use crate::expect::Expect;
-use crate::shop::{QUANTITY, Shop, key};
+use crate::modes::Act;
+use crate::shop::{Shop, key};
 use crate::step::step;
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -56,11 +57,7 @@ impl<F: Fixture> Shop<F> {
     #[track_caller]
     pub fn place_as(&self, id: &RequestId, reference: &str) -> impl Future<Output = i64> {
         step(async move {
-            let order = self.order_then(id, async |tx, number| {
-                tx.set_reference(reference)?;
-                Ok(number)
-            });
-            order.await.first()
+            self.order_with(id, [Act::Write, Act::Reference(reference.into())]).await.first()
         })
     }
 
@@ -122,7 +119,7 @@ impl<F: Fixture> Shop<F> {
         expected: (Option<String>, Option<SystemTime>, Option<SystemTime>),
     ) -> impl Future<Output = ()> {
         step(async move {
-            let answer = self.order_of(id, &QUANTITY).await.one_of(&["expired"]);
+            let answer = self.order(id).await.one_of(&["expired"]);
             let Some(Error::Expired { reference, created_at, expired_at, .. }) = answer.error()
             else {
                 unreachable!("checked");

@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use crate::modes::Mode;
 use crate::shop::Shop;
 use crate::step::message;
 use crate::{Fixture, Result};
@@ -11,6 +12,7 @@ use crate::{Fixture, Result};
 const LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) fn case<F: Fixture, Made: Future<Output = Result<F>>>(
+    mode: Mode<F>,
     fixture: impl FnOnce() -> Made + Send + 'static,
     case: impl AsyncFnOnce(Shop<F>) + Send + 'static,
 ) {
@@ -19,7 +21,7 @@ pub(crate) fn case<F: Fixture, Made: Future<Output = Result<F>>>(
         let runtime = runtime.worker_threads(4).enable_all().build().expect("a runtime");
         runtime.block_on(async {
             let fixture = fixture().await.unwrap_or_else(|error| panic!("no fixture: {error}"));
-            case(Shop::new(fixture).await).await;
+            case(Shop::new(fixture, mode).await).await;
         });
     });
 }

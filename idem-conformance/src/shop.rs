@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::expect::{Answer, Expect, Rows};
+use crate::modes::{Act, Call, Gate, InSavepoint, Mode, Order};
 use crate::polling::spawn_waiting;
 use crate::step::step;
 use crate::{Fault, Fixture, Result};
@@ -52,6 +53,9 @@ pub(crate) fn id([account, user, operation, key]: [&str; 4]) -> RequestId {
 pub(crate) struct Shop<F: Fixture> {
     pub ledger: Ledger<F::Store>,
     pub fixture: Arc<F>,
+    /// How [`Shop::send`] reaches the ledger, and so every helper that takes no closure.
+    pub mode: Mode<F>,
+    pub in_savepoint: Option<InSavepoint<F>>,
     writes: Arc<AtomicI64>,
 }
 
@@ -65,15 +69,16 @@ impl<F: Fixture> Shop<F> {
     /// What a duplicate from another store gets when its wait runs out.
     pub const BUSY: &str = if F::Store::SINGLE_WRITER { "store_busy" } else { "in_progress" };
 
-    pub async fn new(fixture: F) -> Self {
-        Self::open(Arc::new(fixture), Arc::default()).await
+    pub async fn new(fixture: F, mode: Mode<F>) -> Self {
+        Self::open(Arc::new(fixture), mode, Arc::default()).await
     }
 
     #[track_caller]
-    fn open(fixture: Arc<F>, writes: Arc<AtomicI64>) -> impl Future<Output = Self> {
+    fn open(fixture: Arc<F>, mode: Mode<F>, writes: Arc<AtomicI64>) -> impl Future<Output = Self> {
         step(async move {
             let store = fixture.open().await.expect("Fixture::open");
-            let shop = Self { ledger: Ledger::new(store).with_wait(PATIENCE), fixture, writes };
+            let ledger = Ledger::new(store).with_wait(PATIENCE);
+            let shop = Self { ledger, fixture, mode, in_savepoint: None, writes };
             // Connects now, so that a short wait is not spent on it.
             shop.read(&key("unused")).await;
             shop
@@ -83,16 +88,14 @@ impl<F: Fixture> Shop<F> {
     /// A second process: its own store and ledger, on the same database.
     #[track_caller]
     pub fn another(&self) -> impl Future<Output = Self> {
-        step(async move { Self::open(self.fixture.clone(), self.writes.clone()).await })
+        Self::open(self.fixture.clone(), self.mode.clone(), self.writes.clone())
     }
 
     /// Closes the store, then opens a new one.
     #[track_caller]
     pub fn reopen(self) -> impl Future<Output = Self> {
-        step(async move {
-            drop(self.ledger);
-            Self::open(self.fixture, self.writes).await
-        })
+        drop(self.ledger);
+        Self::open(self.fixture, self.mode, self.writes)
     }
 
     /// Crashes the database under this store and `others`, then opens a new store on what is left.
@@ -107,8 +110,18 @@ impl<F: Fixture> Shop<F> {
 
     /// The same process, with other settings.
     pub fn with(&self, set: impl FnOnce(Ledger<F::Store>) -> Ledger<F::Store>) -> Self {
-        let ledger = set(self.ledger.clone());
-        Self { ledger, fixture: self.fixture.clone(), writes: self.writes.clone() }
+        Self {
+            ledger: set(self.ledger.clone()),
+            fixture: self.fixture.clone(),
+            mode: self.mode.clone(),
+            in_savepoint: self.in_savepoint,
+            writes: self.writes.clone(),
+        }
+    }
+
+    /// The same process, in another mode.
+    pub fn through(&self, mode: Mode<F>) -> Self {
+        Self { mode, ..self.clone() }
     }
 
     /// The business write. It gives the new order's number.
@@ -189,17 +202,31 @@ impl<F: Fixture> Shop<F> {
         })
     }
 
-    /// Places the usual order.
-    pub async fn order(&self, id: &RequestId) -> Answer {
-        self.order_of(id, &QUANTITY).await
+    pub async fn send(&self, order: Order) -> Answer {
+        (self.mode.send)(self, order).await
     }
 
-    /// Places an order with another payload.
+    /// Places the usual order.
+    pub async fn order(&self, id: &RequestId) -> Answer {
+        self.order_for(id, QUANTITY).await
+    }
+
+    /// Places an order for another quantity.
+    pub async fn order_for(&self, id: &RequestId, quantity: u32) -> Answer {
+        self.send(Order { quantity, ..Order::new(id, [Act::Write]) }).await
+    }
+
+    /// Places the usual order, with this handler.
+    pub async fn order_with(&self, id: &RequestId, acts: impl Into<Vec<Act>>) -> Answer {
+        self.send(Order::new(id, acts)).await
+    }
+
+    /// Places an order with any payload, through `execute`.
     pub async fn order_of(&self, id: &RequestId, payload: &(impl Serialize + ?Sized)) -> Answer {
         self.ledger.execute(id, payload, async |tx| self.write(tx).await).await
     }
 
-    /// Places the usual order, and lets `rest` finish the handler after the write.
+    /// Places the usual order through `execute`, and lets `rest` finish the handler after the write.
     pub async fn order_then<T: Serialize + DeserializeOwned>(
         &self,
         id: &RequestId,
@@ -233,7 +260,21 @@ impl<F: Fixture> Shop<F> {
         })
     }
 
-    /// Claims the usual order and writes it, then stays in its transaction.
+    /// Starts the usual order on its own task, and returns once its handler has written and paused.
+    #[track_caller]
+    pub fn pause(&self, id: &RequestId) -> impl Future<Output = Paused> {
+        step(async move {
+            let (shop, gate) = (self.clone(), Arc::<Gate>::default());
+            let order = Order::new(id, [Act::Write, Act::Pause(gate.clone())]);
+            let mut task = tokio::spawn(async move { shop.send(order).await });
+            tokio::select! {
+                () = gate.reached.notified() => Paused { gate, task },
+                early = &mut task => panic!("expected first, got {}", early.unwrap().kind()),
+            }
+        })
+    }
+
+    /// Claims the usual order through `begin` and writes it, then stays in its transaction.
     #[track_caller]
     pub fn hold(&self, id: &RequestId) -> impl Future<Output = Uncommitted<F>> {
         step(async move {
@@ -257,7 +298,7 @@ impl<F: Fixture> Shop<F> {
     ) -> impl Future<Output = JoinHandle<Answer>> {
         step(async move {
             let (shop, id) = (self.clone(), id.clone());
-            spawn_waiting(async move { shop.order_of(&id, &quantity).await }).await.unwrap_or_else(
+            spawn_waiting(async move { shop.order_for(&id, quantity).await }).await.unwrap_or_else(
                 |answer| panic!("expected the duplicate to wait, got {}", answer.kind()),
             )
         })
@@ -277,10 +318,10 @@ impl<F: Fixture> Shop<F> {
                 let (shop, start) = (self.another().await, start.clone());
                 tasks.push(tokio::spawn(async move {
                     start.wait().await;
-                    let mut answer = shop.order_of(&id, &quantity).await;
+                    let mut answer = shop.order_for(&id, quantity).await;
                     for _ in 0..RETRIES {
                         if aborted(&answer) {
-                            answer = shop.order_of(&id, &quantity).await;
+                            answer = shop.order_for(&id, quantity).await;
                         }
                     }
                     answer
@@ -290,14 +331,26 @@ impl<F: Fixture> Shop<F> {
         })
     }
 
-    /// Asserts that the database is empty, and that this store can still place `id` and replay it.
+    /// Asserts that nothing of `id` is stored, and that this store can still place and replay it.
     #[track_caller]
     pub fn assert_nothing_happened(&self, id: &RequestId) -> impl Future<Output = ()> {
         step(async move {
-            self.rows().await.are(&[], 0);
+            // A job is recorded before its first step.
+            self.rows().await.are(&[], usize::from(self.mode.call == Call::JobStep));
             let number = self.order(id).await.first();
             assert_eq!(self.order(id).await.replay(), number);
             self.rows().await.are(&[number], 1);
+            self.assert_follow_ups(id).await;
+        })
+    }
+
+    /// Asserts that `id` has the follow-ups of exactly one order in this mode.
+    #[track_caller]
+    pub fn assert_follow_ups(&self, id: &RequestId) -> impl Future<Output = ()> {
+        step(async move {
+            let follow_ups = self.lookup(id).await.follow_ups;
+            let topics = Vec::from_iter(follow_ups.iter().map(|follow_up| &*follow_up.topic));
+            assert_eq!(topics, self.mode.topics(), "the wrong follow-ups are stored");
         })
     }
 }
@@ -309,7 +362,9 @@ pub(crate) const RETRIES: usize = 20;
 /// when two overlap.
 pub(crate) fn aborted<T>(answer: &Answer<T>) -> bool {
     answer.error().is_some_and(|error| {
-        error.is_retryable() && matches!(error, Error::CommitRejected { .. } | Error::Store { .. })
+        use Error::{CommitRejected, RetryTransaction, Store};
+        error.is_retryable() && matches!(error, CommitRejected { .. } | Store { .. })
+            || matches!(error, RetryTransaction { .. })
     })
 }
 
@@ -322,5 +377,24 @@ pub(crate) struct Uncommitted<F: Fixture> {
 impl<F: Fixture> Uncommitted<F> {
     pub async fn commit(self) -> Answer {
         Ok(self.attempt.commit(&self.number).await?)
+    }
+}
+
+/// An order whose handler has written, and waits to go on.
+pub(crate) struct Paused {
+    gate: Arc<Gate>,
+    task: JoinHandle<Answer>,
+}
+
+impl Paused {
+    pub async fn finish(self) -> Answer {
+        self.gate.opened.notify_one();
+        self.task.await.unwrap()
+    }
+
+    /// Drops the order, as when its client hangs up.
+    pub async fn abandon(self) {
+        self.task.abort();
+        assert!(self.task.await.is_err_and(|error| error.is_cancelled()));
     }
 }

@@ -20,7 +20,9 @@
 ///     new_database(),
 ///     unsupported: [
 ///         Clock | Crash = "the fixture has no such hook yet",
-///         FailedReceipt | RejectedCommit | FailedStatement | EndedTransaction = "it has no faults",
+///         FailedReceipt | RejectedCommit | FailedStatement = "it injects no faults yet",
+///         HandlerCommit | HandlerRollback | AbortedTransaction | LostReply = "nor these",
+///         HoldLimit = "the store cannot end a frozen holder's transaction",
 ///     ],
 /// );
 /// # fn main() {}
@@ -42,37 +44,96 @@
 /// | `JoinStore`, with a [`JoinFixture`](crate::JoinFixture) | `joining`, and with `RecordStore` `joining_forget` |
 /// | `BatchStore`, with a [`BatchFixture`](crate::BatchFixture) | `batches`, and with `RecordStore` `batches_forget` |
 /// | `JoinStore` and `BatchStore` | `joining_batches` |
+///
+/// # Modes and drivers
+///
+/// The cases for duplicates, mismatch, rollback, cancellation, escapes, expiry and savepoints have
+/// a test for each mode. `execute` and `begin` always run. `execute_in` runs with the group
+/// `joining`, `execute_batch` with `batches`, and `job_step` with `jobs`.
+///
+/// For one more driver that `execute_in` can join, write one more
+/// [`JoinFixture`](crate::JoinFixture), and call `suite!` for it with `only: joining` before
+/// `groups`. That makes only the tests which use the caller's transaction.
 #[macro_export]
 macro_rules! suite {
     (
         $fixture:expr
+        $(, only: $only:ident)?
         $(, groups: [$($group:ident),* $(,)?])?
         $(, unsupported: [$($($capability:ident)|+ = $why:literal),* $(,)?])?
         $(,)?
     ) => {
         // A misspelt name must not compile.
+        $(#[allow(unused_imports)] use $crate::cases::$only as _;)?
         $($(#[allow(unused_imports)] use $crate::cases::$group as _;)*)?
         $($($(const _: $crate::Capability = $crate::Capability::$capability;)+)*)?
 
         // A macro can compare two names only by matching one against a rule made from the other.
+        // The optional groups that a test needs come as a nested list, such as `(joining (jobs ()))`.
         macro_rules! __idem_test {
-            $($($(($kind:ident $module:ident $case:ident [$capability]) => {
-                $crate::__ignored!($case, $why);
-            };)+)*)?
-            $($((optional $group $case:ident $need:tt) => {
-                __idem_test!(required $group $case $need);
-            };)*)?
-            (optional $module:ident $case:ident $need:tt) => {
-                $crate::__ignored!($case, "the backend does not list this optional group");
+            $(
+                (new ($only $rest:tt) $name:ident $need:tt $run:tt) => {
+                    __idem_test!(($only $rest) $name $need $run);
+                };
+                (new $groups:tt $name:ident $need:tt $run:tt) => {};
+            )?
+            (new $groups:tt $name:ident $need:tt $run:tt) => {
+                __idem_test!($groups $name $need $run);
             };
-            (required $module:ident $case:ident $need:tt) => {
+            $($($(($groups:tt $name:ident [$capability] $run:tt) => {
+                $crate::__ignored!($name, $why);
+            };)+)*)?
+            ($groups:tt $name:ident [HandlerCommit] $run:tt) => {
+                __idem_test!($groups $name [EndedTransaction] $run);
+            };
+            ($groups:tt $name:ident [HandlerRollback] $run:tt) => {
+                __idem_test!($groups $name [EndedTransaction] $run);
+            };
+            $($((($group $rest:tt) $name:ident $need:tt $run:tt) => {
+                __idem_test!($rest $name $need $run);
+            };)*)?
+            (($unlisted:ident $rest:tt) $name:ident $need:tt $run:tt) => {
+                $crate::__ignored!($name, "the backend does not list this optional group");
+            };
+            (() $name:ident $need:tt ($module:ident $case:ident)) => {
                 #[test]
-                fn $case() {
+                fn $name() {
                     $crate::cases::$module::run::$case(|| $fixture);
+                }
+            };
+            (() $name:ident $need:tt ($module:ident $case:ident $mode:ident)) => {
+                #[test]
+                fn $name() {
+                    $crate::cases::$module::run::$case($crate::cases::Mode::$mode(), || $fixture);
                 }
             };
         }
         $crate::__every_group!();
+    };
+}
+
+/// Makes a module for a case, with a test for each of its modes.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __in_modes {
+    ([$($mode:ident),*] $groups:tt $module:ident $case:ident $need:tt) => {
+        mod $case {
+            #[allow(unused_imports)]
+            use super::*;
+            $($crate::__in_modes!($mode $groups $need ($module $case $mode));)*
+        }
+    };
+    (execute_in $groups:tt $need:tt $run:tt) => {
+        __idem_test!(new (joining $groups) execute_in $need $run);
+    };
+    (execute_batch $groups:tt $need:tt $run:tt) => {
+        __idem_test!(new (batches $groups) execute_batch $need $run);
+    };
+    (job_step $groups:tt $need:tt $run:tt) => {
+        __idem_test!(new (jobs $groups) job_step $need $run);
+    };
+    ($mode:ident $groups:tt $need:tt $run:tt) => {
+        __idem_test!(new $groups $mode $need $run);
     };
 }
 
@@ -107,23 +168,41 @@ macro_rules! groups {
 /// Lists a file's cases: `required` or `optional`, the file's name, the bound on its fixture, and
 /// each case with the capability that it `needs`, if any.
 ///
-/// Cases are private functions, so the compiler reports one that is missing from the list.
+/// Each further list, such as `in [execute, begin] { ... }`, has cases that run once in each of those
+/// modes. Their `shop.order` and its like then go through that mode.
+///
+/// Cases are private functions, so the compiler reports one that is missing from the lists.
 macro_rules! cases {
-    ($kind:ident $group:ident for $bound:path { $($case:ident $(needs $need:ident)?),* $(,)? }) => {
+    (required $group:ident $($rest:tt)*) => { cases!(() $group $($rest)*); };
+    (optional $group:ident $($rest:tt)*) => { cases!(($group ()) $group $($rest)*); };
+    (
+        $groups:tt $group:ident for $bound:path { $($case:ident $(needs $need:ident)?),* $(,)? }
+        $(in $modes:tt { $($shared:ident $(needs $shared_need:ident)?),* $(,)? })*
+    ) => {
         /// Each case, as a function that panics if the backend fails it.
         pub mod run {
             use super::*;
 
             const _: crate::cases::Listed = crate::cases::Listed::$group;
             $($(const _: crate::Capability = crate::Capability::$need;)?)*
+            $($($(const _: crate::Capability = crate::Capability::$shared_need;)?)*)*
             $(
                 #[doc = stringify!($case)]
                 pub fn $case<F: $bound, Made: Future<Output = crate::Result<F>>>(
                     fixture: impl FnOnce() -> Made + Send + 'static,
                 ) {
-                    crate::run::case(fixture, super::$case);
+                    crate::run::case(crate::modes::Mode::execute(), fixture, super::$case);
                 }
             )*
+            $($(
+                #[doc = stringify!($shared)]
+                pub fn $shared<F: $bound, Made: Future<Output = crate::Result<F>>>(
+                    mode: crate::modes::Mode<F>,
+                    fixture: impl FnOnce() -> Made + Send + 'static,
+                ) {
+                    crate::run::case(mode, fixture, super::$shared);
+                }
+            )*)*
         }
 
         #[doc(hidden)]
@@ -133,7 +212,8 @@ macro_rules! cases {
                 mod $group {
                     #[allow(unused_imports)]
                     use super::*;
-                    $(__idem_test!($kind $group $case [$($need)?]);)*
+                    $(__idem_test!(new $groups $case [$($need)?] ($group $case));)*
+                    $($($crate::__in_modes!($modes $groups $group $shared [$($shared_need)?]);)*)*
                 }
             };
         }

@@ -1,17 +1,14 @@
 //! `execute_batch` on each store's own transaction.
 
-use std::future::pending;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use idem::postgres::{PostgresStore, SqlxStore};
 use idem::sqlite::SqliteStore;
 use idem::store::{BatchStore, async_trait};
 use idem::{Ledger, RequestId};
 use idem_test_servers::{Pooler, Proxy};
 use sqlx::{AssertSqlSafe, Executor};
-use tokio::sync::oneshot;
 
-use crate::driver::{Boxed, Driver};
+use crate::driver::Driver;
 use crate::shop::{NO_CACHE, PAYLOAD, Shop, code, id, with_ledger};
 
 #[async_trait]
@@ -40,12 +37,10 @@ impl Store for SqliteStore {
     }
 }
 
-/// Each answer as `created`, `replayed` or an error's code. The handler ends with `sql` and `rest`.
+/// Each answer as `created`, `replayed` or an error's code.
 async fn batch_on<S: Store>(
     ledger: &Ledger<S>,
     requests: &[(RequestId, &'static str)],
-    sql: &str,
-    rest: Boxed<'static, ()>,
 ) -> Result<Vec<&'static str>> {
     let answers = ledger.execute_batch(requests, async |tx, fresh| {
         for fresh in fresh {
@@ -54,8 +49,7 @@ async fn batch_on<S: Store>(
             fresh.enqueue("mail", "")?;
         }
         let rows = Vec::from_iter(fresh.iter().map(|fresh| format!("('{}')", fresh.id.key())));
-        S::run(tx, &format!("INSERT INTO orders VALUES {}; {sql}", rows.join(","))).await?;
-        rest.await?;
+        S::run(tx, &format!("INSERT INTO orders VALUES {}", rows.join(","))).await?;
         anyhow::Ok(Vec::from_iter(fresh.iter().map(|fresh| format!("secret {}", fresh.id.key()))))
     });
     let answers = answers.await?.into_iter().zip(requests).map(|(answer, (id, _))| match answer {
@@ -69,23 +63,10 @@ async fn batch_on<S: Store>(
 }
 
 impl Shop {
-    async fn batch_and(
-        &self,
-        keys: &[&str],
-        sql: &str,
-        rest: Boxed<'static, ()>,
-    ) -> Result<Vec<&'static str>> {
-        let requests = Vec::from_iter(keys.iter().map(|key| (id(key), PAYLOAD)));
-        with_ledger!(self, ledger => batch_on(ledger, &requests, sql, rest).await)
-    }
-
     async fn batch(&self, keys: &[&str]) -> Result<Vec<&'static str>> {
-        self.batch_and(keys, "", done()).await
+        let requests = Vec::from_iter(keys.iter().map(|key| (id(key), PAYLOAD)));
+        with_ledger!(self, ledger => batch_on(ledger, &requests).await)
     }
-}
-
-fn done() -> Boxed<'static, ()> {
-    Box::pin(async { Ok(()) })
 }
 
 const STORES: [Driver; 3] = [Driver::Sqlx, Driver::Deadpool, Driver::Sqlite];
@@ -112,38 +93,11 @@ async fn a_repeat_of_a_refused_request_is_judged_by_itself() -> Result<()> {
         .unzip();
 
         let answers = with_ledger!(shop, ledger => {
-            batch_on(&ledger.clone().with_size_limit(100), &requests, "", done()).await?
+            batch_on(&ledger.clone().with_size_limit(100), &requests).await?
         });
         assert_eq!(answers, expected, "{driver:?}");
         assert!(shop.has("new").await? && shop.order("new").await?);
         assert_eq!(shop.count("orders").await?, 2);
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_batch_that_panics_or_is_dropped_stores_nothing_and_frees_its_keys() -> Result<()> {
-    for driver in STORES {
-        let shop = Shop::open(driver).await?;
-        let other = shop.clone();
-        let panicking = tokio::spawn(async move {
-            let panic = Box::pin(async { std::panic::resume_unwind(Box::new(())) });
-            other.batch_and(&["K1", "K2"], "", panic).await
-        });
-        assert!(panicking.await.unwrap_err().is_panic());
-
-        let (reach, reached) = oneshot::channel();
-        let stall = Box::pin(async {
-            let _ = reach.send(());
-            pending().await
-        });
-        tokio::select! {
-            answers = shop.batch_and(&["K2", "K1"], "", stall) => bail!("it answered {answers:?}"),
-            _ = reached => {}
-        }
-
-        assert_eq!(shop.batch(&["K1", "K2"]).await?, ["created"; 2], "{driver:?}");
-        assert!(shop.has("K1").await? && shop.has("K2").await?);
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! What a driver can get wrong in `execute_in` and `execute_batch`, on every driver that has a feature.
+//! What is particular to a driver or a database in `execute_in` and `execute_batch`. The conformance
+//! suite has the cases that all of them share.
 
 /// Makes a test of each case for each driver, or with `postgres:` for each of PostgreSQL's.
 macro_rules! on_drivers {

@@ -1,34 +1,11 @@
-//! A replay on any driver, and what a call leaves behind in the transaction.
+//! What a call leaves behind in the caller's transaction.
 
 use anyhow::Result;
-use idem::Error;
 
 use crate::driver::{Driver, body};
-use crate::shop::{PAYLOAD, Shop, code, id, with_ledger};
+use crate::shop::Shop;
 
-on_drivers! { a_key_replays_in_every_mode }
 on_drivers! { postgres: no_setting_outlasts_the_call_and_a_replay_keeps_no_lock }
-
-async fn a_key_replays_in_every_mode(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
-    shop.hold("K1").await?.commit().await?;
-    assert!(shop.order("K1").await? && shop.has("K1").await?);
-
-    with_ledger!(shop, ledger => {
-        let found = ledger.lookup(&id("K1")).await?;
-        assert_eq!(found.reference.as_deref(), Some("order/K1"));
-        let follow_ups = found.follow_ups.iter().map(|it| (&*it.topic, it.due_at.is_some()));
-        assert_eq!(Vec::from_iter(follow_ups), [("warehouse", true), ("mail", false)]);
-        let made = async |_: &mut _| Ok::<_, Error>("secret K2".to_owned());
-        assert_eq!(ledger.execute(&id("K1"), PAYLOAD, made).await?.value, "secret K1");
-        ledger.execute(&id("K2"), PAYLOAD, made).await?;
-        ledger.execute(&id("K3"), "secret change", made).await?;
-    });
-    assert!(shop.order("K2").await?);
-    assert_eq!(code(shop.order("K3").await), "request_key_reused");
-    assert_eq!(shop.count("orders").await?, 1);
-    Ok(())
-}
 
 async fn no_setting_outlasts_the_call_and_a_replay_keeps_no_lock(driver: Driver) -> Result<()> {
     const SAME_SETTINGS: &str = "DO $$ BEGIN

@@ -1,7 +1,6 @@
 //! A batch answers each request as `execute` would, and commits whole or not at all.
 
 use std::future::ready;
-use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::pin::pin;
 
 use futures_util::FutureExt;
@@ -20,7 +19,7 @@ cases!(optional batches for BatchFixture {
     a_repeat_inside_a_batch_is_a_replay_or_a_mismatch,
     a_mismatched_or_invalid_request_fails_only_itself,
     an_expired_request_fails_only_itself needs Clock,
-    a_handler_that_fails_panics_or_miscounts_stores_nothing,
+    a_handler_that_miscounts_stores_nothing,
     a_batch_dropped_at_any_await_stores_all_or_nothing,
     each_part_of_an_id_counts,
     ten_thousand_requests_are_taken_and_no_more,
@@ -140,16 +139,11 @@ async fn an_expired_request_fails_only_itself(shop: Shop<impl BatchFixture>) {
     shop.rows().await.are(&[1, 2, 3], 3);
 }
 
-async fn a_handler_that_fails_panics_or_miscounts_stores_nothing(shop: Shop<impl BatchFixture>) {
+async fn a_handler_that_miscounts_stores_nothing(shop: Shop<impl BatchFixture>) {
     let requests = usual(["K1", "K2"]);
-    let failing = shop.batch_then(&requests, ready(Err("out of stock".into())));
-    assert_fails(failing.await, HANDLER_ERROR);
     for results in [0, 1, 3] {
         assert_fails(shop.batch_then(&requests, ready(Ok(Some(results)))).await, "unstorable");
     }
-    let panicking = shop.batch_then(&requests, async { resume_unwind(Box::new(())) });
-    assert!(AssertUnwindSafe(panicking).catch_unwind().await.is_err(), "the panic was swallowed");
-
     shop.assert_nothing_happened(&key("K2")).await;
     shop.lease("pick", []).await;
 }

@@ -2,12 +2,18 @@
 
 use super::prelude::*;
 
-cases!(required cancellation for Fixture {
+cases!(required cancellation for Fixture {} in [execute, begin, execute_in, execute_batch] {
     a_future_dropped_at_every_await_leaves_all_or_nothing,
-    dropped_futures_reach_both_sides_of_the_commit needs AwaitedCommit,
     a_replay_dropped_at_every_await_changes_nothing,
     a_dropped_waiter_does_not_take_the_key,
+} in [execute, begin, execute_batch] {
+    dropped_futures_reach_both_sides_of_the_commit needs AwaitedCommit,
 });
+
+/// The usual order, whose call is dropped after this many polls.
+fn dropped(id: &RequestId, polls: usize, when: When) -> Order {
+    Order { dropped: Some((polls, when)), ..Order::new(id, [Write, Yield]) }
+}
 
 /// What became of the futures that were dropped after their write.
 #[derive(Default)]
@@ -23,13 +29,10 @@ impl Drops {
     fn sweep(&mut self, shop: &Shop<impl Fixture>, when: When) -> impl Future<Output = ()> {
         step(async move {
             for polls in 1.. {
-                let (id, mut written) = (key(&format!("K{}", self.orders.len())), None);
-                let order = shop.order_then(&id, async |_, number| {
-                    written = Some(number);
-                    tokio::task::yield_now().await;
-                    Ok(number)
-                });
-                let finished = drop_after(polls, when, order).await.map(Expect::first);
+                let (id, before) = (key(&format!("K{}", self.orders.len())), shop.writes());
+                let answer = shop.send(dropped(&id, polls, when)).await;
+                let finished = answer.one_of(&["first", "dropped"]).ok();
+                let written = Some(shop.writes()).filter(|&number| number > before);
 
                 // The retry waits for a commit or a rollback that is still under way.
                 let retry = shop.order(&id).await.one_of(&["first", "replay"]).unwrap();
@@ -39,6 +42,7 @@ impl Drops {
                 );
                 self.orders.push(retry.value);
                 shop.rows().await.are(&self.orders, self.orders.len());
+                shop.assert_follow_ups(&id).await;
 
                 match (finished, written) {
                     (Some(_), _) => return assert!(retry.replayed, "a finished order ran again"),
@@ -77,11 +81,11 @@ async fn a_replay_dropped_at_every_await_changes_nothing(shop: Shop<impl Fixture
     let number = shop.order(&id).await.first();
     for when in [When::AtOnce, When::OnceWoken] {
         for polls in 1.. {
-            let answer = drop_after(polls, when, shop.order(&id)).await;
+            let answer = shop.send(dropped(&id, polls, when)).await.one_of(&["replay", "dropped"]);
             let reading = drop_after(polls, when, shop.read(&id)).await;
             assert_eq!(shop.order(&id).await.replay(), number);
-            if let (Some(answer), Some(reading)) = (answer, reading) {
-                assert_eq!((answer.replay(), reading.record.is_some()), (number, true));
+            if let (Ok(answer), Some(reading)) = (answer, reading) {
+                assert_eq!((answer.value, reading.record.is_some()), (number, true));
                 break;
             }
         }
@@ -92,11 +96,11 @@ async fn a_replay_dropped_at_every_await_changes_nothing(shop: Shop<impl Fixture
 
 async fn a_dropped_waiter_does_not_take_the_key(shop: Shop<impl Fixture>) {
     let (other, id) = (shop.another().await, key("K1"));
-    let open = shop.hold(&id).await;
+    let open = shop.pause(&id).await;
     let waiter = other.waiter(&id, QUANTITY).await;
     waiter.abort();
     assert!(waiter.await.is_err_and(|error| error.is_cancelled()));
-    drop(open);
+    open.abandon().await;
 
     let number = shop.order(&id).await.first();
     assert_eq!(other.order(&id).await.replay(), number);

@@ -1,16 +1,16 @@
 //! Attempts that overlap make one order, and none waits for longer than it asked to.
 
+use std::pin::pin;
+
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
 use super::prelude::*;
 
 cases!(required concurrency for Fixture {
-    many_attempts_give_one_first_answer_and_one_order,
     many_attempts_in_one_process_give_one_order,
     distinct_keys_at_once_each_make_an_order,
-    a_waiter_gets_the_first_answer,
-    one_waiter_takes_over_when_the_first_rolls_back,
+    a_short_wait_is_not_rounded_up,
     the_wait_runs_out,
     zero_wait_turns_a_duplicate_away,
     a_duplicate_in_the_same_process_is_in_progress,
@@ -18,6 +18,13 @@ cases!(required concurrency for Fixture {
     reading_waits_on_no_writer,
     a_replay_waits_on_no_writer,
     replays_at_once_with_zero_wait_all_replay,
+} in [execute, begin, execute_in, execute_batch] {
+    many_attempts_give_one_first_answer_and_one_order,
+    a_waiter_gets_the_first_answer,
+    one_waiter_takes_over_when_the_first_rolls_back,
+} in [execute, begin, execute_batch] {
+    more_keys_at_once_than_connections_each_make_an_order,
+    a_frozen_holder_loses_its_key_at_the_hold_limit needs HoldLimit,
 });
 
 /// Asserts one first answer, and replays of it. Gives the order's number.
@@ -53,11 +60,48 @@ async fn distinct_keys_at_once_each_make_an_order(shop: Shop<impl Fixture>) {
     shop.rows().await.are(&numbers, 8);
 }
 
+/// A request that needs a second connection while it holds its first leaves them all waiting.
+async fn more_keys_at_once_than_connections_each_make_an_order(shop: Shop<impl Fixture>) {
+    let orders = (0..40).map(async |number| {
+        let id = key(&format!("K{number}"));
+        let mut answer = shop.order(&id).await;
+        for _ in 0..RETRIES {
+            if aborted(&answer) {
+                answer = shop.order(&id).await;
+            }
+        }
+        answer
+    });
+    let numbers = Vec::from_iter(join_all(orders).await.into_iter().map(|answer| answer.first()));
+    shop.rows().await.are(&numbers, 40);
+}
+
+async fn a_frozen_holder_loses_its_key_at_the_hold_limit(shop: Shop<impl Fixture>) {
+    let (other, id) = (shop.another().await, key("K1"));
+    // On a busy machine the limit can pass before the handler has written, so it grows.
+    for limit in (0..7).map(|doublings| MOMENT * (1 << doublings)) {
+        let (strict, gate) = (shop.with(|it| it.with_hold_limit(limit)), Arc::<Gate>::default());
+        let mut frozen = pin!(strict.order_with(&id, [Write, Pause(gate.clone())]));
+        tokio::select! {
+            _ = &mut frozen => continue,
+            () = gate.reached.notified() => {}
+        }
+        // Nothing polls the holder now, so the ledger's own timer cannot end it.
+        let number = other.order(&id).await.first();
+        assert_eq!(shop.order(&id).await.replay(), number, "the holder kept its turn in memory");
+        gate.opened.notify_one();
+        frozen.await.is("held_too_long");
+        return shop.rows().await.are(&[number], 1);
+    }
+    panic!("no handler wrote within its hold limit");
+}
+
 async fn a_waiter_gets_the_first_answer(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.pause(&key("K1")).await;
     let waiter = other.waiter(&key("K1"), QUANTITY).await;
-    let number = open.commit().await.first();
+    shop.rows().await.are(&[], 0);
+    let number = open.finish().await.first();
 
     assert_eq!(waiter.await.unwrap().replay(), number);
     assert_eq!(shop.writes(), 1);
@@ -66,9 +110,9 @@ async fn a_waiter_gets_the_first_answer(shop: Shop<impl Fixture>) {
 
 async fn one_waiter_takes_over_when_the_first_rolls_back(shop: Shop<impl Fixture>) {
     let (shops, id) = ([shop.another().await, shop.another().await, shop.clone()], key("K1"));
-    let open = shop.hold(&id).await;
+    let open = shop.pause(&id).await;
     let waiters = join_all(shops.iter().map(|shop| shop.waiter(&id, QUANTITY))).await;
-    drop(open);
+    open.abandon().await;
 
     let number = one_first(try_join_all(waiters).await.unwrap());
     assert_eq!(shop.writes(), 2);
@@ -100,6 +144,26 @@ fn assert_turned_away<F: Fixture>(
 
 async fn the_wait_runs_out<F: Fixture>(shop: Shop<F>) {
     assert_turned_away([&shop, &shop.another().await], MOMENT, Shop::<F>::BUSY).await;
+}
+
+/// A busy machine can only make a wait longer, so the shortest of many shows the store's own.
+async fn a_short_wait_is_not_rounded_up<F: Fixture>(shop: Shop<F>) {
+    let (other, id) = (shop.another().await, key("K1"));
+    let hurried = other.with(|ledger| ledger.with_wait(100 * MILLISECOND));
+    let open = shop.hold(&id).await;
+    let (mut shortest, bound) = (Duration::MAX, 900 * MILLISECOND);
+    for _ in 0..20 {
+        let asked = Instant::now();
+        if hurried.order(&id).await.kind() == Shop::<F>::BUSY {
+            shortest = shortest.min(asked.elapsed());
+        }
+        if shortest < bound {
+            break;
+        }
+    }
+    assert!(shortest < bound, "a wait of 100 ms took at least {shortest:?}");
+    let number = open.commit().await.first();
+    shop.rows().await.are(&[number], 1);
 }
 
 async fn zero_wait_turns_a_duplicate_away<F: Fixture>(shop: Shop<F>) {

@@ -10,6 +10,7 @@ cases!(required content for Fixture {
     a_result_holding_nul_replays,
     numbers_replay_exactly,
     a_result_of_megabytes_replays,
+    a_result_and_a_kept_payload_both_at_the_size_limit_are_stored,
     the_first_answer_equals_its_replay,
     a_result_holding_nan_never_commits,
     a_result_that_does_not_decode_never_commits,
@@ -66,6 +67,23 @@ async fn a_result_of_megabytes_replays(shop: Shop<impl Fixture>) {
     // Counting makes every stretch different, so a repeated or swapped chunk shows.
     let text: String = (0..500_000).map(|n| format!("{n:07},")).collect();
     assert_replayed(shop, &[text]).await;
+}
+
+/// One statement may carry both, and a server may limit a statement's size.
+async fn a_result_and_a_kept_payload_both_at_the_size_limit_are_stored(shop: Shop<impl Fixture>) {
+    const DEFAULT_LIMIT: usize = 8 << 20;
+    let (shop, id) = (shop.keeping(None), key("K1"));
+    // JSON adds two quotes.
+    let [payload, result] = ["p", "r"].map(|letter| letter.repeat(DEFAULT_LIMIT - 2));
+    let handler = async |tx: &mut _| shop.write(tx).await.map(|_| result.clone());
+    shop.ledger.execute(&id, &payload, handler).await.first();
+
+    // Not `assert_eq!`, which would print megabytes.
+    let replay = shop.ledger.execute(&id, &payload, handler).await.replay();
+    assert!(replay == result, "the result changed");
+    let kept = shop.lookup(&id).await.payload;
+    assert!(kept == Some(format!("\"{payload}\"")), "the payload changed");
+    shop.rows().await.are(&[1], 1);
 }
 
 async fn the_first_answer_equals_its_replay(shop: Shop<impl Fixture>) {

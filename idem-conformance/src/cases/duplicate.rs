@@ -8,31 +8,43 @@ use serde::Serialize;
 use super::prelude::*;
 
 cases!(required duplicate for Fixture {
-    the_same_key_replays_without_running_the_handler,
-    the_same_key_replays_after_reopening,
     a_store_that_saw_no_record_replays_one_made_elsewhere,
     reordered_members_replay,
     a_set_replays_in_any_order,
     the_answer_replays_after_the_order_is_deleted,
-    the_answer_replays_years_later needs Clock,
-    a_guard_commits_and_then_replays,
     reading_writes_nothing_and_reports_the_stored_bytes,
+} in [execute, begin, execute_in, execute_batch, job_step] {
+    the_same_key_replays_without_running_the_handler,
+    the_answer_replays_years_later needs Clock,
+} in [begin, execute_in, execute_batch] {
+    a_key_replays_to_and_from_execute,
 });
 
 async fn the_same_key_replays_without_running_the_handler(shop: Shop<impl Fixture>) {
-    let number = shop.order(&key("K1")).await.first();
+    let id = key("K1");
+    let number = shop.place(&id).await;
     for _ in 0..3 {
-        assert_eq!(shop.order(&key("K1")).await.replay(), number);
+        assert_eq!(shop.order(&id).await.replay(), number);
     }
+    let shop = shop.reopen().await;
+    assert_eq!(shop.order(&id).await.replay(), number);
+
     assert_eq!(shop.writes(), 1);
+    assert_eq!(shop.lookup(&id).await.reference, Some(format!("order/{number}")));
+    shop.assert_follow_ups(&id).await;
     shop.rows().await.are(&[number], 1);
 }
 
-async fn the_same_key_replays_after_reopening(shop: Shop<impl Fixture>) {
-    let number = shop.order(&key("K1")).await.first();
-    let shop = shop.reopen().await;
-    assert_eq!(shop.order(&key("K1")).await.replay(), number);
-    shop.rows().await.are(&[number], 1);
+async fn a_key_replays_to_and_from_execute(shop: Shop<impl Fixture>) {
+    let (plain, mut numbers) = (shop.through(Mode::execute()), Vec::new());
+    for (first, second, id) in [(&shop, &plain, key("K1")), (&plain, &shop, key("K2"))] {
+        let number = first.order(&id).await.first();
+        assert_eq!(second.order(&id).await.replay(), number);
+        second.order_for(&id, QUANTITY + 1).await.is("request_key_reused");
+        first.assert_follow_ups(&id).await;
+        numbers.push(number);
+    }
+    shop.rows().await.are(&numbers, 2);
 }
 
 async fn a_store_that_saw_no_record_replays_one_made_elsewhere(shop: Shop<impl Fixture>) {
@@ -89,18 +101,6 @@ async fn the_answer_replays_years_later(shop: Shop<impl Fixture>) {
     let reading = shop.read(&key("K1")).await;
     let times = (reading.record.expect("a record").header.created_at, reading.now);
     assert_eq!(times, (then, now), "the times are not the database's");
-    shop.rows().await.are(&[number], 1);
-}
-
-async fn a_guard_commits_and_then_replays(shop: Shop<impl Fixture>) {
-    let open = shop.hold(&key("K1")).await;
-    shop.rows().await.are(&[], 0);
-    let number = open.commit().await.first();
-
-    match shop.ledger.begin::<_, i64>(&key("K1"), &QUANTITY).await.unwrap() {
-        idem_core::Begin::Replay(outcome) => assert_eq!(Answer::Ok(outcome).replay(), number),
-        idem_core::Begin::First(_) => panic!("expected replay, got first"),
-    }
     shop.rows().await.are(&[number], 1);
 }
 

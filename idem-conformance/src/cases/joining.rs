@@ -1,35 +1,25 @@
 //! A request in the caller's transaction commits with it, whole or not at all.
 
-use std::future::ready;
-use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::pin::pin;
 
-use futures_util::FutureExt;
-use tokio::task::yield_now;
-
 use super::prelude::*;
-use super::warehouse::{Pending, Schedule, line};
+use super::warehouse::{Schedule, line};
 
 cases!(optional joining for JoinFixture {
-    a_key_replays_whether_it_was_joined_or_executed,
     a_mismatch_leaves_the_transaction_usable,
     a_rollback_leaves_nothing_and_frees_the_key,
     an_error_undoes_the_handlers_writes_and_not_the_callers,
-    a_commit_after_a_panic_stores_none_of_the_request,
-    a_commit_after_a_drop_at_any_await_stores_all_or_nothing,
+    a_database_error_undoes_the_handlers_writes_and_not_the_callers needs FailedStatement,
+    a_commit_after_a_panic_says_whether_the_callers_writes_stand,
+    after_a_handlers_rollback_the_key_is_held_and_only_a_rollback_succeeds needs HandlerRollback,
     a_key_replays_in_its_own_transaction_and_nobody_else_sees_it,
     each_key_of_a_transaction_has_its_own_reference_and_follow_ups,
     joined_follow_ups_keep_their_lines_and_delays needs Clock,
     execute_waits_for_the_callers_commit_or_rollback,
     a_joined_request_waits_for_execute,
-    a_retry_at_the_deadline_is_expired needs Clock,
 });
 
 impl<F: JoinFixture> Shop<F> {
-    pub(super) async fn connect(&self) -> F::Connection {
-        self.fixture.connect().await.expect("JoinFixture::connect")
-    }
-
     /// Writes an order in the caller's transaction, and gives its number.
     pub(super) async fn write_in(&self, tx: &mut F::Transaction<'_>) -> i64 {
         let number = self.next_number();
@@ -37,61 +27,29 @@ impl<F: JoinFixture> Shop<F> {
         number
     }
 
-    /// [Places](Self::place) an order with two follow-ups. The handler ends with `rest`.
-    async fn join_then(
-        &self,
-        tx: &mut F::Transaction<'_>,
-        id: &RequestId,
-        quantity: u32,
-        rest: impl Future<Output = Result> + Send,
-    ) -> Answer {
-        let order =
-            self.ledger.execute_in::<_, (), _, _, _, _>(tx, id, &quantity, async move |tx| {
-                let number = self.next_number();
-                F::insert_joined(tx, number).await?;
-                tx.set_reference(format!("order/{number}"))?;
-                tx.enqueue("pick", id.key())?;
-                tx.enqueue("ship", id.key())?;
-                rest.await.map(|()| number)
-            });
-        order.await
-    }
-
+    /// [Places](Self::place) an order in the caller's transaction.
     pub(super) async fn join(&self, tx: &mut F::Transaction<'_>, id: &RequestId) -> Answer {
-        self.join_then(tx, id, QUANTITY, ready(Ok(()))).await
+        let reference = Reference(format!("order/{}", self.writes() + 1));
+        self.send_in(tx, Order::new(id, [Write, reference])).await
     }
 
     /// Joins a new transaction, and commits it whatever the answer.
     pub(super) async fn join_and_commit(&self, id: &RequestId) -> Answer {
-        let mut connection = self.connect().await;
-        let mut tx = F::begin(&mut connection).await?;
-        let answer = self.join(&mut tx, id).await;
-        F::commit(tx).await.and(answer)
+        self.through(Mode::execute_in()).order(id).await
     }
 }
 
-async fn a_key_replays_whether_it_was_joined_or_executed(shop: Shop<impl JoinFixture>) {
-    let (joined, executed) = (key("K1"), key("K2"));
-    let numbers =
-        [shop.join_and_commit(&joined).await.first(), shop.order(&executed).await.first()];
-    let shop = shop.reopen().await;
-    for (id, number) in [joined, executed].iter().zip(numbers) {
-        assert_eq!(shop.join_and_commit(id).await.replay(), number);
-        assert_eq!(shop.order(id).await.replay(), number);
-        assert!(shop.ledger.confirm(id).await.unwrap(), "a commit was not confirmed");
-    }
-    assert_eq!(shop.deliveries("K1").await, [Pending; 2], "the wrong follow-ups are stored");
-    shop.rows().await.are(&numbers, 2);
+fn another_payload(id: &RequestId) -> Order {
+    Order { quantity: QUANTITY + 1, ..Order::new(id, [Write]) }
 }
 
 async fn a_mismatch_leaves_the_transaction_usable<F: JoinFixture>(shop: Shop<F>) {
     let (id, mut connection) = (key("K1"), shop.connect().await);
     let number = shop.join_and_commit(&id).await.first();
-    shop.order_of(&id, &6).await.is("request_key_reused");
 
     let mut tx = F::begin(&mut connection).await.unwrap();
     let before = shop.write_in(&mut tx).await;
-    shop.join_then(&mut tx, &id, 6, ready(Ok(()))).await.is("request_key_reused");
+    shop.send_in(&mut tx, another_payload(&id)).await.is("request_key_reused");
     let after = shop.write_in(&mut tx).await;
     F::commit(tx).await.unwrap();
     shop.rows().await.are(&[number, before, after], 1);
@@ -112,8 +70,7 @@ async fn an_error_undoes_the_handlers_writes_and_not_the_callers<F: JoinFixture>
     let mut tx = F::begin(&mut connection).await.unwrap();
     let before = shop.write_in(&mut tx).await;
     for id in [&failed, &retried] {
-        let failure = ready(Err("out of stock".into()));
-        shop.join_then(&mut tx, id, QUANTITY, failure).await.is(HANDLER_ERROR);
+        shop.send_in(&mut tx, Order::new(id, [Write, Fail])).await.is(HANDLER_ERROR);
     }
     let number = shop.join(&mut tx, &retried).await.first();
     let after = shop.write_in(&mut tx).await;
@@ -125,59 +82,52 @@ async fn an_error_undoes_the_handlers_writes_and_not_the_callers<F: JoinFixture>
     assert_eq!(shop.follow_ups("K1").await, [], "a follow-up was left");
 }
 
-/// Commits after a request was cut short, which may fail, and retries it. Adds what should
-/// then be stored to `orders`, and says whether the request was. `own` is the caller's own order.
-#[track_caller]
-fn commit_anyway<F: JoinFixture>(
-    shop: &Shop<F>,
-    tx: F::Transaction<'_>,
-    (id, own): (&RequestId, i64),
-    orders: &mut Vec<i64>,
-) -> impl Future<Output = bool> {
-    step(async move {
-        let committed = F::commit(tx).await.is_ok();
-        let retry = shop.order(id).await.one_of(&["first", "replay"]).unwrap();
-        let stored = shop.rows().await.orders;
-        // PostgreSQL answers the commit of a failed transaction with a rollback, and no error.
-        let kept = retry.replayed || committed && stored.contains(&own);
-        orders.extend(kept.then_some(own).into_iter().chain([retry.value]));
-        let follow_ups = shop.follow_ups(id.key()).await.len();
-        assert_eq!(follow_ups, if retry.replayed { 2 } else { 0 }, "wrong follow-ups");
-        retry.replayed
-    })
+async fn a_database_error_undoes_the_handlers_writes_and_not_the_callers<F: JoinFixture>(
+    shop: Shop<F>,
+) {
+    let (id, mut connection) = (key("K1"), shop.connect().await);
+    let mut tx = F::begin(&mut connection).await.unwrap();
+    let before = shop.write_in(&mut tx).await;
+    let order = Order::new(&id, [Write, Inject(Fault::FailStatement), Fail]);
+    shop.send_in(&mut tx, order).await.is(HANDLER_ERROR);
+    let after = shop.write_in(&mut tx).await;
+    F::commit(tx).await.unwrap();
+    shop.rows().await.are(&[before, after], 0);
 }
 
-async fn a_commit_after_a_panic_stores_none_of_the_request<F: JoinFixture>(shop: Shop<F>) {
-    let (id, mut connection, mut orders) = (key("K1"), shop.connect().await, Vec::new());
+/// A store may undo the request, or make the commit fail.
+async fn a_commit_after_a_panic_says_whether_the_callers_writes_stand<F: JoinFixture>(
+    shop: Shop<F>,
+) {
+    let (id, mut connection) = (key("K1"), shop.connect().await);
     let mut tx = F::begin(&mut connection).await.unwrap();
     let own = shop.write_in(&mut tx).await;
-    let order = shop.join_then(&mut tx, &id, QUANTITY, async { resume_unwind(Box::new(())) });
-    assert!(AssertUnwindSafe(order).catch_unwind().await.is_err(), "the panic was swallowed");
-
-    assert!(!commit_anyway(&shop, tx, (&id, own), &mut orders).await, "a panic was stored");
-    shop.rows().await.are(&orders, 1);
+    shop.send_in(&mut tx, Order::new(&id, [Write, Panic])).await.is("panicked");
+    let stored = F::commit(tx).await.map(|()| own);
+    shop.rows().await.are(&Vec::from_iter(stored), 0);
 }
 
-async fn a_commit_after_a_drop_at_any_await_stores_all_or_nothing<F: JoinFixture>(shop: Shop<F>) {
-    let (mut orders, mut requests) = (Vec::new(), 0);
-    for when in [When::AtOnce, When::OnceWoken] {
-        for polls in 1.. {
-            requests += 1;
-            // A backend may refuse the commit by closing the connection.
-            let (id, mut connection) = (key(&format!("K{requests}")), shop.connect().await);
-            let mut tx = F::begin(&mut connection).await.unwrap();
-            let own = shop.write_in(&mut tx).await;
-            let order = shop.join_then(&mut tx, &id, QUANTITY, yield_now().map(Ok));
-            let finished = drop_after(polls, when, order).await.map(Expect::first);
-
-            let whole = commit_anyway(&shop, tx, (&id, own), &mut orders).await;
-            shop.rows().await.are(&orders, requests);
-            if finished.is_some() {
-                assert!(whole, "a finished order ran again");
-                break;
-            }
+/// The caller's earlier writes are gone, so its commit must not say that they are stored.
+async fn after_a_handlers_rollback_the_key_is_held_and_only_a_rollback_succeeds<F: JoinFixture>(
+    shop: Shop<F>,
+) {
+    for (ending, commits) in
+        [Fault::Rollback, Fault::Restart].map(|it| [(it, true), (it, false)]).concat()
+    {
+        let (id, mut connection) = (key(&format!("{ending:?} {commits}")), shop.connect().await);
+        let mut tx = F::begin(&mut connection).await.unwrap();
+        shop.write_in(&mut tx).await;
+        let order = Order::new(&id, [Write, Inject(ending)]);
+        shop.send_in(&mut tx, order).await.is("transaction_ended");
+        if commits {
+            assert!(F::commit(tx).await.is_err(), "the commit of a lost transaction succeeded");
+        } else {
+            F::rollback(tx).await.unwrap();
         }
+        shop.order(&id).await.is("needs_reconciliation");
+        assert_eq!(shop.contents(&id).await, [true, false, false], "the hold has no fingerprint");
     }
+    shop.rows().await.are(&[], 4);
 }
 
 async fn a_key_replays_in_its_own_transaction_and_nobody_else_sees_it<F: JoinFixture>(
@@ -187,7 +137,7 @@ async fn a_key_replays_in_its_own_transaction_and_nobody_else_sees_it<F: JoinFix
     let mut tx = F::begin(&mut connection).await.unwrap();
     let number = shop.join(&mut tx, &id).await.first();
     assert_eq!(shop.join(&mut tx, &id).await.replay(), number);
-    shop.join_then(&mut tx, &id, 6, ready(Ok(()))).await.is("request_key_reused");
+    shop.send_in(&mut tx, another_payload(&id)).await.is("request_key_reused");
 
     let early = shop.ledger.clone().with_wait(Duration::ZERO).confirm(&id).await;
     assert!(early.is_err_and(|error| error.is_retryable()), "an open transaction had a verdict");
@@ -252,20 +202,6 @@ async fn a_joined_request_waits_for_execute<F: JoinFixture>(shop: Shop<F>) {
     F::rollback(tx).await.unwrap();
     assert_eq!(shop.join_and_commit(&id).await.replay(), number);
     assert_eq!(shop.writes(), 1);
-    shop.rows().await.are(&[number], 1);
-}
-
-async fn a_retry_at_the_deadline_is_expired(shop: Shop<impl JoinFixture>) {
-    let (shop, id) = (shop.keeping(DAY), key("K1"));
-    shop.set_clock(day(0)).await;
-    let number = shop.join_and_commit(&id).await.first();
-    assert_eq!(shop.contents(&id).await, [true; 3], "the payload was not kept");
-    shop.set_clock(day(1) - MILLISECOND).await;
-    assert_eq!(shop.join_and_commit(&id).await.replay(), number);
-
-    shop.set_clock(day(1)).await;
-    shop.join_and_commit(&id).await.is("expired");
-    shop.assert_expired(&id, number, [day(0), day(1)]).await;
     shop.rows().await.are(&[number], 1);
 }
 

@@ -2,32 +2,33 @@
 
 use super::prelude::*;
 
-cases!(required mismatch for Fixture {
+cases!(required mismatch for Fixture {} in [execute, begin, execute_in, execute_batch, job_step] {
     another_payload_is_refused_and_the_first_order_stands,
+    a_new_key_with_the_same_payload_is_a_second_order,
+} in [execute, begin, execute_in, execute_batch] {
     another_payload_that_waited_is_refused,
     another_payload_that_waited_takes_a_freed_key,
     racing_payloads_leave_one_order,
-    a_new_key_with_the_same_payload_is_a_second_order,
 });
 
 const REUSED: &str = "request_key_reused";
 
 async fn another_payload_is_refused_and_the_first_order_stands(shop: Shop<impl Fixture>) {
-    let number = shop.order_of(&key("K1"), &5).await.first();
-    shop.order_of(&key("K1"), &6).await.is(REUSED);
+    let number = shop.order_for(&key("K1"), 5).await.first();
+    shop.order_for(&key("K1"), 6).await.is(REUSED);
     let shop = shop.reopen().await;
-    shop.order_of(&key("K1"), &6).await.is(REUSED);
+    shop.order_for(&key("K1"), 6).await.is(REUSED);
 
-    assert_eq!(shop.order_of(&key("K1"), &5).await.replay(), number);
+    assert_eq!(shop.order_for(&key("K1"), 5).await.replay(), number);
     assert_eq!(shop.writes(), 1);
     shop.rows().await.are(&[number], 1);
 }
 
 async fn another_payload_that_waited_is_refused(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.pause(&key("K1")).await;
     let waiter = other.waiter(&key("K1"), QUANTITY + 1).await;
-    let number = open.commit().await.first();
+    let number = open.finish().await.first();
 
     waiter.await.unwrap().is(REUSED);
     assert_eq!(other.order(&key("K1")).await.replay(), number);
@@ -36,13 +37,13 @@ async fn another_payload_that_waited_is_refused(shop: Shop<impl Fixture>) {
 
 async fn another_payload_that_waited_takes_a_freed_key(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.pause(&key("K1")).await;
     let waiter = other.waiter(&key("K1"), QUANTITY + 1).await;
-    drop(open);
+    open.abandon().await;
 
     let number = waiter.await.unwrap().first();
     shop.order(&key("K1")).await.is(REUSED);
-    assert_eq!(shop.order_of(&key("K1"), &(QUANTITY + 1)).await.replay(), number);
+    assert_eq!(shop.order_for(&key("K1"), QUANTITY + 1).await.replay(), number);
     shop.rows().await.are(&[number], 1);
 }
 

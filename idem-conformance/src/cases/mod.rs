@@ -11,6 +11,7 @@ pub mod durability;
 pub mod enqueue;
 pub mod enqueue_savepoints;
 pub mod erase;
+pub mod escapes;
 pub mod forget;
 pub mod identity;
 pub mod job_crashes;
@@ -37,12 +38,15 @@ pub mod unsettled;
 pub mod void;
 mod warehouse;
 
+pub use crate::modes::Mode;
+
 groups! {
     duplicate,
     mismatch,
     identity,
     content,
     rollback,
+    escapes,
     cancellation,
     concurrency,
     locking,
@@ -76,6 +80,7 @@ groups! {
 
 /// What every file of cases uses.
 mod prelude {
+    pub(super) use std::sync::Arc;
     pub(super) use std::time::Duration;
 
     pub(super) use idem_core::store::{IdempotencyStore, JobStore, Receipt, RecordStore};
@@ -85,6 +90,7 @@ mod prelude {
     pub(super) use crate::history::{
         DAY, Jobs, MILLISECOND, OVER_A_BATCH, Records, dated_key, day, uuid,
     };
+    pub(super) use crate::modes::{Act, Act::*, Call, Gate, Mode, Order};
     pub(super) use crate::polling::{MOMENT, When, drop_after, ends_at_once, spawn_waiting};
     pub(super) use crate::shop::{QUANTITY, RETRIES, Shop, aborted, id, key, patience, patient};
     pub(super) use crate::step::step;

@@ -4,9 +4,10 @@ use super::prelude::*;
 
 cases!(required retention for Fixture {
     by_default_nothing_expires needs Clock,
+    a_request_keeps_the_deadline_it_was_stored_with needs Clock,
+} in [execute, begin, execute_in, execute_batch, job_step] {
     a_retry_at_the_deadline_is_expired_with_the_reference_and_times needs Clock,
     an_operations_window_overrides_the_ledgers needs Clock,
-    a_request_keeps_the_deadline_it_was_stored_with needs Clock,
     expired_comes_before_mismatch needs Clock,
     the_shortest_and_longest_windows_can_be_stored needs Clock,
 });
@@ -23,6 +24,7 @@ async fn a_retry_at_the_deadline_is_expired_with_the_reference_and_times(shop: S
     let (shop, id) = (shop.keeping(DAY), key("K1"));
     shop.set_clock(day(0)).await;
     let number = shop.place(&id).await;
+    assert_eq!(shop.contents(&id).await, [true; 3], "the payload was not kept");
     shop.set_clock(day(1) - MILLISECOND).await;
     assert_eq!(shop.order(&id).await.replay(), number);
 
@@ -68,9 +70,9 @@ async fn a_request_keeps_the_deadline_it_was_stored_with(shop: Shop<impl Fixture
 async fn expired_comes_before_mismatch(shop: Shop<impl Fixture>) {
     shop.set_clock(day(0)).await;
     let number = shop.keeping(DAY).place(&key("K1")).await;
-    shop.order_of(&key("K1"), &6).await.is("request_key_reused");
+    shop.order_for(&key("K1"), 6).await.is("request_key_reused");
     shop.set_clock(day(1)).await;
-    shop.order_of(&key("K1"), &6).await.is("expired");
+    shop.order_for(&key("K1"), 6).await.is("expired");
     shop.rows().await.are(&[number], 1);
 }
 

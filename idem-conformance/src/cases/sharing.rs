@@ -20,7 +20,7 @@ cases!(optional sharing for Fixture {
     a_failed_statement_harms_no_neighbour needs FailedStatement,
     a_failed_receipt_harms_no_neighbour needs FailedReceipt,
     a_rejected_commit_harms_no_neighbour needs RejectedCommit,
-    a_handlers_commit_harms_no_neighbour needs EndedTransaction,
+    a_handlers_commit_harms_no_neighbour needs HandlerCommit,
 });
 
 /// A busy machine can keep any one queue from sharing.

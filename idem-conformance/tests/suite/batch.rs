@@ -54,8 +54,8 @@ impl BatchStore for Store {
             yield_now().await;
         }
         yield_now().await;
+        tx.check()?;
         self.0.store(take(&mut tx.writes), receipts);
-        yield_now().await;
-        Ok(())
+        tx.verdict().await
     }
 }

@@ -11,24 +11,32 @@ use idem_core::store::IdempotencyStore;
 use crate::base::Base;
 use crate::flaws::Flaw;
 use crate::join::Caller;
-use crate::memory::{Database, Store, Transaction, Write};
+use crate::memory::{Database, Endings, Store, Transaction, Write};
 
-pub struct InMemory<S>(Arc<Database>, PhantomData<S>);
+pub struct InMemory<S, const UNFENCED: bool = false>(Arc<Database>, PhantomData<S>);
 
 /// With every trait, and a `claim` of its own.
 pub type Memory = InMemory<Store>;
+pub type Unfenced = InMemory<Store, true>;
 pub type ManyWriters = InMemory<Base<false>>;
 pub type OneWriter = InMemory<Base<true>>;
 
-impl<S: IdempotencyStore> InMemory<S> {
+impl<S: IdempotencyStore, const UNFENCED: bool> InMemory<S, UNFENCED> {
     pub async fn create(flaw: Option<Flaw>) -> Result<Self> {
         let mut database = Database::new(flaw);
         database.single_writer = S::SINGLE_WRITER;
+        database.endings = if UNFENCED { Endings::Unfenced } else { Endings::Fenced };
         Ok(Self(Arc::new(database), PhantomData))
     }
 }
 
 impl Memory {
+    pub async fn refusing_endings() -> Result<Self> {
+        let mut database = Database::new(None);
+        database.endings = Endings::Refused;
+        Ok(Self(Arc::new(database), PhantomData))
+    }
+
     pub async fn giving_up_on_jobs_after(wait: Duration) -> Result<Self> {
         let mut database = Database::new(None);
         database.job_wait = Some(wait);
@@ -37,8 +45,13 @@ impl Memory {
 }
 
 #[async_trait]
-impl<S: IdempotencyStore<Transaction = Box<Transaction>> + From<Store>> Fixture for InMemory<S> {
+impl<S, const UNFENCED: bool> Fixture for InMemory<S, UNFENCED>
+where
+    S: IdempotencyStore<Transaction = Box<Transaction>> + From<Store>,
+{
     type Store = S;
+
+    const LATE_WRITES_ESCAPE: bool = UNFENCED;
 
     async fn open(&self) -> Result<S> {
         if self.0.has(Flaw::ForgetsOnReopen) {
@@ -48,12 +61,12 @@ impl<S: IdempotencyStore<Transaction = Box<Transaction>> + From<Store>> Fixture 
     }
 
     async fn insert_order(&self, tx: &mut Tx<S>, number: i64) -> Result {
-        tx.writes.push(Write::Insert(number));
+        tx.write(Write::Insert(number));
         Ok(())
     }
 
     async fn delete_order(&self, tx: &mut Tx<S>, number: i64) -> Result {
-        tx.writes.push(Write::Delete(number));
+        tx.write(Write::Delete(number));
         Ok(())
     }
 
@@ -80,11 +93,7 @@ impl<S: IdempotencyStore<Transaction = Box<Transaction>> + From<Store>> Fixture 
     }
 
     async fn inject(&self, tx: &mut Tx<S>, fault: Fault) -> Result {
-        match fault {
-            Fault::FailReceipt => tx.receipt_fails = true,
-            Fault::FailStatement | Fault::RejectCommit => tx.writes.push(Write::Failed),
-            Fault::Commit | Fault::Rollback | Fault::Restart => tx.end(),
-        }
+        tx.inject(fault);
         Ok(())
     }
 }
@@ -103,13 +112,17 @@ impl JoinFixture for Memory {
     }
 
     async fn insert_joined(tx: &mut Self::Transaction<'_>, number: i64) -> Result {
-        tx.writes.push(Write::Insert(number));
+        tx.write(Write::Insert(number));
+        Ok(())
+    }
+
+    async fn inject_joined(&self, tx: &mut Self::Transaction<'_>, fault: Fault) -> Result {
+        tx.inject(fault);
         Ok(())
     }
 
     async fn commit(tx: Self::Transaction<'_>) -> Result {
-        tx.commit();
-        Ok(())
+        Ok(tx.commit()?)
     }
 
     async fn rollback(_: Self::Transaction<'_>) -> Result {
@@ -118,9 +131,14 @@ impl JoinFixture for Memory {
 }
 
 #[async_trait]
-impl BatchFixture for Memory {
+impl<const UNFENCED: bool> BatchFixture for InMemory<Store, UNFENCED> {
     async fn insert_in_batch(tx: &mut Box<Transaction>, number: i64) -> Result {
-        tx.writes.push(Write::Insert(number));
+        tx.write(Write::Insert(number));
+        Ok(())
+    }
+
+    async fn inject_in_batch(&self, tx: &mut Box<Transaction>, fault: Fault) -> Result {
+        tx.inject(fault);
         Ok(())
     }
 }

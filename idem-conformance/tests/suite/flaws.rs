@@ -27,6 +27,19 @@ pub enum Flaw {
     CommitsNotDurable,
     RejectedCommitHidden,
     EndedTransactionUnnoticed,
+    /// Lets a handler's `COMMIT` through, and holds no key.
+    HandlersCommitStands,
+    /// Says that it is fenced, though a write after a deadlock commits by itself.
+    AutocommitAfterAbort,
+    /// Reports `TransactionEnded` for a rollback that finds the transaction aborted.
+    AbortBlamedOnHandler,
+    LostReplyCalledRejected,
+    HoldLimitIgnored,
+    /// Refuses a statement of 16 MiB.
+    PacketLimit,
+    /// Leaves `read_locked` to its default, though it has a pool.
+    ReadsOnASecondConnection,
+    WaitsInWholeSeconds,
     NeverWaits,
     /// A waiter claims the key without looking at the record again.
     NoCheckAfterWaiting,
@@ -105,6 +118,10 @@ pub enum Flaw {
     OwnReceiptUnseen,
     /// Lets go of the key before the caller commits.
     PartEndsItsLock,
+    /// Says that it undid a part whose transaction had ended.
+    LostPartUnnoticed,
+    /// Lets the caller commit after the hold, though its earlier writes are gone.
+    LostTransactionCommits,
     JoinOmitsHorizon,
     BatchLocksOnlyItsFirst,
     BatchCommitsOneByOne,
@@ -125,13 +142,13 @@ pub fn assert_fails(case: impl FnOnce() + UnwindSafe, symptom: &str) {
 macro_rules! caught {
     (on $fixture:ident: $(
         $test:ident: $flaw:ident $(($detail:literal))?
-            by $group:ident::$case:ident, $symptom:literal;
+            by $group:ident::$case:ident $(in $mode:ident)?, $symptom:literal;
     )*) => {$(
         #[test]
         fn $test() {
             let flaw = Flaw::$flaw $(($detail))?;
             let fixture = move || $fixture::create(Some(flaw));
-            assert_fails(|| cases::$group::run::$case(fixture), $symptom);
+            assert_fails(|| cases::$group::run::$case($(cases::Mode::$mode(),)? fixture), $symptom);
         }
     )*};
 }
@@ -153,6 +170,9 @@ caught! {
         "before Deadlines::store";
     base_lock_excludes_nobody: LockExcludesNobody
         by locking::a_lock_keeps_locks_and_claims_waiting_until_it_ends, "did not wait for a lock";
+    reads_on_a_second_connection: ReadsOnASecondConnection
+        by concurrency::more_keys_at_once_than_connections_each_make_an_order in execute,
+        "got store_busy";
     read_waits_for_its_own_lock: ReadNeedsTheLock
         by locking::a_store_reads_while_it_holds_the_lock, "StoreBusy";
 }
@@ -164,9 +184,10 @@ caught! {
     undo_takes_callers_writes: UndoTakesCallersWrites
         by joining::an_error_undoes_the_handlers_writes_and_not_the_callers, "wrong orders";
     dropped_part_commits: AbandonedPartCommits
-        by joining::a_commit_after_a_drop_at_any_await_stores_all_or_nothing, "wrong orders";
+        by cancellation::a_future_dropped_at_every_await_leaves_all_or_nothing in execute_in,
+        "wrong orders";
     panicked_part_commits: AbandonedPartCommits
-        by joining::a_commit_after_a_panic_stores_none_of_the_request, "wrong orders";
+        by rollback::a_panic_leaves_nothing in execute_in, "wrong orders";
     receipt_outside_callers_transaction: ReceiptOutsideCallersTransaction
         by joining::a_rollback_leaves_nothing_and_frees_the_key, "wrong number of rows";
     own_receipt_unseen: OwnReceiptUnseen
@@ -174,6 +195,12 @@ caught! {
         "expected replay, got first";
     part_ends_its_lock: PartEndsItsLock
         by joining::execute_waits_for_the_callers_commit_or_rollback, "to wait, got first";
+    lost_part_unnoticed: LostPartUnnoticed
+        by escapes::a_handler_that_rolls_back_makes_no_second_order in execute_in,
+        "its key is not held";
+    lost_transaction_commits: LostTransactionCommits
+        by joining::after_a_handlers_rollback_the_key_is_held_and_only_a_rollback_succeeds,
+        "a lost transaction succeeded";
     join_omits_horizon: JoinOmitsHorizon
         by joining_forget::a_forgotten_key_is_refused_and_leaves_no_row,
         "expected expired, got first";
@@ -205,7 +232,7 @@ caught! {
         by enqueue::follow_ups_staged_and_rolled_back_reach_no_later_commit,
         "rolled back is stored";
     check_then_insert: CheckThenInsert
-        by concurrency::a_waiter_gets_the_first_answer, "to wait, got first";
+        by concurrency::a_waiter_gets_the_first_answer in execute, "to wait, got first";
     check_then_insert_with_zero_wait: CheckThenInsert
         by concurrency::zero_wait_turns_a_duplicate_away, "expected in_progress, got first";
     follow_up_due_time_undated: DueTimeUndated
@@ -217,9 +244,10 @@ caught! {
     release_takes_jobs: ReleaseTakesJobs
         by jobs::a_release_deletes_no_job_and_no_receipt, "wrong record";
     receipt_after_order: ReceiptAfterOrder
-        by rollback::a_failed_receipt_takes_the_order_with_it, "wrong orders";
+        by rollback::a_failed_receipt_takes_the_order_with_it in execute, "wrong orders";
     receipt_after_order_without_a_fault: ReceiptAfterOrder
-        by cancellation::a_future_dropped_at_every_await_leaves_all_or_nothing, "wrong orders";
+        by cancellation::a_future_dropped_at_every_await_leaves_all_or_nothing in execute,
+        "wrong orders";
     account_ignored: AccountIgnored
         by identity::other_accounts_have_their_own_keys, "another id's record";
     user_ignored: UserIgnored
@@ -247,35 +275,62 @@ caught! {
     parts_joined_by_a_word: PartsJoined("<SEP>")
         by identity::no_mix_of_characters_separates_parts, "another id's record";
     no_rollback_on_drop: NoRollbackOnDrop
-        by cancellation::a_future_dropped_at_every_await_leaves_all_or_nothing, "wrong orders";
+        by cancellation::a_future_dropped_at_every_await_leaves_all_or_nothing in execute,
+        "wrong orders";
     no_rollback_on_panic: NoRollbackOnDrop
-        by rollback::a_panic_leaves_nothing, "wrong orders";
+        by rollback::a_panic_leaves_nothing in execute, "wrong orders";
     rollback_keeps_claim: RollbackKeepsClaim
-        by rollback::the_key_is_free_as_soon_as_the_error_returns, "got in_progress";
+        by rollback::the_key_is_free_as_soon_as_the_error_returns in execute, "got in_progress";
     result_truncated: ResultTruncated
         by content::a_result_of_megabytes_replays, "got unreadable_result";
     forgets_on_reopen: ForgetsOnReopen
-        by duplicate::the_same_key_replays_after_reopening, "expected replay, got first";
+        by duplicate::the_same_key_replays_without_running_the_handler in execute,
+        "expected replay, got first";
     commits_not_durable: CommitsNotDurable
         by durability::an_answered_order_survives_a_crash, "the crash lost a commit";
     forgets_after_a_day: ForgetsAfterADay
-        by duplicate::the_answer_replays_years_later, "expected replay, got first";
+        by duplicate::the_answer_replays_years_later in execute, "expected replay, got first";
     rejected_commit_hidden: RejectedCommitHidden
-        by rollback::a_rejected_commit_is_reported_and_leaves_nothing, "got first";
+        by rollback::a_rejected_commit_is_reported_and_leaves_nothing in execute, "got first";
     aborted_transaction_hidden: RejectedCommitHidden
-        by rollback::an_ignored_database_error_leaves_all_or_nothing, "expected replay, got first";
+        by rollback::an_ignored_database_error_leaves_all_or_nothing in execute,
+        "expected replay, got first";
     ended_transaction_unnoticed: EndedTransactionUnnoticed
-        by rollback::an_ended_transaction_cannot_overwrite_a_later_receipt, "got first";
+        by escapes::an_ended_transaction_cannot_overwrite_a_later_receipt, "got first";
+    handlers_commit_stands: HandlersCommitStands
+        by escapes::a_handler_that_commits_makes_no_second_order in execute, "its key is not held";
+    batch_handlers_commit_stands: HandlersCommitStands
+        by escapes::a_handler_that_commits_makes_no_second_order in execute_batch,
+        "its key is not held";
+    autocommit_after_abort: AutocommitAfterAbort
+        by escapes::a_handler_that_outlives_an_abort_makes_no_second_order in execute,
+        "its key is not held";
+    abort_blamed_on_handler: AbortBlamedOnHandler
+        by escapes::the_handlers_error_survives_an_abort in execute, "got transaction_ended";
+    abort_in_a_savepoint_blamed_on_handler: AbortBlamedOnHandler
+        by savepoints::the_handlers_error_survives_a_savepoint_that_cannot_be_undone in execute,
+        "got transaction_ended";
+    lost_reply_called_rejected: LostReplyCalledRejected
+        by rollback::a_commit_whose_reply_is_lost_is_unknown_and_its_retry_replays in execute,
+        "got commit_rejected";
+    hold_limit_ignored: HoldLimitIgnored
+        by concurrency::a_frozen_holder_loses_its_key_at_the_hold_limit in execute,
+        "got in_progress";
+    packet_limit: PacketLimit
+        by content::a_result_and_a_kept_payload_both_at_the_size_limit_are_stored,
+        "got commit_rejected";
+    waits_in_whole_seconds: WaitsInWholeSeconds
+        by concurrency::a_short_wait_is_not_rounded_up, "a wait of 100 ms took";
     never_waits: NeverWaits
-        by concurrency::a_waiter_gets_the_first_answer, "to wait, got in_progress";
+        by concurrency::a_waiter_gets_the_first_answer in execute, "to wait, got in_progress";
     no_check_after_waiting: NoCheckAfterWaiting
-        by concurrency::a_waiter_gets_the_first_answer, "expected replay, got first";
+        by concurrency::a_waiter_gets_the_first_answer in execute, "expected replay, got first";
     read_needs_the_lock: ReadNeedsTheLock
         by concurrency::reading_waits_on_no_writer, "StoreBusy";
     savepoint_not_undone: SavepointNotUndone
-        by savepoints::an_error_undoes_only_its_own_savepoint, "wrong orders";
+        by savepoints::an_error_undoes_only_its_own_savepoint in execute, "wrong orders";
     deadline_ignored: DeadlineIgnored
-        by retention::a_retry_at_the_deadline_is_expired_with_the_reference_and_times,
+        by retention::a_retry_at_the_deadline_is_expired_with_the_reference_and_times in execute,
         "expected expired, got replay";
     reference_ignored: ReferenceIgnored
         by lookup::a_completed_request_shows_its_result_reference_and_times, "wrong reference";

@@ -2,6 +2,7 @@
 
 mod base;
 mod batch;
+mod endings;
 mod fixture;
 mod flaws;
 mod job_store;

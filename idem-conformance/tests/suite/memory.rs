@@ -5,14 +5,15 @@ use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use idem_conformance::Fault;
 use idem_core::store::{
     Claim, Claimed, Deadlines, Enqueued, Header, IdempotencyStore, JobUpdate, Purpose, Reading,
     Receipt, Record, Savepoints, StoredJob, async_trait,
 };
 use idem_core::{Error, RequestId, State};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::task::yield_now;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::flaws::Flaw;
 use crate::outbox::Row;
@@ -21,10 +22,23 @@ use crate::outbox::Row;
 pub struct Database {
     flaw: Option<Flaw>,
     pub single_writer: bool,
+    pub endings: Endings,
     /// How soon `lock_job` gives up, if that is before its deadline.
     pub job_wait: Option<Duration>,
     tables: Mutex<Tables>,
     pub freed: Notify,
+}
+
+/// What comes of a handler's `COMMIT` or `ROLLBACK`. Each of these is safe.
+#[derive(Default, Clone, Copy, PartialEq)]
+pub enum Endings {
+    /// The transaction ends, and nothing that the handler writes is stored.
+    #[default]
+    Fenced,
+    /// The statement fails, and the transaction goes on.
+    Refused,
+    /// The statement is obeyed, each later write commits by itself, and the store says so.
+    Unfenced,
 }
 
 #[derive(Default)]
@@ -61,6 +75,14 @@ impl Database {
 
     pub fn has(&self, flaw: Flaw) -> bool {
         self.flaw == Some(flaw)
+    }
+
+    fn release(&self, claimed: &Mutex<Option<String>>) {
+        let row = claimed.lock().unwrap().take();
+        if let Some(row) = row {
+            self.tables().claimed.remove(&row);
+            self.freed.notify_waiters();
+        }
     }
 
     pub fn row(&self, id: &RequestId) -> String {
@@ -142,14 +164,20 @@ pub struct Store(pub Arc<Database>);
 
 pub struct Transaction {
     pub writes: Vec<Write>,
-    pub receipt_fails: bool,
+    receipt_fails: bool,
+    reply_is_lost: bool,
+    /// The database ended it, and not the handler.
+    aborted: bool,
+    /// A write of the handler's was stored without a receipt.
+    escaped: bool,
     pub follow_ups: Vec<Enqueued>,
     pub job: Option<JobUpdate>,
     /// Hold the rest of a batch's locks.
     pub others: Vec<Transaction>,
+    pub connection: Option<OwnedSemaphorePermit>,
     database: Arc<Database>,
-    /// `None` once the transaction has ended.
-    claimed: Option<String>,
+    /// `None` once the transaction has ended. The database shares it, to end it at the hold limit.
+    claimed: Arc<Mutex<Option<String>>>,
     savepoints: Vec<usize>,
 }
 
@@ -158,19 +186,96 @@ impl Transaction {
         Box::new(Self {
             writes: take(&mut tables.abandoned),
             receipt_fails: false,
+            reply_is_lost: false,
+            aborted: false,
+            escaped: false,
             follow_ups: take(&mut tables.staged_follow_ups),
             job: tables.staged_job.take(),
             others: Vec::new(),
+            connection: None,
             database: database.clone(),
-            claimed: Some(row),
+            claimed: Arc::new(Mutex::new(Some(row))),
             savepoints: Vec::new(),
         })
     }
 
+    /// Has the database end it a little after `hold`, as it does for a frozen process.
+    fn limited(self: Box<Self>, hold: Duration) -> Box<Self> {
+        let (database, claimed) = (self.database.clone(), self.claimed.clone());
+        if !database.has(Flaw::HoldLimitIgnored) {
+            tokio::spawn(async move {
+                sleep(hold + Duration::from_millis(500)).await;
+                database.release(&claimed);
+            });
+        }
+        self
+    }
+
     pub fn end(&mut self) {
-        if let Some(row) = self.claimed.take() {
-            self.database.tables().claimed.remove(&row);
-            self.database.freed.notify_waiters();
+        self.database.release(&self.claimed);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.claimed.lock().unwrap().is_none()
+    }
+
+    pub fn write(&mut self, write: Write) {
+        let autocommits = self.has_ended() && self.database.endings == Endings::Unfenced;
+        if autocommits || self.aborted && self.database.has(Flaw::AutocommitAfterAbort) {
+            self.escape(vec![write]);
+        } else {
+            self.writes.push(write);
+        }
+    }
+
+    fn escape(&mut self, writes: Vec<Write>) {
+        self.escaped = true;
+        self.database.tables().apply(writes);
+    }
+
+    pub fn inject(&mut self, fault: Fault) {
+        match fault {
+            Fault::FailReceipt => self.receipt_fails = true,
+            Fault::LoseReply => self.reply_is_lost = true,
+            Fault::FailStatement | Fault::RejectCommit => self.writes.push(Write::Failed),
+            _ if self.database.endings == Endings::Refused && fault != Fault::Abort => {}
+            _ => {
+                let obeys = self.database.endings == Endings::Unfenced
+                    || self.database.has(Flaw::HandlersCommitStands);
+                if fault == Fault::Commit && obeys {
+                    let writes = take(&mut self.writes);
+                    self.escape(writes);
+                }
+                self.aborted = fault == Fault::Abort;
+                self.end();
+            }
+        }
+    }
+
+    /// Why the database will not commit it, if it will not.
+    pub fn check(&self) -> Result<(), Error> {
+        let rejected = |why: &str| Error::CommitRejected { retryable: false, source: why.into() };
+        if self.has_ended() && !self.database.has(Flaw::EndedTransactionUnnoticed) {
+            Err(Error::TransactionEnded)
+        } else if self.receipt_fails {
+            Err(rejected("the receipt failed"))
+        } else if self.writes.contains(&Write::Failed) {
+            Err(rejected("a statement failed"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// What the store hears of a commit that took effect.
+    pub async fn verdict(&self) -> Result<(), Error> {
+        yield_now().await;
+        let source = "the connection was lost".into();
+        match self.reply_is_lost {
+            false => Ok(()),
+            true if self.database.has(Flaw::LostReplyCalledRejected) => {
+                Err(Error::CommitRejected { retryable: true, source })
+            }
+            true => Err(Error::CommitUnknown { source }),
         }
     }
 }
@@ -207,7 +312,8 @@ impl IdempotencyStore for Store {
                 let pool_is_empty = impatient && tables.claimed.len() >= 2;
                 if !(taken || pool_is_empty) || database.has(Flaw::LockExcludesNobody) {
                     tables.claimed.insert(row.clone());
-                    return Ok(Transaction::begin(database, &mut tables, row));
+                    let transaction = Transaction::begin(database, &mut tables, row);
+                    return Ok(transaction.limited(deadlines.hold));
                 }
                 taken && !database.single_writer
             };
@@ -245,12 +351,18 @@ impl IdempotencyStore for Store {
                         reading.extras.horizon = early;
                     }
                     reading.record = None;
-                    return Ok(Claimed::Won(transaction, reading));
+                    return Ok(Claimed::Won(transaction.limited(claim.deadlines.hold), reading));
                 }
             }
-            if database.has(Flaw::NeverWaits)
-                || timeout_at(claim.deadlines.duplicate, freed).await.is_err()
-            {
+            let mut deadline = claim.deadlines.duplicate;
+            if database.has(Flaw::WaitsInWholeSeconds) {
+                deadline = deadline.max(Instant::now() + Duration::from_secs(1));
+            }
+            // It would wait out any deadline, so the test spends only a short one.
+            if database.has(Flaw::HoldLimitIgnored) {
+                deadline = deadline.min(Instant::now() + Duration::from_secs(2));
+            }
+            if database.has(Flaw::NeverWaits) || timeout_at(deadline, freed).await.is_err() {
                 return Err(Error::InProgress { id: claim.id.clone() });
             }
             check = !database.has(Flaw::NoCheckAfterWaiting);
@@ -259,9 +371,9 @@ impl IdempotencyStore for Store {
 
     async fn commit(&self, mut tx: Self::Transaction, receipt: Receipt) -> Result<(), Error> {
         let database = &self.0;
-        let rejected = |why: &str| Error::CommitRejected { retryable: false, source: why.into() };
-        if tx.claimed.is_none() && !database.has(Flaw::EndedTransactionUnnoticed) {
-            return Err(Error::TransactionEnded);
+        let bytes: usize = receipt.result.iter().chain(&receipt.payload).map(Vec::len).sum();
+        if bytes >= 16 << 20 && database.has(Flaw::PacketLimit) {
+            return Err(Error::CommitRejected { retryable: false, source: "too large".into() });
         }
         if database.has(Flaw::ReceiptAfterOrder) {
             database.tables().apply(take(&mut tx.writes));
@@ -273,12 +385,8 @@ impl IdempotencyStore for Store {
             && database.tables().outbox.iter().any(|row| !row.follow_up.state.is_settled());
         // The commit on its way to a server, and below, the verdict on its way back.
         yield_now().await;
-        if tx.receipt_fails {
-            return Err(rejected("the receipt failed"));
-        }
-        if tx.writes.contains(&Write::Failed) {
-            let hidden = database.has(Flaw::RejectedCommitHidden);
-            return if hidden { Ok(()) } else { Err(rejected("a statement failed")) };
+        if let Err(error) = tx.check() {
+            return if database.has(Flaw::RejectedCommitHidden) { Ok(()) } else { Err(error) };
         }
         {
             let mut tables = database.tables();
@@ -295,16 +403,22 @@ impl IdempotencyStore for Store {
                 new.follow_up.due_at = None;
             }
         }
-        yield_now().await;
-        Ok(())
+        tx.verdict().await
     }
 
     async fn rollback(&self, mut tx: Self::Transaction) -> Result<(), Error> {
         tx.writes.clear();
         if self.0.has(Flaw::RollbackKeepsClaim) {
-            tx.claimed = None;
+            tx.claimed.lock().unwrap().take();
         }
-        Ok(())
+        if tx.escaped || tx.aborted && self.0.has(Flaw::AbortBlamedOnHandler) {
+            return Err(Error::TransactionEnded);
+        }
+        if tx.aborted { Err(aborted()) } else { Ok(()) }
+    }
+
+    fn is_fenced(tx: &Self::Transaction) -> bool {
+        tx.database.endings != Endings::Unfenced
     }
 
     async fn read(&self, id: &RequestId, _: Purpose, _: Instant) -> Result<Reading, Error> {
@@ -334,10 +448,17 @@ impl Savepoints for Box<Transaction> {
     }
 
     async fn undo(&mut self) -> Result<(), Error> {
+        if self.aborted {
+            return Err(aborted());
+        }
         let start = self.savepoints.pop().unwrap();
         if !self.database.has(Flaw::SavepointNotUndone) {
             self.writes.truncate(start);
         }
         Ok(())
     }
+}
+
+fn aborted() -> Error {
+    Error::Store { retryable: true, source: "the database has ended the transaction".into() }
 }

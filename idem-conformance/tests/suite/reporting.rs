@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use idem_conformance::cases::Mode;
 use idem_conformance::{Fixture, Result, async_trait, cases};
 use idem_core::Tx;
 
@@ -49,17 +50,19 @@ idem_conformance::suite!(
     unsupported: [
         Clock | Crash = "this fixture is bare on purpose",
         FailedReceipt | RejectedCommit | FailedStatement | EndedTransaction = "it has no faults",
+        AbortedTransaction | LostReply = "nor these",
     ],
 );
 
 #[test]
 fn a_capability_that_is_missing_and_not_declared_fails() {
-    let clock = || cases::duplicate::run::the_answer_replays_years_later(bare);
+    let clock = || cases::duplicate::run::the_answer_replays_years_later(Mode::execute(), bare);
     assert_fails(clock, "list Clock as unsupported");
     let crash = || cases::durability::run::an_answered_order_survives_a_crash(bare);
     assert_fails(crash, "list Crash as unsupported");
-    let fault = || cases::rollback::run::a_handler_that_commits_is_reported(bare);
-    assert_fails(fault, "list EndedTransaction as unsupported");
+    let fault =
+        || cases::escapes::run::a_handler_that_commits_makes_no_second_order(Mode::execute(), bare);
+    assert_fails(fault, "list HandlerCommit as unsupported");
 }
 
 #[test]
@@ -69,9 +72,13 @@ fn what_is_declared_or_left_out_is_ignored_with_its_reason_and_fails_if_forced()
         String::from_utf8(output.unwrap().stdout).unwrap()
     };
     for (test, reason) in [
-        ("reporting::duplicate::the_answer_replays_years_later", "this fixture is bare"),
+        ("reporting::duplicate::the_answer_replays_years_later::begin", "this fixture is bare"),
         ("reporting::durability::an_answered_order_survives", "this fixture is bare"),
-        ("reporting::savepoints::an_error_undoes_only", "the backend does not list this"),
+        (
+            "reporting::savepoints::an_error_undoes_only_its_own_savepoint::begin",
+            "the backend does not",
+        ),
+        ("reporting::rollback::an_error_leaves_nothing::execute_in", "the backend does not"),
     ] {
         assert!(run(&[test]).contains(&format!("ignored, {reason}")), "{test}");
         assert!(run(&[test, "--ignored"]).contains("0 passed; 1 failed"), "{test}");
@@ -85,10 +92,10 @@ fn what_is_declared_or_left_out_is_ignored_with_its_reason_and_fails_if_forced()
 fn a_failure_in_a_helper_names_the_line_of_the_case() {
     let source = include_str!("../../src/cases/rollback.rs");
     let mut lines = (1..).zip(source.lines());
-    lines.find(|(_, line)| line.starts_with("async fn a_dropped_guard_leaves_nothing"));
+    lines.find(|(_, line)| line.starts_with("async fn a_panic_leaves_nothing"));
     let (step, _) = lines.find(|(_, line)| line.contains("assert_nothing_happened")).unwrap();
 
     let flawed = || ManyWriters::create(Some(Flaw::NoRollbackOnDrop));
-    let case = move || cases::rollback::run::a_dropped_guard_leaves_nothing(flawed);
+    let case = move || cases::rollback::run::a_panic_leaves_nothing(Mode::execute(), flawed);
     assert_fails(case, &format!("rollback.rs:{step}:"));
 }

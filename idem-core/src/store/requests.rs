@@ -39,6 +39,23 @@ pub trait IdempotencyStore: Send + Sync + 'static {
         deadline: Instant,
     ) -> Result<Reading, Error>;
 
+    /// As [`read`](Self::read) for [`Purpose::Answer`], while `transaction` holds the id's lock. It
+    /// must see every commit that came before the lock.
+    ///
+    /// By default it calls `read`. A store with a pool must read on the transaction's own
+    /// connection instead, or requests that each hold one connection all wait for a second.
+    ///
+    /// # Errors
+    /// As `read`.
+    async fn read_locked(
+        &self,
+        _transaction: &mut Self::Transaction,
+        id: &RequestId,
+        deadline: Instant,
+    ) -> Result<Reading, Error> {
+        self.read(id, Purpose::Answer, deadline).await
+    }
+
     /// Writes the receipt in the transaction, commits, and returns once that is on disk.
     ///
     /// # Errors
@@ -55,8 +72,8 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     /// errors, in favour of the handler's own.
     async fn rollback(&self, transaction: Self::Transaction) -> Result<(), Error>;
 
-    /// Reports the id's record or, if there is none, locks it. It reads, locks and reads again, each
-    /// time for [`Purpose::Answer`]. Override it only to do the same in fewer round trips.
+    /// Reports the id's record or, if there is none, locks it. It reads, locks, and reads again with
+    /// [`read_locked`](Self::read_locked). Override it only to do the same in fewer round trips.
     ///
     /// # Errors
     /// As [`lock`](Self::lock) and [`read`](Self::read).
@@ -66,9 +83,14 @@ pub trait IdempotencyStore: Send + Sync + 'static {
         if before.record.is_some() {
             return Ok(Claimed::Found(before));
         }
-        let locked = self.lock(claim.id, claim.deadlines).await;
+        let mut locked = self.lock(claim.id, claim.deadlines).await;
         // The attempt that had the lock may have committed, even if another has taken it since.
-        let after = read().await?;
+        let after = match &mut locked {
+            Ok(transaction) => {
+                self.read_locked(transaction, claim.id, claim.deadlines.store).await?
+            }
+            Err(_) => read().await?,
+        };
         match after.record {
             Some(_) => Ok(Claimed::Found(after)),
             None => Ok(Claimed::Won(locked?, after)),

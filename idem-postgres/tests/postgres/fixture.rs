@@ -7,7 +7,8 @@ use idem_conformance::{Fault, Fixture, Result, async_trait};
 use idem_core::Tx;
 use idem_postgres::PostgresStore;
 use idem_postgres::tokio_postgres::Client;
-use idem_test_servers::{CitusSchema, Pooler, TestDatabase};
+use idem_test_servers::{CitusSchema, Pooler, Proxy, TestDatabase};
+use tokio::sync::OnceCell;
 
 use crate::drivers::{Driver, pool};
 
@@ -16,6 +17,8 @@ pub const POOLED: &str = "IDEM_TEST_POOLED";
 
 /// When this one is, the ledger is distributed on Citus.
 pub const DISTRIBUTED: &str = "IDEM_TEST_DISTRIBUTED";
+
+pub const INSERT: &str = "INSERT INTO orders VALUES ($1)";
 
 // Requests of other accounts than A7 write to two shards, and so commit in two phases.
 const CITUS_SCHEMA: &str = "
@@ -35,18 +38,21 @@ const SCHEMA: &str = "
     WHEN (current_setting('fixture.fail_receipt', true) = 'on') EXECUTE FUNCTION fail();
 ";
 
-pub struct Postgres<S> {
+/// `D` names the driver of the application's own transactions, where that is not the store's.
+pub struct Postgres<S, D = ()> {
     /// Bypasses the stores, at the server's own isolation level.
     raw: Client,
     level: String,
     pooler: Option<Pooler>,
+    /// Only a lossy store connects through it.
+    proxy: OnceCell<Proxy>,
     url: String,
     on_citus: bool,
     _place: Box<dyn Send + Sync>,
-    store: PhantomData<S>,
+    store: PhantomData<(S, D)>,
 }
 
-impl<S> Postgres<S> {
+impl<S, D> Postgres<S, D> {
     /// `level` is the default isolation level of every store's connections.
     pub async fn create(level: impl Into<String>) -> Result<Self> {
         let level = level.into();
@@ -60,6 +66,7 @@ impl<S> Postgres<S> {
                 raw,
                 level,
                 pooler: None,
+                proxy: OnceCell::new(),
                 url,
                 on_citus: true,
                 _place,
@@ -77,21 +84,72 @@ impl<S> Postgres<S> {
         raw.batch_execute(SCHEMA).await?;
         let pooler = std::env::var_os(POOLED).map(|_| Pooler::start(database.url()));
         let (url, _place) = (database.url().into(), Box::new(database));
-        Ok(Self { raw, level, pooler, url, on_citus: false, _place, store: PhantomData })
+        let proxy = OnceCell::new();
+        Ok(Self { raw, level, pooler, proxy, url, on_citus: false, _place, store: PhantomData })
+    }
+
+    /// Where clients connect.
+    pub fn url(&self) -> &str {
+        self.pooler.as_ref().map_or(&self.url, |pooler| pooler.url())
+    }
+
+    /// The statement that makes `fault` happen. Give its outcome to [`provoked`].
+    pub fn statement(&self, fault: Fault) -> &'static str {
+        match fault {
+            Fault::FailReceipt if self.on_citus => {
+                "SET LOCAL citus.propagate_set_commands = local; SET LOCAL fixture.fail_receipt = 'on'"
+            }
+            // A worker's refusal reaches the client as doubt, so the coordinator has to refuse.
+            Fault::RejectCommit if self.on_citus => {
+                "DECLARE fault CURSOR WITH HOLD FOR SELECT 1 / floor(random())"
+            }
+            Fault::FailReceipt => "SET LOCAL fixture.fail_receipt = 'on'",
+            Fault::RejectCommit => "INSERT INTO commit_faults VALUES (0)",
+            Fault::FailStatement => "INSERT INTO orders VALUES (0)",
+            Fault::Commit => "COMMIT",
+            Fault::Rollback => "ROLLBACK",
+            Fault::Restart => "ROLLBACK; BEGIN",
+            // A deadlock here is only a failed statement, which leaves the savepoints.
+            Fault::Abort => "SELECT pg_terminate_backend(pg_backend_pid())",
+            Fault::LoseReply => {
+                let proxy = self.proxy.get().expect("a lossy store");
+                proxy.arm(b"COMMIT\0", idem_test_servers::Fault::CutAfter);
+                "SELECT 1"
+            }
+            _ => panic!("no statement for {fault:?}"),
+        }
     }
 }
 
+impl<S: Driver, D> Postgres<S, D> {
+    fn store(&self, url: &str) -> Result<S> {
+        if self.pooler.is_some() { S::through_pooler(url) } else { S::direct(url) }
+    }
+}
+
+/// Ignores the error that a fault's statement may get. The server can end the session at any ending.
+pub fn provoked<T, E>(fault: Fault, ran: std::result::Result<T, E>) -> Result
+where
+    E: Into<Box<dyn std::error::Error + Send + Sync>>,
+{
+    match fault {
+        Fault::FailStatement | Fault::Abort => assert!(ran.is_err(), "{fault:?} did not fail"),
+        Fault::Commit | Fault::Rollback | Fault::Restart => {}
+        _ => drop(ran.map_err(Into::into)?),
+    }
+    Ok(())
+}
+
 #[async_trait]
-impl<S: Driver> Fixture for Postgres<S> {
+impl<S: Driver, D: Send + Sync + 'static> Fixture for Postgres<S, D> {
     type Store = S;
 
-    const LATE_WRITES_ESCAPE: bool = true;
-
     async fn open(&self) -> Result<S> {
-        match &self.pooler {
-            Some(pooler) => S::through_pooler(pooler.url()),
-            None => S::direct(&self.url),
-        }
+        self.store(self.url())
+    }
+
+    async fn open_lossy(&self) -> Result<S> {
+        self.store(self.proxy.get_or_init(|| Proxy::start(self.url())).await.url())
     }
 
     async fn insert_order(&self, tx: &mut Tx<S>, number: i64) -> Result {
@@ -128,25 +186,6 @@ impl<S: Driver> Fixture for Postgres<S> {
     }
 
     async fn inject(&self, tx: &mut Tx<S>, fault: Fault) -> Result {
-        match fault {
-            Fault::FailReceipt if self.on_citus => {
-                S::batch(tx, "SET LOCAL citus.propagate_set_commands = local").await?;
-                S::batch(tx, "SET LOCAL fixture.fail_receipt = 'on'").await?;
-            }
-            // A worker's refusal reaches the client as doubt, so the coordinator has to refuse.
-            Fault::RejectCommit if self.on_citus => {
-                S::batch(tx, "DECLARE fault CURSOR WITH HOLD FOR SELECT 1 / floor(random())")
-                    .await?;
-            }
-            Fault::FailReceipt => S::batch(tx, "SET LOCAL fixture.fail_receipt = 'on'").await?,
-            Fault::RejectCommit => S::batch(tx, "INSERT INTO commit_faults VALUES (0)").await?,
-            Fault::FailStatement => {
-                S::batch(tx, "INSERT INTO orders VALUES (0)").await.unwrap_err();
-            }
-            Fault::Commit => drop(S::batch(tx, "COMMIT").await),
-            Fault::Rollback => S::batch(tx, "ROLLBACK").await?,
-            Fault::Restart => S::batch(tx, "ROLLBACK; BEGIN").await?,
-        }
-        Ok(())
+        provoked(fault, S::batch(tx, self.statement(fault)).await)
     }
 }

@@ -1,10 +1,11 @@
-//! The conformance suite at each isolation level, and the traps that are PostgreSQL's own.
+//! The conformance suite at each isolation level and on each driver, and the traps that are PostgreSQL's own.
 
+mod batches;
+mod callers;
 mod citus;
 mod cluster;
 mod drivers;
 mod fixture;
-mod modes;
 #[cfg(feature = "tls")]
 mod tls;
 mod traps;
@@ -33,4 +34,30 @@ suites! {
     serializable: PostgresStore at "serializable",
     #[cfg(feature = "sqlx")]
     on_sqlx: SqlxStore at std::env::var(crate::variants::SQLX_LEVEL).unwrap_or("read committed".into())
+}
+
+macro_rules! joined_suites {
+    ($($(#[$gate:meta])* $module:ident: $store:ident with $driver:ty),*) => {$(
+        $(#[$gate])*
+        mod $module {
+            idem_conformance::suite!(
+                crate::fixture::Postgres::<idem_postgres::$store, $driver>::create("read committed"),
+                only: joining,
+                groups: [joining, savepoints],
+            );
+        }
+    )*};
+}
+
+/// The drivers that add only `execute_in`.
+mod joined_on {
+    joined_suites! {
+        tokio_postgres: PostgresStore with crate::callers::tokio_postgres::Bare,
+        #[cfg(feature = "diesel-async")]
+        diesel: PostgresStore with crate::callers::diesel::Diesel,
+        #[cfg(feature = "sea-orm")]
+        sea_orm: SqlxStore with crate::callers::sea_orm::Owned,
+        #[cfg(feature = "sea-orm")]
+        sea_orm_by_reference: SqlxStore with crate::callers::sea_orm::Shared
+    }
 }

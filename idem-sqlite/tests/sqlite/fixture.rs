@@ -1,5 +1,6 @@
 //! A temporary SQLite file for the conformance suite.
 
+use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -19,6 +20,9 @@ const SCHEMA: &str = "
     CREATE TRIGGER fail_receipt BEFORE INSERT ON idem_requests
     WHEN EXISTS (SELECT 1 FROM receipt_faults)
     BEGIN SELECT RAISE(ABORT, 'injected'); END;
+    CREATE TRIGGER fail_joined_receipt BEFORE UPDATE ON idem_requests
+    WHEN EXISTS (SELECT 1 FROM receipt_faults)
+    BEGIN SELECT RAISE(ABORT, 'injected'); END;
 ";
 
 // Not in the schema, where a deferred key would keep requests from sharing a commit.
@@ -27,24 +31,27 @@ const REJECT_COMMIT: &str = "
     INSERT INTO commit_faults VALUES (0);
 ";
 
-pub struct Sqlite {
+/// `D` names the driver of the application's own transactions.
+pub struct Sqlite<D> {
     folder: TempDir,
     /// Each crash goes on with a new copy of the files.
     crashes: AtomicU32,
     /// Where the clock was stopped.
     clock: Arc<Mutex<Option<SystemTime>>>,
+    driver: PhantomData<D>,
 }
 
-impl Sqlite {
+impl<D: Send + Sync + 'static> Sqlite<D> {
     pub async fn create() -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let fixture = Self { folder, crashes: AtomicU32::new(0), clock: Arc::default() };
+        let (crashes, clock) = (AtomicU32::new(0), Arc::default());
+        let fixture = Self { folder, crashes, clock, driver: PhantomData };
         fixture.open().await?;
         fixture.connect()?.execute_batch(SCHEMA)?;
         Ok(fixture)
     }
 
-    fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         self.folder.path().join(format!("shop{}.db", self.crashes.load(SeqCst)))
     }
 
@@ -55,7 +62,7 @@ impl Sqlite {
 }
 
 #[async_trait]
-impl Fixture for Sqlite {
+impl<D: Send + Sync + 'static> Fixture for Sqlite<D> {
     type Store = SqliteStore;
 
     async fn open(&self) -> Result<SqliteStore> {
@@ -112,62 +119,48 @@ impl Fixture for Sqlite {
     }
 
     async fn inject(&self, tx: &mut Tx<SqliteStore>, fault: Fault) -> Result {
-        match fault {
-            Fault::FailReceipt => tx.execute_batch("INSERT INTO receipt_faults VALUES (1)")?,
-            Fault::RejectCommit => tx.execute_batch(REJECT_COMMIT)?,
-            Fault::FailStatement => {
-                tx.execute_batch("INSERT INTO orders VALUES (0)").unwrap_err();
-            }
-            Fault::Commit => drop(tx.execute_batch("COMMIT")),
-            Fault::Rollback => tx.execute_batch("ROLLBACK")?,
-            Fault::Restart => tx.execute_batch("ROLLBACK; BEGIN")?,
-        }
-        Ok(())
+        inject(tx, fault)
     }
 }
 
 #[async_trait]
-impl BatchFixture for Sqlite {
+impl<D: Send + Sync + 'static> BatchFixture for Sqlite<D> {
     async fn insert_in_batch(tx: &mut Transaction, number: i64) -> Result {
         tx.execute("INSERT INTO orders VALUES (?1)", [number])?;
         Ok(())
     }
+
+    async fn inject_in_batch(&self, tx: &mut Transaction, fault: Fault) -> Result {
+        inject(tx, fault)
+    }
 }
 
-#[cfg(feature = "sqlx")]
-mod with_sqlx {
-    use std::time::Duration;
+pub fn inject(connection: &Connection, fault: Fault) -> Result {
+    provoked(fault, connection.execute_batch(statement(fault)))
+}
 
-    use sqlx::sqlite::SqliteConnectOptions;
-    use sqlx::{ConnectOptions, Connection, SqliteConnection, SqliteTransaction};
-
-    use super::{Result, Sqlite, async_trait};
-
-    #[async_trait]
-    impl idem_conformance::JoinFixture for Sqlite {
-        type Connection = SqliteConnection;
-        type Transaction<'c> = SqliteTransaction<'c>;
-
-        async fn connect(&self) -> Result<SqliteConnection> {
-            let options = SqliteConnectOptions::new().filename(self.path());
-            Ok(options.busy_timeout(Duration::from_secs(30)).connect().await?)
-        }
-
-        async fn begin<'c>(connection: &'c mut SqliteConnection) -> Result<Self::Transaction<'c>> {
-            Ok(connection.begin().await?)
-        }
-
-        async fn insert_joined(tx: &mut Self::Transaction<'_>, number: i64) -> Result {
-            sqlx::query("INSERT INTO orders VALUES (?1)").bind(number).execute(&mut **tx).await?;
-            Ok(())
-        }
-
-        async fn commit(tx: Self::Transaction<'_>) -> Result {
-            Ok(tx.commit().await?)
-        }
-
-        async fn rollback(tx: Self::Transaction<'_>) -> Result {
-            Ok(tx.rollback().await?)
-        }
+pub fn statement(fault: Fault) -> &'static str {
+    match fault {
+        Fault::FailReceipt => "INSERT INTO receipt_faults VALUES (1)",
+        Fault::RejectCommit => REJECT_COMMIT,
+        Fault::FailStatement => "INSERT INTO orders VALUES (0)",
+        Fault::Commit => "COMMIT",
+        Fault::Rollback => "ROLLBACK",
+        Fault::Restart => "ROLLBACK; BEGIN",
+        Fault::Abort => "INSERT OR ROLLBACK INTO orders VALUES (0)",
+        _ => panic!("{fault:?} cannot happen to a file"),
     }
+}
+
+/// Ignores the error that a fault's statement is meant to get.
+pub fn provoked<T, E>(fault: Fault, ran: std::result::Result<T, E>) -> Result
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
+    match fault {
+        Fault::FailStatement | Fault::Abort => assert!(ran.is_err(), "{fault:?} did not fail"),
+        Fault::Commit => {}
+        _ => drop(ran?),
+    }
+    Ok(())
 }

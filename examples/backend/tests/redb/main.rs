@@ -108,5 +108,8 @@ fn with_other_types(name: &str) -> TableDefinition<'_, u8, u8> {
 
 idem::conformance::suite!(
     new_shop(),
-    unsupported: [EndedTransaction = "a handler only borrows the transaction, so it cannot end it"],
+    unsupported: [
+        HandlerCommit | HandlerRollback = "a handler only borrows the transaction, so it cannot end it",
+        AbortedTransaction | LostReply | HoldLimit = "redb has no server to end a transaction or to lose",
+    ],
 );

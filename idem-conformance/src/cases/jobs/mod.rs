@@ -53,7 +53,6 @@ cases!(optional jobs for Fixture<Store: JobStore> {
     a_payload_retyped_by_a_deploy_holds_the_job needs Clock,
     a_swallowed_error_still_stops_the_job needs Clock,
     a_dropped_step_stops_the_job needs Clock,
-    a_step_that_ends_its_transaction_holds_the_job needs EndedTransaction,
 
     a_call_in_doubt_is_repeated_under_its_key_only_inside_the_window needs Clock,
     a_clock_that_steps_back_does_not_reopen_the_window needs Clock,

@@ -91,33 +91,6 @@ pub(super) async fn a_dropped_step_stops_the_job<F: Jobs>(shop: Shop<F>) {
     checkout.shop.rows().await.are(&[], 1);
 }
 
-pub(super) async fn a_step_that_ends_its_transaction_holds_the_job<F: Jobs>(shop: Shop<F>) {
-    for (records, fault) in (1..).zip([Fault::Commit, Fault::Rollback, Fault::Restart]) {
-        let (inner, id) = (shop.clone(), key(&format!("{fault:?}")));
-        let job = Job::new("create_order", move |mut steps: Steps<F::Store>, (): ()| {
-            let shop = inner.clone();
-            async move {
-                let reserve = steps.local("reserve", async |tx| {
-                    let number = shop.write(tx).await?;
-                    shop.inject(tx, fault).await;
-                    Ok(number)
-                });
-                reserve.await
-            }
-        });
-        // A store that ends the session at a `COMMIT` sees only a lost connection, and tries again.
-        let job = if F::LATE_WRITES_ESCAPE && fault == Fault::Commit {
-            job.with_attempts(1)
-        } else {
-            job
-        };
-        assert_eq!(shop.ledger.run_job(&job, &id, &()).await.unwrap_err().code(), HELD);
-        let in_doubt = shop.lookup(&id).await.job.unwrap().steps;
-        assert!(F::LATE_WRITES_ESCAPE || in_doubt.is_empty());
-        shop.rows().await.are(&[], records);
-    }
-}
-
 pub(super) async fn a_write_repeats_no_payload_or_result_and_the_end_deletes_them<F: Jobs>(
     shop: Shop<F>,
 ) {

@@ -3,22 +3,6 @@ use super::*;
 const QUEUED: &str = "wait_event = 'advisory'";
 
 #[tokio::test]
-async fn a_waiter_sees_the_winner_at_every_level() {
-    for level in LEVELS {
-        let shop = Shop::new().await;
-        shop.set("default_transaction_isolation", level).await;
-        let (first, order) = hold(&shop.ledger(), "K1").await;
-        let waiter = spawn_order(shop.ledger(), "K1");
-        shop.until_sessions(1, QUEUED).await;
-        first.commit(&order).await.unwrap();
-
-        let outcome = waiter.await.unwrap().unwrap();
-        assert_eq!((outcome.value, outcome.replayed), (order, true), "{level}");
-        assert_eq!(shop.rows().await, (1, 1));
-    }
-}
-
-#[tokio::test]
 async fn a_winner_deleted_before_it_can_be_read_leaves_the_key_to_the_waiter() {
     let shop = Shop::new().await;
     let (first, order) = hold(&shop.ledger(), "K1").await;
@@ -144,27 +128,6 @@ async fn the_handler_keeps_the_applications_timeouts_and_ours_end_with_the_trans
     assert_eq!(timeouts(&attempt).await, "7s 20s 60500ms on");
     attempt.commit(&order).await.unwrap();
     assert_eq!(timeouts(&ledger.store().pool().get().await.unwrap()).await, "7s 20s 0 on");
-}
-
-#[tokio::test]
-async fn a_frozen_holder_loses_its_key() {
-    let shop = Shop::new().await;
-    let ledger = shop.ledger();
-    let hurried = ledger.clone().with_hold_limit(Duration::from_millis(500));
-    let ordering = async || {
-        let Begin::First(attempt) = hurried.begin::<_, i64>(&id("K1"), &5).await.ok()? else {
-            panic!("K1 replayed")
-        };
-        let order: i64 = attempt.query_typed_one(INSERT_ORDER, &[]).await.ok()?.get(0);
-        Some((attempt, order))
-    };
-    let (frozen, lost) = reaching(ordering, Option::is_some).await.unwrap();
-    shop.until_sessions(0, "state = 'idle in transaction'").await;
-
-    // The same ledger: the frozen attempt must not keep its turn in memory either.
-    assert!(!order(&ledger, "K1").await.unwrap().replayed);
-    assert!(matches!(frozen.commit(&lost).await, Err(Error::HeldTooLong { .. })));
-    assert_eq!(shop.rows().await, (1, 1));
 }
 
 #[tokio::test]

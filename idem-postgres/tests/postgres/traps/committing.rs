@@ -48,18 +48,6 @@ async fn a_receipt_after_the_handlers_rollback_leaves_the_rivals_result() {
 }
 
 #[tokio::test]
-async fn a_commit_of_an_aborted_transaction_is_rejected() {
-    let shop = Shop::new().await;
-    let (attempt, order) = hold(&shop.ledger(), "K1").await;
-    attempt.batch_execute("SELECT 1/0").await.unwrap_err();
-    assert!(matches!(
-        attempt.commit(&order).await,
-        Err(Error::CommitRejected { retryable: false, .. })
-    ));
-    assert_eq!(shop.rows().await, (0, 0));
-}
-
-#[tokio::test]
 async fn a_rejection_names_the_constraint_and_no_value() {
     let shop = Shop::new().await;
     shop.sql("CREATE TABLE cards (number text UNIQUE DEFERRABLE INITIALLY DEFERRED)").await;
@@ -73,9 +61,7 @@ async fn a_rejection_names_the_constraint_and_no_value() {
 
 #[tokio::test]
 async fn a_lost_verdict_is_unknown_and_the_retry_settles_it() {
-    for (fault, committed) in
-        [(Fault::CutBefore, false), (Fault::CutAfter, true), (Fault::StallAfter, true)]
-    {
+    for (fault, committed) in [(Fault::CutBefore, false), (Fault::StallAfter, true)] {
         let shop = Shop::new().await;
         let proxy = Proxy::start(shop.database.url()).await;
         let ledger = ledger(proxy.url(), 1);

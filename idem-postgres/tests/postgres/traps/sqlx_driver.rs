@@ -71,7 +71,6 @@ async fn a_key_made_through_one_driver_replays_through_the_other() {
 async fn a_lost_verdict_is_unknown_and_a_lost_receipt_is_rejected() {
     for (needle, fault, code, committed) in [
         ("COMMIT\0", Fault::CutBefore, "commit_unknown", false),
-        ("COMMIT\0", Fault::CutAfter, "commit_unknown", true),
         ("COMMIT\0", Fault::StallAfter, "commit_unknown", true),
         ("idem_receipt", Fault::CutAfter, "commit_rejected", false),
     ] {

@@ -36,14 +36,6 @@ async fn a_vetoed_commit_is_not_reported_as_a_constraint() {
 }
 
 #[tokio::test]
-async fn a_statement_that_rolls_back_keeps_its_own_error() {
-    let shop = Shop::new().await;
-    let error = failure_of(&shop, "INSERT OR ROLLBACK INTO orders (id) VALUES (1)").await;
-    assert!(format!("{error:#}").contains("UNIQUE"), "{error}");
-    shop.assert_empty_and_usable().await;
-}
-
-#[tokio::test]
 async fn a_full_database_stores_nothing_even_if_the_handler_goes_on() {
     let shop = Shop::new().await;
     let capped =

@@ -1,0 +1,99 @@
+//! `execute_in`, under a caller that commits whatever the answer.
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use idem_core::{Error, Joined};
+use tokio::time::{Instant, sleep};
+
+use super::script::{Act, Handling, Order, perform};
+use crate::expect::{Answer, Expect};
+use crate::history::MILLISECOND;
+use crate::shop::{Shop, patience};
+use crate::{Fault, JoinFixture, Result};
+
+pub(super) fn send<F: JoinFixture>(shop: &Shop<F>, order: Order) -> BoxFuture<'_, Answer> {
+    Box::pin(async move {
+        let (mut connection, give_up) = (shop.connect().await, patience());
+        loop {
+            let mut tx = F::begin(&mut connection).await.expect("JoinFixture::begin");
+            let mut handled = false;
+            let answer = join(shop, &mut tx, &order, &mut handled).await;
+            if answer.kind() != "retry_transaction" {
+                return match (answer, F::commit(tx).await) {
+                    (Ok(_), Err(source)) => {
+                        Err(Error::CommitRejected { retryable: true, source }.into())
+                    }
+                    (answer, _) => answer,
+                };
+            }
+            drop(F::rollback(tx).await);
+            if handled || Instant::now() >= give_up {
+                return answer;
+            }
+            // Its snapshot is too old, or another has the write lock. This is how it waits.
+            sleep(10 * MILLISECOND).await;
+        }
+    })
+}
+
+impl<F: JoinFixture> Shop<F> {
+    pub async fn connect(&self) -> F::Connection {
+        self.fixture.connect().await.expect("JoinFixture::connect")
+    }
+
+    /// Sends the order in a transaction that the case itself ends.
+    pub async fn send_in(&self, tx: &mut F::Transaction<'_>, order: Order) -> Answer {
+        join(self, tx, &order, &mut false).await
+    }
+}
+
+fn join<'a, 'c: 'a, F: JoinFixture>(
+    shop: &'a Shop<F>,
+    tx: &'a mut F::Transaction<'c>,
+    order: &'a Order,
+    handled: &'a mut bool,
+) -> BoxFuture<'a, Answer> {
+    let Order { id, quantity, acts, .. } = order;
+    let call = shop.ledger.execute_in::<_, (), _, _, _, _>(tx, id, quantity, async move |tx| {
+        *handled = true;
+        for topic in super::Mode::<F>::execute_in().topics() {
+            tx.enqueue(topic, id.key())?;
+        }
+        perform(&mut InCallers { shop, tx }, acts).await
+    });
+    Box::pin(order.answer(Box::pin(call)))
+}
+
+struct InCallers<'a, 't, 'c, F: JoinFixture> {
+    shop: &'a Shop<F>,
+    tx: &'a mut Joined<'t, F::Transaction<'c>>,
+}
+
+#[async_trait]
+impl<'c, F: JoinFixture> Handling for InCallers<'_, '_, 'c, F> {
+    async fn write(&mut self) -> Result<i64> {
+        let number = self.shop.next_number();
+        F::insert_joined(self.tx, number).await.map(|()| number)
+    }
+
+    async fn inject(&mut self, fault: Fault) -> Result {
+        self.shop.fixture.inject_joined(self.tx, fault).await
+    }
+
+    fn set_reference(&self, reference: &str) -> Result {
+        Ok(self.tx.set_reference(reference)?)
+    }
+
+    async fn savepoint(&mut self, declines: Option<bool>, acts: &[Act]) -> Result<i64> {
+        let shop = self.shop;
+        let part = async move |tx: &mut Joined<'_, F::Transaction<'c>>| {
+            perform(&mut InCallers { shop, tx }, acts).await
+        };
+        // Boxed before it is awaited, where the compiler can still prove it to be `Send`.
+        let part: BoxFuture<'_, _> = match declines {
+            Some(declines) => Box::pin(self.tx.decline_if(move |_| declines, part)),
+            None => Box::pin(self.tx.savepoint(part)),
+        };
+        part.await
+    }
+}

@@ -1,0 +1,82 @@
+//! The ways to run a request. A case is written once, and gets its mode as a value.
+
+mod batch;
+mod job_step;
+mod joined;
+mod owned;
+mod script;
+
+use futures_util::future::BoxFuture;
+use idem_core::store::JobStore;
+
+pub(crate) use self::owned::InSavepoint;
+pub(crate) use self::script::{Act, Cut, DECLINED, Gate, Order};
+use crate::expect::Answer;
+use crate::shop::Shop;
+use crate::{BatchFixture, Fixture, JoinFixture};
+
+/// Which call of the ledger's a [`Mode`] makes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Call {
+    Execute,
+    Begin,
+    ExecuteIn,
+    ExecuteBatch,
+    JobStep,
+}
+
+/// How a case's orders reach the ledger.
+pub struct Mode<F: Fixture> {
+    pub(crate) call: Call,
+    pub(crate) send: for<'a> fn(&'a Shop<F>, Order) -> BoxFuture<'a, Answer>,
+}
+
+impl<F: Fixture> Clone for Mode<F> {
+    fn clone(&self) -> Self {
+        Self { call: self.call, send: self.send }
+    }
+}
+
+impl<F: Fixture> Mode<F> {
+    /// Through `execute`.
+    pub fn execute() -> Self {
+        Self { call: Call::Execute, send: owned::execute }
+    }
+
+    /// Through `begin`. An attempt that fails is dropped.
+    pub fn begin() -> Self {
+        Self { call: Call::Begin, send: owned::begin }
+    }
+
+    /// Through `execute_in`, in a new transaction that is committed whatever the answer.
+    pub fn execute_in() -> Self
+    where
+        F: JoinFixture,
+    {
+        Self { call: Call::ExecuteIn, send: joined::send }
+    }
+
+    /// As a batch of one.
+    pub fn execute_batch() -> Self
+    where
+        F: BatchFixture,
+    {
+        Self { call: Call::ExecuteBatch, send: batch::send }
+    }
+
+    /// As a job with one local step.
+    pub fn job_step() -> Self
+    where
+        F::Store: JobStore,
+    {
+        Self { call: Call::JobStep, send: job_step::send }
+    }
+
+    /// The topics of an order's follow-ups. Only some modes imply that the store has an outbox.
+    pub(crate) fn topics(&self) -> &'static [&'static str] {
+        match self.call {
+            Call::ExecuteIn | Call::ExecuteBatch => &["pick", "ship"],
+            Call::Execute | Call::Begin | Call::JobStep => &[],
+        }
+    }
+}
