@@ -6,14 +6,14 @@ use std::time::Duration;
 use idem_core::Error;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::group::{Group, UNDO, lost};
+use crate::group::{Group, State, UNDO, lost};
 use crate::writer::Writer;
 
 const LONGEST: Duration = Duration::from_millis(5);
 
 /// A new group. Its committer depends on no caller's future, and on no runtime's timers.
 pub(crate) fn start(writer: Arc<Mutex<Writer>>) -> Group {
-    let (open, closed) = mpsc::channel();
+    let (_asleep, closed) = mpsc::channel();
     let committer = move || {
         let _ = closed.recv_timeout(LONGEST);
         commit(writer.blocking_lock_owned());
@@ -23,27 +23,33 @@ pub(crate) fn start(writer: Arc<Mutex<Writer>>) -> Group {
         let _ = std::thread::Builder::new().spawn(committer);
     });
     tokio::task::spawn_blocking(|| scopeguard::ScopeGuard::into_inner(committer)());
-    Group::new(open)
+    Group { state: State::Open { _asleep }, members: 0, listeners: Vec::new() }
 }
 
 /// Blocks the thread.
 fn commit(mut writer: OwnedMutexGuard<Writer>) {
-    let Some(mut group) = writer.group.take() else { return };
-    let mut verdict = if group.lost { Err(lost()) } else { writer.commit() };
+    let Some(group) = writer.group.take() else { return };
     let mut answers = Vec::new();
-    if let Some(suspect) = group.suspect {
-        let refused = matches!(verdict, Err(Error::CommitRejected { retryable: false, .. }));
-        if refused && writer.run(UNDO).is_ok() {
-            let refusal = std::mem::replace(&mut verdict, writer.commit());
-            answers.push((suspect, if verdict.is_ok() { refusal } else { Err(lost()) }));
-        } else {
-            group.listeners.push(suspect);
-        }
-    }
-    writer.end();
+    let verdict = match group.state {
+        State::Lost => Err(lost()),
+        State::Open { .. } | State::Closed => writer.commit(),
+        State::Suspect(suspect) => match writer.commit() {
+            Err(refusal @ Error::CommitRejected { retryable: false, .. })
+                if writer.run(UNDO).is_ok() =>
+            {
+                let without_it = writer.commit();
+                answers.push((suspect, Err(if without_it.is_ok() { refusal } else { lost() })));
+                without_it
+            }
+            verdict => {
+                answers.push((suspect, copy(&verdict)));
+                verdict
+            }
+        },
+    };
+    writer.end(true);
     metrics::histogram!("idem_shared_commit_size").record(group.members);
     answers.extend(group.listeners.into_iter().map(|listener| (listener, copy(&verdict))));
-    writer.rest();
     // Before anyone is answered, so that dropping the store then closes the file.
     drop(writer);
     answers.into_iter().for_each(|(listener, answer)| drop(listener.send(answer)));

@@ -40,8 +40,12 @@ pub(crate) fn failed_commit(error: rusqlite::Error) -> Error {
     match error.kind() {
         Some(ConstraintViolation | DatabaseBusy | DiskFull) => rejected(error),
         // After a failed sync, say, the commit may be in the log all the same.
-        _ => Error::CommitUnknown { source: error.into() },
+        _ => unknown(error),
     }
+}
+
+pub(crate) fn unknown(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error::CommitUnknown { source: source.into() }
 }
 
 fn passes(error: &SqlError) -> bool {

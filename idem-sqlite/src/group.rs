@@ -21,32 +21,28 @@ pub(crate) type Verdict = oneshot::Receiver<Result<(), Error>>;
 
 /// The finished requests in the writer's open transaction. Only its committer ends it.
 pub(crate) struct Group {
+    pub state: State,
     pub members: u32,
     pub listeners: Vec<Listener>,
-    /// A member whose savepoint is still open, since it alone may have violated a deferred key.
-    pub suspect: Option<Listener>,
-    /// Dropping this wakes the committer.
-    open: Option<mpsc::Sender<()>>,
-    pub lost: bool,
+}
+
+pub(crate) enum State {
+    /// It takes more members. Dropping the sender wakes the committer.
+    Open { _asleep: mpsc::Sender<()> },
+    /// It waits for its commit.
+    Closed,
+    /// Closed behind a member whose savepoint is still open, since it alone may have violated a
+    /// deferred key.
+    Suspect(Listener),
+    /// Its writes are gone, or may have a stranger's among them.
+    Lost,
 }
 
 impl Group {
-    pub fn new(open: mpsc::Sender<()>) -> Self {
-        Self { members: 0, listeners: Vec::new(), suspect: None, open: Some(open), lost: false }
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.open.is_some()
-    }
-
     pub fn close(&mut self) {
-        self.open = None;
-    }
-
-    /// Its writes are gone, or may have a stranger's among them.
-    pub fn lose(&mut self) {
-        self.lost = true;
-        self.close();
+        if let State::Open { .. } = self.state {
+            self.state = State::Closed;
+        }
     }
 
     /// Listens for the verdict, without being a member.
@@ -58,14 +54,15 @@ impl Group {
 
     pub fn join(&mut self, suspect: bool) -> Verdict {
         self.members += 1;
-        if suspect || self.members >= MOST_MEMBERS {
+        if suspect {
+            let (listener, verdict) = oneshot::channel();
+            self.state = State::Suspect(listener);
+            return verdict;
+        }
+        if self.members >= MOST_MEMBERS {
             self.close();
         }
-        let verdict = self.verdict();
-        if suspect {
-            self.suspect = self.listeners.pop();
-        }
-        verdict
+        self.verdict()
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use crate::group::{Group, State};
 use crate::writer::Writer;
 
 pub(crate) struct Queue {
@@ -36,7 +37,8 @@ impl Queue {
             self.line.clone().lock_owned().await
         };
         let mut writer = self.writer.clone().lock_owned().await;
-        if let Some(group) = writer.group.as_mut().filter(|group| !(may_share && group.is_open())) {
+        let admits = |group: &Group| may_share && matches!(group.state, State::Open { .. });
+        if let Some(group) = writer.group.as_mut().filter(|group| !admits(group)) {
             group.close();
             let verdict = group.verdict();
             drop(writer);

@@ -11,8 +11,8 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::committer;
 use crate::connection::{Opener, blocking, pause};
-use crate::error::{failure, permanent, rejected};
-use crate::group::{Group, RELEASE, SAVE, UNDO, lost};
+use crate::error::{failure, permanent, rejected, unknown};
+use crate::group::{Group, RELEASE, SAVE, State, UNDO, Verdict, lost};
 use crate::queue::Turn;
 use crate::writer::Watch;
 
@@ -23,10 +23,21 @@ const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 /// [`commit`](Self::commit). Every other writer waits for it, so keep it short.
 pub struct Transaction {
     turn: Turn,
-    /// It runs under a savepoint, as a member of a group or the first of one.
-    saved: bool,
+    place: Place,
     pub(crate) follow_ups: Vec<Enqueued>,
     pub(crate) job: Option<JobUpdate>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    /// In a transaction of its own.
+    Alone,
+    /// Under a savepoint in a transaction of its own, which becomes a group when it finishes.
+    First,
+    /// Under a savepoint in a group's transaction.
+    Member,
+    /// Its writes are committed, undone or left to a group.
+    Out,
 }
 
 impl Transaction {
@@ -36,47 +47,44 @@ impl Transaction {
         wait: Duration,
         may_share: bool,
     ) -> Result<Self, Error> {
-        let mut this = Self { turn, saved: false, follow_ups: Vec::new(), job: None };
-        let joins = this.turn.writer.group.is_some();
-        if !joins {
+        let place = if turn.writer.group.is_some() { Place::Member } else { Place::Alone };
+        let mut this = Self { turn, place, follow_ups: Vec::new(), job: None };
+        if place == Place::Alone {
             this = this.lock(opener, wait).await?;
+            // A lone client pays for no savepoint.
+            let shares = may_share && this.turn.others_wait();
+            if !(shares && this.turn.writer.allows_sharing().map_err(failure)?) {
+                return Ok(this);
+            }
+            this.place = Place::First;
         }
-        // A lone client pays for no savepoint.
-        if joins
-            || may_share
-                && this.turn.others_wait()
-                && this.turn.writer.allows_sharing().map_err(failure)?
-        {
-            this.turn.writer.run(SAVE).map_err(failure)?;
-            this.turn.writer.watch.with(|watch| watch.shared = joins);
-            this.saved = true;
-        }
+        this.turn.writer.run(SAVE).map_err(failure)?;
+        this.turn.writer.watch.with(|watch| watch.shared = place == Place::Member);
         Ok(this)
     }
 
-    async fn lock(self, opener: &Arc<Opener>, wait: Duration) -> Result<Self, Error> {
-        let mut this = self;
-        let rests_until = this.turn.writer.rests_until;
+    async fn lock(mut self, opener: &Arc<Opener>, wait: Duration) -> Result<Self, Error> {
+        let rests_until = self.turn.writer.rests_until;
         let rest = move || rests_until.saturating_duration_since(Instant::now());
         // Without a rival process this does not block, and it saves a trip to another thread.
-        if !this.turn.writer.spoiled && rest() < SHORTEST_SLEEP {
+        if !self.turn.writer.spoiled && rest() < SHORTEST_SLEEP {
             while !rest().is_zero() {
                 tokio::task::yield_now().await;
             }
-            match this.try_begin(None) {
+            match self.try_begin(None) {
                 Err(Error::StoreBusy) => {}
-                done => return done.map(|()| this),
+                done => return done.map(|()| self),
             }
         }
         let (opener, deadline) = (opener.clone(), Instant::now() + wait);
         blocking(move || {
             std::thread::sleep(rest());
-            if this.turn.writer.spoiled {
+            if self.turn.writer.spoiled {
                 let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
-                let connection = opener.reopen(&this.turn.writer.files, flags)?;
-                this.turn.writer.replace(connection).map_err(failure)?;
+                let connection = opener.reopen(&self.turn.writer.files, flags)?;
+                self.turn.writer.replace(connection).map_err(failure)?;
             }
-            this.try_begin(Some(deadline)).map(|()| this)
+            self.try_begin(Some(deadline)).map(|()| self)
         })
         .await
     }
@@ -121,7 +129,7 @@ impl Transaction {
 
     /// `last` makes the ledger's own writes, once it is known that the transaction is still ours.
     pub(crate) async fn commit_with(
-        mut self,
+        self,
         last: impl FnOnce(&Self) -> rusqlite::Result<()>,
     ) -> Result<(), Error> {
         let (ended, unusual) = self.turn.writer.watch.with(|watch| {
@@ -133,22 +141,26 @@ impl Transaction {
         if let Err(error) = written {
             return self.leave().await.and(Err(error));
         }
-        if !self.saved {
-            // The turn goes along, so that a dropped future cannot free the connection mid-commit.
-            let committing = tokio::task::spawn_blocking(move || self.commit_here());
-            return committing
-                .await
-                .map_err(|error| Error::CommitUnknown { source: error.into() })?;
+        if self.place != Place::Alone {
+            return self.join_group(unusual)?.await.map_err(unknown)?;
         }
-        if !unusual {
+        // The turn goes along, so that a dropped future cannot free the connection mid-commit.
+        tokio::task::spawn_blocking(move || self.commit_here()).await.map_err(unknown)?
+    }
+
+    /// Leaves its writes to the group, and the writer to the next in line.
+    fn join_group(mut self, suspect: bool) -> Result<Verdict, Error> {
+        if !suspect {
             self.turn.writer.run(RELEASE).map_err(rejected)?;
         }
-        self.saved = false;
+        self.place = Place::Out;
+        let is_last = self.turn.writer.review().unusual || !self.turn.others_wait();
         let writer = OwnedMutexGuard::mutex(&self.turn.writer).clone();
-        let verdict =
-            self.turn.writer.group.get_or_insert_with(|| committer::start(writer)).join(unusual);
-        drop(self);
-        verdict.await.map_err(|error| Error::CommitUnknown { source: error.into() })?
+        let group = self.turn.writer.group.get_or_insert_with(|| committer::start(writer));
+        if is_last {
+            group.close();
+        }
+        Ok(group.join(suspect))
     }
 
     /// Blocks the thread.
@@ -158,11 +170,32 @@ impl Transaction {
 
     /// Rolls back, and returns once everything that it could have read is on disk.
     pub(crate) async fn leave(mut self) -> Result<(), Error> {
+        self.step_out();
         let Some(verdict) = self.turn.writer.group.as_mut().map(Group::verdict) else {
             return Ok(());
         };
         drop(self);
         verdict.await.ok().and_then(Result::ok).ok_or_else(lost)
+    }
+
+    /// Undoes whatever it has not committed or left to a group.
+    fn step_out(&mut self) {
+        let others_wait = self.turn.others_wait();
+        let writer = &mut *self.turn.writer;
+        let seen = writer.review();
+        match std::mem::replace(&mut self.place, Place::Out) {
+            Place::Alone | Place::First => writer.end(others_wait),
+            Place::Member => {
+                let undone = !seen.rolled_back
+                    && writer.run(UNDO).and_then(|()| writer.run(RELEASE)).is_ok();
+                match &mut writer.group {
+                    Some(group) if !undone => group.state = State::Lost,
+                    Some(group) if seen.unusual || !others_wait => group.close(),
+                    _ => {}
+                }
+            }
+            Place::Out => {}
+        }
     }
 
     fn step(&self, sql: &str) -> Result<(), Error> {
@@ -175,31 +208,7 @@ impl Transaction {
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        let others_wait = self.turn.others_wait();
-        let writer = &mut *self.turn.writer;
-        let seen = writer.watch.with(std::mem::take);
-        writer.spoiled |= seen.rolled_back;
-        if seen.unusual {
-            writer.schema = None;
-        }
-        if seen.prepared_end {
-            writer.connection.flush_prepared_statement_cache();
-        }
-        let Some(mut group) = writer.group.take() else {
-            writer.end();
-            if others_wait {
-                writer.rest();
-            }
-            return;
-        };
-        if seen.rolled_back
-            || self.saved && writer.run(UNDO).and_then(|()| writer.run(RELEASE)).is_err()
-        {
-            group.lose();
-        } else if seen.unusual || !others_wait {
-            group.close();
-        }
-        writer.group = Some(group);
+        self.step_out();
     }
 }
 

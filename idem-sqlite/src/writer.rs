@@ -11,7 +11,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization, TransactionOperati
 use rusqlite::wal::CheckpointMode;
 
 use crate::connection::pause;
-use crate::error::failed_commit;
+use crate::error::{failed_commit, unknown};
 use crate::files::Files;
 use crate::group::{Group, schema_allows_sharing};
 
@@ -31,7 +31,7 @@ pub(crate) struct Watch {
     /// A statement changed the schema, ran a pragma or did something else that outlasts a savepoint.
     pub unusual: bool,
     /// The statement cache may hold a `COMMIT` or `ROLLBACK`, which the authorizer would not see again.
-    pub prepared_end: bool,
+    prepared_end: bool,
     may_commit: bool,
     pub vetoed_commit: bool,
     pub rolled_back: bool,
@@ -59,7 +59,7 @@ pub(crate) struct Writer {
     /// Until then the write lock is left to other connections.
     pub rests_until: Instant,
     /// The schema's version when it was last read, and whether it allows sharing.
-    pub schema: Option<(i64, bool)>,
+    schema: Option<(i64, bool)>,
     files_astray: bool,
     /// A reader kept the log from being emptied. Each commit then tries again, without waiting.
     owed: Arc<AtomicBool>,
@@ -105,12 +105,10 @@ impl Writer {
     pub fn allows_sharing(&mut self) -> rusqlite::Result<bool> {
         let schema = self.ours(|connection| {
             let mut version = connection.prepare_cached("PRAGMA schema_version")?;
-            let version = version.query_row([], |row| row.get(0))?;
-            let known = self.schema.filter(|(known, _)| *known == version);
-            known.map_or_else(
-                || schema_allows_sharing(connection).map(|allows| (version, allows)),
-                Ok,
-            )
+            match (version.query_row([], |row| row.get(0))?, self.schema) {
+                (version, Some((known, allows))) if version == known => Ok((version, allows)),
+                (version, _) => schema_allows_sharing(connection).map(|allows| (version, allows)),
+            }
         })?;
         Ok(self.schema.insert(schema).1)
     }
@@ -129,11 +127,22 @@ impl Writer {
         }
         self.watch.with(|watch| watch.may_commit = true);
         self.run("COMMIT /* idem */").map_err(failed_commit)?;
-        self.check_files().map_err(|error| Error::CommitUnknown { source: error.into() })
+        self.check_files().map_err(unknown)
+    }
+
+    /// Gives what the hooks saw in this turn, and keeps its traces from the next one.
+    pub fn review(&mut self) -> Watch {
+        let seen = self.watch.with(std::mem::take);
+        self.spoiled |= seen.rolled_back;
+        self.schema.take_if(|_| seen.unusual);
+        if seen.prepared_end {
+            self.connection.flush_prepared_statement_cache();
+        }
+        seen
     }
 
     /// Rolls back whatever is not committed, and lets other processes write.
-    pub fn end(&mut self) {
+    pub fn end(&mut self, is_busy: bool) {
         self.spoiled |=
             !self.connection.is_autocommit() && self.run("ROLLBACK /* idem */").is_err();
         self.watch.with(|watch| *watch = Watch::default());
@@ -141,12 +150,11 @@ impl Writer {
             self.rescue();
         }
         self.files.end_turn();
-    }
-
-    /// Another connection finds the write lock only by trying it, so a busy store leaves it free for
-    /// a share of the time. Meanwhile those who were just answered can queue for the next group.
-    pub fn rest(&mut self) {
-        self.rests_until = Instant::now() + (self.locked_at.elapsed() / 8).min(LONGEST_REST);
+        // Another connection finds the write lock only by trying it, so a busy store leaves it free for
+        // a share of the time. Meanwhile those who were just answered can queue for the next group.
+        if is_busy {
+            self.rests_until = Instant::now() + (self.locked_at.elapsed() / 8).min(LONGEST_REST);
+        }
     }
 
     /// For when the files have been parted: earlier commits are in a log that only we can still read.
@@ -219,39 +227,29 @@ fn set_hooks(
 
 /// A vetoed commit rolls back, so a handler that shares its transaction is stopped before that.
 fn authorize(watch: &SharedWatch, action: AuthAction<'_>) -> Authorization {
-    use AuthAction::{
-        Delete, Function, Insert, Read, Recursive, Savepoint, Select, Transaction, Update,
-    };
-    let denied = match action {
-        Read { .. }
-        | Select
-        | Insert { .. }
-        | Update { .. }
-        | Delete { .. }
-        | Function { .. }
-        | Recursive => false,
-        _ => watch.with(|watch| {
-            let denied = match action {
-                _ if watch.ours => false,
-                Transaction { operation: TransactionOperation::Begin } => false,
-                Transaction { .. } => {
-                    watch.prepared_end |= !watch.shared;
-                    watch.shared
-                }
-                // Even in the first of a group, whose savepoints would otherwise outlive it.
-                Savepoint { savepoint_name, .. } => {
-                    savepoint_name.eq_ignore_ascii_case("idem_member")
-                }
-                _ => {
-                    watch.unusual = true;
-                    false
-                }
-            };
-            watch.vetoed_commit |= denied;
-            denied
-        }),
-    };
-    if denied { Authorization::Deny } else { Authorization::Allow }
+    use AuthAction::*;
+    if let Read { .. } | Select | Insert { .. } | Update { .. } | Delete { .. } = action {
+        return Authorization::Allow;
+    }
+    watch.with(|watch| {
+        let denied = match action {
+            _ if watch.ours => false,
+            Function { .. } | Recursive => false,
+            Transaction { operation: TransactionOperation::Begin } => false,
+            Transaction { .. } => {
+                watch.prepared_end |= !watch.shared;
+                watch.shared
+            }
+            // Even in the first of a group, whose savepoints would otherwise outlive it.
+            Savepoint { savepoint_name, .. } => savepoint_name.eq_ignore_ascii_case("idem_member"),
+            _ => {
+                watch.unusual = true;
+                false
+            }
+        };
+        watch.vetoed_commit |= denied;
+        if denied { Authorization::Deny } else { Authorization::Allow }
+    })
 }
 
 /// Readers that overlap can keep SQLite's automatic checkpoint from ever resetting the log.
