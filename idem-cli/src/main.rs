@@ -11,6 +11,7 @@ mod output;
 mod paging;
 mod payload;
 mod retention;
+mod secrets;
 mod set_up;
 mod shown;
 mod since;

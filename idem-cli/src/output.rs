@@ -10,6 +10,8 @@ use comfy_table::Table;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
+use crate::secrets::may_hold_password;
+
 /// Answers go to standard output, and all else to standard error.
 pub struct Output {
     pub json: bool,
@@ -76,7 +78,7 @@ pub fn usage_error(error: &clap::Error) {
     let mut message = error.to_string();
     for (_, value) in error.context() {
         if let ContextValue::String(text) = value
-            && idem::may_hold_password(text)
+            && may_hold_password(text)
         {
             message = message.replace(&format!("{text}'"), "(not shown)'");
         }

@@ -10,7 +10,6 @@ mod jobs;
 mod ledger;
 mod model;
 mod outbox;
-mod secrets;
 pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -24,5 +23,4 @@ pub use model::{
     State, new_key,
 };
 pub use outbox::{DeliveryError, Message, Relay};
-pub use secrets::may_hold_password;
 pub use upkeep::{Erased, Filter, Forget, Forgotten, Lookup, Summary};

@@ -9,10 +9,10 @@
 mod story;
 mod warehouse;
 
-use std::{env, path::Path, path::PathBuf, time::Duration};
+use std::{path::Path, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use clap::Parser;
+use clap::{Parser, error::KindFormatter};
 use idem::sqlite::{SqliteStore, rusqlite::Connection};
 use idem::{Ledger, Outcome, RequestId, Scope, Tx};
 
@@ -99,11 +99,12 @@ struct Options {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    // Taken for a path, a connection string would put its password in a file name or a message.
-    let doubtful = |text: &str| idem::may_hold_password(text.trim_start_matches("--database="));
-    let misused = env::args_os().skip(1).any(|argument| doubtful(&argument.to_string_lossy()));
-    ensure!(!misused, "--database takes the path of a SQLite file; a new one has no :, @ or =");
-
-    let (options, folder) = (Options::parse(), tempfile::tempdir()?);
-    story::tell(&options.database.unwrap_or(folder.path().join("example.db"))).await
+    // The argument is never quoted, since it may be a URL with a password.
+    let options =
+        Options::try_parse().unwrap_or_else(|error| error.apply::<KindFormatter>().exit());
+    let folder = tempfile::tempdir()?;
+    let path = options.database.unwrap_or(folder.path().join("example.db"));
+    let opens = SqliteStore::open(&path).await.is_ok();
+    ensure!(opens, "--database takes the path of a SQLite file, in a folder that exists");
+    story::tell(&path).await
 }

@@ -13,7 +13,7 @@ mod warehouse;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use idem::Ledger;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -74,10 +74,16 @@ impl Shop {
             Self::serve(store.context("cannot open PostgreSQL")?, options).await
         } else if options.distribute {
             bail!("--distribute needs a postgres:// URL, of a Citus coordinator")
-        } else if idem::may_hold_password(database) {
+        } else if database.contains('=') {
             bail!("--database is neither a plain path nor a postgres:// URL")
         } else {
-            Self::serve(sqlite::open(database).await.context("cannot open SQLite")?, options).await
+            // The cause would quote the path, which may be a mistyped URL with a password.
+            let store = sqlite::open(database).await.map_err(|error| {
+                anyhow!(
+                    "--database is neither a postgres:// URL nor a SQLite file that opens: {error}"
+                )
+            });
+            Self::serve(store?, options).await
         }
     }
 

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use clap::Parser;
-use clap::error::ContextValue;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use example_shop::{Options, Shop};
-use idem::may_hold_password;
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -24,11 +23,9 @@ async fn main() -> Result<()> {
 
 /// clap quotes the argument that it refuses, which may be a URL that has lost its `--database`.
 fn exit_with(mut error: clap::Error) -> ! {
-    let doubtful = |value: &ContextValue| matches!(value, ContextValue::String(text) if may_hold_password(text));
-    let kinds = error.context().filter(|(_, value)| doubtful(value)).map(|(kind, _)| kind);
-    for kind in kinds.collect::<Vec<_>>() {
-        error.insert(kind, ContextValue::String("(not shown)".into()));
-    }
+    let unknown = error.kind() == ErrorKind::UnknownArgument;
+    let quoted = if unknown { ContextKind::InvalidArg } else { ContextKind::InvalidValue };
+    error.insert(quoted, ContextValue::String("(not shown)".into()));
     error.exit()
 }
 

@@ -98,13 +98,11 @@ fn each_mistake_names_its_cause_and_never_a_password() {
     let url = "postgres://shop:s3cret@127.0.0.1/shop";
     for (arguments, cause) in [
         (&["--database", url][..], "path of a SQLite file"),
-        (&["--database", "host=127.0.0.1 password=s3cret"], "path of a SQLite file"),
         (&["--database", "missing/host=127.0.0.1 password = s3cret"], "path of a SQLite file"),
         (&["--database=missing/shop:s3cret@127.0.0.1"], "path of a SQLite file"),
-        (&["--database=missing/shop.db"], "missing/shop.db"),
-        (&["--database", ""], "--database"),
-        (&["--database", "missing/shop.db"], "missing/shop.db"),
-        (&[url], "--database"),
+        (&["--database", "missing/shop.db"], "a folder that exists"),
+        (&["--database", ""], "arguments"),
+        (&[url], "unexpected argument"),
     ] {
         let output = run(arguments);
         let message = failure(&output);

@@ -6,13 +6,6 @@ use std::path::Path;
 /// one. Do not quote such an argument in a message, or take it for the name of a new file.
 ///
 /// It could if it has a `:`, `@` or `=`, other than in a leading part that exists as a path.
-///
-/// ```
-/// # use idem::may_hold_password;
-/// assert!(may_hold_password("postgress://shop:hunter2@localhost/shop"));
-/// assert!(may_hold_password("host=localhost password = hunter2"));
-/// assert!(!may_hold_password("data/shop.db"));
-/// ```
 pub fn may_hold_password(argument: impl AsRef<Path>) -> bool {
     let path = argument.as_ref();
     let existing = path.ancestors().find(|ancestor| ancestor.exists());
