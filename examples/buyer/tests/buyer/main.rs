@@ -47,7 +47,7 @@ fn each_mistake_names_its_cause_and_never_a_password() {
         (&["--database", "missing/host=127.0.0.1 password = s3cret"], "path of a SQLite file"),
         (&["--database=missing/shop:s3cret@127.0.0.1"], "path of a SQLite file"),
         (&["--database", "missing/shop.db"], "a folder that exists"),
-        (&["--database", ""], "arguments"),
+        (&["--database", ""], "argument"),
         (&[url], "unexpected argument"),
     ] {
         let output = run(arguments);
