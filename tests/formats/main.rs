@@ -69,8 +69,28 @@ async fn write_dumps() -> Result<()> {
 /// The definition of each table, column, constraint, index and function, by name.
 type Definitions = BTreeMap<String, String>;
 
+/// Each call of an earlier version names one of these, and that is what stops a process that still runs it.
+const RETIRED: [&str; 14] = [
+    ".due_at",
+    ".due_set_at",
+    ".settled_at",
+    "idem_jobs_unfinished",
+    "idem_claim(",
+    "idem_lock(",
+    "idem_read(",
+    "idem_claim_request(",
+    "idem_lock_request(",
+    "idem_read_request(",
+    "idem_claim_joined(",
+    "idem_receipt_joined(",
+    "idem_claim_batch(",
+    "idem_begin_batch(",
+];
+
 fn require_the_same(dump: &Path, loaded: &Definitions, fresh: &Definitions) -> Result<()> {
     ensure!(fresh.contains_key("idem_requests"), "the ledger's definitions were not found");
+    let revived = loaded.keys().find(|name| RETIRED.iter().any(|retired| name.contains(retired)));
+    ensure!(revived.is_none(), "with {revived:?}, an earlier version could go on running");
     let names = loaded.keys().chain(fresh.keys().filter(|name| !loaded.contains_key(*name)));
     let differing = Vec::from_iter(names.filter(|name| loaded.get(*name) != fresh.get(*name)));
     ensure!(
