@@ -4,6 +4,7 @@
 //! Applications depend on `idem-ledger`, which re-exports all of this beside the backends.
 
 mod background;
+mod debug;
 mod encoding;
 mod fingerprint;
 mod jobs;

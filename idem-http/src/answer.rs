@@ -86,3 +86,9 @@ impl From<Answer> for Response<String> {
         }
     }
 }
+
+impl std::fmt::Debug for Answer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Answer").field("status", &self.0.status()).finish_non_exhaustive()
+    }
+}

@@ -43,3 +43,9 @@ fn normal(encoded: &[u8]) -> String {
     let spaced = Vec::from_iter(encoded.iter().map(|&it| if it == b'+' { b' ' } else { it }));
     percent_encode(&Vec::from_iter(percent_decode(&spaced)), NON_ALPHANUMERIC).to_string()
 }
+
+impl<P> std::fmt::Debug for Request<P> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Request").field("method", &self.method).finish_non_exhaustive()
+    }
+}

@@ -25,6 +25,7 @@ pub struct ServerError {
 }
 
 /// How a call to a driver failed.
+#[derive(Debug)]
 pub enum Failure {
     Server(ServerError),
     /// There was no verdict from the server.

@@ -6,6 +6,7 @@
 
 mod batch;
 mod distribute;
+#[allow(missing_debug_implementations, reason = "its types are public only to seal traits")]
 mod driver;
 mod error;
 #[cfg(feature = "tls")]

@@ -78,3 +78,9 @@ impl<P: Pool> Savepoints for Transaction<P> {
         Ok(self.session.batch(UNDO).await?)
     }
 }
+
+impl<P: Pool> std::fmt::Debug for Transaction<P> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
+    }
+}

@@ -76,6 +76,7 @@ impl From<SqlError> for Error {
     }
 }
 
+#[derive(Debug)]
 pub struct Part {
     /// Of its savepoint. No two are alike, so undoing one that never began undoes nothing.
     name: String,

@@ -234,3 +234,9 @@ impl Savepoints for Transaction {
         self.step("ROLLBACK TO idem_savepoint; RELEASE idem_savepoint")
     }
 }
+
+impl std::fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
+    }
+}

@@ -1,5 +1,6 @@
 //! Values come back as they went in, and a payload is never refused under its own key.
 
+mod debug;
 mod limits;
 mod results;
 mod sets;

@@ -115,3 +115,15 @@ impl IdempotencyStore for RedbStore {
 fn rejected(error: impl Into<Cause>) -> Error {
     Error::CommitRejected { retryable: false, source: error.into() }
 }
+
+impl std::fmt::Debug for RedbStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RedbStore").finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
+    }
+}

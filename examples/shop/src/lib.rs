@@ -27,6 +27,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// A shop whose orders are safe to retry. `Authorization: Bearer demo-<account>` stands in for
 /// authentication, and proves nothing.
 #[derive(Clone, clap::Parser)]
+#[allow(missing_debug_implementations, reason = "its URLs may hold passwords")]
 #[command(name = "example-shop")]
 pub struct Options {
     /// A SQLite path or a postgres:// URL. Missing tables are created.
@@ -56,6 +57,7 @@ impl Options {
 }
 
 /// A running shop. Dropping it stops it without waiting.
+#[derive(Debug)]
 pub struct Shop {
     address: SocketAddr,
     stop: watch::Sender<()>,

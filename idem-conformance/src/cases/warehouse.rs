@@ -88,7 +88,7 @@ impl<F: Outbox> Shop<F> {
                 bodies,
                 "the wrong ones were leased"
             );
-            leased.try_into().ok().expect("checked")
+            leased.try_into().expect("checked")
         })
     }
 

@@ -37,6 +37,12 @@ impl<F: Fixture> Clone for Mode<F> {
     }
 }
 
+impl<F: Fixture> std::fmt::Debug for Mode<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.call.fmt(f)
+    }
+}
+
 impl<F: Fixture> Mode<F> {
     /// Through `execute`.
     pub fn execute() -> Self {

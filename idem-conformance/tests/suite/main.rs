@@ -1,5 +1,7 @@
 //! The suite, tested: a sound backend passes it, and each broken one fails a named case.
 
+#![allow(missing_debug_implementations, reason = "nothing here is published")]
+
 mod base;
 mod batch;
 mod endings;

@@ -73,12 +73,6 @@ impl<S> Clone for Ledger<S> {
     }
 }
 
-impl<S> std::fmt::Debug for Ledger<S> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Ledger").finish_non_exhaustive()
-    }
-}
-
 impl<S: IdempotencyStore> Ledger<S> {
     /// A ledger on `store`, with the default limits.
     ///

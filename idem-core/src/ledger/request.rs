@@ -10,8 +10,8 @@ use crate::fingerprint::{Hashed, SCHEME, Taken};
 use crate::model::{Content, Error, RequestId, State};
 use crate::store::{Reading, Receipt};
 
-/// A request's answer.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A request's answer. Its `Debug` leaves the value out.
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Outcome<T> {
     /// What the handler returned, the first time.

@@ -39,12 +39,6 @@ impl StoredJob {
     }
 }
 
-impl std::fmt::Debug for StoredJob {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("StoredJob").field("due", &self.due).finish_non_exhaustive()
-    }
-}
-
 /// When a running job may be taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

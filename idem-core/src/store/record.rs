@@ -78,12 +78,6 @@ impl Record {
     }
 }
 
-impl std::fmt::Debug for Record {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Record").field("header", &self.header).finish_non_exhaustive()
-    }
-}
-
 /// The part of a record that outlives its result. Times are the database's, to the millisecond.
 #[derive(Debug, Clone)]
 #[non_exhaustive]

@@ -82,16 +82,6 @@ impl Lookup {
     }
 }
 
-impl std::fmt::Debug for Lookup {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Lookup")
-            .field("id", &self.id)
-            .field("state", &self.state)
-            .field("reference", &self.reference)
-            .finish_non_exhaustive()
-    }
-}
-
 impl<S: IdempotencyStore> Ledger<S> {
     /// What became of a request. It needs no payload, writes nothing and waits on no writer.
     ///

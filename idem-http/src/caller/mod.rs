@@ -219,3 +219,9 @@ impl<S> Clone for Caller<S> {
         }
     }
 }
+
+impl<S> std::fmt::Debug for Caller<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Caller").finish_non_exhaustive()
+    }
+}

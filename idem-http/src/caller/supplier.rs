@@ -176,3 +176,9 @@ fn has_tls() -> bool {
     impl WithoutTls for ClientBuilder {}
     size_of_val(&ClientBuilder::new().tls_info(false)) > 0
 }
+
+impl std::fmt::Debug for Supplier {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Supplier").finish_non_exhaustive()
+    }
+}

@@ -104,6 +104,7 @@ impl std::fmt::Debug for SqlError {
     }
 }
 
+#[derive(Debug)]
 pub struct Part {
     /// Of both its savepoint and its guard. Two requests that overlap at one depth collide on it.
     name: String,
