@@ -22,7 +22,8 @@ impl BatchStore for SqliteStore {
         let mut found = 0;
         let claimed = claims.iter().map(|claim| {
             let reading = select(&transaction, claim.id).map_err(failure)?;
-            found += reading.record.iter().flat_map(|it| &it.result).map(Vec::len).sum::<usize>();
+            let contents = reading.record.iter().flat_map(|it| it.result.iter().chain(&it.payload));
+            found += contents.map(Vec::len).sum::<usize>();
             if found > claim.room {
                 return Err(Error::TooLarge { what: Content::Batch, limit: claim.room });
             }

@@ -4,8 +4,10 @@
 //! if half of the request is somehow committed, its key does not run again.
 
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use idem_core::store::{
     Claim, Claimed, Enqueued, JoinStore, Receipt, Savepoints, async_trait, milliseconds, timestamp,
@@ -52,6 +54,18 @@ pub trait Sql<Via = ()>: Send {
         sql: &str,
         parameters: Vec<Value>,
     ) -> impl Future<Output = Result<Vec<Value>, SqlError>> + Send;
+
+    /// How many nested transactions the driver counts as open. Only a driver that can lose count needs
+    /// this and the next method, as sqlx does when a nested `begin` is dropped.
+    fn depth(&self) -> usize {
+        0
+    }
+
+    /// If the count has fallen below `depth`, restores it with no transaction open, and gives `true`.
+    /// Otherwise the driver's commit would send nothing, and report success.
+    fn restore_depth(&mut self, _depth: usize) -> impl Future<Output = bool> + Send {
+        async { false }
+    }
 }
 
 impl SqlError {
@@ -81,13 +95,25 @@ pub struct Part {
     /// Of its savepoint. No two are alike, so undoing one that never began undoes nothing.
     name: String,
     held: Receipt,
-    /// When its claim was won, until that is undone or held.
-    claimed_at: Option<i64>,
+    /// The driver's count of open transactions when its claim was won.
+    depth: usize,
+    /// When its claim was won.
+    claimed_at: i64,
+    stage: Stage,
+}
+
+/// How far a part has come, which says what to send if it is dropped.
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Unclaimed,
+    Claimed,
+    /// The transaction had ended, and the key is not yet held.
+    Escaped,
 }
 
 impl Part {
-    fn claim(&self, now: i64) -> Vec<Value> {
-        with_id(&self.held.id, [now.into(), self.held.fingerprint.clone().into()])
+    fn claim(&self) -> Vec<Value> {
+        with_id(&self.held.id, [self.claimed_at.into(), self.held.fingerprint.clone().into()])
     }
 }
 
@@ -98,7 +124,7 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
     fn part(&self, _: usize, held: Receipt) -> Part {
         static PARTS: AtomicU64 = AtomicU64::new(0);
         let name = format!("idem_part_{}", PARTS.fetch_add(1, Ordering::Relaxed));
-        Part { name, held, claimed_at: None }
+        Part { name, held, depth: 0, claimed_at: 0, stage: Stage::Unclaimed }
     }
 
     async fn claim_in(
@@ -126,7 +152,14 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
         transaction.run(&format!("SAVEPOINT {}", part.name), Vec::new()).await?;
         let claiming = async {
             let now = timestamp(committed.now);
-            let won = !transaction.run(CLAIM, part.claim(now)).await?.is_empty();
+            part.claimed_at = now;
+            let won = match transaction.run(CLAIM, part.claim()).await {
+                // The write lock is the outer handler's, so this is another transaction.
+                Err(error) if claim.nested && error.kind() == Some(ErrorCode::DatabaseBusy) => {
+                    return Err(Error::Nested { id: claim.id.clone() });
+                }
+                inserted => !inserted?.is_empty(),
+            };
             let read = include_str!("../sql/read.sql").replace("idem_now()", "?5");
             let row = transaction.run(&read, with_id(claim.id, [now.into()])).await?;
             let mut reading = Columns::of_values(&row).reading().map_err(failure)?;
@@ -135,7 +168,7 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
             }
             reading.record = None;
             transaction.run(&format!("SAVEPOINT {}_handler", part.name), Vec::new()).await?;
-            part.claimed_at = Some(now);
+            (part.stage, part.depth) = (Stage::Claimed, transaction.depth());
             Ok(Claimed::Won((), reading))
         };
         let claimed: Result<_, Error> = claiming.await;
@@ -149,7 +182,7 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
     async fn finish_in(
         &self,
         transaction: &mut C,
-        part: &Part,
+        part: &mut Part,
         receipt: Receipt,
         follow_ups: Vec<Enqueued>,
     ) -> Result<(), Error> {
@@ -190,19 +223,19 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
     async fn undo_in(&self, transaction: &mut C, part: &mut Part) -> Result<(), Error> {
         let undone = transaction.run(&format!("ROLLBACK TO {}", part.name), Vec::new()).await;
         undone.map_err(SqlError::at_savepoint)?;
-        part.claimed_at = None;
+        part.stage = Stage::Unclaimed;
         Ok(transaction.run(&format!("RELEASE {}", part.name), Vec::new()).await.map(drop)?)
     }
 
     async fn hold_in(&self, transaction: &mut C, part: &mut Part) -> Result<bool, Error> {
-        let now = self.read_inline(now)?;
+        part.stage = Stage::Escaped;
+        transaction.restore_depth(part.depth).await;
         // It fails if no transaction is open.
         let _ = transaction.run("ROLLBACK", Vec::new()).await;
-        let held = match transaction.run(CLAIM, part.claim(now)).await {
+        let held = match transaction.run(CLAIM, part.claim()).await {
             Ok(row) if row.is_empty() => transaction.run(IS_HELD, with_id(&part.held.id, [])).await,
             inserted => inserted,
         };
-        part.claimed_at = None;
         // Where keys are not enforced, the caller's commit fails only if no transaction is open.
         let enforced = transaction.run("PRAGMA foreign_keys", Vec::new()).await;
         if enforced.is_ok_and(|row| row == [Value::Integer(1)]) {
@@ -214,11 +247,20 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
     }
 
     fn abandon_in(&self, transaction: &mut C, part: &Part) {
-        // In a transaction that is whole, this finds the claim's own row, or is undone with it.
-        let hold = part.claimed_at.map(|now| (CLAIM.into(), part.claim(now)));
+        let hold = (CLAIM.into(), part.claim());
         let undo = (format!("ROLLBACK TO {}", part.name), Vec::new());
-        for (sql, values) in hold.into_iter().chain([undo]) {
-            let running = std::pin::pin!(transaction.run(&sql, values));
+        let statements = match part.stage {
+            Stage::Unclaimed => vec![undo],
+            // The driver rolled back as the handler was dropped, so no write can have followed.
+            Stage::Claimed if block_on(transaction.restore_depth(part.depth)) == Some(true) => {
+                return;
+            }
+            // In a transaction that is whole, the hold finds the claim's own row, or is undone with it.
+            Stage::Claimed => vec![hold, undo],
+            Stage::Escaped => vec![("ROLLBACK".into(), Vec::new()), hold],
+        };
+        for (sql, values) in statements {
+            let running = pin!(transaction.run(&sql, values));
             let _ = running.poll(&mut Context::from_waker(Waker::noop()));
         }
     }
@@ -226,6 +268,19 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
     fn savepoints(transaction: &mut C) -> Box<dyn Savepoints + '_> {
         Box::new(InPart(transaction, PhantomData))
     }
+}
+
+/// Waits, for at most a second, for a driver that works on a thread of its own. The part has the write
+/// lock, so only a slow statement of the handler's takes that long.
+fn block_on<T>(work: impl Future<Output = T>) -> Option<T> {
+    let (mut work, until) = (pin!(work), Instant::now() + Duration::from_secs(1));
+    while Instant::now() < until {
+        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(done) => return Some(done),
+            Poll::Pending => std::thread::sleep(Duration::from_micros(50)),
+        }
+    }
+    None
 }
 
 struct InPart<'t, C, Via>(&'t mut C, PhantomData<fn(Via)>);

@@ -2,8 +2,9 @@
 
 use rusqlite::ffi;
 use rusqlite::types::Value;
-use sqlx::sqlite::{SqliteError, SqliteRow};
-use sqlx::{AssertSqlSafe, Row, SqliteTransaction, TypeInfo, ValueRef};
+use sqlx::sqlite::{SqliteError, SqliteRow, SqliteTransactionManager as Manager};
+use sqlx::{AssertSqlSafe, Connection, Row, SqliteTransaction, TypeInfo, ValueRef};
+use sqlx_core::transaction::TransactionManager;
 
 use crate::join::Sql;
 use crate::words::SqlError;
@@ -20,6 +21,24 @@ impl Sql for SqliteTransaction<'_> {
         });
         let rows = query.fetch_all(&mut **self).await?;
         Ok(rows.first().map_or(Ok(Vec::new()), columns)?)
+    }
+
+    fn depth(&self) -> usize {
+        Manager::get_transaction_depth(self)
+    }
+
+    /// A nested `begin` that is dropped rolls back twice: itself, and the transaction around it.
+    async fn restore_depth(&mut self, depth: usize) -> bool {
+        // The connection's thread keeps the count.
+        if self.ping().await.is_err() || self.depth() >= depth {
+            return false;
+        }
+        (0..depth).for_each(|_| Manager::start_rollback(self));
+        for _ in 0..depth {
+            let _ = Manager::begin(self, None).await;
+        }
+        let _ = self.run("ROLLBACK", Vec::new()).await;
+        true
     }
 }
 

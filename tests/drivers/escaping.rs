@@ -4,12 +4,13 @@ use std::future::pending;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures_util::FutureExt;
 use idem::{Error, Resolution, State};
 use idem_test_servers::{Pooler, Proxy};
 use sqlx::{Connection, Executor};
 use tokio::sync::oneshot;
 
-use crate::driver::{Driver, body};
+use crate::driver::{Driver, Open, body};
 use crate::shop::{NO_CACHE, NOTE, PAYLOAD, Shop, Stores, code, id, with_ledger};
 
 on_drivers! {
@@ -18,14 +19,18 @@ on_drivers! {
     a_held_key_that_is_resolved_as_happened_replays,
     a_hold_that_cannot_be_written_is_reported,
     a_dropped_call_holds_its_key_only_if_the_transaction_had_ended,
+    a_commit_after_a_drop_stores_what_came_before_or_fails,
     a_retry_in_the_same_process_does_not_beat_the_hold,
     a_statement_that_outlasts_the_hold_limit_asks_for_a_new_transaction,
 }
 
 on_drivers! { postgres:
+    the_hold_goes_to_the_ledger_on_the_transactions_own_search_path,
     #[ignore = "needs PgBouncer"]
     pgbouncer_passes_the_hold,
 }
+
+const HELD: &str = "idem_requests WHERE state = 'held'";
 
 /// Ways to end a transaction that has the savepoint `mine`, and what the handler sends after its write.
 fn endings(driver: Driver) -> Vec<(&'static str, &'static str)> {
@@ -94,15 +99,35 @@ async fn pgbouncer_passes_the_hold(driver: Driver) -> Result<()> {
 }
 
 async fn a_commit_after_the_end_fails(driver: Driver) -> Result<()> {
+    // The second is what a nested transaction of the caller's sends when it is dropped.
+    for ignored in ["SELECT 1", "ROLLBACK TO mine"] {
+        let shop = Shop::open(driver).await?;
+        let committed = shop.transaction(body!(tx => {
+            tx.order("K1").await?;
+            let ended = tx.order_and("K2", body!(tx => { tx.run("ROLLBACK").await? })).await;
+            assert_eq!(code(ended), "transaction_ended");
+            let _ = tx.run(ignored).await;
+        }));
+        assert!(committed.await?.is_err());
+        assert_eq!([shop.count("idem_requests").await?, shop.count(HELD).await?], [1, 1]);
+        assert!(!shop.has("K1").await?);
+    }
+    Ok(())
+}
+
+async fn the_hold_goes_to_the_ledger_on_the_transactions_own_search_path(
+    driver: Driver,
+) -> Result<()> {
     let shop = Shop::open(driver).await?;
-    let committed = shop.transaction(body!(tx => {
-        tx.order("K1").await?;
-        let ended = tx.order_and("K2", body!(tx => { tx.run("ROLLBACK").await? })).await;
-        assert_eq!(code(ended), "transaction_ended");
+    let path = r#"SET LOCAL search_path = "Their's", public"#;
+    shop.run(&format!(r#"CREATE SCHEMA "Their's"; {path}; {}"#, idem::postgres::SCHEMA)).await?;
+    let attempt = shop.transaction(body!(tx => {
+        tx.run(path).await?;
+        tx.order_and("K1", body!(tx => { tx.run("ROLLBACK").await? })).await?
     }));
-    assert!(committed.await?.is_err());
-    assert!(!shop.has("K1").await? && !shop.order("K1").await? && shop.has("K1").await?);
-    assert_eq!(shop.state("K2").await?, State::Held);
+    assert_eq!(code(attempt.await), "transaction_ended");
+    assert_eq!(shop.count(r#""Their's".idem_requests WHERE state = 'held'"#).await?, 1);
+    assert_eq!(shop.count("public.idem_requests").await?, 0);
     Ok(())
 }
 
@@ -139,28 +164,52 @@ async fn a_hold_that_cannot_be_written_is_reported(driver: Driver) -> Result<()>
     Ok(())
 }
 
+/// Drops a request once its handler has sent `sql` and then a write, whatever they answered.
+async fn drop_after(tx: &mut dyn Open, sql: &'static str) -> Result<()> {
+    let (reach, reached) = oneshot::channel();
+    let order = tx.order_and(
+        sql,
+        body!(tx => {
+            let _ = (tx.run(sql).await, tx.run(NOTE).await);
+            let _ = reach.send(());
+            pending::<()>().await
+        }),
+    );
+    tokio::select! { answer = order => bail!("it answered {answer:?}"), _ = reached => Ok(()) }
+}
+
 async fn a_dropped_call_holds_its_key_only_if_the_transaction_had_ended(
     driver: Driver,
 ) -> Result<()> {
     let shop = Shop::open(driver).await?;
-    for (sql, state) in [("SELECT 1", State::NotRecorded), ("ROLLBACK", State::Held)] {
+    for (sql, held) in [("SELECT 1", 0), ("ROLLBACK", 1)] {
         let dropped = shop.transaction(body!(tx => {
-            let (reach, reached) = oneshot::channel();
-            let order = tx.order_and(sql, body!(tx => {
-                tx.run(sql).await?;
-                tx.run(NOTE).await?;
-                let _ = reach.send(());
-                pending::<()>().await
-            }));
-            tokio::select! { answer = order => bail!("it answered {answer:?}"), _ = reached => {} }
+            drop_after(tx, sql).await?;
             // What the drop has queued is done once this is.
             tx.run("SELECT 1").await?;
             bail!("the client hung up")
         }));
-        dropped.await.unwrap_err();
-        assert_eq!(shop.state(sql).await?, state);
+        dropped.await.flatten().unwrap_err();
+        assert_eq!(shop.count(HELD).await?, held);
     }
     assert_eq!(shop.count("notes").await?, 1);
+    Ok(())
+}
+
+async fn a_commit_after_a_drop_stores_what_came_before_or_fails(driver: Driver) -> Result<()> {
+    // SeaORM can queue nothing while the end of a failed statement's reply is unread.
+    let on_sea_orm = matches!(driver, Driver::SeaOrm | Driver::SeaOrmClosure);
+    let failing = (!on_sea_orm).then_some("SELECT * FROM nowhere");
+    for sql in ["SELECT 1", "ROLLBACK TO mine", "ROLLBACK"].into_iter().chain(failing) {
+        let shop = Shop::open(driver).await?;
+        let committed = shop.transaction(body!(tx => {
+            tx.order("K1").await?;
+            tx.run("SAVEPOINT mine").await?;
+            drop_after(tx, sql).await?;
+        }));
+        assert_eq!(committed.await?.is_ok(), shop.has("K1").await?, "{sql}");
+        assert_eq!(shop.count("notes").await?, shop.count(HELD).await?, "{sql}");
+    }
     Ok(())
 }
 
@@ -269,22 +318,33 @@ async fn a_commit_after_a_drop_inside_sqlxs_nested_begin_stores_the_first_reques
 }
 
 #[tokio::test]
-async fn a_drop_inside_a_nested_begin_on_sqlite_leaves_the_first_request() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlite).await?;
-    let Stores::Sqlite(ledger, pool) = &shop.stores else { unreachable!() };
-    let (mut tx, [first, second]) = (pool.begin().await?, ["K1", "K2"].map(id));
-    ledger.execute_in(&mut tx, &first, PAYLOAD, async |_| anyhow::Ok(())).await?;
-    let (reach, reached) = oneshot::channel();
-    let nesting = ledger.execute_in(&mut tx, &second, PAYLOAD, async |tx| {
-        let _ = reach.send(());
-        let _nested = tx.begin().await?;
-        pending::<Result<()>>().await
-    });
-    tokio::select! { biased; _ = reached => {}, answer = nesting => bail!("it answered {answer:?}") }
-    tx.commit().await?;
-    assert_eq!(
-        [shop.state("K1").await?, shop.state("K2").await?],
-        [State::Completed, State::NotRecorded]
-    );
+async fn a_commit_fails_after_a_nested_begin_is_dropped_on_sqlite() -> Result<()> {
+    for hangs_up in [true, false] {
+        let shop = Shop::open(Driver::Sqlite).await?;
+        let Stores::Sqlite(ledger, pool) = &shop.stores else { unreachable!() };
+        let (mut tx, [first, second]) = (pool.begin().await?, ["K1", "K2"].map(id));
+        ledger.execute_in(&mut tx, &first, PAYLOAD, async |_| anyhow::Ok(())).await?;
+        let (reach, reached) = oneshot::channel();
+        let nesting = ledger.execute_in(&mut tx, &second, PAYLOAD, async |tx| {
+            // The connection's thread may answer within the one poll.
+            while let Some(nested) = tx.begin().now_or_never() {
+                nested?.commit().await?;
+            }
+            if hangs_up && reach.send(()).is_ok() {
+                pending::<()>().await;
+            }
+            anyhow::Ok(())
+        });
+        tokio::select! {
+            Ok(()) = reached => {}
+            answer = nesting => assert_eq!(code(answer), "transaction_ended"),
+        }
+        assert!(tx.commit().await.is_err());
+        assert_eq!(
+            [shop.count("idem_requests").await?, shop.count(HELD).await?],
+            [!hangs_up as i64; 2]
+        );
+        assert!(!shop.order("K1").await? && shop.has("K1").await?);
+    }
     Ok(())
 }

@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 use idem::http::caller::{Caller, Supplier};
 use idem::store::{BatchStore, JobStore, RecordStore};
 use idem::{Error, Job, Ledger, RequestId, Scope, State};
-use sqlx::Connection;
+use sqlx::{Connection, Executor};
 use tokio::net::TcpListener;
 
 use crate::driver::{Driver, body};
-use crate::shop::{PAYLOAD, Shop, code, id, with_ledger};
+use crate::shop::{NOTE, PAYLOAD, Shop, code, id, with_ledger};
 
 on_drivers! { every_write_inside_a_joined_handler_is_refused }
 
@@ -117,5 +117,24 @@ async fn a_handler_can_join_its_own_transaction_and_no_other() -> Result<()> {
     order.await?;
     assert!(!shop.has("other").await?);
     assert_eq!(shop.count("idem_requests").await?, 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_joined_handler_with_savepoints_can_be_spawned() -> Result<()> {
+    let shop = Shop::open(Driver::Sqlx).await?;
+    let ledger = shop.on_sqlx().clone();
+    let spawned = tokio::spawn(async move {
+        let (mut tx, id) = (ledger.store().pool().begin().await?, id("K1"));
+        let order = ledger.execute_in(&mut tx, &id, PAYLOAD, async |tx| {
+            tx.savepoint(async |tx| anyhow::Ok(tx.execute(NOTE).await?)).await?;
+            tx.decline_if(|_| true, async |tx| anyhow::Ok(tx.execute(NOTE).await?)).await?;
+            anyhow::Ok(())
+        });
+        order.await?;
+        anyhow::Ok(tx.commit().await?)
+    });
+    spawned.await??;
+    assert_eq!(shop.count("notes").await?, 1);
     Ok(())
 }

@@ -19,6 +19,22 @@ async fn batch<S: BatchStore>(ledger: &Ledger<S>, keys: &[&str]) -> Result<usize
 }
 
 #[tokio::test]
+async fn the_payloads_that_a_batch_finds_count_too() -> Result<()> {
+    for driver in [Driver::Deadpool, Driver::Sqlite] {
+        let (shop, id) = (Shop::open(driver).await?, id("K1"));
+        with_ledger!(shop, ledger => {
+            let keeping = ledger.clone().with_payload_kept(id.operation());
+            keeping.execute(&id, &"x".repeat(9000), async |_| Ok::<_, Error>(())).await?;
+            let deadline = Instant::now() + LONG;
+            let mut claim = Claim::new(&id, None, Deadlines::new(deadline, deadline, LONG));
+            claim.room = 9000;
+            assert_eq!(code(ledger.store().claim_all(&[claim]).await.map(drop)), "too_large");
+        });
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_batch_with_too_much_to_replay_is_refused_and_can_be_split() -> Result<()> {
     for driver in [Driver::Sqlx, Driver::Deadpool, Driver::Sqlite] {
         let shop = Shop::open(driver).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idem::store::Instant;
-use idem::testing::{Report, advance, call, deliver_due, message, run_due_jobs};
+use idem::testing::{Report, advance, call, deliver_due, lose_next_reply, message, run_due_jobs};
 use idem::{DeliveryError, Job, JobError, Ledger, Message, Relay, Schedule, State, Steps, Worker};
 
 use crate::shop::{HOUR, Shop, id};
@@ -15,6 +15,8 @@ on_stores!(
     a_lease_lapses_when_time_is_moved,
     a_delay_ends_when_time_is_moved,
     jobs_run_once_each_and_resume_when_time_is_moved,
+    a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply,
+    a_cancelled_job_whose_last_attempt_crashed_fails,
 );
 
 fn counts(report: Report) -> (usize, usize) {
@@ -124,6 +126,53 @@ async fn jobs_run_once_each_and_resume_when_time_is_moved<S: Shop>(
     advance(&ledger, HOUR / 2).await?;
     assert_eq!(counts(run_due_jobs(&worker).await?), (1, 0));
     assert_eq!(ledger.lookup(&id("slow")).await?.state, State::Completed);
+    Ok(())
+}
+
+async fn a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply<S: Shop>(
+    ledger: Ledger<S>,
+) -> Result<()> {
+    let inner = ledger.clone();
+    let job = Job::new("order", move |mut steps: Steps<S>, (): ()| {
+        let (ledger, same) = (inner.clone(), inner.clone());
+        async move {
+            let paid =
+                steps.local("pay", async move |_| Ok(lose_next_reply(&same, &id("K1")))).await;
+            if paid.is_err() {
+                let same = ledger.clone();
+                tokio::spawn(async move { same.cancel_job(&id("K1"), "ana", "late").await });
+                while !ledger.lookup(&id("K1")).await?.job.is_some_and(|job| job.cancelled) {
+                    tokio::task::yield_now().await;
+                }
+            }
+            paid
+        }
+    });
+    assert!(ledger.run_job(&job, &id("K1"), &()).await.unwrap_err().is_retryable());
+    ledger.run_job(&job, &id("K1"), &()).await?;
+    assert_eq!(ledger.lookup(&id("K1")).await?.state, State::Completed);
+    Ok(())
+}
+
+async fn a_cancelled_job_whose_last_attempt_crashed_fails<S: Shop>(
+    ledger: Ledger<S>,
+) -> Result<()> {
+    let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
+    let job = Job::new("order", move |mut steps: Steps<S>, (): ()| {
+        let is_first = started.send(()).is_ok();
+        async move {
+            if is_first {
+                std::future::pending::<()>().await;
+            }
+            steps.local("pay", async |_| Ok(())).await
+        }
+    });
+    let (job, id) = (job.with_attempts(1).with_lease(HOUR / 4), id("K1"));
+    tokio::select! { ended = ledger.run_job(&job, &id, &()) => panic!("{ended:?}"), _ = starts.recv() => {} }
+    drop(starts);
+    advance(&ledger, HOUR / 2).await?;
+    assert_eq!(ledger.cancel_job(&id, "ana", "no").await?, State::Running);
+    assert_eq!(ledger.run_job(&job, &id, &()).await.unwrap_err().code(), "job_failed");
     Ok(())
 }
 

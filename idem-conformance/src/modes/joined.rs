@@ -89,11 +89,9 @@ impl<'c, F: JoinFixture> Handling for InCallers<'_, '_, 'c, F> {
         let part = async move |tx: &mut Joined<'_, F::Transaction<'c>>| {
             perform(&mut InCallers { shop, tx }, acts).await
         };
-        // Boxed before it is awaited, where the compiler can still prove it to be `Send`.
-        let part: BoxFuture<'_, _> = match declines {
-            Some(declines) => Box::pin(self.tx.decline_if(move |_| declines, part)),
-            None => Box::pin(self.tx.savepoint(part)),
-        };
-        part.await
+        match declines {
+            Some(declines) => self.tx.decline_if(move |_| declines, part).await,
+            None => self.tx.savepoint(part).await,
+        }
     }
 }

@@ -132,7 +132,7 @@ impl JoinStore<Caller, ()> for Store {
     async fn finish_in(
         &self,
         tx: &mut Caller,
-        _: &Part,
+        _: &mut Part,
         receipt: Receipt,
         follow_ups: Vec<Enqueued>,
     ) -> Result<(), Error> {

@@ -90,15 +90,18 @@ impl<S: JobStore> Run<S> {
             _ => return Ok(None),
         };
         let journal = &mut draft.journal;
+        // It takes a run to carry out a cancellation.
+        let is_cancelled = journal.cancellation().is_some();
+        let attempts = plan.limits.attempts.saturating_add(is_cancelled.into());
         journal.note = Some(match journal.check_whole() {
-            Ok(()) if journal.attempts < plan.limits.attempts => {
+            Ok(()) if journal.attempts < attempts => {
                 return Self::start(open, draft, plan).await.map(Some);
             }
             Ok(()) => format!("it was run {} times without finishing a step", journal.attempts),
             Err(error) => error.to_string(),
         });
         journal.release();
-        journal.out_of_attempts = journal.check_whole().is_ok();
+        journal.out_of_attempts = journal.check_whole().is_ok() && !is_cancelled;
         draft.commit(open, Next::Held).await?;
         report(id, State::Held.as_str());
         Ok(None)
@@ -292,9 +295,19 @@ impl<S: JobStore> Run<S> {
         }
     }
 
+    /// Whether the step that stopped this run is finished after all, as when its commit's reply was lost.
+    fn is_step_stored(&self, journal: &Journal) -> bool {
+        let live = lock(&self.live);
+        live.stop.is_some() && journal.finished_steps() >= live.position.max(1)
+    }
+
     fn next(&self, error: &JobError, journal: &mut Journal, now: i64) -> Next<'static> {
         match error.kind {
             Kind::Fail => Next::Failed,
+            // That may have been its last step, which only another run can tell.
+            Kind::Retry if journal.cancellation().is_some() && self.is_step_stored(journal) => {
+                Next::Running(Duration::ZERO)
+            }
             _ if journal.cancellation().is_some() => {
                 journal.note = journal.cancellation();
                 Next::Failed

@@ -181,7 +181,7 @@ struct LocalStep {
 #[async_trait]
 impl<S: JobStore> Stake<S> for LocalStep {
     async fn hold(&self, ledger: &Ledger<S>) -> Error {
-        let tries = Tries::new(ledger, &self.id);
+        let mut tries = Tries::new(ledger, &self.id);
         loop {
             if let Some(error) = tries.end(self.store(ledger).await).await {
                 return error;

@@ -48,48 +48,23 @@ macro_rules! enqueue {
     };
 }
 
-/// For a type with `notes`, whose `savepoints()` gives its transaction's.
-macro_rules! savepoints {
-    () => {
-        /// Runs `part` so that its `Err` undoes only its own writes and follow-ups, and the request
-        /// goes on. [`Tx`](crate::Tx) has an example.
-        ///
-        /// If the returned future is dropped half way, or the undo fails, the request cannot commit.
-        ///
-        /// # Errors
-        /// The error of `part`, or the database's.
-        pub async fn savepoint<T, E: From<Error>>(
-            &mut self,
-            part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
-        ) -> Result<T, E> {
-            self.decline_if(|_| false, part).await
+/// The body of `decline_if`, for a type with `notes` whose `savepoints()` gives its transaction's.
+/// Each type needs other bounds to keep the future `Send`.
+macro_rules! decline_if {
+    ($tx:ident, $is_refusal:ident, $part:ident) => {{
+        let mark = $tx.notes.save();
+        $tx.savepoints().save().await?;
+        let result = $part($tx).await;
+        if result.as_ref().is_ok_and(|value| !$is_refusal(value)) {
+            $tx.savepoints().release().await?;
+            $tx.notes.release();
+            return result;
         }
-
-        /// Runs `part`, and undoes its writes, follow-ups and reference if its value `is_refusal`. The
-        /// value comes back either way, so a handler that returns it stores the refusal and nothing
-        /// else. [`Tx`](crate::Tx) has an example.
-        ///
-        /// # Errors
-        /// As [`savepoint`](Self::savepoint).
-        pub async fn decline_if<T, E: From<Error>>(
-            &mut self,
-            is_refusal: impl FnOnce(&T) -> bool,
-            part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
-        ) -> Result<T, E> {
-            let mark = self.notes.save();
-            self.savepoints().save().await?;
-            let result = part(self).await;
-            if result.as_ref().is_ok_and(|value| !is_refusal(value)) {
-                self.savepoints().release().await?;
-                self.notes.release();
-                return result;
-            }
-            let undone = self.savepoints().undo().await;
-            // The part's own error says more than a failure to undo it, as after a deadlock.
-            let undone = undone.map(|()| self.notes.undo(mark));
-            result.and_then(|refusal| Ok(undone.map(|()| refusal)?))
-        }
-    };
+        let undone = $tx.savepoints().undo().await;
+        // The part's own error says more than a failure to undo it, as after a deadlock.
+        let undone = undone.map(|()| $tx.notes.undo(mark));
+        result.and_then(|refusal| Ok(undone.map(|()| refusal)?))
+    }};
 }
 
-pub(super) use {enqueue, savepoints, set_reference};
+pub(super) use {decline_if, enqueue, set_reference};

@@ -225,6 +225,11 @@ impl<S: BatchStore> Ledger<S> {
                 Ok(Claimed::Won((), reading) | Claimed::Found(reading)) => {
                     answers.replay(member.all(), &reading)?;
                 }
+                Err(Error::InvalidId { part, reason }) => {
+                    for (index, _) in member.all() {
+                        answers.each[index] = Some(Err(Error::InvalidId { part, reason }));
+                    }
+                }
                 Err(error) => answers.each[member.index] = Some(Err(error)),
             }
         }

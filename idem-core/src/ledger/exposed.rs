@@ -6,13 +6,17 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::lock;
 use super::settings::{GRACE, LONGEST};
 use crate::model::{Error, RequestId};
+
+/// A call that is dropped can only send its hold, and nobody hears the answer.
+const HOLD_UNDER_WAY: Duration = Duration::from_millis(250);
 
 /// For each request, when its attempt is taken to be frozen.
 #[derive(Default)]
@@ -72,7 +76,12 @@ impl Rival {
     pub async fn outlast(self, deadline: Instant) -> Result<(), Error> {
         let Self(id, mut frozen_at) = self;
         let until = deadline.min(*frozen_at.borrow());
-        match timeout_at(until, frozen_at.changed()).await {
+        let ending = async {
+            if frozen_at.changed().await.is_err() {
+                sleep(HOLD_UNDER_WAY).await;
+            }
+        };
+        match timeout_at(until, ending).await {
             Err(_) if until == deadline => Err(Error::InProgress { id }),
             _ => Ok(()),
         }

@@ -26,9 +26,10 @@ impl<S: IdempotencyStore> Stake<S> for Vec<Receipt> {
     async fn hold(&self, ledger: &Ledger<S>) -> Error {
         // At once, since each may keep trying for as long as the hold limit.
         let errors = join_all(self.iter().map(|held| async move {
-            let tries = Tries::new(ledger, &held.id);
+            let mut tries = Tries::new(ledger, &held.id);
             loop {
-                if let Some(error) = tries.end(store(ledger, held, tries.until).await).await {
+                let tried = store(ledger, held, tries.until).await;
+                if let Some(error) = tries.end(tried).await {
                     return error;
                 }
             }
@@ -55,21 +56,24 @@ async fn store<S: IdempotencyStore>(
     }
 }
 
-/// The tries at holding one key, which go on for up to the hold limit.
+/// The tries at holding one key, which go on for up to the hold limit. It logs the escape on drop,
+/// so also for a call that is cut short.
 pub(crate) struct Tries<'a> {
     id: &'a RequestId,
     until: Instant,
+    held: bool,
 }
 
 impl<'a> Tries<'a> {
     pub fn new<S>(ledger: &Ledger<S>, id: &'a RequestId) -> Self {
-        Self { id, until: Instant::now() + ledger.settings.hold }
+        Self { id, until: Instant::now() + ledger.settings.hold, held: false }
     }
 
     /// Takes whether a try found the key held. Gives the error to report, or else pauses for the next.
-    pub async fn end(&self, tried: Result<bool, Error>) -> Option<Error> {
+    pub async fn end(&mut self, tried: Result<bool, Error>) -> Option<Error> {
         let not_held = |source| Error::KeyNotHeld { id: self.id.clone(), source };
-        let error = match tried {
+        self.held = matches!(tried, Ok(true));
+        Some(match tried {
             Ok(true) => Error::TransactionEnded,
             Ok(false) => not_held("another attempt has recorded it since".into()),
             Err(error) if error.is_retryable() && Instant::now() < self.until => {
@@ -77,16 +81,20 @@ impl<'a> Tries<'a> {
                 return None;
             }
             Err(error) => not_held(error.into()),
-        };
+        })
+    }
+}
+
+impl Drop for Tries<'_> {
+    fn drop(&mut self) {
         let [account, user, operation, key] = self.id.parts();
         tracing::error!(
             operation,
             account,
             user,
             key,
-            held = matches!(error, Error::TransactionEnded),
+            held = self.held,
             "a handler ended its transaction, and may have written outside it"
         );
-        Some(error)
     }
 }

@@ -35,10 +35,44 @@ pub struct Joined<'t, C> {
 impl<C> Joined<'_, C> {
     additions::set_reference!();
     additions::enqueue!();
-    additions::savepoints!();
 
     fn outbox(&self) -> &Notes {
         &self.notes
+    }
+}
+
+impl<C: Send> Joined<'_, C> {
+    /// Runs `part` so that its `Err` undoes only its own writes and follow-ups, as
+    /// [`Tx::savepoint`](crate::Tx::savepoint) does.
+    ///
+    /// # Errors
+    /// The error of `part`, or the database's.
+    pub fn savepoint<T: Send, E, F>(&mut self, part: F) -> impl Future<Output = Result<T, E>> + Send
+    where
+        E: From<Error> + Send,
+        F: AsyncFnOnce(&mut Joined<'_, C>) -> Result<T, E> + Send,
+        F: for<'a, 't> Handler<&'a mut Joined<'t, C>, Result<T, E>, Future: Send>,
+    {
+        self.decline_if(|_| false, part)
+    }
+
+    /// Runs `part`, and undoes its writes, follow-ups and reference if its value `is_refusal`, as
+    /// [`Tx::decline_if`](crate::Tx::decline_if) does.
+    ///
+    /// # Errors
+    /// As [`savepoint`](Self::savepoint).
+    #[expect(clippy::manual_async_fn, reason = "only a stated `Send` holds under `tokio::spawn`")]
+    pub fn decline_if<T: Send, E, F>(
+        &mut self,
+        is_refusal: impl FnOnce(&T) -> bool + Send,
+        part: F,
+    ) -> impl Future<Output = Result<T, E>> + Send
+    where
+        E: From<Error> + Send,
+        F: AsyncFnOnce(&mut Joined<'_, C>) -> Result<T, E> + Send,
+        F: for<'a, 't> Handler<&'a mut Joined<'t, C>, Result<T, E>, Future: Send>,
+    {
+        async move { additions::decline_if!(self, is_refusal, part) }
     }
 
     fn savepoints(&mut self) -> Box<dyn Savepoints + '_> {
@@ -203,6 +237,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         let mut request = Request::new(self, id, payload, Taken::AsValue)?;
         nesting::check_join(self, id)?;
         let (store, settings) = (self.store(), &*self.settings);
+        // Declared first, so that a call that is dropped has sent its hold before a retry goes on.
+        let exposure;
         let part = (transaction, store.part(nesting::depth(), request.held()));
         let mut guard = scopeguard::guard(part, |(tx, part)| store.abandon_in(tx, &part));
         let (transaction, part) = &mut *guard;
@@ -231,7 +267,7 @@ impl<S: IdempotencyStore> Ledger<S> {
         };
 
         let (ids, until) = (Arc::<[_]>::from([id.clone()]), Instant::now() + settings.hold);
-        let exposure = self.exposed().enter(ids.clone(), until);
+        exposure = self.exposed().enter(ids.clone(), until);
         let carrying_out = async {
             decision::check_horizon(id, &won)?;
             observer.claimed();
@@ -247,12 +283,16 @@ impl<S: IdempotencyStore> Ledger<S> {
             bounded(Instant::now() + settings.hold, finishing).await?;
             Ok(outcome)
         };
-        let outcome = carrying_out.await;
+        let mut outcome = carrying_out.await;
         if outcome.is_err() {
             exposure.keep_until_dropped();
             // Past the hold limit a statement may still be running, for any length of time.
             let deadline = self.check_hold(until).map_or(Instant::now(), |()| settings.patience());
-            self.undo(&mut **transaction, part, id, deadline).await?;
+            match self.undo(&mut **transaction, part, id, deadline).await {
+                Err(unknown @ Error::RetryTransaction { .. }) => return Err(unknown.into()),
+                Err(escaped) => outcome = Err(escaped.into()),
+                Ok(()) => {}
+            }
         }
         ScopeGuard::into_inner(guard);
         outcome
@@ -273,7 +313,7 @@ impl<S: IdempotencyStore> Ledger<S> {
             Undone::Clean => Ok(()),
             Undone::Unknown(cause) => Err(in_doubt(cause)),
             Undone::Escaped => {
-                let tries = Tries::new(self, id);
+                let mut tries = Tries::new(self, id);
                 loop {
                     let holding = self.store().hold_in(transaction, part);
                     let held = bounded(self.settings.patience(), holding).await;

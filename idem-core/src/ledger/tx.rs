@@ -160,7 +160,33 @@ impl<S: OutboxStore> Tx<S> {
 }
 
 impl<S: IdempotencyStore<Transaction: Savepoints>> Tx<S> {
-    additions::savepoints!();
+    /// Runs `part` so that its `Err` undoes only its own writes and follow-ups, and the request
+    /// goes on. [`Tx`] has an example.
+    ///
+    /// If the returned future is dropped half way, or the undo fails, the request cannot commit.
+    ///
+    /// # Errors
+    /// The error of `part`, or the database's.
+    pub async fn savepoint<T, E: From<Error>>(
+        &mut self,
+        part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.decline_if(|_| false, part).await
+    }
+
+    /// Runs `part`, and undoes its writes, follow-ups and reference if its value `is_refusal`. The
+    /// value comes back either way, so a handler that returns it stores the refusal and nothing
+    /// else. [`Tx`] has an example.
+    ///
+    /// # Errors
+    /// As [`savepoint`](Self::savepoint).
+    pub async fn decline_if<T, E: From<Error>>(
+        &mut self,
+        is_refusal: impl FnOnce(&T) -> bool,
+        part: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        additions::decline_if!(self, is_refusal, part)
+    }
 
     fn savepoints(&mut self) -> &mut S::Transaction {
         &mut self.transaction

@@ -34,7 +34,7 @@ pub trait JoinStore<C, Via>: OutboxStore {
     async fn finish_in(
         &self,
         transaction: &mut C,
-        part: &Self::Part,
+        part: &mut Self::Part,
         receipt: Receipt,
         follow_ups: Vec<Enqueued>,
     ) -> Result<(), Error>;

@@ -12,8 +12,8 @@ END $$;
 
 -- Claims many requests with one insert, in the order given, and reports on each in that order as
 -- idem_claim_key does. The rows are the locks: advisory ones would use up shared memory.
--- An empty xmin means that the account is not canonical. It stops once the results that it has found
--- pass p_room bytes.
+-- An empty xmin means that the account is not canonical. It stops once the results and payloads
+-- that it has found pass p_room bytes.
 CREATE OR REPLACE FUNCTION idem_claim_keys(
     p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_keep_ms bigint[],
     p_busy_ms bigint, p_hold_ms bigint, p_room bigint
@@ -62,7 +62,7 @@ BEGIN
             WITH ORDINALITY AS a (account, user_id, operation, key, address, writer, n)
         ORDER BY n
     LOOP
-        p_room := p_room - coalesce(length(report[12]), 0);
+        p_room := p_room - coalesce(length(report[12]), 0) - coalesce(length(report[13]), 0);
         IF p_room < 0 THEN
             RAISE 'the results that the batch would replay are too large' USING ERRCODE = 'ID008';
         END IF;

@@ -1,15 +1,13 @@
 
--- Keeps apart the locks of ledgers in different schemas. It goes by the name, since oids differ
--- between the nodes of a cluster. IMMUTABLE, so that a session works it out when it plans.
-CREATE OR REPLACE FUNCTION idem_lock_seed() RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
+-- The name of the ledger's schema. IMMUTABLE, so that a session works it out when it plans.
+CREATE OR REPLACE FUNCTION idem_schema() RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN hashtextextended(
-        (pg_identify_object_as_address('pg_class'::regclass, 'idem_requests'::regclass, 0)).object_names[1], 0);
+    RETURN (pg_identify_object_as_address('pg_class'::regclass, 'idem_requests'::regclass, 0)).object_names[1];
 END $$;
 
--- The advisory lock of a request in this ledger.
+-- The advisory lock of a request. The schema keeps ledgers apart.
 CREATE OR REPLACE FUNCTION idem_lock_id(p_id text[]) RETURNS bigint LANGUAGE sql STABLE
-AS $$ SELECT hash_array_extended(p_id, idem_lock_seed()) $$;
+AS $$ SELECT hash_array_extended(p_id, hashtextextended(idem_schema(), 0)) $$;
 
 -- Queues behind the other attempts at a request, and says whether its turn came. lock_timeout is
 -- per lock, so waiting on the row would start afresh each time a holder rolled back.

@@ -35,9 +35,9 @@ BEGIN
 END $$;
 
 -- With no fence the session ends too, or the handler's next statement would commit by itself.
-CREATE OR REPLACE FUNCTION idem_refuse_commit(p_end_session boolean DEFAULT true) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION idem_refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM set_config('exit_on_error', (p_end_session AND NOT idem_is_fenced())::text, true);
+    PERFORM set_config('exit_on_error', (NOT idem_is_fenced())::text, true);
     RAISE 'a request in this transaction belongs to the ledger and has not finished, so it cannot commit' USING ERRCODE = 'ID001';
 END $$;
 

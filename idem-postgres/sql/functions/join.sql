@@ -5,9 +5,11 @@ CREATE OR REPLACE FUNCTION idem_text(p_bytes bytea) RETURNS text LANGUAGE sql ST
 AS $$ SELECT convert_from(nullif(p_bytes, ''), 'UTF8') $$;
 
 -- Takes the id's four parts, and the times that idem_claim_key does, and then whether it is
--- inside a handler. It sets no timeout, which would outlast the request.
+-- inside a handler. Its report follows the ledger's schema and the role, which a hold will need. It
+-- sets no timeout, which would outlast the request.
 CREATE OR REPLACE FUNCTION idem_claim_part(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
 DECLARE
+    session constant bytea[] := ARRAY[convert_to(idem_schema(), 'UTF8'), convert_to(current_setting('role'), 'UTF8')];
     claimed bytea[];
     context text;
 BEGIN
@@ -27,14 +29,14 @@ BEGIN
     ELSIF claimed[4] IS NOT NULL THEN
         INSERT INTO idem_barriers (slot) VALUES (-pg_backend_pid()) ON CONFLICT DO NOTHING;
     END IF;
-    RETURN claimed;
+    RETURN session || claimed;
 EXCEPTION WHEN lock_not_available THEN
     -- A batch has the request if the wait was for a row. Not every driver shows an error's context.
     GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
     IF split_part(context, chr(10), 1) !~ '[(][0-9]+,[0-9]+[)]' THEN
         RAISE;
     END IF;
-    RETURN ARRAY[NULL, NULL, NULL, NULL, int8send(idem_ms(idem_now())), NULL, NULL];
+    RETURN session || ARRAY[NULL, NULL, NULL, NULL, int8send(idem_ms(idem_now())), NULL, NULL];
 END $$;
 
 -- Takes the id's four parts, the row's ctid and xmin, the reference, fingerprint, result and payload,

@@ -25,9 +25,10 @@ use crate::error::{Failure, ServerError};
 use crate::store::{SHORTEST_LOCK_WAIT, Store};
 use crate::transaction::{RELEASE, SAVE, UNDO};
 
-/// Takes the place of a transaction that has ended, so that its owner can roll back, and can neither
-/// write nor commit.
-const REOPEN: &str = "BEGIN READ ONLY; DECLARE idem_ended NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit(false)";
+/// Takes the place of a transaction that has ended, so that its owner can roll back. Anything else
+/// ends the session, since the commit of a transaction that has failed reports success.
+const REOPEN: &str = "BEGIN READ ONLY; SET LOCAL exit_on_error = on;
+    DECLARE idem_ended NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()";
 
 /// Runs the ledger's SQL on your driver's transaction, which lets `execute_in` join it.
 ///
@@ -50,7 +51,8 @@ pub trait Sql<Via = ()>: Send {
     }
 
     /// If the count has fallen below `depth`, queues a rollback and `begin`, and restores the count.
-    /// Otherwise the driver's commit would send nothing, and report success.
+    /// Otherwise the driver's commit would send nothing, and report success. If it has not, this may
+    /// queue a statement whose only use is to fail in a transaction that has failed.
     fn restore_depth(&mut self, _depth: usize, _begin: &'static str) {}
 }
 
@@ -111,18 +113,55 @@ pub struct Part {
     held: Receipt,
     /// The driver's count of open transactions when it began.
     depth: usize,
-    /// The claimed row's `ctid` and `xmin`, until the claim is undone or held.
-    claimed: Option<[Vec<u8>; 2]>,
+    /// The claimed row's `ctid` and `xmin`.
+    row: [Vec<u8>; 2],
+    /// The ledger's schema and the role, which the caller may have set for its transaction alone.
+    session: [Vec<u8>; 2],
+    stage: Stage,
+}
+
+/// How far a part has come, which says what to send if it is dropped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stage {
+    /// It has no savepoint that is known to be open, and its handler has not run.
+    Closed,
+    Claiming,
+    Claimed,
+    /// The undo has been sent, and will find out whether the transaction had ended.
+    Undoing,
+    /// The transaction had ended, and the key is not yet held.
+    Escaped,
 }
 
 impl Part {
     /// With no parameters, so that one poll sends it. An id is a client's text, so it goes in hex.
-    fn hold(&self) -> String {
+    fn hold(&self, select: &str) -> String {
+        let bytes = |bytes: &[u8]| format!("decode('{}', 'hex')", hex::encode(bytes));
+        let [schema, role] = self.session.each_ref().map(|name| bytes(name));
         let fingerprint = self.held.fingerprint.as_deref().unwrap_or_default();
         let values = self.held.id.parts().map(str::as_bytes).into_iter().chain([fingerprint]);
-        let values =
-            Vec::from_iter(values.map(|it| format!("decode('{}', 'hex')", hex::encode(it))));
-        format!("SELECT idem_hold_part(ARRAY[{}])", values.join(", "))
+        format!(
+            "{select} set_config('search_path', quote_ident(convert_from({schema}, 'UTF8')), true),
+                set_config('role', convert_from({role}, 'UTF8'), true);
+            {select} idem_hold_part(ARRAY[{}])",
+            Vec::from_iter(values.map(bytes)).join(", ")
+        )
+    }
+
+    fn hold_and_reopen(&self) -> String {
+        format!("ROLLBACK; {BEGIN_BATCH}; {}; COMMIT; {REOPEN}", self.hold("SELECT"))
+    }
+
+    /// Ends the session if the condition holds, so that the caller's commit fails. Outside a
+    /// transaction it stores the hold first. Inside one its `COMMIT` is the error.
+    fn end_session_if(&self, condition: &str) -> String {
+        format!(
+            "DO $$ BEGIN IF {condition} THEN
+                SET LOCAL exit_on_error = on; {}; COMMIT; SET LOCAL exit_on_error = on;
+                RAISE 'a handler ended its transaction, and its key is held' USING ERRCODE = 'ID001';
+            END IF; END $$",
+            self.hold("PERFORM")
+        )
     }
 }
 
@@ -131,7 +170,8 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
     type Part = Part;
 
     fn part(&self, depth: usize, held: Receipt) -> Part {
-        Part { name: format!("idem_part_{depth}"), held, depth: 0, claimed: None }
+        let (name, [row, session]) = (format!("idem_part_{depth}"), Default::default());
+        Part { name, held, depth: 0, row, session, stage: Stage::Closed }
     }
 
     async fn claim_in(
@@ -147,6 +187,7 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
         );
         // Nothing is undone if this fails, since a savepoint of that name is another request's.
         transaction.batch(&begin).await.map_err(|error| error.report(Error::from))?;
+        part.stage = Stage::Claiming;
         let claimed = self::claim(transaction, part, claim).await;
         if !matches!(claimed, Ok(Claimed::Won(..))) {
             let undone = self.undo_in(transaction, part).await;
@@ -158,13 +199,13 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
     async fn finish_in(
         &self,
         transaction: &mut C,
-        part: &Part,
+        part: &mut Part,
         receipt: Receipt,
         follow_ups: Vec<Enqueued>,
     ) -> Result<(), Error> {
         let Receipt { id, reference, fingerprint, result, payload, .. } = receipt;
         let mut argument = Vec::from(id.parts().map(Vec::from));
-        argument.extend(part.claimed.clone().unwrap_or_default());
+        argument.extend(part.row.clone());
         argument.extend(
             [reference.map(Vec::from), fingerprint, result, payload].map(Option::unwrap_or_default),
         );
@@ -179,38 +220,52 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
             .call("SELECT idem_receipt_part($1) AS answer", argument)
             .await
             .map_err(rejected)?;
+        part.stage = Stage::Closed;
         let name = &part.name;
         transaction.batch(&format!("RELEASE {name}; CLOSE {name}")).await.map_err(rejected)
     }
 
     async fn undo_in(&self, transaction: &mut C, part: &mut Part) -> Result<(), Error> {
+        part.stage = if part.stage == Stage::Claimed { Stage::Undoing } else { Stage::Closed };
         let name = &part.name;
         run(transaction, &format!("ROLLBACK TO {name}; RELEASE {name}; CLOSE {name}")).await?;
-        part.claimed = None;
+        part.stage = Stage::Closed;
         Ok(())
     }
 
     async fn hold_in(&self, transaction: &mut C, part: &mut Part) -> Result<bool, Error> {
-        transaction.restore_depth(part.depth, "BEGIN");
-        let hold = format!("ROLLBACK; {BEGIN_BATCH}; {}; COMMIT AND CHAIN", part.hold());
-        let held = transaction.batch(&hold).await;
-        part.claimed = None;
+        part.stage = Stage::Escaped;
+        if transaction.depth() < part.depth {
+            transaction.restore_depth(part.depth, "BEGIN");
+        }
+        let Err(error) = transaction.batch(&part.hold_and_reopen()).await else { return Ok(true) };
         // This fails only on a connection that can commit nothing anyway.
         let _ = transaction.batch(&format!("ROLLBACK; {REOPEN}")).await;
-        match held {
-            Err(SqlError(failure)) if failure.code() == "ID006" => Ok(false),
-            held => held.map(|()| true).map_err(|error| error.report(Error::from)),
-        }
+        if error.0.code() == "ID006" { Ok(false) } else { Err(error.report(Error::from)) }
     }
 
-    /// In a transaction that is still whole, the guard refuses the commit.
+    /// The guard refuses the commit of a transaction that is whole, unless a statement has failed in
+    /// it. `ROLLBACK TO` mends that, and leaves the guard.
     fn abandon_in(&self, transaction: &mut C, part: &Part) {
-        if part.claimed.is_some() {
-            transaction.restore_depth(part.depth, REOPEN);
+        let name = &part.name;
+        let mend = format!("ROLLBACK TO {name}");
+        let statements = match part.stage {
+            Stage::Closed => return,
+            Stage::Claiming => vec![mend],
+            Stage::Claimed => {
+                let is_gone = format!("NOT EXISTS (SELECT FROM pg_cursors WHERE name = '{name}')");
+                vec![part.end_session_if(&is_gone), mend]
+            }
             // The two times are equal only in a statement that is a transaction of its own.
-            let hold = part.hold() + " WHERE transaction_timestamp() = statement_timestamp()";
-            let _ = transaction.batch(&hold).now_or_never();
+            Stage::Undoing => {
+                vec![part.end_session_if("transaction_timestamp() = statement_timestamp()")]
+            }
+            Stage::Escaped => vec![part.hold_and_reopen(), format!("ROLLBACK; {REOPEN}")],
+        };
+        if transaction.depth() >= part.depth {
+            statements.iter().for_each(|sql| drop(transaction.batch(sql).now_or_never()));
         }
+        transaction.restore_depth(part.depth, REOPEN);
     }
 
     fn savepoints(transaction: &mut C) -> Box<dyn Savepoints + '_> {
@@ -260,11 +315,12 @@ async fn claim<Via>(
         "ID007" => Error::Nested { id: claim.id.clone() },
         _ => error.report(Error::from),
     })?);
+    part.session = [row.some(Row::bytes)?, row.some(Row::bytes)?];
     let claimed = row.bytes()?.zip(row.bytes()?);
     let (_unfenced, _standby, reading) = (row.bytes()?, row.bytes()?, row.reading()?);
     match claimed {
         Some(claimed) => {
-            part.claimed = Some(claimed.into());
+            (part.row, part.stage) = (claimed.into(), Stage::Claimed);
             Ok(Claimed::Won((), reading))
         }
         None if reading.record.is_some() => Ok(Claimed::Found(reading)),

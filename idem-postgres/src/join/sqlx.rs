@@ -27,6 +27,13 @@ impl Sql for PgTransaction<'_> {
 
     /// A nested `begin` that is dropped rolls back twice: itself, and the transaction around it.
     fn restore_depth(&mut self, depth: usize, begin: &'static str) {
+        // While a reply is unread, sqlx queues only a savepoint and its undo. If they fail, the
+        // caller's commit reads that error.
+        if <Self as Sql>::depth(self) >= depth
+            && let Some(Ok(())) = Manager::begin(self, None).now_or_never()
+        {
+            Manager::start_rollback(self);
+        }
         if <Self as Sql>::depth(self) >= depth {
             return;
         }
