@@ -105,17 +105,3 @@ CREATE TABLE idem_horizons (operation text COLLATE "C" PRIMARY KEY, horizon time
 
 -- Rows for idem_barrier to lock. They mean nothing, and never change.
 CREATE TABLE idem_barriers (slot integer PRIMARY KEY);
-
--- Some hosts give each new table to the roles of their public API.
-DO $$
-DECLARE
-    stranger regrole;
-BEGIN
-    FOR stranger IN
-        SELECT oid FROM pg_roles WHERE rolname IN ('anon', 'authenticated')
-        AND oid <> (SELECT relowner FROM pg_class WHERE oid = 'idem_requests'::regclass)
-    LOOP
-        EXECUTE format('REVOKE ALL ON idem_requests, idem_follow_ups, idem_checkpoints, idem_references, idem_horizons,
-                        idem_barriers, idem_lines FROM %s CASCADE', stranger);
-    END LOOP;
-END $$;

@@ -6,8 +6,8 @@ use idem_core::store::{
 use idem_core::{Content, Error, RequestId};
 
 use crate::driver::{Param, Pool, id_columns, unexpected};
-use crate::error::not_canonical;
 use crate::outbox;
+use crate::report::Report;
 use crate::requests::hold;
 use crate::store::{Store, lock_wait};
 use crate::transaction::Transaction;
@@ -47,24 +47,18 @@ impl<P: Pool> BatchStore for Store<P> {
         let mut transaction = Transaction::new(session, deadlines.hold);
         let mut answers = Vec::with_capacity(claims.len());
         for (Claim { id, .. }, row) in claims.iter().zip(rows) {
-            let mut row = row.unpack()?;
-            let (address, writer) = (row.text()?, row.text()?);
-            transaction.unfenced = row.text()?;
-            let (_standby, reading) = (row.int()?, row.reading()?);
-            if writer.as_deref() == Some("") {
-                answers.push(Err(not_canonical()));
-                continue;
-            }
-            transaction.accounts.push(id.parts()[0].into());
-            answers.push(match address.zip(writer) {
-                Some(claimed) => {
-                    transaction.rows.insert((*id).clone(), claimed);
-                    Ok(Claimed::Won((), reading))
+            let mut report = Report::read(row.unpack()?)?;
+            transaction.unfenced = report.unfenced.take();
+            answers.push(report.claimed(id).map(|claimed| {
+                transaction.accounts.push(id.parts()[0].into());
+                match claimed {
+                    Claimed::Won(row, reading) => {
+                        transaction.rows.insert((*id).clone(), row);
+                        Claimed::Won((), reading)
+                    }
+                    Claimed::Found(reading) => Claimed::Found(reading),
                 }
-                None if reading.record.is_some() => Ok(Claimed::Found(reading)),
-                // Its record was deleted between the insert and the read.
-                None => Err(Error::InProgress { id: (*id).clone() }),
-            });
+            }));
         }
         transaction.accounts.dedup();
         Ok((transaction, answers))
@@ -90,7 +84,7 @@ impl<P: Pool> BatchStore for Store<P> {
             id_columns(receipts.iter().map(|(receipt, _)| &receipt.id).chain(&refused).map(Some));
         let [accounts, users, operations, keys] =
             columns.each_ref().map(|column| Param::Texts(column));
-        let rows = rows.iter().map(|row| row.as_ref().map(|(row, by)| (&**row, &**by)).unzip());
+        let rows = rows.iter().map(|row| row.as_ref().map(|[row, by]| (&**row, &**by)).unzip());
         let (rows, writers): (Vec<_>, Vec<_>) = rows.collect();
         // These are shorter by the refused claims, and `unnest` fills them up with nulls.
         let contents =

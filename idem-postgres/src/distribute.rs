@@ -20,8 +20,8 @@ impl<P: Pool> Store<P> {
         self.migrate().await?;
         within(CHANGING_LIMIT, async {
             let mut session = self.session(tokio::time::Instant::now() + CHANGING_LIMIT).await?;
-            let rows =
-                session.begin(BEGIN_BATCH, "SELECT idem_distribute($1)", &[table.into()]).await?;
+            let distribute = "SELECT idem_distribute($1) FROM idem_obey_freeze()";
+            let rows = session.begin(BEGIN_BATCH, distribute, &[table.into()]).await?;
             let moved = Row::only(rows)?.count()?;
             session.commit("SELECT idem_make_durable()", &[]).await?;
             Ok(moved > 0)

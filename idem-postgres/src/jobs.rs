@@ -40,12 +40,7 @@ const UNFINISHED: &str = concat!(
     ") r ORDER BY account, user_id, operation, key LIMIT $5"
 );
 
-const RELEASE: &str = concat!(
-    "DELETE FROM idem_requests WHERE account = ",
-    account!("$1"),
-    " AND (user_id, operation, key) = ($2, $3, $4)
-    AND state = 'held' AND journal IS NULL AND created_at = idem_time($5) RETURNING key"
-);
+const RELEASE: &str = "SELECT idem_release($1, $2, $3, $4, $5)";
 
 #[async_trait]
 impl<P: Pool> JobStore for Store<P> {
@@ -94,6 +89,6 @@ impl<P: Pool> JobStore for Store<P> {
         deadline: Instant,
     ) -> Result<bool, Error> {
         let params = [&parts(id)[..], &[timestamp(created_at).into()]].concat();
-        Ok(!self.batch(RELEASE, &params, deadline).await?.0.is_empty())
+        Ok(Row::only(self.batch(RELEASE, &params, deadline).await?.0)?.count()? > 0)
     }
 }

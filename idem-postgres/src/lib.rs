@@ -16,6 +16,7 @@ mod join;
 mod migrate;
 mod outbox;
 mod records;
+mod report;
 mod requests;
 mod standby;
 mod store;

@@ -15,10 +15,11 @@ macro_rules! sql {
 macro_rules! functions {
     () => {
         sql!(
-            "functions/version", "functions/time", "functions/accounts", "functions/workers",
-            "functions/distribute", "functions/standby", "functions/guards", "functions/tripwire",
-            "functions/claims", "functions/lines", "functions/receipts", "functions/records",
-            "functions/outbox", "functions/join", "functions/batches", "functions/batches_on_workers"
+            "functions/version", "functions/time", "functions/standby", "functions/hooks",
+            "functions/guards", "functions/tripwire", "functions/reports", "functions/claims",
+            "functions/lines", "functions/enqueue", "functions/receipts", "functions/records",
+            "functions/outbox", "functions/join", "functions/batches",
+            "citus/workers", "citus/overlay", "citus/distribute"
         )
     };
 }
@@ -26,20 +27,25 @@ macro_rules! functions {
 /// These changes of the tables, and then the present functions.
 macro_rules! upgrade {
     ($($change:literal),*) => {
-        concat!(sql!("upgrade/enter" $(, $change)*), functions!(), sql!("upgrade/leave"))
+        concat!(
+            sql!("upgrade/enter" $(, $change)*),
+            functions!(),
+            sql!("grants/new_functions", "grants/functions", "upgrade/leave")
+        )
     };
 }
 
 /// The SQL that creates the ledger's tables and functions, for an application that runs its own
 /// migrations.
-pub const SCHEMA: &str = concat!(sql!("tables"), functions!());
+pub const SCHEMA: &str =
+    concat!(sql!("tables", "grants/tables"), functions!(), sql!("grants/functions"));
 
 /// The SQL that brings a ledger of this format up to date, to run in one transaction. For the
 /// present format it replaces only the functions. It is `None` for a format that this version of
 /// idem does not know.
 pub fn upgrade_from(format: i64) -> Option<&'static str> {
     match format {
-        1 => Some(upgrade!("upgrade/from_1", "upgrade/from_2")),
+        1 => Some(upgrade!("upgrade/from_1", "grants/tables", "upgrade/from_2")),
         2 => Some(upgrade!("upgrade/from_2")),
         FORMAT => Some(upgrade!()),
         _ => None,
@@ -62,6 +68,20 @@ const LEDGERS: &str = "SELECT n.oid::regnamespace::text, (n.nspname = ANY (curre
         (n.nspname IS NOT DISTINCT FROM current_schema())::int::bigint
     FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace WHERE p.proname = 'idem_schema_version' ORDER BY 1";
 
+const FUNCTIONS: &str = "SELECT proname::text FROM pg_proc WHERE starts_with(proname, 'idem_')
+    AND pronamespace = (SELECT pronamespace FROM pg_proc WHERE oid = 'idem_schema_version'::regproc)";
+
+/// Whether a host's public role may call the functions but not use the table, and this role can mend that.
+const EXPOSED: &str = "SELECT count(*) FROM pg_proc p, pg_roles r
+    WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('idem_requests'))
+    AND starts_with(proname, 'idem_') AND rolname IN ('anon', 'authenticated') AND pg_has_role(proowner, 'USAGE')
+    AND has_function_privilege(r.oid, p.oid, 'EXECUTE')
+    AND NOT has_table_privilege(r.oid, to_regclass('idem_requests'), 'SELECT, INSERT, UPDATE, DELETE')";
+
+/// Ends a change of the schema. It fails in a database that has been made read-only.
+const FINISH: &str =
+    "SELECT idem_make_durable(), idem_obey_freeze(); DELETE FROM idem_barriers WHERE false";
+
 /// Where a ledger has to be, to be the one that is meant.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Place {
@@ -74,30 +94,36 @@ pub(crate) enum Place {
 enum Found {
     UpToDate,
     Older(&'static str),
+    /// It has lost this function.
+    Lacking(&'static str),
     /// With the schemas that have some other ledger.
     Missing(Vec<String>),
 }
 
 pub(crate) async fn run(pool: &impl Driver, place: Place) -> Result<(), Error> {
-    let (mut session, found) = within(LOOKING_LIMIT, async {
+    let (mut session, is_sound) = within(LOOKING_LIMIT, async {
         let mut session = pool.session(None).await?;
-        find(&mut session, place).await.map(|found| (session, found))
+        let is_sound = matches!(find(&mut session, place).await?, Found::UpToDate)
+            && number(&mut session, EXPOSED).await? == 0;
+        Ok((session, is_sound))
     })
     .await?;
-    if let Found::UpToDate = found {
+    if is_sound {
         return Ok(());
     }
     within(CHANGING_LIMIT, async {
         session.begin(BEGIN_BATCH, LOCK, &[]).await?;
-        match find(&mut session, place).await? {
-            Found::UpToDate => {}
-            Found::Older(upgrade) => session.batch(upgrade).await?,
-            Found::Missing(others) if others.is_empty() || place == Place::FirstSchema => {
-                session.batch(SCHEMA).await?;
-            }
+        let change = match find(&mut session, place).await? {
+            Found::UpToDate if number(&mut session, EXPOSED).await? == 0 => return Ok(()),
+            Found::UpToDate => sql!("upgrade/enter", "grants/functions"),
+            Found::Older(upgrade) => upgrade,
+            Found::Lacking(_) => upgrade!(),
+            Found::Missing(others) if others.is_empty() || place == Place::FirstSchema => SCHEMA,
             Found::Missing(others) => return Err(elsewhere(&others)),
-        }
-        Ok(session.commit("SELECT idem_make_durable()", &[]).await.map(drop)?)
+        };
+        session.batch(change).await?;
+        session.batch(FINISH).await?;
+        Ok(session.commit("SELECT 1::bigint", &[]).await.map(drop)?)
     })
     .await
 }
@@ -124,6 +150,9 @@ pub(crate) async fn check(session: &mut impl Session) -> Result<(), Error> {
         Found::Older(_) => Err(Error::Schema {
             problem: "the ledger was made by an earlier version of idem; as its owner, call migrate() on the store, run `idem migrate`, or apply the output of `idem schema --from`".into(),
         }),
+        Found::Lacking(function) => Err(Error::Schema {
+            problem: format!("the ledger has lost its function {function}; as its owner, call migrate() on the store, or run `idem migrate`"),
+        }),
         Found::Missing(others) if others.is_empty() => Err(missing()),
         Found::Missing(others) => Err(elsewhere(&others)),
     }
@@ -140,14 +169,32 @@ async fn find(session: &mut impl Session, place: Place) -> Result<Found, Error> 
         return Ok(Found::Missing(others));
     }
     let format = number(session, "SELECT idem_schema_version()").await?;
-    if format == FORMAT && number(session, "SELECT idem_revision()").await? >= REVISION {
-        return Ok(Found::UpToDate);
+    if format == FORMAT {
+        let mut rows = session.query(FUNCTIONS, &[]).await?;
+        let present: Vec<_> =
+            rows.iter_mut().map(|row| row.some(Row::text)).collect::<Result<_, _>>()?;
+        let lacks = |name: &str| !present.iter().any(|present| present == name);
+        let revision = match lacks("idem_revision") {
+            true => REVISION,
+            false => number(session, "SELECT idem_revision()").await?,
+        };
+        // A later revision is its own version's to mend.
+        match function_names().find(|name| lacks(name)) {
+            Some(function) if revision == REVISION => return Ok(Found::Lacking(function)),
+            _ if revision >= REVISION => return Ok(Found::UpToDate),
+            _ => {}
+        }
     }
     upgrade_from(format).map(Found::Older).ok_or_else(|| Error::Schema {
         problem: format!(
             "the ledger's tables have format {format}, and this version of idem reads format {FORMAT}; upgrade idem"
         ),
     })
+}
+
+fn function_names() -> impl Iterator<Item = &'static str> {
+    let definitions = functions!().split("CREATE OR REPLACE FUNCTION ").skip(1);
+    definitions.filter_map(|definition| definition.split('(').next())
 }
 
 async fn number(session: &mut impl Session, sql: &'static str) -> Result<i64, Error> {

@@ -22,8 +22,10 @@ macro_rules! with_columns {
 }
 
 const LEASE: &str = with_columns!(
-    "WITH leased AS (SELECT * FROM idem_lease($1, $2, $3)) SELECT",
-    ", fence, body, (SELECT idem_standby_of(array_agg(account::text)) FROM leased) FROM leased"
+    "WITH leased AS (SELECT * FROM idem_lease($1, $2, $3) AS (
+        id text, account text, user_id text, operation text, key text, topic text, created_at timestamptz, state text,
+        attempts bigint, due_from timestamptz, error bytea, line text, delay_ms bigint, fence bigint, body bytea)) SELECT",
+    ", fence, body, (SELECT idem_before_commit(array_agg(account)) FROM leased) FROM leased"
 );
 
 const SETTLE: &str = "SELECT idem_settle($1, $2, $3, $4, $5, $6, $7, $8, $9)";

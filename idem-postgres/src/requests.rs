@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::driver::{Driver, Param, Pool, Row, Rows, Session, account_of, parts, unexpected};
 use crate::error::Failure;
 use crate::outbox;
+use crate::report::Report;
 use crate::standby::has_standby;
 use crate::store::{Store, lock_wait};
 use crate::transaction::Transaction;
@@ -42,16 +43,13 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             let wait = (deadlines.duplicate - Instant::now()).into();
             [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold(deadlines)]
         };
-        match self
-            .open(claim.id, CLAIM, params, deadlines, |failure| failure.at_claim(claim.id))
-            .await?
-        {
-            (Some(transaction), reading) => {
-                Ok(Claimed::Won(Transaction { claimed: true, ..transaction }, reading))
+        let failed = |failure: Failure| failure.at_claim(claim.id);
+        Ok(match self.open(claim.id, CLAIM, params, deadlines, failed).await? {
+            Claimed::Won(transaction, reading) => {
+                Claimed::Won(Transaction { claimed: true, ..transaction }, reading)
             }
-            (None, Reading { record: None, .. }) => Err(Error::InProgress { id: claim.id.clone() }),
-            (None, reading) => Ok(Claimed::Found(reading)),
-        }
+            found => found,
+        })
     }
 
     async fn lock(&self, id: &RequestId, deadlines: Deadlines) -> Result<Transaction<P>, Error> {
@@ -69,10 +67,10 @@ impl<P: Pool> IdempotencyStore for Store<P> {
     }
 
     async fn commit(&self, transaction: Transaction<P>, receipt: Receipt) -> Result<(), Error> {
-        let Transaction { session, row, writer, claimed, hold, follow_ups, job, .. } = transaction;
+        let Transaction { session, row, claimed, hold, follow_ups, job, .. } = transaction;
         let (job, accounts) = (job.as_ref(), account_of(&receipt.id));
         let ([account, user, operation, key], [row, writer]) =
-            (parts(&receipt.id), [&*row, &*writer].map(Param::from));
+            (parts(&receipt.id), row.each_ref().map(|part| Param::from(&**part)));
         let [fingerprint, result, payload] =
             [&receipt.fingerprint, &receipt.result, &receipt.payload]
                 .map(|bytes| Param::Bytes(bytes.as_deref()));
@@ -169,7 +167,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         let mut row = Row::only(rows)?.unpack()?;
         let follow_ups =
             (0..row.count()?).map(|_| outbox::follow_up(&mut row)).collect::<Result<_, _>>()?;
-        let (standby, mut reading) = (has_standby(&mut row)?, row.reading()?);
+        let Report { standby, mut reading, .. } = Report::read(row)?;
         reading.extras.follow_ups = follow_ups;
         let found = reading.record.is_some() || reading.extras.horizon.is_some();
         if let Some(server) = standby.filter(|_| found && purpose == Purpose::Answer) {
@@ -201,8 +199,10 @@ impl<P: Pool> Store<P> {
         let checkpoints = i64::from(detail == Detail::Checkpoints).into();
         let params =
             || [account, user, operation, key, lock_wait(wait), hold(deadlines), checkpoints];
-        let (transaction, reading) = self.open(id, LOCK, params, deadlines, failed).await?;
-        Ok((transaction.ok_or_else(unexpected)?, reading))
+        match self.open(id, LOCK, params, deadlines, failed).await? {
+            Claimed::Won(transaction, reading) => Ok((transaction, reading)),
+            Claimed::Found(_) => Err(unexpected()),
+        }
     }
 
     /// Whether the session is still there and its transaction is not. The server ends both when
@@ -276,21 +276,23 @@ impl<P: Pool> Store<P> {
         params: impl Fn() -> [Param<'a>; N],
         Deadlines { store: deadline, hold, .. }: Deadlines,
         failed: impl FnOnce(Failure) -> Error,
-    ) -> Result<(Option<Transaction<P>>, Reading), Error> {
+    ) -> Result<Claimed<Transaction<P>>, Error> {
         let (session, rows) = self.begin(sql, params, deadline).await?;
-        let mut row = Row::only(rows.map_err(failed)?)?.unpack()?;
-        let (held, unfenced) = (row.text()?.zip(row.text()?), row.text()?);
-        let transaction = held.map(|(row, writer)| Transaction {
-            row,
-            writer,
-            unfenced,
-            ..Transaction::new(session, hold)
-        });
-        // Only a claim that found a record reports this, and its connection has just been given back.
-        if let Some(server) = has_standby(&mut row)? {
-            self.barrier(server, &account_of(id), deadline).await?;
+        let mut report = Report::read(Row::only(rows.map_err(failed)?)?.unpack()?)?;
+        let (unfenced, standby) = (report.unfenced.take(), report.standby);
+        match report.claimed(id)? {
+            Claimed::Won(row, reading) => {
+                let transaction = Transaction { row, unfenced, ..Transaction::new(session, hold) };
+                Ok(Claimed::Won(transaction, reading))
+            }
+            Claimed::Found(reading) => {
+                drop(session);
+                if let Some(server) = standby {
+                    self.barrier(server, &account_of(id), deadline).await?;
+                }
+                Ok(Claimed::Found(reading))
+            }
         }
-        Ok((transaction, row.reading()?))
     }
 }
 

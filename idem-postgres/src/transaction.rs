@@ -8,6 +8,7 @@ use idem_core::store::{Enqueued, JobUpdate, Savepoints, async_trait};
 use idem_core::{Error, RequestId};
 
 use crate::driver::{Driver, Pool, Session};
+use crate::report::Address;
 
 pub(crate) const SAVE: &str = "SAVEPOINT idem_savepoint";
 pub(crate) const RELEASE: &str = "RELEASE idem_savepoint";
@@ -16,10 +17,9 @@ pub(crate) const UNDO: &str = "ROLLBACK TO idem_savepoint; RELEASE idem_savepoin
 /// An open transaction on a connection from a pool of type `P`. It rolls back on drop.
 pub struct Transaction<P: Pool> {
     pub(crate) session: <P::Driver as Driver>::Session,
-    /// The `ctid` and `xmin` of the claimed row, or of each row of a batch.
-    pub(crate) row: String,
-    pub(crate) writer: String,
-    pub(crate) rows: HashMap<RequestId, (String, String)>,
+    /// The claimed row, or each row of a batch.
+    pub(crate) row: Address,
+    pub(crate) rows: HashMap<RequestId, Address>,
     /// The accounts of a batch's claims and replays.
     pub(crate) accounts: Vec<String>,
     /// Whether the row is a claim's, which already has a completed request's state and times.
@@ -37,8 +37,7 @@ impl<P: Pool> Transaction<P> {
         session.lend();
         Self {
             session,
-            row: String::new(),
-            writer: String::new(),
+            row: Address::default(),
             rows: HashMap::new(),
             accounts: Vec::new(),
             claimed: false,

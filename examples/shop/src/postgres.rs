@@ -14,7 +14,7 @@ use crate::orders::{NewOrder, Order, Orders};
 // one transaction, which the lock lasts for.
 const SCHEMA: &str = "SELECT pg_advisory_xact_lock(hashtext('example-shop'));
 CREATE TABLE IF NOT EXISTS orders (
-    id       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id       bigserial PRIMARY KEY, -- Citus cannot reshard a table with an identity column
     account  text NOT NULL,
     sku      text NOT NULL,
     quantity bigint NOT NULL,

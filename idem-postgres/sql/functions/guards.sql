@@ -1,11 +1,14 @@
 
--- Sets a timeout until the transaction ends, unless a stricter one is in force or the server lacks it.
+-- The stricter of a timeout's value and a limit. No function takes a setting's name, since its errors
+-- could show that setting to whoever may call it.
+CREATE OR REPLACE FUNCTION idem_stricter(p_timeout text, p_ms bigint) RETURNS text LANGUAGE sql STABLE
+AS $$ SELECT CASE WHEN p_timeout = '0' OR p_timeout::interval > idem_span(p_ms) THEN p_ms::text ELSE p_timeout END $$;
+
 -- A transaction_timeout that is running starts again only by way of zero.
-CREATE OR REPLACE FUNCTION idem_tighten(p_setting text, p_ms bigint) RETURNS text LANGUAGE sql
-AS $$
-    SELECT CASE WHEN current_setting(p_setting, true) = '0' THEN set_config(p_setting, p_ms::text, true)
-                WHEN current_setting(p_setting, true)::interval > idem_span(p_ms)
-                THEN set_config(p_setting, '0', true) || set_config(p_setting, p_ms::text, true) END
+CREATE OR REPLACE FUNCTION idem_limit_whole_transaction(p_ms bigint) RETURNS text LANGUAGE sql AS $$
+    SELECT CASE WHEN current_setting('transaction_timeout') = '0' THEN set_config('transaction_timeout', p_ms::text, true)
+                WHEN current_setting('transaction_timeout')::interval > idem_span(p_ms)
+                THEN set_config('transaction_timeout', '0', true) || set_config('transaction_timeout', p_ms::text, true) END
 $$;
 
 -- Makes this transaction's commit wait for the disk, if it would not.
@@ -19,16 +22,22 @@ AS $$ SELECT current_setting('default_transaction_read_only') = 'on' $$;
 -- The ledger begins READ WRITE to get past a fence, which a role or a connection sets for itself. A
 -- whole database or server is made read-only to stop every write, as before a move, so that stands.
 CREATE OR REPLACE FUNCTION idem_obey_freeze() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    by_role boolean;
+    by_database boolean;
 BEGIN
     IF NOT idem_is_fenced() THEN
         RETURN;
     END IF;
-    -- pg_settings would say this too, but is far slower.
-    PERFORM FROM pg_db_role_setting, unnest(setconfig) AS setting
-    WHERE setrole = (SELECT oid FROM pg_roles WHERE rolname = session_user)
+    -- The role's setting hides the database's from pg_settings, which is also far slower.
+    SELECT bool_or(setrole <> 0), bool_or(setrole = 0 AND split_part(setting, '=', 2)::boolean) INTO by_role, by_database
+    FROM pg_db_role_setting, unnest(setconfig) AS setting
+    WHERE setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user))
       AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
       AND setting LIKE 'default_transaction_read_only=%';
-    IF NOT FOUND THEN
+    IF by_database THEN
+        PERFORM set_config('transaction_read_only', 'on', true);
+    ELSIF by_role IS NOT TRUE THEN
         PERFORM set_config('transaction_read_only', 'on', true) FROM pg_settings
         WHERE name = 'default_transaction_read_only' AND source NOT IN ('client', 'session');
     END IF;
@@ -56,7 +65,7 @@ DECLARE
     hold constant text := p_hold_ms::text;
     -- num_nulls is the cheapest way to make several calls.
     ignored integer := num_nulls(
-        CASE WHEN idem_has_transaction_timeout() THEN idem_tighten('transaction_timeout', 2 * p_hold_ms) END,
+        CASE WHEN idem_has_transaction_timeout() THEN idem_limit_whole_transaction(2 * p_hold_ms) END,
         CASE WHEN idem_on_linux() THEN set_config('tcp_keepalives_idle', '10', true) END,
         CASE WHEN idem_on_linux() THEN set_config('tcp_keepalives_interval', '10', true) END,
         CASE WHEN idem_on_linux() THEN set_config('tcp_user_timeout', hold, true) END);
@@ -68,8 +77,11 @@ BEGIN
             CASE WHEN idem_on_linux() THEN set_config('client_connection_check_interval', '1000', true) END);
     ELSE
         ignored := num_nulls(
-            idem_tighten('idle_in_transaction_session_timeout', p_hold_ms), idem_tighten('statement_timeout', p_hold_ms),
-            CASE WHEN idem_on_linux() THEN idem_tighten('client_connection_check_interval', 1000) END);
+            set_config('idle_in_transaction_session_timeout',
+                       idem_stricter(current_setting('idle_in_transaction_session_timeout'), p_hold_ms), true),
+            set_config('statement_timeout', idem_stricter(current_setting('statement_timeout'), p_hold_ms), true),
+            CASE WHEN idem_on_linux() THEN set_config('client_connection_check_interval',
+                       idem_stricter(current_setting('client_connection_check_interval'), 1000), true) END);
     END IF;
     RETURN ignored;
 END $$;
@@ -105,12 +117,10 @@ BEGIN
     -- A statement then fails where a policy would have hidden rows from it.
     ignored := set_config('row_security', 'off', true);
     -- Frees the locks of a client that freezes before its COMMIT.
-    ignored := idem_tighten('idle_in_transaction_session_timeout', p_busy_ms + 2000);
+    ignored := set_config('idle_in_transaction_session_timeout',
+                          idem_stricter(current_setting('idle_in_transaction_session_timeout'), p_busy_ms + 2000), true);
     ignored := idem_make_durable();
     PERFORM idem_obey_freeze();
-    IF idem_is_distributed() THEN
-        PERFORM idem_pass_settings(
-            '{lock_timeout, enable_seqscan, enable_bitmapscan, enable_sort, jit, idle_in_transaction_session_timeout}');
-    END IF;
+    ignored := idem_after_settings();
     RETURN idem_ms(idem_now());
 END $$;

@@ -22,12 +22,9 @@ BEGIN
             RAISE 'this is not the transaction of the handler that made the call' USING ERRCODE = 'ID007';
         END IF;
     END IF;
-    -- A record was found, and there is a standby. The caller's COMMIT waits for that only if the
-    -- transaction has written something, even a row that is then undone.
-    IF claimed[4] IS NOT NULL AND idem_is_distributed() THEN
-        PERFORM idem_worker_standbys(ARRAY[idem_text(p[1])], true);
-    ELSIF claimed[4] IS NOT NULL THEN
-        INSERT INTO idem_barriers (slot) VALUES (-pg_backend_pid()) ON CONFLICT DO NOTHING;
+    -- A record was found, and there is a standby.
+    IF claimed[4] IS NOT NULL THEN
+        PERFORM idem_join_barrier(idem_text(p[1]));
     END IF;
     RETURN session || claimed;
 EXCEPTION WHEN lock_not_available THEN
@@ -36,7 +33,7 @@ EXCEPTION WHEN lock_not_available THEN
     IF split_part(context, chr(10), 1) !~ '[(][0-9]+,[0-9]+[)]' THEN
         RAISE;
     END IF;
-    RETURN session || ARRAY[NULL, NULL, NULL, NULL, int8send(idem_ms(idem_now())), NULL, NULL];
+    RETURN session || idem_report(idem_now());
 END $$;
 
 -- Takes the id's four parts, the row's ctid and xmin, the reference, fingerprint, result and payload,
@@ -59,9 +56,8 @@ BEGIN
                array_agg(idem_text(part)::bigint ORDER BY n) FILTER (WHERE n % 6 = 0)
         INTO ids, topics, bodies, lines, delays, waits FROM unnest(p[11:]) WITH ORDINALITY AS f (part, n);
     END IF;
-    IF idem_is_distributed() THEN
-        PERFORM idem_refuse_plain_writes();
-    END IF;
+    -- The claim has prepared its account's server.
+    PERFORM idem_before_commit('{}');
     RETURN ARRAY[int8send(idem_receipt(
         NULL, idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]), idem_text(p[5]), idem_text(p[6]),
         'completed', idem_text(p[7]), NULL, NULL, p[8], p[9], nullif(p[10], ''), NULL,
@@ -82,4 +78,5 @@ BEGIN
     IF NOT FOUND THEN
         RAISE 'another attempt has recorded the request' USING ERRCODE = 'ID006';
     END IF;
+    PERFORM idem_before_commit(ARRAY[idem_text(p[1])]);
 END $$;

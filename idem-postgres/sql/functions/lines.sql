@@ -13,7 +13,7 @@ RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
 DECLARE
     places bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(p_lines)]);
     tenant idem_requests.account%TYPE;
-    worker_timeout text;
+    saved text;
     this_line text;
     members bigint[];
     added bigint;
@@ -26,15 +26,11 @@ BEGIN
         JOIN unnest(p_accounts) WITH ORDINALITY AS a (account, request) USING (request)
         WHERE f.line IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2
     LOOP
-        IF idem_is_distributed() THEN
-            worker_timeout := idem_swap_lock_timeout(tenant::text, current_setting('lock_timeout'));
-        END IF;
+        saved := idem_before_locking(tenant::text);
         INSERT INTO idem_lines AS l (account, line, last_place) VALUES (tenant, this_line, added)
         ON CONFLICT (account, line) DO UPDATE SET last_place = l.last_place + excluded.last_place
         RETURNING last_place INTO taken;
-        IF idem_is_distributed() THEN
-            PERFORM idem_swap_lock_timeout(tenant::text, worker_timeout);
-        END IF;
+        saved := idem_after_locking(tenant::text, saved, NULL);
         taken := taken - added;
         FOREACH n IN ARRAY members LOOP
             taken := taken + 1;

@@ -1,11 +1,11 @@
 
--- SKIP LOCKED cannot cross shards, so these find their rows without locks, and then lock each one
--- within its account. FOR UPDATE would look like a settling to the lock in idem_receipt. A coalesce
--- keeps the planner from finding the row again through the index of the whole backlog.
+-- These find their rows without locks, and then lock each one within its account. FOR UPDATE would look
+-- like a settling to the lock in idem_follow_earlier. A coalesce keeps the planner from finding the row
+-- again through the index of the whole backlog.
 
 -- By the due time, not by a cursor over positions, which would pass a transaction that commits late.
 CREATE OR REPLACE FUNCTION idem_lease(p_topic text, p_limit bigint, p_ms bigint)
-RETURNS SETOF idem_follow_ups LANGUAGE plpgsql AS $$
+RETURNS SETOF record LANGUAGE plpgsql AS $$
 DECLARE
     now timestamptz := idem_now();
     due timestamptz;
@@ -47,7 +47,8 @@ BEGIN
             SELECT ctid FROM idem_follow_ups
             WHERE account = seen.account AND ctid = seen.address AND coalesce(topic = p_topic AND due_from <= now, false)
             FOR NO KEY UPDATE SKIP LOCKED)
-        RETURNING *;
+        RETURNING id, account::text, user_id, operation, key, topic, created_at, state, attempts, due_from, error,
+            line, delay_ms, fence, body;
         leased := leased + FOUND::integer;
     END LOOP;
 END $$;
@@ -68,7 +69,7 @@ DECLARE
     lines text[] := '{}';
     places bigint[] := '{}';
     addresses tid[] := '{}';
-    changed bigint := 0;
+    changed text[] := '{}';
 BEGIN
     FOR given IN
         SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys, p_ids, p_fences, p_states, p_due_ms, p_errors)
@@ -88,14 +89,14 @@ BEGIN
             attempts = CASE WHEN given.fence IS NULL AND stays_open THEN 0 ELSE attempts END,
             settled = NOT stays_open, settled_since = CASE WHEN NOT stays_open THEN now END,
             body = CASE WHEN stays_open THEN body END
-        FROM (SELECT) w -- as in a receipt, so that Citus leaves the error out of the statement's text
+        FROM (SELECT) w
         WHERE (account, user_id, operation, key) = (tenant, given.user_id, given.operation, given.key)
           AND id = given.id AND settled_since IS NULL
           AND coalesce(CASE WHEN given.fence IS NULL THEN state = 'dead' OR due_from IS NOT NULL
                             ELSE fence = given.fence AND due_from > now END, false)
         RETURNING ctid AS address, position, line, place, delay_ms INTO done;
         CONTINUE WHEN NOT FOUND;
-        changed := changed + 1;
+        changed := changed || given.account;
         CONTINUE WHEN stays_open;
         IF done.line IS NOT NULL THEN
             line_accounts := line_accounts || given.account;
@@ -120,7 +121,8 @@ BEGIN
             UPDATE idem_follow_ups SET scheduled_at = 'infinity' WHERE account = tenant AND ctid = done.address;
         END IF;
     END LOOP;
-    RETURN changed;
+    PERFORM idem_before_commit(changed);
+    RETURN cardinality(changed);
 END $$;
 
 -- Deletes the topic's follow-ups that were settled long enough ago, and counts them.

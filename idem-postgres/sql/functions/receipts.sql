@@ -4,20 +4,11 @@
 --
 -- The row is found by its address, which takes no predicate lock under SERIALIZABLE. Another
 -- partition, or another schema's ledger, has a row at the same address, but not with this xmin.
---
--- A worker logs the text of a statement that fails. Citus writes the parameters into that text if it
--- takes its fast path and the account is one of them. So here an UPDATE has a FROM, which keeps it off
--- that path, and an INSERT names its account by a literal.
 
 CREATE OR REPLACE FUNCTION idem_refuse_receipt() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     RAISE 'the handler changed its own row in idem_requests, or the search path' USING ERRCODE = 'ID002';
 END $$;
-
-CREATE OR REPLACE FUNCTION idem_before_commit(p_accounts text[]) RETURNS bigint LANGUAGE sql AS $$
-    SELECT CASE WHEN idem_is_distributed() THEN coalesce(idem_refuse_plain_writes(), idem_standby_of(p_accounts))
-                ELSE idem_has_standby() END
-$$;
 
 -- For a request that adds only its result to what the claim wrote, which is cheaper.
 CREATE OR REPLACE FUNCTION idem_receipt_plain(p_account text, p_row text, p_writer text, p_fingerprint bytea, p_result bytea)
@@ -38,19 +29,23 @@ BEGIN
     RETURN idem_before_commit(ARRAY[p_account]);
 END $$;
 
--- Where a request's follow-ups start. It is the time, since a request that was deleted by hand may
--- have left some.
-CREATE OR REPLACE FUNCTION idem_first_position() RETURNS bigint LANGUAGE sql
-AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1e6)::bigint $$;
+-- A hook.
+CREATE OR REPLACE FUNCTION idem_put_checkpoint(
+    p_account text, p_user text, p_operation text, p_key text, p_position bigint, p_content bytea
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO idem_checkpoints (account, user_id, operation, key, position, content)
+    VALUES (p_account, p_user, p_operation, p_key, p_position, p_content)
+    ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = excluded.content;
+END $$;
 
--- With no guard named, it is one part of a transaction, and returns null. A batch takes the places
--- in its lines beforehand.
+-- With no guard named, it is one part of a transaction, and returns null.
 CREATE OR REPLACE FUNCTION idem_receipt(
     p_guard text, p_account text, p_user text, p_operation text, p_key text, p_row text, p_writer text,
     p_state text, p_reference text, p_keep_ms bigint, p_due_ms bigint,
     p_fingerprint bytea, p_result bytea, p_payload bytea, p_journal bytea,
     p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[], p_waits bigint[],
-    p_positions bigint[], p_checkpoints bytea[], p_places bigint[] DEFAULT NULL
+    p_positions bigint[], p_checkpoints bytea[]
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET row_security = off AS $$
 DECLARE
     guard refcursor := p_guard;
@@ -61,12 +56,8 @@ DECLARE
     ignored text := idem_make_durable();
     earlier_reference text;
     last_position bigint;
-    last_in_line bigint;
-    must_wait boolean;
-    places bigint[] := p_places;
     expires constant timestamptz := now + idem_span(p_keep_ms);
-    due timestamptz := now + idem_span(p_due_ms);
-    scheduled timestamptz;
+    due constant timestamptz := now + idem_span(p_due_ms);
 BEGIN
     IF p_guard IS NOT NULL THEN
         CLOSE guard;
@@ -82,16 +73,7 @@ BEGIN
             DELETE FROM idem_checkpoints WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key);
         END IF;
         FOR i IN 1 .. cardinality(p_positions) LOOP
-            IF idem_is_distributed() THEN
-                EXECUTE format('INSERT INTO idem_checkpoints (account, user_id, operation, key, position, content)
-                    VALUES (%L, $1, $2, $3, $4, $5)
-                    ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = $5', tenant)
-                USING p_user, p_operation, p_key, p_positions[i], p_checkpoints[i];
-            ELSE
-                INSERT INTO idem_checkpoints (account, user_id, operation, key, position, content)
-                VALUES (tenant, p_user, p_operation, p_key, p_positions[i], p_checkpoints[i])
-                ON CONFLICT (account, user_id, operation, key, position) DO UPDATE SET content = excluded.content;
-            END IF;
+            PERFORM idem_put_checkpoint(p_account, p_user, p_operation, p_key, p_positions[i], p_checkpoints[i]);
         END LOOP;
     END IF;
     UPDATE idem_requests
@@ -107,48 +89,15 @@ BEGIN
         VALUES (tenant, p_reference, p_user, p_operation, p_key)
         ON CONFLICT DO NOTHING;
     END IF;
-    IF p_journal IS NOT NULL AND cardinality(p_ids) > 0 THEN
-        SELECT max(position) INTO last_position FROM idem_follow_ups
-        WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key);
-    END IF;
-    -- Only a job has earlier follow-ups in its own line. With the last one locked, either its settling
-    -- is seen here, or that settling waits and then sees the new ones. Only a change of the primary key
-    -- conflicts with this lock, so a failure above READ COMMITTED means that it was settled since the snapshot.
-    IF last_position IS NOT NULL THEN
-        SELECT position INTO last_in_line FROM idem_follow_ups
-        WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key)
-          AND line IS NULL AND delay_ms IS NULL
-          AND EXISTS (SELECT FROM unnest(p_lines, p_delays_ms) AS a (name, ms) WHERE name IS NULL AND ms IS NULL)
-        ORDER BY position DESC LIMIT 1;
-        BEGIN
-            SELECT NOT settled INTO must_wait FROM idem_follow_ups
-            WHERE (account, user_id, operation, key, position) = (tenant, p_user, p_operation, p_key, last_in_line)
-            FOR KEY SHARE;
-        EXCEPTION WHEN serialization_failure THEN
-            must_wait := false;
-        END;
-    END IF;
-    IF places IS NULL AND num_nonnulls(VARIADIC p_lines) > 0 THEN
-        places := idem_take_places(ARRAY[p_account], array_fill(1::bigint, ARRAY[cardinality(p_lines)]), p_lines);
-    END IF;
-    last_position := coalesce(last_position, idem_first_position());
-    FOR i IN 1 .. cardinality(p_ids) LOOP
-        scheduled := CASE WHEN p_waits[i] = 1 OR places[i] > 1 THEN NULL
-                          WHEN must_wait AND p_lines[i] IS NULL AND p_delays_ms[i] IS NULL THEN NULL ELSE now END;
-        due := scheduled + idem_span(coalesce(p_delays_ms[i], 0));
-        IF idem_is_distributed() THEN
-            EXECUTE format('INSERT INTO idem_follow_ups (
-                account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, scheduled_at
-            ) VALUES (%L, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)', tenant)
-            USING p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i],
-                p_lines[i], places[i], p_delays_ms[i], now, due, scheduled;
-        ELSE
-            INSERT INTO idem_follow_ups (
-                account, user_id, operation, key, position, id, topic, body, line, place, delay_ms, created_at, due_from, scheduled_at
-            ) VALUES (
-                tenant, p_user, p_operation, p_key, last_position + i, p_ids[i], p_topics[i], p_bodies[i],
-                p_lines[i], places[i], p_delays_ms[i], now, due, scheduled);
+    IF cardinality(p_ids) > 0 THEN
+        -- Only a job has earlier follow-ups.
+        IF p_journal IS NOT NULL THEN
+            SELECT * INTO last_position, p_waits
+            FROM idem_follow_earlier(p_account, p_user, p_operation, p_key, p_lines, p_delays_ms, p_waits);
         END IF;
-    END LOOP;
+        ignored := idem_add_follow_ups(
+            ARRAY[p_account], ARRAY[p_user], ARRAY[p_operation], ARRAY[p_key], array_fill(1::bigint, ARRAY[cardinality(p_ids)]),
+            p_ids, p_topics, p_bodies, p_lines, p_delays_ms, p_waits, last_position, now);
+    END IF;
     RETURN CASE WHEN p_guard IS NOT NULL THEN idem_before_commit(ARRAY[p_account]) END;
 END $$;

@@ -10,12 +10,12 @@ DECLARE
     req record;
     tenant idem_requests.account%TYPE;
     deleted_reference text;
-    changed bigint := 0;
+    changed text[] := '{}';
 BEGIN
     FOR req IN SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys) AS i (account, user_id, operation, key) LOOP
         tenant := req.account;
         IF p_change = 'stamp' THEN
-            -- In a fixed time zone the sum is immutable, as Citus requires.
+            -- In a fixed time zone the sum is immutable.
             UPDATE idem_requests SET expires_at = (created_at AT TIME ZONE 'UTC' + keep) AT TIME ZONE 'UTC'
             WHERE (account, user_id, operation, key) = (tenant, req.user_id, req.operation, req.key)
               AND state IN ('completed', 'failed') AND expires_at IS NULL;
@@ -36,7 +36,7 @@ BEGIN
               AND state IN ('completed', 'failed') AND (p_change = 'erase' OR coalesce(expires_at <= now, false));
         END IF;
         CONTINUE WHEN NOT FOUND;
-        changed := changed + 1;
+        changed := changed || req.account;
         IF p_change = 'delete' THEN
             DELETE FROM idem_references
             WHERE (account, reference, user_id, operation, key)
@@ -45,5 +45,20 @@ BEGIN
             WHERE (account, user_id, operation, key) = (tenant, req.user_id, req.operation, req.key);
         END IF;
     END LOOP;
-    RETURN changed;
+    PERFORM idem_before_commit(changed);
+    RETURN cardinality(changed);
+END $$;
+
+-- Deletes a held request that is no job, and counts it.
+CREATE OR REPLACE FUNCTION idem_release(p_account text, p_user text, p_operation text, p_key text, p_created_ms bigint)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    tenant idem_requests.account%TYPE;
+    created constant timestamptz := idem_time(p_created_ms);
+BEGIN
+    tenant := idem_account(p_account, tenant);
+    PERFORM idem_before_commit(ARRAY[p_account]);
+    DELETE FROM idem_requests WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key)
+      AND state = 'held' AND journal IS NULL AND created_at = created;
+    RETURN FOUND::integer;
 END $$;

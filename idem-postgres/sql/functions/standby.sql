@@ -10,10 +10,6 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_has_standby() RETURNS bigint LANGUAGE sql
 AS $$ SELECT CASE WHEN current_setting('synchronous_standby_names') <> '' THEN idem_awaits_standby() END $$;
 
--- idem_has_standby() for the servers that keep these accounts.
-CREATE OR REPLACE FUNCTION idem_standby_of(p_accounts text[]) RETURNS bigint LANGUAGE sql
-AS $$ SELECT CASE WHEN idem_is_distributed() THEN idem_worker_standbys(p_accounts, false) ELSE idem_has_standby() END $$;
-
 -- A wait that is never begun cannot be cancelled.
 CREATE OR REPLACE FUNCTION idem_require_standby() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -26,15 +22,8 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_barrier(p_server bigint, p_accounts text[]) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     -- After a failover, this server and its standby may both lack what was seen on the last one.
-    IF p_server IS DISTINCT FROM (CASE WHEN idem_is_distributed() THEN idem_worker_standbys(p_accounts, true)
-                                       ELSE idem_ms(pg_postmaster_start_time()) END) THEN
+    IF idem_pass_barrier(p_server, p_accounts) IS NOT TRUE THEN
         RAISE 'the server has restarted or been replaced' USING ERRCODE = 'connection_does_not_exist';
-    ELSIF NOT idem_is_distributed() THEN
-        PERFORM idem_require_standby();
-        -- Only a commit that wrote WAL waits. A row lock writes some, yet leaves no dead row and no change
-        -- for logical decoding. A waiting commit outlives its client, so the slots also keep those few.
-        INSERT INTO idem_barriers (slot) VALUES (floor(random() * 32))
-        ON CONFLICT (slot) DO UPDATE SET slot = 0 WHERE false;
     END IF;
     RETURN 1;
 END $$;

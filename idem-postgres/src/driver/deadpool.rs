@@ -54,24 +54,34 @@ const FENCED: Frame = Frame {
     rollback: "ROLLBACK; RESET default_transaction_read_only",
 };
 
-/// The second column is false where the session is already read-only, or `RESET` would make it so.
+/// The driver names an encoding when it connects, which a pooler that makes its own connections does
+/// not. The last column is false where the session is already read-only, or `RESET` would make it so.
 const PROBE: &str =
-    "SELECT pg_backend_pid(), setting = 'off' AND reset_val = 'off' FROM pg_settings
-    WHERE name = 'default_transaction_read_only'";
+    "SELECT pg_backend_pid(), bool_or(name = 'client_encoding' AND source = 'client'),
+        bool_or(name <> 'client_encoding' AND setting = 'off' AND reset_val = 'off')
+    FROM pg_settings WHERE name IN ('client_encoding', 'default_transaction_read_only')";
 
 pub struct Deadpool {
     pool: Pool,
     /// Whether each connection is direct, by the address of its cache, which goes when it does.
     direct: Mutex<HashMap<usize, (Weak<StatementCache>, bool)>>,
+    signs: Arc<Signs>,
+}
+
+/// What one connection has shown of the whole pool.
+#[derive(Default)]
+struct Signs {
     /// The application deallocates statements, as a pool that recycles with `DISCARD ALL` does.
-    loses_names: Arc<AtomicBool>,
+    loses_names: AtomicBool,
+    /// It goes through a pooler, although a connection that the pooler opened just for it looks direct.
+    is_pooled: AtomicBool,
 }
 
 impl super::Pool for Pool {
     type Driver = Deadpool;
 
     fn driver(self) -> Deadpool {
-        Deadpool { pool: self, direct: Mutex::default(), loses_names: Arc::default() }
+        Deadpool { pool: self, direct: Mutex::default(), signs: Arc::default() }
     }
 }
 
@@ -91,9 +101,9 @@ impl Driver for Deadpool {
             None => getting.await?,
         };
         let client = Discard(Some(client));
-        let loses_names = self.loses_names.clone();
+        let signs = self.signs.clone();
         let mut session =
-            Pooled { client, loses_names, direct: false, frame: None, state: State::Running };
+            Pooled { client, signs, direct: false, frame: None, state: State::Running };
         session.direct = self.is_direct(&session).await?;
         session.state = State::Settled;
         Ok(session)
@@ -107,13 +117,20 @@ impl Deadpool {
     }
 
     async fn is_direct(&self, client: &ClientWrapper) -> Result<bool, Failure> {
+        if self.signs.is_pooled.load(Relaxed) {
+            return Ok(false);
+        }
         let known = || self.direct.lock().unwrap_or_else(PoisonError::into_inner);
         let address = Arc::as_ptr(&client.statement_cache).addr();
         if let Some(&(_, direct)) = known().get(&address) {
             return Ok(direct);
         }
         let row = client.query_typed_one(PROBE, &[]).await?;
-        let direct = direct::process_id(client).await == Some(row.try_get(0)?) && row.try_get(1)?;
+        if direct::process_id(client).await != Some(row.try_get(0)?) || !row.try_get(1)? {
+            self.signs.is_pooled.store(true, Relaxed);
+            return Ok(false);
+        }
+        let direct = row.try_get(2)?;
         let mut known = known();
         known.retain(|_, (cache, _)| cache.strong_count() > 0);
         known.insert(address, (Arc::downgrade(&client.statement_cache), direct));
@@ -126,7 +143,7 @@ pub struct Pooled {
     client: Discard,
     /// It has one server process to itself, so no other client meets its settings.
     direct: bool,
-    loses_names: Arc<AtomicBool>,
+    signs: Arc<Signs>,
     /// Set while a transaction may be open.
     frame: Option<&'static Frame>,
     state: State,
@@ -194,11 +211,18 @@ impl Drop for Pooled {
 impl Pooled {
     /// Preparing takes a round trip, so it has to come before anything is pipelined with the statement.
     async fn name(&self, sql: &str, params: &[Param<'_>]) -> Result<Option<Statement>, Failure> {
-        if self.loses_names.load(Relaxed) {
+        if self.signs.loses_names.load(Relaxed) {
             return Ok(None);
         }
         let types = Vec::from_iter(params.iter().map(|param| typed(param).1));
-        Ok(Some(self.prepare_typed_cached(sql, &types).await?))
+        match self.prepare_typed_cached(sql, &types).await {
+            // Another client has named a statement on this server process.
+            Err(error) if error.code() == Some(&SqlState::DUPLICATE_PSTATEMENT) => {
+                self.signs.is_pooled.store(true, Relaxed);
+                Err(Failure::connection(error))
+            }
+            named => Ok(Some(named?)),
+        }
     }
 
     async fn rows(&self, sql: &str, named: Option<Statement>, params: &[Param<'_>]) -> Rows {
@@ -212,7 +236,7 @@ impl Pooled {
         };
         let rows = rows.inspect_err(|error| {
             if error.code() == Some(&SqlState::INVALID_SQL_STATEMENT_NAME) {
-                self.loses_names.store(true, Relaxed);
+                self.signs.loses_names.store(true, Relaxed);
             }
         })?;
         Ok(rows.iter().map(decode).collect::<Result<_, _>>()?)
@@ -253,11 +277,13 @@ impl Session for Pooled {
     }
 
     async fn begin_for_handler(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
+        self.state = State::Running;
+        let named = if self.direct { self.name(sql, params).await } else { Ok(None) };
+        self.direct &= !self.signs.is_pooled.load(Relaxed);
         if !self.direct {
             return self.open((BEGIN_ARMED, &ARMED), sql, None, params).await;
         }
-        self.state = State::Running;
-        let named = self.name(sql, params).await?;
+        let named = named?;
         match self.open((BEGIN_FENCED, &FENCED), sql, named, params).await {
             Err(failure) if failure.code() == SqlState::INVALID_SQL_STATEMENT_NAME.code() => {
                 self.batch_execute(FENCED.rollback).await?;

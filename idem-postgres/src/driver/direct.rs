@@ -1,7 +1,7 @@
 //! Telling a connection to the server itself from one through a pooler.
 //!
 //! A server gives its client a process id at start-up, for cancelling. A pooler that moves clients
-//! between servers has to make one up.
+//! between servers mostly makes one up. pgagroal passes on the id of the first server that it lends.
 
 use std::io;
 use std::pin::Pin;

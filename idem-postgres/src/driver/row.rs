@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use idem_core::store::{self, Due, Header, Reading, Record, StoredJob, stored_id};
+use idem_core::store::{self, Header, stored_id};
 use idem_core::{Error, RequestId};
 
 pub enum Value {
@@ -84,24 +84,8 @@ impl Row {
         Ok(Some(Header::new(state, self.text()?, self.some(Self::time)?, self.time()?)))
     }
 
-    /// The time, the horizon, the record and its job, as the functions that claim and read give them.
-    pub(crate) fn reading(&mut self) -> Result<Reading, Error> {
-        let mut reading = Reading::new(None, self.some(Self::time)?);
-        reading.extras.horizon = self.time()?;
-        let Some(header) = self.header()? else { return Ok(reading) };
-        reading.record = Some(Record::new(header, self.bytes()?, self.bytes()?, self.bytes()?));
-        if let Some(journal) = self.bytes()? {
-            let (from, set_at) = (self.time()?, self.time()?);
-            let mut job = StoredJob::new(
-                journal,
-                from.map(|from| Due::new(from, set_at.unwrap_or(SystemTime::UNIX_EPOCH))),
-            );
-            while self.0.len() > 0 {
-                job.checkpoints.push(self.some(Self::bytes)?);
-            }
-            reading.extras.job = Some(job);
-        }
-        Ok(reading)
+    pub(crate) fn is_at_end(&self) -> bool {
+        self.0.len() == 0
     }
 
     /// The next column, which must not be null.

@@ -22,6 +22,7 @@ use tokio::time::Instant;
 
 use crate::driver::{BEGIN_BATCH, HandlerError, Pool, Row};
 use crate::error::{Failure, ServerError};
+use crate::report::{Address, Report};
 use crate::store::{SHORTEST_LOCK_WAIT, Store};
 use crate::transaction::{RELEASE, SAVE, UNDO};
 
@@ -113,8 +114,7 @@ pub struct Part {
     held: Receipt,
     /// The driver's count of open transactions when it began.
     depth: usize,
-    /// The claimed row's `ctid` and `xmin`.
-    row: [Vec<u8>; 2],
+    row: Address,
     /// The ledger's schema and the role, which the caller may have set for its transaction alone.
     session: [Vec<u8>; 2],
     stage: Stage,
@@ -170,7 +170,7 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
     type Part = Part;
 
     fn part(&self, depth: usize, held: Receipt) -> Part {
-        let (name, [row, session]) = (format!("idem_part_{depth}"), Default::default());
+        let (name, (row, session)) = (format!("idem_part_{depth}"), Default::default());
         Part { name, held, depth: 0, row, session, stage: Stage::Closed }
     }
 
@@ -205,7 +205,7 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
     ) -> Result<(), Error> {
         let Receipt { id, reference, fingerprint, result, payload, .. } = receipt;
         let mut argument = Vec::from(id.parts().map(Vec::from));
-        argument.extend(part.row.clone());
+        argument.extend(part.row.clone().map(Vec::from));
         argument.extend(
             [reference.map(Vec::from), fingerprint, result, payload].map(Option::unwrap_or_default),
         );
@@ -316,15 +316,12 @@ async fn claim<Via>(
         _ => error.report(Error::from),
     })?);
     part.session = [row.some(Row::bytes)?, row.some(Row::bytes)?];
-    let claimed = row.bytes()?.zip(row.bytes()?);
-    let (_unfenced, _standby, reading) = (row.bytes()?, row.bytes()?, row.reading()?);
-    match claimed {
-        Some(claimed) => {
-            (part.row, part.stage) = (claimed.into(), Stage::Claimed);
+    match Report::read(row)?.claimed(claim.id)? {
+        Claimed::Won(row, reading) => {
+            (part.row, part.stage) = (row, Stage::Claimed);
             Ok(Claimed::Won((), reading))
         }
-        None if reading.record.is_some() => Ok(Claimed::Found(reading)),
-        None => Err(Error::InProgress { id: claim.id.clone() }),
+        Claimed::Found(reading) => Ok(Claimed::Found(reading)),
     }
 }
 

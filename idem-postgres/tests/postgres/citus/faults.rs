@@ -3,7 +3,8 @@
 use std::cell::Cell;
 
 use futures_util::future::try_join_all;
-use idem_core::Begin;
+use idem_core::store::{Instant, OutboxStore};
+use idem_core::{Begin, Delivery, State};
 use idem_postgres::tokio_postgres::NoTls;
 
 use super::*;
@@ -155,5 +156,81 @@ async fn shards_move_under_duplicates_and_each_key_has_one_order() -> Result<()>
     let most = answers.iter().max_by_key(|answers| answers.len()).unwrap();
     assert!(most.len() > 4 && answers.iter().all(|answers| most.starts_with(answers)));
     assert_eq!(shop.rows().await?, (most.len() as i64, most.len() as i64));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn upkeep_survives_the_crash_of_a_worker_that_commits_lazily() -> Result<()> {
+    let (shop, request) = (Shop::new().await?, id("A7", "K1"));
+    let worker = Worker::of(&shop).await?;
+    let configure = async |lazy, delay| {
+        let client = worker.connect().await?;
+        client.batch_execute(&format!("ALTER SYSTEM SET synchronous_commit = {lazy}")).await?;
+        client.batch_execute(&format!("ALTER SYSTEM SET wal_writer_delay = {delay}")).await?;
+        client.batch_execute("SELECT pg_reload_conf()").await?;
+        worker.crash().await
+    };
+    let after_a_crash = async || {
+        worker.crash().await?;
+        anyhow::Ok(ledger(shop.schema.url()).lookup(&request).await?)
+    };
+    shop.ledger.execute(&request, &5, async |tx| tx.enqueue("mail", "")).await?;
+    configure("off", "'10s'").await?;
+    let found = async {
+        let fresh = || ledger(shop.schema.url());
+        let leased = fresh().store().lease("mail", 1, MOMENT, Instant::now() + 99 * MOMENT).await?;
+        let attempts = after_a_crash().await?.follow_ups[0].attempts;
+        fresh().skip_follow_up(&leased[0].follow_up.id).await?;
+        let settled = after_a_crash().await?.follow_ups[0].state;
+        fresh().erase(&request).await?;
+        anyhow::Ok((attempts, settled, after_a_crash().await?.state))
+    }
+    .await;
+    configure("DEFAULT", "DEFAULT").await?;
+    assert_eq!(found?, (1, Delivery::Skipped, State::Expired));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn open_connections_go_on_working_through_a_change_of_the_shard_count() -> Result<()> {
+    let shop = Shop::new().await?;
+    let ledger = &shop.ledger;
+    let job =
+        idem_core::Job::<PostgresStore, _, _>::new("create_order", |mut steps, ()| async move {
+            steps.local("one", async |tx| Ok(tx.enqueue("mail", "")?)).await
+        });
+    let first = order(ledger, &id("A7", "K1")).await?.value;
+    for shards in [4, 7, 2] {
+        if shards != 4 {
+            let reshard = format!(
+                "SELECT alter_distributed_table('orders', shard_count => {shards}, cascade_to_colocated => true)"
+            );
+            shop.raw.batch_execute(&reshard).await?;
+        }
+        let [plain, batched, run] =
+            ["P", "B", "J"].map(|kind| id("A7", &format!("{kind}{shards}")));
+        assert_eq!(order(ledger, &id("A7", "K1")).await?.value, first);
+        assert!(!order(ledger, &plain).await?.replayed);
+        let batch = [(plain, 5), (batched, 5)];
+        let batch = ledger.execute_batch(&batch, async |_, _| Ok::<_, Error>(vec![String::new()]));
+        assert_eq!(
+            Vec::from_iter(batch.await?.into_iter().map(|it| it.unwrap().replayed)),
+            [true, false]
+        );
+        ledger.run_job(&job, &run, &()).await?;
+        let leased =
+            ledger.store().lease("mail", 9, 99 * MOMENT, Instant::now() + 99 * MOMENT).await?;
+        assert!(leased.len() == 1 && ledger.skip_follow_up(&leased[0].follow_up.id).await?);
+        assert_eq!(ledger.erase(&run).await?.requests, 1);
+        assert_eq!(ledger.lookup(&run).await?.follow_ups.len(), 1);
+        assert!(!ledger.list(run.scope(), None, None, 9).await?.is_empty());
+    }
+    shop.raw.batch_execute("DROP FUNCTION idem_claim_key").await?;
+    ledger.store().migrate().await?;
+    assert_eq!(order(ledger, &id("A7", "K1")).await?.value, first);
+    assert!(!ledger.store().distribute("orders").await?);
+    assert_eq!(shop.rows().await?, (4, 10));
     Ok(())
 }

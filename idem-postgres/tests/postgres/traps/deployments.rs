@@ -210,21 +210,6 @@ async fn row_level_security_on_a_ledgers_table_is_refused_by_name() {
 }
 
 #[tokio::test]
-#[ignore = "needs PostgreSQL's binaries, to start a server of its own"]
-async fn the_public_roles_of_a_hosted_cluster_get_nothing() {
-    let cluster = Cluster::start(&[]).unwrap();
-    let admin = connect(cluster.url()).await;
-    let host = "CREATE ROLE anon; CREATE ROLE authenticated; CREATE ROLE service_role;
-        ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON TABLES TO anon, authenticated, service_role";
-    admin.batch_execute(host).await.unwrap();
-    ledger(cluster.url(), 1).store().migrate().await.unwrap();
-    let reaching = "SELECT string_agg(DISTINCT rolname, ' ') FROM pg_roles r, pg_class c
-        WHERE relname LIKE 'idem%' AND relkind = 'r' AND NOT rolsuper AND rolname NOT LIKE 'pg%'
-          AND has_table_privilege(r.oid, c.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE')";
-    assert_eq!(admin.query_one(reaching, &[]).await.unwrap().get::<_, &str>(0), "service_role");
-}
-
-#[tokio::test]
 async fn a_looser_timeout_that_is_already_running_is_restarted() {
     let shop = Shop::new().await;
     // Before PostgreSQL 17 there is no such timeout to set.
@@ -232,8 +217,10 @@ async fn a_looser_timeout_that_is_already_running_is_restarted() {
         shop.number("SELECT count(*) FROM pg_settings WHERE name = 'transaction_timeout'").await;
     let setting = if since_17 > 0 { "transaction_timeout" } else { "statement_timeout" };
     shop.sql(&format!("SET {setting} = '1h'")).await;
-    let sleeping = format!("BEGIN; SELECT idem_tighten('{setting}', 200); SELECT pg_sleep(60)");
-    let error = shop.raw.batch_execute(&sleeping).await.unwrap_err();
+    let sleeping = "BEGIN; SELECT idem_limit_transaction(200);
+        SELECT set_config('statement_timeout', '0', true) WHERE idem_has_transaction_timeout();
+        SELECT pg_sleep(60)";
+    let error = shop.raw.batch_execute(sleeping).await.unwrap_err();
     assert!(error.as_db_error().unwrap().message().contains("timeout"), "{error}");
 }
 

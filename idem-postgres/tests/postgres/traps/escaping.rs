@@ -98,7 +98,8 @@ async fn assert_a_freeze_stops_writes<S: Driver + idem_core::store::RecordStore>
     shop.set("default_transaction_read_only", "on").await;
 
     let refusal = order("K2").await.unwrap_err().downcast::<Error>().unwrap();
-    for error in [*refusal, open().erase(&id("K1")).await.unwrap_err()] {
+    let (voided, erased) = (open().void(&id("K2")).await, open().erase(&id("K1")).await);
+    for error in [*refusal, voided.unwrap_err(), erased.unwrap_err()] {
         assert!(error.is_retryable() && format!("{error:#}").contains("read-only"), "{error:#}");
     }
     assert_eq!(
@@ -110,9 +111,20 @@ async fn assert_a_freeze_stops_writes<S: Driver + idem_core::store::RecordStore>
 
 #[tokio::test]
 async fn a_database_that_was_made_read_only_takes_no_write() {
-    assert_a_freeze_stops_writes::<PostgresStore>(&Shop::new().await).await;
-    #[cfg(feature = "sqlx")]
-    assert_a_freeze_stops_writes::<idem_postgres::SqlxStore>(&Shop::new().await).await;
+    for role_too in [false, true] {
+        let shops = [Shop::new().await, Shop::new().await];
+        for shop in shops.iter().filter(|_| role_too) {
+            fence_the_role(shop).await;
+        }
+        assert_a_freeze_stops_writes::<PostgresStore>(&shops[0]).await;
+        #[cfg(feature = "sqlx")]
+        assert_a_freeze_stops_writes::<idem_postgres::SqlxStore>(&shops[1]).await;
+
+        shops[0].sql("DROP FUNCTION idem_clean").await;
+        let refusal = shops[0].ledger().store().migrate().await.unwrap_err();
+        assert!(format!("{refusal:#}").contains("read-only"), "{refusal:#}");
+        assert_eq!(shops[0].number("SELECT count(to_regproc('idem_clean'))").await, 0);
+    }
 }
 
 const NO_ORDER: [(i64, State); 5] = [(0, State::Voided); 5];

@@ -130,3 +130,27 @@ async fn functions_are_replaced_only_when_their_revision_is_older() {
         assert_eq!(shop.rows().await, (1, 1));
     }
 }
+
+#[tokio::test]
+async fn a_lost_function_is_named_and_put_back() {
+    let shop = Shop::new().await;
+    order(&shop.ledger(), "K1").await.unwrap();
+    for function in ["idem_record", "idem_revision"] {
+        shop.sql(&format!("DROP FUNCTION {function}")).await;
+        let ledger = shop.ledger();
+        let error = order(&ledger, "K1").await.unwrap_err();
+        assert!(error.to_string().contains(&format!("lost its function {function};")), "{error}");
+        ledger.store().migrate().await.unwrap();
+        assert!(order(&ledger, "K1").await.unwrap().replayed);
+    }
+    assert_eq!(shop.rows().await, (1, 1));
+}
+
+#[tokio::test]
+async fn no_function_goes_with_a_table_that_is_rebuilt() {
+    let shop = Shop::new().await;
+    let functions = "SELECT count(*) FROM pg_proc WHERE proname LIKE 'idem%'";
+    let before = shop.number(functions).await;
+    shop.sql("DROP TABLE idem_requests, idem_follow_ups, idem_checkpoints, idem_references, idem_lines CASCADE").await;
+    assert_eq!(shop.number(functions).await, before);
+}

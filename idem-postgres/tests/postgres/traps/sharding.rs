@@ -82,6 +82,7 @@ async fn distributing_without_the_extension_is_refused_by_name() {
 #[tokio::test]
 async fn an_account_is_taken_only_in_its_types_canonical_form() {
     let shop = Shop::new().await;
+    shop.sql("SELECT idem_overlay()").await;
     let uuid = "0190a000-0000-7000-8000-00000000000a";
     let taken = async |account: &str, like: &str| {
         let sql = format!("SELECT idem_account('{account}', NULL::{like})::text");
@@ -100,4 +101,13 @@ async fn an_account_is_taken_only_in_its_types_canonical_form() {
     for account in [uuid.to_uppercase(), uuid.replace('-', ""), format!("{{{uuid}}}")] {
         assert_eq!(taken(&account, "uuid").await, Err("ID004".into()), "{account:?}");
     }
+}
+
+#[tokio::test]
+async fn the_overlay_adds_no_function_that_would_lack_its_grants() {
+    let shop = Shop::new().await;
+    let functions = "SELECT count(*) FROM pg_proc WHERE proname LIKE 'idem%'";
+    let before = shop.number(functions).await;
+    shop.sql("SELECT idem_overlay()").await;
+    assert_eq!(shop.number(functions).await, before);
 }

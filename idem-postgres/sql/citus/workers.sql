@@ -1,6 +1,14 @@
 
--- What a distributed ledger does on an account's worker. Citus sends a statement that names one
+-- What the overlay does on an account's worker. Citus sends a statement that names one
 -- account to that worker whole, with the functions in its select list. No row has the address (0,0).
+
+-- Whether this is the type's one way to write a value. 7 and 007 must not share their keys.
+CREATE OR REPLACE FUNCTION idem_is_canonical(p_account text, p_type regtype) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN p_type = 'uuid'::regtype THEN p_account ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'
+                WHEN p_type <> 'bigint'::regtype THEN true
+                WHEN p_account !~ '^(0|-?[1-9][0-9]{0,18})$' THEN false
+                ELSE p_account::numeric BETWEEN -9223372036854775808 AND 9223372036854775807 END
+$$;
 
 -- On the worker: bounds the wait for locks, and queues for the request's. Returns the lock_timeout
 -- to put back, or null if the turn did not come.
@@ -13,17 +21,6 @@ BEGIN
         RETURN before;
     END IF;
     RETURN NULL;
-END $$;
-
--- Sets lock_timeout on the account's worker, and returns the one to put back.
-CREATE OR REPLACE FUNCTION idem_swap_lock_timeout(p_account text, p_timeout text) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-    tenant idem_requests.account%TYPE := p_account;
-    before text;
-BEGIN
-    SELECT current_setting('lock_timeout'), set_config('lock_timeout', p_timeout, true)
-    INTO before FROM (SELECT count(*) FROM idem_requests WHERE account = tenant AND ctid = '(0,0)') w;
-    RETURN before;
 END $$;
 
 -- Prepares the account's worker for a handler, and reads the operation's horizon there.
@@ -44,17 +41,18 @@ BEGIN
     RETURN seen.horizon;
 END $$;
 
--- The sum of idem_has_standby() on each account's worker. With p_log, this transaction's commit
--- then waits for those standbys.
+-- The sum of idem_has_standby() on each account's worker, where this transaction's commit then waits
+-- for the disk. With p_log, it also waits for those standbys.
 CREATE OR REPLACE FUNCTION idem_worker_standbys(p_accounts text[], p_log boolean) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     tenant idem_requests.account%TYPE;
     server bigint;
     servers bigint;
+    ignored text;
 BEGIN
     FOR tenant IN SELECT DISTINCT unnest(p_accounts) LOOP
-        SELECT CASE WHEN p_log THEN idem_log_for_standby() ELSE idem_has_standby() END
-        INTO server FROM (SELECT count(*) FROM idem_requests WHERE account = tenant AND ctid = '(0,0)') w;
+        SELECT CASE WHEN p_log THEN idem_log_for_standby() ELSE idem_has_standby() END, idem_make_durable()
+        INTO server, ignored FROM (SELECT count(*) FROM idem_requests WHERE account = tenant AND ctid = '(0,0)') w;
         -- Citus only warns if a worker that has just read is lost at COMMIT.
         IF p_log AND server IS NOT NULL THEN
             UPDATE idem_requests SET state = state WHERE account = tenant AND ctid = '(0,0)';
@@ -101,15 +99,4 @@ BEGIN
           AND relnamespace <> 'pg_catalog'::regnamespace AND NOT relation_is_a_known_shard(oid)
           AND NOT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = c.oid)
           AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'e')));
-END $$;
-
--- Has Citus send this transaction's values of these settings to each worker that it uses.
-CREATE OR REPLACE FUNCTION idem_pass_settings(p_names text[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    name text;
-BEGIN
-    PERFORM set_config('citus.propagate_set_commands', 'local', true);
-    FOREACH name IN ARRAY p_names LOOP
-        EXECUTE format('SET LOCAL %I = %L', name, current_setting(name));
-    END LOOP;
 END $$;

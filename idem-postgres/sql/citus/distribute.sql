@@ -1,6 +1,15 @@
 
--- Puts the ledger's functions on every node. Workers get no search path from Citus, so it is bound.
--- Changing each function also makes every session compile it again, for the account's new type.
+CREATE OR REPLACE FUNCTION idem_is_distributed() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = 'idem_requests'::regclass AND partmethod = 'h');
+END $$;
+
+-- Puts the overlay in place, and the ledger's functions on every node. Workers get no search path from
+-- Citus, so it is bound. Changing each function also makes every session compile it again, for the
+-- account's new type.
 CREATE OR REPLACE FUNCTION idem_distribute_functions() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ledger constant regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = 'idem_requests'::regclass);
@@ -8,7 +17,9 @@ DECLARE
     own record;
 BEGIN
     -- They arrive in no order.
-    PERFORM set_config('check_function_bodies', 'off', true), idem_pass_settings('{check_function_bodies}');
+    SET LOCAL citus.propagate_set_commands = 'local';
+    SET LOCAL check_function_bodies = off;
+    PERFORM set_config('search_path', ledger::text, true), idem_overlay();
     -- Citus then writes each type's name with its schema.
     PERFORM set_config('search_path', 'pg_catalog', true);
     FOR own IN
@@ -72,8 +83,7 @@ BEGIN
     IF NOT FOUND THEN
         RAISE '% is not distributed by a tenant column; pass it to create_distributed_table first', beside USING ERRCODE = 'ID005';
     END IF;
-    PERFORM FROM pg_dist_partition WHERE logicalrelid = by_account[1] AND partmethod = 'h';
-    IF FOUND THEN
+    IF idem_is_distributed() THEN
         IF (SELECT count(DISTINCT colocationid) FROM pg_dist_partition WHERE logicalrelid IN (beside, by_account[1])) > 1 THEN
             RAISE 'the ledger is already distributed, and not beside %', beside USING ERRCODE = 'ID005';
         END IF;
