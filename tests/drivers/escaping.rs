@@ -20,6 +20,8 @@ on_drivers! {
     a_hold_that_cannot_be_written_is_reported,
     a_dropped_call_holds_its_key_only_if_the_transaction_had_ended,
     a_commit_after_a_drop_stores_what_came_before_or_fails,
+    a_request_after_a_dropped_one_lets_no_commit_lose_those_before,
+    an_end_inside_a_nested_request_holds_both_keys,
     a_retry_in_the_same_process_does_not_beat_the_hold,
     a_statement_that_outlasts_the_hold_limit_asks_for_a_new_transaction,
 }
@@ -210,6 +212,32 @@ async fn a_commit_after_a_drop_stores_what_came_before_or_fails(driver: Driver) 
         assert_eq!(committed.await?.is_ok(), shop.has("K1").await?, "{sql}");
         assert_eq!(shop.count("notes").await?, shop.count(HELD).await?, "{sql}");
     }
+    Ok(())
+}
+
+async fn a_request_after_a_dropped_one_lets_no_commit_lose_those_before(
+    driver: Driver,
+) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    let committed = shop.transaction(body!(tx => {
+        tx.order("K1").await?;
+        drop_after(tx, "SELECT 1").await?;
+        let _ = tx.order("K3").await;
+    }));
+    assert_eq!(committed.await?.is_ok(), shop.has("K1").await?);
+    Ok(())
+}
+
+async fn an_end_inside_a_nested_request_holds_both_keys(driver: Driver) -> Result<()> {
+    let shop = Shop::open(driver).await?;
+    let committed = shop.transaction(body!(tx => {
+        let outer = tx.order_and("outer", body!(tx => {
+            let _ = tx.order_and("inner", body!(tx => { tx.run("ROLLBACK").await? })).await;
+        }));
+        assert_eq!(code(outer.await), "transaction_ended");
+    }));
+    assert!(committed.await?.is_err());
+    assert_eq!([shop.count("orders").await?, shop.count(HELD).await?], [0, 2]);
     Ok(())
 }
 

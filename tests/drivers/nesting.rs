@@ -55,7 +55,7 @@ async fn a_request_follows_the_callers_own_savepoint(driver: Driver) -> Result<(
 
 /// Only a shared reference lets two requests overlap in one transaction.
 #[tokio::test]
-async fn overlapping_requests_collide_and_neither_is_half_stored() -> Result<()> {
+async fn a_request_that_overlaps_another_is_refused_and_harms_nothing() -> Result<()> {
     let shop = Shop::open(Driver::SeaOrm).await?;
     let ledger = shop.on_sqlx();
     let tx = SqlxPostgresConnector::from_sqlx_postgres_pool(ledger.store().pool().clone())
@@ -79,7 +79,7 @@ async fn overlapping_requests_collide_and_neither_is_half_stored() -> Result<()>
     let (first, second) = tokio::join!(first, second);
     tx.commit().await?;
 
-    assert_eq!([code(first), code(second)], ["commit_rejected", "invalid_argument"]);
-    assert!(!shop.has("K1").await? && !shop.has("K2").await?);
+    assert!(!first?.replayed && code(second) == "invalid_argument");
+    assert_eq!([shop.count("orders").await?, shop.count("idem_requests").await?], [1, 1]);
     Ok(())
 }

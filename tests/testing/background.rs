@@ -17,6 +17,7 @@ on_stores!(
     jobs_run_once_each_and_resume_when_time_is_moved,
     a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply,
     a_cancelled_job_whose_last_attempt_crashed_fails,
+    a_cancel_does_not_fail_a_job_whose_last_step_an_operator_finished,
 );
 
 fn counts(report: Report) -> (usize, usize) {
@@ -173,6 +174,21 @@ async fn a_cancelled_job_whose_last_attempt_crashed_fails<S: Shop>(
     advance(&ledger, HOUR / 2).await?;
     assert_eq!(ledger.cancel_job(&id, "ana", "no").await?, State::Running);
     assert_eq!(ledger.run_job(&job, &id, &()).await.unwrap_err().code(), "job_failed");
+    Ok(())
+}
+
+async fn a_cancel_does_not_fail_a_job_whose_last_step_an_operator_finished<S: Shop>(
+    ledger: Ledger<S>,
+) -> Result<()> {
+    let job = Job::new("order", |mut steps: Steps<S>, (): ()| async move {
+        steps.remote("pay", async |_| Err::<u32, _>(JobError::hold("no answer"))).await
+    });
+    let id = id("K1");
+    ledger.run_job(&job, &id, &()).await.unwrap_err();
+    let happened = idem::Resolution::Happened("7".into());
+    ledger.resolve(&ledger.lookup(&id).await?, happened, "ana", "it is on the statement").await?;
+    assert_eq!(ledger.cancel_job(&id, "ben", "late").await?, State::Running);
+    assert_eq!(ledger.run_job(&job, &id, &()).await?.value, 7);
     Ok(())
 }
 

@@ -23,7 +23,7 @@ impl<S: JobStore> Ledger<S> {
     /// |---|---|
     /// | [`State::Failed`] | The job has stopped. |
     /// | [`State::Held`] | A call or a step is in doubt, and may have its effect. Find out, and [`resolve`](Self::resolve) the job, which then fails. |
-    /// | [`State::Running`] | Its owner has crashed, or has not come to a step within the wait. No further step will run. The next run fails the job, or completes it if it has no step left. |
+    /// | [`State::Running`] | Its owner has crashed or has not come to a step within the wait, or an operator has just finished a step. No further step will run. The next run fails the job, or completes it if it has no step left. |
     ///
     /// Cancelling again stores nothing more, and gives the state as it is.
     ///
@@ -67,7 +67,8 @@ impl<S: JobStore> Ledger<S> {
             return draft.commit(open, Next::Held).await.map(|()| State::Held);
         }
         journal.drop_unsent();
-        if journal.owner.is_none() {
+        // The step that an operator has just found to have happened may be the last.
+        if journal.owner.is_none() && !journal.steps.last().is_some_and(|step| step.resolved) {
             journal.release();
             return draft.commit(open, Next::Failed).await.map(|()| State::Failed);
         }

@@ -26,10 +26,22 @@ use crate::report::{Address, Report};
 use crate::store::{SHORTEST_LOCK_WAIT, Store};
 use crate::transaction::{RELEASE, SAVE, UNDO};
 
-/// Takes the place of a transaction that has ended, so that its owner can roll back. Anything else
-/// ends the session, since the commit of a transaction that has failed reports success.
-const REOPEN: &str = "BEGIN READ ONLY; SET LOCAL exit_on_error = on;
-    DECLARE idem_ended NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()";
+/// Takes the place of a transaction that has ended, so that its owner can roll back, and can neither
+/// write nor commit.
+macro_rules! reopen {
+    ($then:literal) => {
+        concat!(
+            "BEGIN READ ONLY; ",
+            $then,
+            "DECLARE idem_ended NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()"
+        )
+    };
+}
+
+/// Any error ends the session, since the commit of a transaction that has failed reports success.
+const REOPEN: &str = reopen!("SET LOCAL exit_on_error = on; ");
+/// The request around this one has yet to find that its own part is gone, and to hold its key.
+const REOPEN_INSIDE: &str = reopen!("");
 
 /// Runs the ledger's SQL on your driver's transaction, which lets `execute_in` join it.
 ///
@@ -112,6 +124,7 @@ pub struct Part {
     /// Of both its savepoint and its guard. Two requests that overlap at one depth collide on it.
     name: String,
     held: Receipt,
+    reopen: &'static str,
     /// The driver's count of open transactions when it began.
     depth: usize,
     row: Address,
@@ -149,7 +162,7 @@ impl Part {
     }
 
     fn hold_and_reopen(&self) -> String {
-        format!("ROLLBACK; {BEGIN_BATCH}; {}; COMMIT; {REOPEN}", self.hold("SELECT"))
+        format!("ROLLBACK; {BEGIN_BATCH}; {}; COMMIT; {}", self.hold("SELECT"), self.reopen)
     }
 
     /// Ends the session if the condition holds, so that the caller's commit fails. Outside a
@@ -171,7 +184,8 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
 
     fn part(&self, depth: usize, held: Receipt) -> Part {
         let (name, (row, session)) = (format!("idem_part_{depth}"), Default::default());
-        Part { name, held, depth: 0, row, session, stage: Stage::Closed }
+        let reopen = if depth == 0 { REOPEN } else { REOPEN_INSIDE };
+        Part { name, held, reopen, depth: 0, row, session, stage: Stage::Closed }
     }
 
     async fn claim_in(
@@ -183,10 +197,16 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
         part.depth = transaction.depth();
         let name = &part.name;
         let begin = format!(
-            "DECLARE {name} NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit(); SAVEPOINT {name}"
+            "SAVEPOINT idem_opening; DECLARE {name} NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit();
+            RELEASE idem_opening; SAVEPOINT {name}"
         );
-        // Nothing is undone if this fails, since a savepoint of that name is another request's.
-        transaction.batch(&begin).await.map_err(|error| error.report(Error::from))?;
+        if let Err(error) = transaction.batch(&begin).await {
+            // Another request has the name. Its guard refuses a commit only if the transaction has not failed.
+            if error.0.code() == "42P03" {
+                run(transaction, "ROLLBACK TO idem_opening; RELEASE idem_opening").await?;
+            }
+            return Err(error.report(Error::from));
+        }
         part.stage = Stage::Claiming;
         let claimed = self::claim(transaction, part, claim).await;
         if !matches!(claimed, Ok(Claimed::Won(..))) {
@@ -240,8 +260,13 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
         }
         let Err(error) = transaction.batch(&part.hold_and_reopen()).await else { return Ok(true) };
         // This fails only on a connection that can commit nothing anyway.
-        let _ = transaction.batch(&format!("ROLLBACK; {REOPEN}")).await;
-        if error.0.code() == "ID006" { Ok(false) } else { Err(error.report(Error::from)) }
+        let _ = transaction.batch(&format!("ROLLBACK; {}", part.reopen)).await;
+        match error.0 {
+            failure if failure.code() == "ID006" => Ok(false),
+            // It is the caller's connection, so no later try gets another.
+            Failure::Connection(source) => Err(Error::Store { retryable: false, source }),
+            _ => Err(error.report(Error::from)),
+        }
     }
 
     /// The guard refuses the commit of a transaction that is whole, unless a statement has failed in
@@ -260,12 +285,12 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
             Stage::Undoing => {
                 vec![part.end_session_if("transaction_timestamp() = statement_timestamp()")]
             }
-            Stage::Escaped => vec![part.hold_and_reopen(), format!("ROLLBACK; {REOPEN}")],
+            Stage::Escaped => vec![part.hold_and_reopen(), format!("ROLLBACK; {}", part.reopen)],
         };
         if transaction.depth() >= part.depth {
             statements.iter().for_each(|sql| drop(transaction.batch(sql).now_or_never()));
         }
-        transaction.restore_depth(part.depth, REOPEN);
+        transaction.restore_depth(part.depth, part.reopen);
     }
 
     fn savepoints(transaction: &mut C) -> Box<dyn Savepoints + '_> {
