@@ -20,7 +20,6 @@ pub(crate) struct Opener {
     path: PathBuf,
     set_up: Box<SetUp>,
     /// How many milliseconds a test has moved the clock.
-    #[cfg(feature = "testing")]
     pub ahead: std::sync::Arc<std::sync::atomic::AtomicI64>,
 }
 
@@ -37,12 +36,7 @@ impl Opener {
         if let Some(folder) = path.parent().filter(|folder| !folder.is_dir()) {
             return Err(permanent(format!("cannot open {path:?}: there is no folder {folder:?}")));
         }
-        Ok(Self {
-            path,
-            set_up,
-            #[cfg(feature = "testing")]
-            ahead: Default::default(),
-        })
+        Ok(Self { path, set_up, ahead: Default::default() })
     }
 
     pub fn open(&self, flags: OpenFlags) -> Result<Connection, Error> {
@@ -51,7 +45,6 @@ impl Opener {
             let connection = Connection::open_with_flags(&self.path, flags)?;
             connection.busy_timeout(WAIT)?;
             connection.set_prepared_statement_cache_capacity(64);
-            #[cfg(feature = "testing")]
             let ahead = self.ahead.clone();
             connection.create_scalar_function(
                 "idem_now",
@@ -59,7 +52,6 @@ impl Opener {
                 FunctionFlags::SQLITE_UTF8,
                 move |_| {
                     let now = timestamp(SystemTime::now());
-                    #[cfg(feature = "testing")]
                     let now = now.saturating_add(ahead.load(std::sync::atomic::Ordering::SeqCst));
                     Ok(now)
                 },

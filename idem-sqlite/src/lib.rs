@@ -28,7 +28,6 @@ mod readers;
 mod records;
 mod requests;
 mod store;
-#[cfg(feature = "testing")]
 mod testing;
 mod transaction;
 mod words;

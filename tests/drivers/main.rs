@@ -38,4 +38,5 @@ mod nesting;
 mod replaying;
 mod shop;
 mod sqlite;
+mod sqlx_counts;
 mod words;

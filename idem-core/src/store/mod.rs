@@ -10,11 +10,13 @@
 //! | [`JobStore`] | jobs, and resolving what is held |
 //! | [`BatchStore`] | `execute_batch` |
 //! | [`JoinStore`] | `execute_in` |
+//! | [`Clock`] | `testing::advance` |
 //!
 //! A caller can drop these traits' futures wherever they wait, and that must leave no transaction
 //! open.
 
 mod batch;
+mod clock;
 mod extras;
 mod jobs;
 mod join;
@@ -30,6 +32,7 @@ pub use tokio::time::Instant;
 
 pub use crate::model::{milliseconds, time, timestamp};
 pub use batch::{BatchStore, ClaimedInBatch};
+pub use clock::Clock;
 pub use extras::{Due, Extras, StoredJob};
 pub use jobs::{Detail, JobStore, JobUpdate, Unfinished};
 pub use join::JoinStore;

@@ -2,19 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use crate::ledger::Ledger;
 use crate::ledger::settings::{LONGEST_WINDOW, bounded};
 use crate::model::Error;
-use crate::store::{IdempotencyStore, async_trait};
-
-/// A store whose clock a test can move. SQLite's and PostgreSQL's have it.
-#[async_trait]
-pub trait Clock: IdempotencyStore {
-    /// Puts the clock at least `by` further ahead, and leaves it running. Tests call [`advance`].
-    async fn move_clock(&self, by: Duration, deadline: Instant) -> Result<(), Error>;
-}
+use crate::store::Clock;
 
 /// Moves the store's clock forward, by a century at most, for retention, delays and leases.
 ///

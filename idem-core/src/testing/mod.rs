@@ -10,9 +10,10 @@ use crate::ledger::Ledger;
 use crate::ledger::faults::Fault;
 use crate::model::{RequestId, new_key};
 use crate::outbox::Message;
+pub use crate::store::Clock;
 use crate::store::IdempotencyStore;
 pub use cases::{FailedCase, five_cases};
-pub use clock::{Clock, advance};
+pub use clock::advance;
 pub use due::{Report, deliver_due, run_due_jobs};
 
 /// Loses the reply to the next commit of `id` through `ledger` or a clone of it. The request

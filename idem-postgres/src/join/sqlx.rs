@@ -29,10 +29,13 @@ impl Sql for PgTransaction<'_> {
     fn restore_depth(&mut self, depth: usize, begin: &'static str) {
         // While a reply is unread, sqlx queues only a savepoint and its undo. If they fail, the
         // caller's commit reads that error.
-        if <Self as Sql>::depth(self) >= depth
-            && let Some(Ok(())) = Manager::begin(self, None).now_or_never()
-        {
-            Manager::start_rollback(self);
+        let found = <Self as Sql>::depth(self);
+        if found >= depth {
+            let _ = Manager::begin(self, None).now_or_never();
+            // Only the count tells whether the dropped future has undone its savepoint.
+            if <Self as Sql>::depth(self) > found {
+                Manager::start_rollback(self);
+            }
         }
         if <Self as Sql>::depth(self) >= depth {
             return;
