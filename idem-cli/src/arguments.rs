@@ -355,5 +355,5 @@ fn age(text: &str) -> Result<Duration, String> {
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit.eq_ignore_ascii_case("m")) {
         return Err("m could be either unit; write min or months".into());
     }
-    humantime::parse_duration(text).map_err(|error| error.to_string())
+    crate::age::parse(text)
 }

@@ -1,5 +1,6 @@
 //! The `idem` command: a thin layer over the library, for support staff and scripts.
 
+mod age;
 mod arguments;
 mod connect;
 mod fingerprint;

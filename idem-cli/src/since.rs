@@ -12,7 +12,7 @@ pub fn parse(typed: &str) -> Result<SystemTime, &'static str> {
 }
 
 fn aged(text: &str) -> Option<SystemTime> {
-    let age = humantime::parse_duration(text.trim_end_matches("ago").trim_end()).ok()?;
+    let age = crate::age::parse(text.trim_end_matches("ago").trim_end()).ok()?;
     let start = SystemTime::UNIX_EPOCH;
     Some(SystemTime::now().checked_sub(age).map_or(start, |time| time.max(start)))
 }

@@ -228,4 +228,8 @@ async fn list_takes_an_operation_and_a_time_as_people_type_it(shop: Shop) {
     for when in ["", "12", "2020-02-30", "2020-03-0é", "2020-03-01T09:30+25:00", "01/03/2020"] {
         since(when).refusal("write a date");
     }
+    for age in ["18446744073709551615s 1000ms", "1844674407 3709551615s 500ms 500ms"] {
+        since(age).refusal("write a date");
+        shop.idem("forget --dry-run --older-than").arg(age).refusal("too long");
+    }
 }
