@@ -9,9 +9,10 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use idem_core::store::JobStore;
 use idem_core::{Call, JobError, Scope, Steps};
 use reqwest::{Client, ClientBuilder, Request, RequestBuilder, Url, redirect, retry};
+use serde::Serialize;
 
 use super::supplier::is_loopback;
-use super::{Received, SetupError, Supplier, placement, verdict};
+use super::{Received, SetupError, Supplier, form, placement, verdict};
 
 const LARGEST_REPLY: usize = 1 << 20;
 /// A lookup has to be read whole, and holds the supplier's stored result: by default, up to this.
@@ -30,6 +31,7 @@ pub(super) struct Exchange {
     /// How much of a reply is stored.
     room: usize,
     largest_lookup: usize,
+    size_limit: usize,
 }
 
 impl Exchange {
@@ -59,7 +61,32 @@ impl Exchange {
         // JSON makes a byte six at worst, and a confirmation that did not fit would be lost.
         let room = LARGEST_REPLY.min(size_limit / 8);
         let largest_lookup = size_limit.max(USUAL_SIZE_LIMIT).saturating_add(LARGEST_REPLY);
-        Ok(Self { supplier, client, url, lookup, key_header, room, largest_lookup })
+        Ok(Self { supplier, client, url, lookup, key_header, room, largest_lookup, size_limit })
+    }
+
+    /// Why a new request with this body could never be sent.
+    pub fn unfit(&self, body: &(impl Serialize + ?Sized)) -> Option<&'static str> {
+        let Supplier { key_field, is_form, .. } = &self.supplier;
+        if key_field.is_none() && !is_form {
+            return None;
+        }
+        // The ledger has the better error for a body that cannot be serialised.
+        let json = serde_json::to_string(body).ok()?;
+        let no_place = key_field.as_ref().and_then(|field| placement::check(&json, field).err());
+        no_place.or_else(|| self.encode(json, &idem_core::new_key()).err())
+    }
+
+    /// The `Content-Type` and the body to send for the saved `json`.
+    fn encode(&self, json: String, key: &str) -> Result<(&'static str, String), &'static str> {
+        let json = match &self.supplier.key_field {
+            Some(field) => placement::in_body(json, field, key)?,
+            None => json,
+        };
+        Ok(if self.supplier.is_form {
+            ("application/x-www-form-urlencoded", form::of(&json, self.size_limit)?)
+        } else {
+            ("application/json", json)
+        })
     }
 
     pub async fn run<S: JobStore>(
@@ -83,11 +110,9 @@ impl Exchange {
         let Supplier { timeout, keys_last, .. } = self.supplier;
         // A repeat may have only the window's last tenth to get its credentials and arrive.
         let patience = if call.in_doubt { timeout.min(keys_last / 20) } else { timeout };
-        let body = match &self.supplier.key_field {
-            Some(field) => placement::in_body(body, field, &call.key)
-                .map_err(|why| JobError::not_sent(format!("the body cannot be sent: {why}")))?,
-            None => body,
-        };
+        let (content_type, body) = self
+            .encode(body, &call.key)
+            .map_err(|why| JobError::not_sent(format!("the body cannot be sent: {why}")))?;
         let key = if self.supplier.quoted_key { format!("\"{}\"", call.key) } else { call.key };
         let key = HeaderValue::try_from(key).map_err(JobError::not_sent)?;
 
@@ -95,10 +120,11 @@ impl Exchange {
         let mut may_renew = !call.in_doubt;
         let mut secrets = Vec::new();
         loop {
-            let post = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
-            let (mut request, added) =
-                self.authorise(post.body(body.clone()), scope, patience).await?;
+            let post = self.client.post(self.url.clone()).header(CONTENT_TYPE, content_type);
+            let post = post.header(&self.key_header, &key).body(body.clone());
+            let (mut request, added) = self.authorise(post, scope, patience).await?;
             secrets.extend(added);
+            // The credentials function may have dropped the key, or added another.
             request.headers_mut().insert(&self.key_header, key.clone());
 
             let (reply, headers) = self.fetch(request, LARGEST_REPLY).await?;

@@ -5,6 +5,7 @@
 //! as on any other. It gets https from your own dependency on `reqwest`, as [`Caller::new`] says.
 
 mod exchange;
+mod form;
 mod key;
 mod placement;
 mod status;
@@ -60,7 +61,7 @@ const ATTEMPTS: u32 = 40;
 pub struct Caller<S> {
     ledger: Ledger<S>,
     job: Job<S, String, Received>,
-    key_field: Option<String>,
+    exchange: Arc<Exchange>,
 }
 
 impl<S: JobStore> Caller<S> {
@@ -85,11 +86,11 @@ impl<S: JobStore> Caller<S> {
     ) -> Result<Self, SetupError> {
         // A lookup and then two calls, each after its credentials, and time for the database.
         let time_limit = supplier.timeout * 6 + Duration::from_secs(60);
-        let key_field = supplier.key_field.clone();
         let exchange = Arc::new(Exchange::new(supplier, client, ledger.size_limit())?);
-        let job = Job::new(operation, move |steps, body| exchange.clone().run(steps, body));
+        let sender = exchange.clone();
+        let job = Job::new(operation, move |steps, body| sender.clone().run(steps, body));
         let job = job.with_attempts(ATTEMPTS).with_time_limit(time_limit);
-        Ok(Self { ledger: ledger.clone(), job, key_field })
+        Ok(Self { ledger: ledger.clone(), job, exchange })
     }
 
     /// How many attempts may go unanswered before a request needs reconciliation: 40 by default,
@@ -131,18 +132,15 @@ impl<S: JobStore> Caller<S> {
     /// [`Error::PayloadMismatch`] if the id was saved with another body, in which case that first
     /// request stands. [`Error::Expired`] or [`Error::Voided`] if your own ledger has only its
     /// tombstone. [`Error::InvalidArgument`] if a new body has no place for
-    /// [the key's field](Supplier::with_key_field), or as [`Ledger::execute`].
+    /// [the key's field](Supplier::with_key_field) or cannot be
+    /// [a form](Supplier::with_form_body), or as [`Ledger::execute`].
     pub async fn send(
         &self,
         id: &RequestId,
         body: &(impl Serialize + ?Sized),
     ) -> Result<Status, Error> {
-        let unfit = self.key_field.as_deref().and_then(|field| {
-            // The ledger has the better error for a body that cannot be serialised.
-            placement::check(&serde_json::to_string(body).ok()?, field).err()
-        });
         // A saved request may have happened, so it is never refused for its body.
-        if let Some(reason) = unfit
+        if let Some(reason) = self.exchange.unfit(body)
             && self.status(id).await?.is_none()
         {
             return Err(Error::InvalidArgument { what: "request's body", reason });
@@ -212,11 +210,7 @@ impl<S: JobStore> Caller<S> {
 
 impl<S> Clone for Caller<S> {
     fn clone(&self) -> Self {
-        Self {
-            ledger: self.ledger.clone(),
-            job: self.job.clone(),
-            key_field: self.key_field.clone(),
-        }
+        Self { ledger: self.ledger.clone(), job: self.job.clone(), exchange: self.exchange.clone() }
     }
 }
 

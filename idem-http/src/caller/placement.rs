@@ -46,8 +46,9 @@ pub(super) fn describe(supplier: &Supplier) -> Option<String> {
     let quotes = if supplier.quoted_key { " in quotes" } else { "" };
     let field = supplier.key_field.as_deref();
     let field = field.map(|name| format!(" and the field {}", Value::from(name)));
-    let is_default = KEY == header.as_str() && !supplier.quoted_key && field.is_none();
-    (!is_default).then(|| format!("the header {header}{quotes}{}", field.unwrap_or_default()))
+    let form = if supplier.is_form { " of a form" } else { "" };
+    let more = format!("{quotes}{}{form}", field.unwrap_or_default());
+    (KEY != header.as_str() || !more.is_empty()).then(|| format!("the header {header}{more}"))
 }
 
 /// Whether `body` has other fields, or why it cannot be given `field`.

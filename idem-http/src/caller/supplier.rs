@@ -17,7 +17,7 @@ type Credentials = dyn Fn(RequestBuilder, Scope) -> BoxFuture<'static, Result<Re
     + Sync;
 pub(super) type Classifier = dyn Fn(&Received, &HeaderMap) -> Option<Verdict> + Send + Sync;
 
-/// An endpoint that takes a `POST` of JSON with a key, by default in `Idempotency-Key`.
+/// An endpoint that takes a `POST` of JSON, or of a form, with a key, by default in `Idempotency-Key`.
 #[must_use]
 pub struct Supplier {
     pub(super) url: String,
@@ -28,6 +28,7 @@ pub struct Supplier {
     pub(super) key_header: String,
     pub(super) key_field: Option<String>,
     pub(super) quoted_key: bool,
+    pub(super) is_form: bool,
     pub(super) classifier: Box<Classifier>,
     plain_http: bool,
 }
@@ -61,6 +62,7 @@ impl Supplier {
             key_header: KEY.to_string(),
             key_field: None,
             quoted_key: false,
+            is_form: false,
             classifier: Box::new(|_, _| None),
             plain_http: false,
         }
@@ -85,6 +87,16 @@ impl Supplier {
         Self { quoted_key: true, ..self }
     }
 
+    /// Sends the body as a form, with nested names as Stripe writes them: `{"items":[{"price":"p1"}]}`
+    /// becomes `items[0][price]=p1`. A new request's body must then be a JSON object, whose form is
+    /// within the ledger's size limit.
+    ///
+    /// Members are sent in the order of their names. `null`, `[]` and `{}` are left out, so clear a
+    /// field with `""`. Numbers have no exponent.
+    pub fn with_form_body(self) -> Self {
+        Self { is_form: true, ..self }
+    }
+
     /// Says what the supplier's own answers mean. `None` leaves an answer to the default rules.
     ///
     /// It sees each whole reply to the request, and the stored reply that a lookup finds, which has
@@ -107,6 +119,9 @@ impl Supplier {
     /// Adds the scope's credentials to each attempt and each lookup. They are never stored or
     /// logged, and nor is this function's error, which could hold them. After an error, nothing is
     /// sent until the next attempt.
+    ///
+    /// It is given the finished request, with its key and its body, so a signature can cover them.
+    /// Read them with [`RequestBuilder::build_split`].
     ///
     /// A 401 is never final before this has been called again. If it caches a token, drop that in
     /// the [classifier](Self::with_classifier), which sees the 401 first.

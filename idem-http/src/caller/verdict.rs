@@ -28,6 +28,9 @@ pub enum Verdict {
     /// No attempt under this key had its effect, or will. That rejects even a request in doubt, so
     /// say it only of an outcome that the supplier keeps for the key, such as a declined card.
     RequestRejected,
+    /// This attempt had no effect, and a later one may succeed, as after a throttle. It is sent again
+    /// under the same key, after any `Retry-After`. An earlier attempt that is in doubt stays so.
+    TryLater,
     /// The request is in progress, or may have happened. It is asked again under the same key.
     InDoubt,
     /// Only a person can tell. Nothing more is sent.
@@ -61,6 +64,7 @@ fn classified(reply: Received, said: Verdict, conclusive: bool) -> Result<Receiv
         Verdict::Confirmed | Verdict::AttemptRejected | Verdict::RequestRejected => {
             Ok(Received { confirmed: Some(said == Verdict::Confirmed), ..reply })
         }
+        Verdict::TryLater => Err(JobError::not_sent(format!("{plain}, and is to be tried later"))),
         Verdict::InDoubt => Err(format!("{plain}, which the classifier leaves in doubt").into()),
         Verdict::NeedsReconciliation => {
             Err(JobError::hold(format!("{plain}, which the classifier leaves to a person")))
@@ -75,6 +79,7 @@ fn by_default(reply: Received, headers: &HeaderMap, in_doubt: bool) -> Result<Re
     // This says whether asking again can help, and nothing about what happened.
     let advice = flag(headers, SHOULD_RETRY);
     let (go_on, stop) = (advice == Some(true), advice == Some(false));
+    let invites_retry = go_on || headers.contains_key(RETRY_AFTER);
     let plain = format!("the supplier answered {status}");
     // Only for the codes named below: any other is the supplier's own text.
     let coded = || format!("{plain} {code}");
@@ -95,13 +100,13 @@ fn by_default(reply: Received, headers: &HeaderMap, in_doubt: bool) -> Result<Re
         // `store_busy` can come from a statement that a handler ran after its commit.
         (408 | 499 | 500..600, _) => plain.as_str().into(),
         // The IETF draft's "in progress" is a bare 409, which a gateway's own retry can draw.
-        (409, _) if code.is_empty() || go_on || headers.contains_key(RETRY_AFTER) => {
-            plain.as_str().into()
-        }
+        (409, _) if code.is_empty() || invites_retry => plain.as_str().into(),
         // The advice is about these credentials, and the next attempt gets its own.
         (401, _) if in_doubt => return Err(says_nothing(&plain)),
         (400..500, _) if in_doubt => says_nothing(&plain),
-        (400..500, _) if go_on => JobError::not_sent(format!("{plain}, and asked for a retry")),
+        (400..500, _) if invites_retry && !stop => {
+            JobError::not_sent(format!("{plain}, and asked for a retry"))
+        }
         (400..500, _) => return Ok(reply),
         _ => return Err(JobError::hold(format!("{plain}, and redirects are not followed"))),
     };
@@ -177,8 +182,11 @@ fn reference(document: &Value) -> String {
 /// `Retry-After`. A date is measured from the reply's own, since the two clocks may differ.
 fn pause(headers: &HeaderMap) -> Duration {
     let date = |name| httpdate::parse_http_date(text(headers, name)?).ok();
-    let pause = match text(headers, RETRY_AFTER).map(str::parse::<u64>) {
-        Some(Ok(seconds)) => Some(Duration::from_secs(seconds)),
+    // The standard has only whole seconds, but some suppliers send `300.0`.
+    let pause = match text(headers, RETRY_AFTER).map(str::parse::<f64>) {
+        Some(Ok(seconds)) if seconds.is_finite() && seconds >= 0.0 => {
+            Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+        }
         _ => date(RETRY_AFTER)
             .and_then(|time| time.duration_since(date(DATE).unwrap_or_else(SystemTime::now)).ok()),
     };

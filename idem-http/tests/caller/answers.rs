@@ -27,6 +27,8 @@ enum Ends {
 }
 use Ends::*;
 
+const LATER: &str = "retry-after: 1\r\n";
+
 /// An answer, or a refused connection, and what follows without and with earlier doubt.
 fn table() -> Vec<(Option<Act>, Ends, Ends)> {
     let half = |status| format!("HTTP/1.1 {status} X\r\ncontent-length: 9\r\n\r\n{{").into_bytes();
@@ -42,6 +44,12 @@ fn table() -> Vec<(Option<Act>, Ends, Ends)> {
         (reply(402, "idempotent-replayed: false\r\n", ""), Rejected, InDoubt),
         (problem(400, "key_invalid"), Rejected, InDoubt),
         (reply(403, "", "<html>"), Rejected, InDoubt),
+        (reply(403, LATER, ""), Unsent, InDoubt),
+        (reply(413, LATER, r#"{"code":"too_large"}"#), Unsent, InDoubt),
+        (reply(403, &format!("{LATER}{REPLAYED}"), ""), Rejected, Rejected),
+        (reply(403, &format!("{LATER}{NO_RETRY}"), ""), Rejected, Held),
+        (reply(409, LATER, r#"{"code":"locked"}"#), InDoubt, InDoubt),
+        (reply(408, LATER, ""), InDoubt, InDoubt),
         (reply(401, REPLAYED, ""), Rejected, Rejected),
         (reply(200, RETRY, ""), Confirmed, Confirmed),
         (reply(400, RETRY, ""), Unsent, InDoubt),
@@ -200,6 +208,9 @@ async fn retry_after_is_waited_out_in_both_forms(buyer: Buyer<impl RecordStore +
     let in_an_hour = httpdate::fmt_http_date(SystemTime::now() + MINUTE * 60);
     let forms = [
         ("120", 120..=120),
+        ("300.0", 300..=300),
+        ("99999999999999999999.5", 86_400..=86_400),
+        ("NaN", 0..=1),
         ("Sun, 06 Nov 1994 08:54:37 GMT\r\ndate: Sun, 06 Nov 1994 08:49:37 GMT", 300..=300),
         (&in_an_hour, 3000..=3600),
         ("18446744073709551615", 86_400..=86_400),

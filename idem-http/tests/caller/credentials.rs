@@ -157,3 +157,22 @@ async fn the_builders_redirects_retries_and_proxy_are_overruled() {
     let status = buyer.attempt(&caller, &buyer.id("PO-1"), moved).await;
     assert_eq!((status, buyer.script.seen().len()), (Status::NeedsReconciliation, 1));
 }
+
+#[tokio::test]
+async fn a_signature_can_cover_the_key_and_the_body() {
+    let buyer = on_sqlite().await;
+    let supplier = buyer.supplier().with_key_field("key").with_credentials(async |request, _| {
+        let seen = request.try_clone().unwrap().build()?;
+        let key = seen.headers().get("idempotency-key").ok_or("no key")?.to_str()?;
+        let body = str::from_utf8(seen.body().and_then(|body| body.as_bytes()).unwrap())?;
+        Ok(request.header("x-covers", format!("{key}/{body}")))
+    });
+    buyer.script.then(Act::Serve(std::sync::Arc::new(|seen| reply(402, "", seen.key()))));
+    let (caller, body) = (caller(&buyer.ledger, supplier), serde_json::json!({ "cents": 5 }));
+    let status = caller.send(&buyer.id("PO-1"), &body).await.unwrap();
+    let Status::Rejected(Some(why)) = status else { panic!("{status}") };
+    let seen = buyer.script.seen().remove(0);
+    assert_eq!(seen.header("x-covers"), Some(&*format!("{}/{}", seen.key(), seen.body)));
+    // The key is no credential, so it is not hidden.
+    assert_eq!((&*why.body, buyer.records().await), (seen.key(), 1));
+}

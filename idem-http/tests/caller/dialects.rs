@@ -2,7 +2,7 @@
 
 use idem_core::Resolution;
 use idem_core::store::{JobStore, RecordStore};
-use idem_http::caller::{Caller, SetupError, Status, Verdict};
+use idem_http::caller::{Caller, Received, SetupError, Status, Verdict};
 use serde_json::{json, value::RawValue};
 
 use crate::buyer::{Buyer, DAY, MINUTE, caller, on_sqlite};
@@ -175,5 +175,25 @@ async fn an_unfit_name_for_the_key_is_refused() {
     for supplier in headers.into_iter().chain(fields) {
         let made = Caller::new(&buyer.ledger, "buy", supplier, reqwest::Client::builder());
         assert!(matches!(made, Err(SetupError::Key(_))));
+    }
+}
+
+#[tokio::test]
+async fn try_later_waits_and_neither_makes_nor_clears_a_doubt() {
+    let buyer = on_sqlite().await;
+    let throttled = |reply: &Received, _: &_| (reply.body == "slow").then_some(Verdict::TryLater);
+    let caller = caller(&buyer.ledger, buyer.supplier().with_classifier(throttled));
+    for (doubted, after_a_refusal) in [(false, "rejected"), (true, AWAITING)] {
+        let id = buyer.id(&format!("PO-{doubted}"));
+        if doubted {
+            buyer.attempt(&caller, &id, LOST).await;
+        }
+        let slow = reply(200, "retry-after: 120\r\n", "slow");
+        assert_eq!(buyer.attempt(&caller, &id, slow).await.to_string(), AWAITING);
+        assert_eq!(buyer.job(&id).await.key_in_doubt.is_some(), doubted);
+        assert_eq!(buyer.due_in(&id).await, MINUTE);
+        buyer.pass(MINUTE).await;
+        let refused = buyer.attempt(&caller, &id, reply(400, "", "")).await;
+        assert_eq!(refused.to_string(), after_a_refusal);
     }
 }

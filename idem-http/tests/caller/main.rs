@@ -6,6 +6,7 @@ mod buyer;
 mod cancel;
 mod credentials;
 mod dialects;
+mod forms;
 mod intents;
 mod providers;
 mod supplier;
