@@ -16,7 +16,7 @@ pub mod store;
 pub mod testing;
 mod upkeep;
 
-pub use fingerprint::{Fingerprint, canonical_json, canonical_json_within, fingerprint};
+pub use fingerprint::{Fingerprint, Revised, canonical_json, canonical_json_within, fingerprint};
 pub use jobs::{Call, Job, JobError, Remote, Resolution, Steps, Submission, Worker};
 pub use ledger::{Attempt, BatchHandler, Begin, Fresh, Handler, Joined, Ledger, Outcome, Tx};
 pub use model::{

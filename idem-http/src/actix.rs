@@ -8,12 +8,14 @@ use actix_web::body::BoxBody;
 use actix_web::dev::Payload;
 use actix_web::error::{JsonPayloadError, PayloadError, UrlencodedError};
 use actix_web::http::StatusCode;
-use actix_web::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use actix_web::web::{Bytes, Form, Json};
+use actix_web::http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
+use actix_web::test::TestRequest;
+use actix_web::web::{Bytes, Form, Json, PayloadConfig};
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, ResponseError};
 use futures_util::{TryStreamExt, future::LocalBoxFuture};
 use serde::de::DeserializeOwned;
 
+use crate::body::{Compared, Earlier, Syntax};
 use crate::{Answer, AsSent, Idempotency, Problem, Request, as_sent, header};
 
 /// Only a missing key fails here. actix-web's `Option` turns any failure into `None`, which would
@@ -40,12 +42,13 @@ const MOST_COMPRESSED: usize = 8 << 20;
 fn extract<X: FromRequest + 'static>(
     request: &HttpRequest,
     payload: &mut Payload,
-    is_raw: bool,
+    syntax: Syntax,
 ) -> Extracting<X> {
-    let content_type = request.headers().get(CONTENT_TYPE).filter(|_| !is_raw).cloned();
+    let content_type = request.headers().get(CONTENT_TYPE).cloned();
+    let encoding = request.headers().get(CONTENT_ENCODING).cloned();
     let body = Rc::new(RefCell::new(Vec::new()));
     let copy = body.clone();
-    let is_compressed = request.headers().contains_key(CONTENT_ENCODING);
+    let is_compressed = encoding.is_some();
     let chunks = payload.take().and_then(move |chunk| {
         let mut copy = copy.borrow_mut();
         if is_compressed && copy.len() + chunk.len() > MOST_COMPRESSED {
@@ -58,9 +61,30 @@ fn extract<X: FromRequest + 'static>(
     let inner = X::from_request(request, &mut payload);
     Box::pin(async move {
         let inner = inner.await.map_err(|error| refusal(&error.into()))?;
-        let content_type = content_type.as_ref().and_then(|it| it.to_str().ok());
-        Ok(AsSent::new(inner, content_type, &body.take()))
+        let sent = Bytes::from(body.take());
+        let decoded = match encoding {
+            Some(encoding) => decode(encoding, sent.clone()).await.map_err(|it| refusal(&it))?,
+            None => sent.clone(),
+        };
+        let content_type =
+            content_type.as_ref().and_then(|it| it.to_str().ok()).unwrap_or_default();
+        let earlier = if syntax == Syntax::Bytes { syntax } else { Syntax::declared(content_type) };
+        let before = Earlier { syntax: earlier, sent };
+        Ok(AsSent { inner, body: Compared::new(syntax, content_type, &decoded, before) })
     })
+}
+
+/// Only for a body that an extractor has taken, and so has found to unpack within its limit.
+///
+/// The application's features choose actix-web's decoders, so only an extractor is sure to use the
+/// same ones, and `TestRequest` is the one way to make it a request with another limit.
+async fn decode(encoding: HeaderValue, sent: Bytes) -> actix_web::Result<Bytes> {
+    let (request, mut payload) = TestRequest::default()
+        .app_data(PayloadConfig::new(usize::MAX))
+        .insert_header((CONTENT_ENCODING, encoding))
+        .set_payload(sent)
+        .to_http_parts();
+    Bytes::from_request(&request, &mut payload).await
 }
 
 fn refusal(error: &actix_web::Error) -> Problem {
@@ -68,28 +92,28 @@ fn refusal(error: &actix_web::Error) -> Problem {
     let is_wrong_shape = matches!(error.as_error(), Some(UrlencodedError::Parse(_)))
         || matches!(error.as_error(), Some(JsonPayloadError::Deserialize(it)) if it.is_data());
     let status = error.as_response_error().status_code().as_u16();
-    as_sent::refusal(if is_wrong_shape { 422 } else { status })
+    as_sent::refusal(if is_wrong_shape { 422 } else { status }, error.to_string())
 }
 
 /// Only for extractors that read the body to its end.
 macro_rules! as_sent {
-    ($($inner:ty $(where $parsed:ident)?, is_raw: $is_raw:literal;)*) => {$(
+    ($($inner:ty $(where $parsed:ident)?, reads $syntax:ident;)*) => {$(
         impl<$($parsed: DeserializeOwned + 'static)?> FromRequest for AsSent<$inner> {
             type Error = Problem;
             type Future = Extracting<$inner>;
 
             fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
-                extract(request, payload, $is_raw)
+                extract(request, payload, Syntax::$syntax)
             }
         }
     )*};
 }
 
 as_sent! {
-    Json<T> where T, is_raw: false;
-    Form<T> where T, is_raw: false;
-    Bytes, is_raw: true;
-    String, is_raw: true;
+    Json<T> where T, reads Json;
+    Form<T> where T, reads Form;
+    Bytes, reads Bytes;
+    String, reads Bytes;
 }
 
 fn status(status: http::StatusCode) -> StatusCode {

@@ -1,13 +1,12 @@
 //! A body as its client sent it, which is the payload whatever type it is read into.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
 use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
 
-use crate::{Problem, request};
+use crate::Problem;
+use crate::body::Compared;
 
 /// Wraps a body's extractor, and is the payload to pass to [`execute`](crate::Idempotency::execute).
 /// Retries are then compared by what the client sent, so a change to your type cannot refuse them.
@@ -16,42 +15,24 @@ use crate::{Problem, request};
 /// |---|---|
 /// | `Json<T>` | white space, the order of members, escapes and the spelling of numbers |
 /// | `Form<T>` | percent-encoding and the order of names, but not of a repeated name's values |
-/// | `Bytes`, `String` | nothing |
+/// | `Bytes`, `String`, or in axum any other extractor | nothing, except a multipart body's boundary |
 ///
-/// A body that the inner extractor refuses gets a [`Problem`] that does not quote it.
-/// [`Idempotency`](crate::Idempotency) has an example.
+/// What is compared is the body that the extractor reads, so after any decompression. JSON that has no
+/// [canonical form](idem_core::canonical_json), or over 120 levels, is compared by its bytes.
+///
+/// `multipart/form-data` is compared by each part's name, file name, type and bytes, in order. Other
+/// multipart types are compared by each part's headers and bytes. One that is malformed, or has a
+/// part with no header, is compared as a whole.
+///
+/// A body that the inner extractor refuses gets a [`Problem`] that does not quote it, and whose
+/// [`cause`](Problem::cause) says why. [`Idempotency`](crate::Idempotency) has an example.
 #[derive(Clone)]
 pub struct AsSent<X> {
-    inner: X,
-    body: Body,
-}
-
-// Fingerprints are made from this form, so it can never change. JSON has no tag, which gives it
-// the fingerprint of a typed payload that is the same document.
-#[derive(Clone, Serialize)]
-enum Body {
-    #[serde(rename = "$idem:form")]
-    Form(Vec<(String, String)>),
-    #[serde(rename = "$idem:bytes")]
-    Bytes(String),
-    #[serde(untagged)]
-    Json(Box<RawValue>),
+    pub(crate) inner: X,
+    pub(crate) body: Compared,
 }
 
 impl<X> AsSent<X> {
-    /// `content_type` is `None` for an extractor that hands the handler every byte.
-    pub(crate) fn new(inner: X, content_type: Option<&str>, body: &[u8]) -> Self {
-        let parsed = content_type.and_then(|text| text.parse::<mime::Mime>().ok()).and_then(|it| {
-            if it.subtype() == mime::JSON || it.suffix() == Some(mime::JSON) {
-                serde_json::from_slice(body).ok().map(Body::Json)
-            } else {
-                let is_form = it.subtype() == mime::WWW_FORM_URLENCODED;
-                is_form.then(|| Body::Form(request::sorted_pairs(body)))
-            }
-        });
-        Self { inner, body: parsed.unwrap_or_else(|| Body::Bytes(BASE64_STANDARD.encode(body))) }
-    }
-
     /// The extractor that it wraps.
     pub fn into_inner(self) -> X {
         self.inner
@@ -59,7 +40,7 @@ impl<X> AsSent<X> {
 }
 
 /// Takes the place of an extractor's own refusal, whose text may quote the body.
-pub(crate) fn refusal(status: u16) -> Problem {
+pub(crate) fn refusal(status: u16, cause: String) -> Problem {
     let (status, code, detail) = match status {
         413 => (StatusCode::PAYLOAD_TOO_LARGE, "too_large", "The body is too large for this path."),
         415 => (
@@ -83,7 +64,9 @@ pub(crate) fn refusal(status: u16) -> Problem {
             "The body is cut short, or is not well formed for its Content-Type.",
         ),
     };
-    Problem::new(status, code, detail)
+    let mut problem = Problem::new(status, code, detail);
+    problem.cause = Some(cause.into());
+    problem
 }
 
 impl<X> Deref for AsSent<X> {
@@ -91,6 +74,14 @@ impl<X> Deref for AsSent<X> {
 
     fn deref(&self) -> &X {
         &self.inner
+    }
+}
+
+/// For an extractor that is used up as it is read, such as axum's `Multipart`. Retries are still
+/// compared by what was sent.
+impl<X> DerefMut for AsSent<X> {
+    fn deref_mut(&mut self) -> &mut X {
+        &mut self.inner
     }
 }
 

@@ -2,7 +2,8 @@
 
 use http::{HeaderMap, Method, StatusCode, Uri};
 use idem_core::store::{IdempotencyStore, JobStore, JoinStore};
-use idem_core::{Error, Handler, Job, Joined, Ledger, RequestId, Scope, Submission, Tx};
+use idem_core::{Content, Error, Handler, Job, Joined, Ledger, RequestId, Scope, Submission};
+use idem_core::{Tx, canonical_json_within};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -217,7 +218,8 @@ impl Idempotency {
     ) -> Answer {
         let accepting = async {
             let id = self.id(scope, job.operation())?;
-            let outcome = Submission::new(request, compared).accept(ledger, job, &id).await?;
+            let accepted = Submission::new(request, compared).accept(ledger, job, &id).await;
+            let outcome = accepted.map_err(|error| blame(error, request))?;
             let reply = outcome.value.map_or_else(|| self.accepted(lookup_path), Ok)?;
             Ok::<_, Error>(Answer::reply(reply, outcome.replayed))
         };
@@ -233,6 +235,14 @@ impl Idempotency {
         let body = serde_json::json!({ "state": "running", "lookup": url });
         Ok(Reply::new(StatusCode::ACCEPTED, &body)?.with_location(url))
     }
+}
+
+/// A value that JSON cannot hold, such as a form's `NaN`, is the client's fault. A type that does not
+/// come back from its JSON is the server's.
+fn blame(error: Error, payload: &impl Serialize) -> Error {
+    let Error::Unstorable { what: Content::Payload, .. } = error else { return error };
+    // What is stored may have one level fewer than what is compared.
+    canonical_json_within(&[payload], usize::MAX).err().unwrap_or(error)
 }
 
 impl std::fmt::Debug for Idempotency {

@@ -11,10 +11,16 @@ mod answer;
 mod as_sent;
 #[cfg(feature = "axum")]
 mod axum;
+#[cfg(any(feature = "actix", feature = "axum"))]
+mod body;
 #[cfg(feature = "reqwest")]
 pub mod caller;
+#[cfg(feature = "axum")]
+mod completion;
 mod header;
 mod idempotency;
+#[cfg(any(feature = "actix", feature = "axum"))]
+mod multipart;
 mod problem;
 mod reply;
 mod request;
@@ -23,6 +29,8 @@ mod response;
 pub use answer::Answer;
 #[cfg(any(feature = "actix", feature = "axum"))]
 pub use as_sent::AsSent;
+#[cfg(feature = "axum")]
+pub use completion::run_to_completion;
 /// The status that [`Reply`] and [`Problem`] take. actix-web's own is another type.
 #[doc(no_inline)]
 pub use http::StatusCode;

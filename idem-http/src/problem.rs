@@ -34,24 +34,52 @@ pub(crate) const UNREADABLE: &str =
 /// let response = http::Response::<String>::from(order(false).unwrap_err());
 /// assert_eq!(response.headers()["content-type"], "application/problem+json");
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Problem {
     status: StatusCode,
     code: &'static str,
     detail: String,
     retry_after: Option<Duration>,
     more: Map<String, Value>,
+    pub(crate) cause: Option<Box<str>>,
 }
 
 impl Problem {
     /// One of the application's own, with a code in snake case.
     pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, code, detail: detail.into(), retry_after: None, more: Map::new() }
+        Self {
+            status,
+            code,
+            detail: detail.into(),
+            retry_after: None,
+            more: Map::new(),
+            cause: None,
+        }
     }
 
     /// The response's status.
     pub fn status(&self) -> StatusCode {
         self.status
+    }
+
+    /// The document's `code`, such as `invalid_body`.
+    pub fn code(&self) -> &'static str {
+        self.code
+    }
+
+    /// Why the extractor inside an `AsSent` refused the body, in its own words, such as
+    /// ``missing field `card` ``. They may quote the body, so they are never sent or shown unless
+    /// you do that. Any other problem has none.
+    pub fn cause(&self) -> Option<&str> {
+        self.cause.as_deref()
+    }
+
+    /// Adds a member to the document, or replaces one that was added. `type`, `title`, `status`,
+    /// `code` and `detail` keep their own values.
+    #[must_use]
+    pub fn with_member(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.more.insert(name.into(), value.into());
+        self
     }
 
     pub(crate) fn invalid_key(reason: &str) -> Self {
@@ -148,7 +176,7 @@ impl From<Error> for Problem {
 }
 
 impl From<Problem> for Response<String> {
-    fn from(Problem { status, code, detail, retry_after, mut more }: Problem) -> Self {
+    fn from(Problem { status, code, detail, retry_after, mut more, .. }: Problem) -> Self {
         more.extend([
             ("type".into(), format!("urn:idem:problem:{code}").into()),
             ("title".into(), code.replace('_', " ").into()),
@@ -169,6 +197,16 @@ impl From<Problem> for Response<String> {
 impl std::fmt::Display for Problem {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.code, self.detail)
+    }
+}
+
+impl std::fmt::Debug for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Problem")
+            .field("status", &self.status)
+            .field("code", &self.code)
+            .field("detail", &self.detail)
+            .finish_non_exhaustive()
     }
 }
 

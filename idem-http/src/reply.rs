@@ -178,6 +178,20 @@ impl Reply {
         Ok(self)
     }
 
+    /// Its status, or 500 if what was stored is damaged.
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    /// The bytes that are sent, or none if what was stored is damaged.
+    pub fn body(&self) -> Vec<u8> {
+        if self.base64 {
+            BASE64_STANDARD.decode(&self.body).unwrap_or_default()
+        } else {
+            self.body.clone().into_bytes()
+        }
+    }
+
     /// Whether the status is 400 or above, for [`Tx::decline_if`](idem_core::Tx::decline_if).
     pub fn is_refusal(&self) -> bool {
         self.status >= 400

@@ -3,9 +3,10 @@
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
+use axum::middleware::from_fn;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use idem::http::{Answer, AsSent, Idempotency, Problem, Reply};
+use idem::http::{Answer, AsSent, Idempotency, Problem, Reply, run_to_completion};
 use idem::{Ledger, RequestId, Scope};
 
 use crate::account::Account;
@@ -26,6 +27,7 @@ pub fn router<S: Orders>(ledger: Ledger<S>) -> Router {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
         })
         .layer(DefaultBodyLimit::max(64 * 1024))
+        .layer(from_fn(run_to_completion))
         .with_state(ledger)
 }
 
@@ -35,8 +37,8 @@ async fn create<S: Orders>(
     key: Idempotency,
     body: Result<AsSent<Json<NewOrder>>, Problem>,
 ) -> Result<Answer, Problem> {
-    let new = body.map_err(|problem| match problem.status() {
-        StatusCode::UNPROCESSABLE_ENTITY => invalid_order(),
+    let new = body.map_err(|problem| match problem.code() {
+        "invalid_body" => invalid_order(),
         _ => problem,
     })?;
     if !new.is_valid() {

@@ -1,6 +1,7 @@
 //! The hash that tells a retry from another payload under the same key.
 
 pub(crate) mod canonical;
+mod revised;
 
 use std::fmt;
 
@@ -8,12 +9,16 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use self::canonical::{Form, Order, Refusal};
+pub use self::revised::Revised;
 use crate::model::{Content, Error};
 
 pub(crate) const DEFAULT_SIZE_LIMIT: usize = 8 << 20;
 
 /// Stored in front of the hash, so that a later canonical form can be told from this one.
-pub(crate) const SCHEME: u8 = 1;
+const SCHEME: u8 = 1;
+/// The same canonical form, of a payload with a [`Revised`] part.
+const MARKED: u8 = 2;
+pub(crate) const SCHEMES: [u8; 2] = [SCHEME, MARKED];
 
 /// A mismatch tries every order of a payload's sets if there are this few, as for six elements,
 const MOST_ORDERS: usize = 720;
@@ -155,18 +160,39 @@ pub(crate) struct Hashed<'a, P: ?Sized> {
     /// Of its canonical form.
     pub length: usize,
     orders: usize,
+    limit: usize,
 }
 
 impl<'a, P: Serialize + ?Sized> Hashed<'a, P> {
     /// Also gives the canonical form.
     pub fn new(payload: &'a P, taken: Taken, limit: usize) -> Result<(Self, Vec<u8>), Error> {
-        let Form { bytes, orders, .. } = taken.form(payload, limit, Order::Sorted)?;
-        let fingerprint = Fingerprint::of(&bytes);
-        Ok((Self { payload, fingerprint, taken, length: bytes.len(), orders }, bytes))
+        let (hashed, is_revised) = revised::as_now(|| Self::unmarked(payload, taken, limit));
+        let (mut hashed, bytes) = hashed?;
+        if is_revised {
+            hashed.fingerprint.0[0] = MARKED;
+        }
+        Ok((hashed, bytes))
     }
 
-    /// Whether `stored` is this payload's. 0.1.0 hashed each set in the order that it iterated.
+    fn unmarked(payload: &'a P, taken: Taken, limit: usize) -> Result<(Self, Vec<u8>), Error> {
+        let Form { bytes, orders, .. } = taken.form(payload, limit, Order::Sorted)?;
+        let fingerprint = Fingerprint::of(&bytes);
+        Ok((Self { payload, fingerprint, taken, length: bytes.len(), orders, limit }, bytes))
+    }
+
+    /// Whether `stored` is this payload's.
     pub fn matches(&self, stored: &[u8]) -> bool {
+        let Some((&scheme, hash)) = stored.split_first() else { return false };
+        let had_hash = || {
+            let before = Self::unmarked(self.payload, self.taken, self.limit);
+            before.is_ok_and(|(before, _)| before.has_hash(hash))
+        };
+        let is_newer = self.fingerprint.0[0] == MARKED && scheme == SCHEME;
+        self.has_hash(hash) || is_newer && revised::as_before(had_hash)
+    }
+
+    /// 0.1.0 hashed each set in the order that it iterated.
+    fn has_hash(&self, hash: &[u8]) -> bool {
         let tries = match self.orders {
             1 => 0,
             orders @ ..=MOST_ORDERS if self.length <= MOST_BYTES_TRIED / orders => orders,
@@ -174,8 +200,8 @@ impl<'a, P: Serialize + ?Sized> Hashed<'a, P> {
         };
         let is_stored = |nth| {
             let form = self.taken.form(self.payload, self.length, Order::Nth(nth));
-            form.is_ok_and(|form| Fingerprint::of(&form.bytes).stored() == stored)
+            form.is_ok_and(|form| Fingerprint::of(&form.bytes).0[1..] == *hash)
         };
-        self.fingerprint.stored() == stored || (0..tries).any(is_stored)
+        self.fingerprint.0[1..] == *hash || (0..tries).any(is_stored)
     }
 }

@@ -6,7 +6,7 @@ use super::faults::Faults;
 use super::settings::Settings;
 use super::{Ledger, decision};
 use crate::encoding;
-use crate::fingerprint::{Hashed, SCHEME, Taken};
+use crate::fingerprint::{Hashed, SCHEMES, Taken};
 use crate::model::{Content, Error, RequestId, State};
 use crate::store::{Reading, Receipt};
 
@@ -58,7 +58,7 @@ impl<'a, P: Serialize + ?Sized> Request<'a, P> {
         let state = decision::state(&record.header, reading.now);
         // SQLite's `execute_in` in 0.2.0 held keys without a fingerprint, so theirs cannot be compared.
         if let Some(stored) = record.fingerprint.as_deref().filter(|_| !state.is_tombstone()) {
-            if stored.first() != Some(&SCHEME) {
+            if !stored.first().is_some_and(|scheme| SCHEMES.contains(scheme)) {
                 let problem = "the stored fingerprint has a scheme that this version of idem does not know; upgrade idem";
                 return Err(Error::Schema { problem: problem.into() });
             }

@@ -4,7 +4,8 @@ use std::sync::Mutex;
 
 use idem_core::{Error, Job, JobError, Ledger, RequestId, Scope, Steps};
 use idem_http::{Answer, AsSent, Idempotency, Problem, Reply, Request, StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -27,6 +28,17 @@ pub enum Script {
 pub struct Gift {
     pub sku: String,
     pub note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale: Option<f64>,
+}
+
+/// Stands for any payload, so that the ledger is compiled for one type.
+struct Payload<'a>(&'a (dyn Fn() -> Box<RawValue> + Sync));
+
+impl Serialize for Payload<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0().serialize(serializer)
+    }
 }
 
 pub struct App<S> {
@@ -40,6 +52,14 @@ pub struct App<S> {
 
 pub fn id(key: &str) -> RequestId {
     RequestId::new(Scope::account("A7"), "create_order", key).unwrap()
+}
+
+/// Tells the client why its body was refused.
+pub fn explain(problem: Problem) -> Problem {
+    let (code, cause) = (problem.code(), problem.cause().unwrap().to_owned());
+    let problem = problem.with_member("why", cause).with_member("code", "another");
+    let shown = format!("{problem} {problem:?} {:?}", std::error::Error::source(&problem));
+    problem.with_member("seen", code).with_member("shown", shown)
 }
 
 impl<S: Backend> App<S> {
@@ -56,15 +76,13 @@ impl<S: Backend> App<S> {
         payload: &(impl Serialize + Sync),
         order: Value,
     ) -> Result<Answer, Problem> {
-        // As JSON text, so that the ledger is compiled for one type of payload.
-        let payload = serde_json::value::to_raw_value(payload).unwrap();
-        self.run(key, &payload, order).await
+        self.run(key, &Payload(&|| to_raw_value(payload).unwrap()), order).await
     }
 
     async fn run(
         &self,
         key: Idempotency,
-        payload: &serde_json::value::RawValue,
+        payload: &Payload<'_>,
         order: Value,
     ) -> Result<Answer, Problem> {
         key.execute(&self.ledger, Scope::account("A7"), "create_order", payload, async |tx| {

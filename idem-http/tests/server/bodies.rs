@@ -14,6 +14,7 @@ crate::on_both! {
     each_kind_of_body_is_compared_by_its_own_rules,
     payloads_of_forms_and_bytes_never_change,
     unreadable_body_is_a_problem_that_does_not_quote_it,
+    handler_gets_the_cause_of_a_refusal_and_no_message_shows_it,
     body_within_the_default_json_limit_is_taken,
 }
 
@@ -90,6 +91,14 @@ async fn payloads_of_forms_and_bytes_never_change<S: Backend>() {
             format!(r#"{{"body":{payload},"method":"POST","path":"{path}","query":[]}}"#)
         );
     }
+    let part =
+        "--b\r\nContent-Disposition: form-data; name=a\r\nContent-Type: a/b\r\n\r\n1\r\n--b--";
+    let upload = typed("/files", "K1", "multipart/form-data; boundary=b", part.as_bytes());
+    server.send_bytes(&upload).await.assert_created();
+    assert_eq!(
+        server.app.ledger.lookup(&id("K1")).await.unwrap().payload.unwrap(),
+        r#"{"body":{"$idem:multipart":{"parts":[{"bytes":"MQ==","file_name":null,"headers":[["content-type","a/b"]],"name":"a"}],"subtype":"form-data"}},"method":"POST","path":"/files","query":[]}"#
+    );
 }
 
 async fn unreadable_body_is_a_problem_that_does_not_quote_it<S: Backend>() {
@@ -100,7 +109,6 @@ async fn unreadable_body_is_a_problem_that_does_not_quote_it<S: Backend>() {
         ("/gifts", JSON, br#"{"sku":"SECRET""#, 400, "malformed_body"),
         ("/gifts", JSON, br#"{"sku":"A"} SECRET"#, 400, "malformed_body"),
         ("/notes", "text/plain", b"SECRET\xFF", 400, "malformed_body"),
-        ("/orders", JSON, br#"{"SECRET":1,"SECRET":2}"#, 400, "invalid_payload"),
         ("/gifts", JSON, br#""SECRET""#, 422, "invalid_body"),
         ("/forms", FORM, b"note=SECRET", 422, "invalid_body"),
         ("/gifts", FORM, b"sku=SECRET", 415, "unsupported_media_type"),
@@ -115,6 +123,18 @@ async fn unreadable_body_is_a_problem_that_does_not_quote_it<S: Backend>() {
     }
     assert_eq!(server.rows().await, (0, 0));
     server.send(&keyed("POST /gifts", "K1", r#"{"sku":"A"}"#)).await.assert_created();
+}
+
+async fn handler_gets_the_cause_of_a_refusal_and_no_message_shows_it<S: Backend>() {
+    let server = Server::<S>::start().await;
+    for (body, cause) in [("{}", "missing field `sku`"), (r#"{"sku":4242}"#, "4242")] {
+        let refused = server.send(&keyed("POST /cards", "K1", body)).await;
+        refused.assert_problem(422, "invalid_body");
+        let has_cause = |member: &str| refused.json()[member].as_str().unwrap().contains(cause);
+        assert_eq!(["why", "detail", "shown"].map(has_cause), [true, false, false]);
+        assert_eq!(refused.json()["seen"], "invalid_body");
+    }
+    assert_eq!(server.rows().await, (0, 0));
 }
 
 async fn body_within_the_default_json_limit_is_taken<S: Backend>() {

@@ -44,6 +44,12 @@ impl Pending {
         Self(socket)
     }
 
+    /// Hangs up, and waits until the server has dropped the connection too.
+    pub async fn hang_up(mut self) {
+        self.0.shutdown().await.unwrap();
+        let _ = tokio::time::timeout(PATIENCE, self.0.read_u8()).await.unwrap();
+    }
+
     pub async fn response(mut self) -> Response {
         let mut all = Vec::new();
         tokio::time::timeout(PATIENCE, self.0.read_to_end(&mut all)).await.unwrap().unwrap();

@@ -1,11 +1,12 @@
 //! A client that goes away leaves one order or none.
 
+use idem_sqlite::SqliteStore;
 use idem_test_servers::Fault;
 
 use crate::backend::Backend;
-use crate::client::{PATIENCE, Response, order};
+use crate::client::{ORDER, PATIENCE, Response, order, request};
 use crate::failures::behind_a_proxy;
-use crate::server::Server;
+use crate::server::{FRAMEWORK, Framework, Server};
 
 crate::on_both! {
     hanging_up_part_way_through_the_request_stores_nothing,
@@ -79,5 +80,32 @@ async fn hanging_up_during_the_commit_leaves_the_order_to_replay() {
     drop(pending);
     let retry = retry(&server, "K1").await;
     assert_eq!((retry.status, retry.is_replay()), (201, true));
+    assert_eq!(server.rows().await, (1, 1));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn run_to_completion_finishes_only_a_request_with_a_key() {
+    let server = FRAMEWORK.scope(Framework::AxumToCompletion, Server::<SqliteStore>::start()).await;
+    let (pending, release) = server.hold(&order("K1")).await;
+    pending.hang_up().await;
+    release.send(()).unwrap();
+    assert!(retry(&server, "K1").await.is_replay());
+
+    let (pending, mut release) = server.hold(&request("POST /optional", "", ORDER)).await;
+    pending.hang_up().await;
+    tokio::time::timeout(PATIENCE, release.closed()).await.unwrap();
+    assert_eq!(server.rows().await, (1, 1));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn actix_by_default_finishes_a_request_whose_client_hung_up() {
+    let server =
+        FRAMEWORK.scope(Framework::ActixToCompletion, Server::<SqliteStore>::start()).await;
+    let (pending, release) = server.hold(&order("K1")).await;
+    drop(pending);
+    // Its one worker sees the hang-up before it answers this.
+    server.send(&request("POST /orders", "", ORDER)).await.assert_problem(400, "key_missing");
+    release.send(()).unwrap();
+    assert!(retry(&server, "K1").await.is_replay());
     assert_eq!(server.rows().await, (1, 1));
 }

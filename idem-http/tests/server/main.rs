@@ -4,6 +4,7 @@ mod app;
 mod backend;
 mod bodies;
 mod client;
+mod encodings;
 mod failures;
 mod hang_ups;
 mod identity;

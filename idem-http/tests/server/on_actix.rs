@@ -16,17 +16,22 @@ use crate::backend::Backend;
 type Answered = Result<Answer, Problem>;
 
 /// Serves until the sender of `dropped` is.
-pub fn serve<S: Backend>(app: Arc<App<S>>, listener: TcpListener, dropped: oneshot::Receiver<()>) {
+pub fn serve<S: Backend>(
+    app: Arc<App<S>>,
+    listener: TcpListener,
+    dropped: oneshot::Receiver<()>,
+    completes: bool,
+) {
     let app =
         move || actix_web::App::new().app_data(Data::from(app.clone())).configure(routes::<S>);
     std::thread::spawn(move || {
         System::new().block_on(async {
             let server = HttpServer::new(app)
                 .workers(1)
-                // As in axum, a client that hangs up gets its handler dropped.
-                .h1_allow_half_closed(false)
                 .shutdown_signal(async { _ = dropped.await })
                 .shutdown_timeout(0);
+            // As in axum, a client that hangs up then gets its handler dropped.
+            let server = if completes { server } else { server.h1_allow_half_closed(false) };
             server.listen(listener).unwrap().run().await.unwrap();
         });
     });
@@ -49,6 +54,8 @@ fn routes<S: Backend>(config: &mut ServiceConfig) {
         .route("/transfers", web::post().to(transfer::<S>))
         .route("/jobs", web::post().to(accept::<S>))
         .route("/gift-jobs", web::post().to(accept_gift::<S>))
+        .route("/form-jobs", web::post().to(accept_form::<S>))
+        .route("/cards", web::post().to(card))
         .route("/requests", web::get().to(look_up::<S>));
 }
 
@@ -110,6 +117,18 @@ async fn accept_gift<S: Backend>(
     gift: AsSent<Json<Gift>>,
 ) -> Answer {
     app.accept_gift(key, &gift).await
+}
+
+async fn accept_form<S: Backend>(
+    app: Data<App<S>>,
+    key: Idempotency,
+    gift: AsSent<Form<Gift>>,
+) -> Answer {
+    app.accept_gift(key, &gift).await
+}
+
+async fn card(gift: Result<AsSent<Json<Gift>>, Problem>) -> Problem {
+    crate::app::explain(gift.unwrap_err())
 }
 
 async fn look_up<S: Backend>(app: Data<App<S>>, query: Query<HashMap<String, String>>) -> Answer {

@@ -107,3 +107,11 @@ async fn body_that_is_not_text_is_never_altered_to_fit_a_string() {
     assert!(refused.status() == 500 && refused.body().contains("unreadable_result"));
     assert_eq!(answer("binary", b"\xFF").await.into_bytes().body(), b"\xFF");
 }
+
+#[test]
+fn reply_gives_its_status_and_the_bytes_that_are_sent() {
+    let file = Reply::bytes(StatusCode::OK, "image/png", [0, 255]).unwrap();
+    assert_eq!((file.status(), file.body()), (StatusCode::OK, vec![0, 255]));
+    let order = Reply::created(&[17]).unwrap();
+    assert_eq!((order.status(), order.body()), (StatusCode::CREATED, b"[17]".into()));
+}

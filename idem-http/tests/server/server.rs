@@ -15,7 +15,10 @@ use crate::client::{Pending, Response};
 #[derive(Clone, Copy)]
 pub enum Framework {
     Actix,
+    /// With its default, under which a client that hangs up does not end its handler.
+    ActixToCompletion,
     Axum,
+    AxumToCompletion,
 }
 
 tokio::task_local! {
@@ -45,8 +48,12 @@ impl<S: Backend> Server<S> {
         let address = listener.local_addr().unwrap();
         let (running, dropped) = oneshot::channel();
         match FRAMEWORK.get() {
-            Framework::Actix => crate::on_actix::serve(app.clone(), listener, dropped),
-            Framework::Axum => crate::on_axum::serve(app.clone(), listener),
+            Framework::Actix => crate::on_actix::serve(app.clone(), listener, dropped, false),
+            Framework::ActixToCompletion => {
+                crate::on_actix::serve(app.clone(), listener, dropped, true)
+            }
+            Framework::Axum => crate::on_axum::serve(app.clone(), listener, false),
+            Framework::AxumToCompletion => crate::on_axum::serve(app.clone(), listener, true),
         }
         Self { app, address, _running: running, _database: database }
     }
