@@ -137,8 +137,11 @@ async fn a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply<S: Shop>(
     let job = Job::new("order", move |mut steps: Steps<S>, (): ()| {
         let (ledger, same) = (inner.clone(), inner.clone());
         async move {
-            let paid =
-                steps.local("pay", async move |_| Ok(lose_next_reply(&same, &id("K1")))).await;
+            let paying = steps.local("pay", async move |_| {
+                lose_next_reply(&same, &id("K1"));
+                Ok(())
+            });
+            let paid = paying.await;
             if paid.is_err() {
                 let same = ledger.clone();
                 tokio::spawn(async move { same.cancel_job(&id("K1"), "ana", "late").await });
