@@ -77,5 +77,8 @@ CREATE INDEX idem_follow_ups_due ON idem_follow_ups (topic, due_from) WHERE due_
 CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, scheduled_at) WHERE scheduled_at IS NOT NULL;
 CREATE INDEX idem_follow_ups_settled ON idem_follow_ups (topic, settled_since) WHERE settled_since IS NOT NULL;
 
+-- Lets the backlog read a delay without the body that may lie before it.
+CREATE INDEX idem_follow_ups_delays ON idem_follow_ups (id, delay_ms) WHERE delay_ms IS NOT NULL AND settled_since IS NULL;
+
 -- A UUIDv7 key from before its operation's horizon may have been forgotten.
 CREATE TABLE idem_horizons (operation TEXT PRIMARY KEY, horizon INTEGER NOT NULL) STRICT, WITHOUT ROWID;

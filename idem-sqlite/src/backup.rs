@@ -5,9 +5,8 @@ use std::path::Path;
 
 use idem_core::Error;
 
-use crate::connection::blocking;
+use crate::connection::{beside, blocking};
 use crate::error::permanent;
-use crate::files::beside;
 use crate::store::SqliteStore;
 
 impl SqliteStore {

@@ -42,7 +42,7 @@ impl BatchStore for SqliteStore {
         transaction: Transaction,
         receipts: Vec<(Receipt, Vec<Enqueued>)>,
     ) -> Result<(), Error> {
-        let committing = transaction.commit_with(|transaction| {
+        let committing = transaction.commit_with(move |transaction| {
             let now = now(transaction)?;
             receipts
                 .iter()

@@ -4,19 +4,18 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use idem_core::Error;
-use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::group::{Group, State, UNDO, lost};
-use crate::writer::Writer;
+use crate::queue::{Queue, Turn};
 
 const LONGEST: Duration = Duration::from_millis(5);
 
 /// A new group. Its committer depends on no caller's future, and on no runtime's timers.
-pub(crate) fn start(writer: Arc<Mutex<Writer>>) -> Group {
+pub(crate) fn start(queue: Arc<Queue>) -> Group {
     let (_asleep, closed) = mpsc::channel();
     let committer = move || {
         let _ = closed.recv_timeout(LONGEST);
-        commit(writer.blocking_lock_owned());
+        commit(queue.jump());
     };
     // A runtime that is shutting down drops the task without running it.
     let committer = scopeguard::guard(committer, |committer| {
@@ -27,7 +26,8 @@ pub(crate) fn start(writer: Arc<Mutex<Writer>>) -> Group {
 }
 
 /// Blocks the thread.
-fn commit(mut writer: OwnedMutexGuard<Writer>) {
+fn commit(mut turn: Turn) {
+    let writer = &mut *turn.writer;
     let Some(group) = writer.group.take() else { return };
     let mut answers = Vec::new();
     let verdict = match group.state {
@@ -51,7 +51,7 @@ fn commit(mut writer: OwnedMutexGuard<Writer>) {
     metrics::histogram!("idem_shared_commit_size").record(group.members);
     answers.extend(group.listeners.into_iter().map(|listener| (listener, copy(&verdict))));
     // Before anyone is answered, so that dropping the store then closes the file.
-    drop(writer);
+    drop(turn);
     answers.into_iter().for_each(|(listener, answer)| drop(listener.send(answer)));
 }
 

@@ -39,7 +39,13 @@ impl Opener {
         Ok(Self { path, set_up, ahead: Default::default() })
     }
 
-    pub fn open(&self, flags: OpenFlags) -> Result<Connection, Error> {
+    /// The store's first connection.
+    pub fn open_first(&self, flags: OpenFlags) -> Result<Connection, Error> {
+        Files::check_sole_name(&self.path).map_err(|error| self.refusal(error))?;
+        self.open(flags)
+    }
+
+    fn open(&self, flags: OpenFlags) -> Result<Connection, Error> {
         let open = || {
             let flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             let connection = Connection::open_with_flags(&self.path, flags)?;
@@ -58,11 +64,6 @@ impl Opener {
             )?;
             // Without it, an erased result stays readable in the file's free pages.
             connection.execute_batch("PRAGMA secure_delete = ON")?;
-            // Past 64 kB, a savepoint's journal would move to a temporary file, and stay there for
-            // the rest of its group.
-            if flags.contains(OpenFlags::SQLITE_OPEN_READ_WRITE) {
-                connection.execute_batch("PRAGMA temp_store = MEMORY")?;
-            }
             // Next, so that a hook can give an encryption key before anything is read.
             (self.set_up)(&connection)?;
             connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
@@ -84,8 +85,11 @@ impl Opener {
     pub fn files(&self, connection: &Connection) -> Result<Files, Error> {
         // After a switch to WAL, it is the next read that creates the log.
         connection.execute_batch("PRAGMA schema_version").map_err(failure)?;
-        Files::new(&self.path, connection)
-            .map_err(|error| permanent(format!("cannot open {:?}: {error}", self.path)))
+        Files::new(&self.path, connection).map_err(|error| self.refusal(error))
+    }
+
+    fn refusal(&self, cause: std::io::Error) -> Error {
+        permanent(format!("cannot open {:?}: {cause}", self.path))
     }
 
     /// A further connection, to the same files or none.
@@ -108,4 +112,11 @@ pub(crate) async fn blocking<T: Send + 'static>(
 /// which lets a busy process starve the others.
 pub(crate) fn pause() {
     std::thread::sleep(Duration::from_micros(fastrand::u64(50..500)));
+}
+
+/// The name of one of SQLite's files beside `database`.
+pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }

@@ -5,10 +5,12 @@ use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use rusqlite::Connection;
+use rusqlite::wal::CheckpointMode;
 
-#[cfg(target_os = "linux")]
+use crate::connection::{WAIT, beside, pause};
 use crate::locks::Locks;
 
 pub(crate) struct Files {
@@ -23,11 +25,35 @@ struct Log {
     shm: Name,
     /// SQLite takes no lock on the `-wal`, so this descriptor can be closed at any time.
     file: File,
-    #[cfg(target_os = "linux")]
     locks: Locks,
 }
 
 impl Files {
+    /// SQLite looks for the log beside the name that it is given. Under a second name it misses the
+    /// commits in the first one's log, and starts a rival log.
+    pub fn check_sole_name(path: &Path) -> io::Result<()> {
+        let Some(found) = path.metadata().ok().filter(|found| found.is_file()) else {
+            return Ok(());
+        };
+        if found.nlink() > 1 {
+            return Err(io::Error::other(
+                "the file has several hard links, and each would have a write-ahead log of its own; keep only the name that the service uses",
+            ));
+        }
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+            if let Ok(found) = statx(CWD, path, AtFlags::empty(), StatxFlags::INO)
+                && found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+            {
+                return Err(io::Error::other(
+                    "the file is mounted alone, apart from its write-ahead log; mount its folder",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// `connection` has read from the database at `path`, so its log exists.
     pub fn new(path: &Path, connection: &Connection) -> io::Result<Self> {
         let real = path.canonicalize()?;
@@ -37,13 +63,9 @@ impl Files {
             return Ok(Self { database, log: None });
         }
         let (wal, shm) = (Name::new(beside(&real, "-wal"))?, Name::new(beside(&real, "-shm"))?);
-        let log = Log {
-            file: File::open(&wal.path)?,
-            #[cfg(target_os = "linux")]
-            locks: Locks::take(&real, &shm.path)?,
-            wal,
-            shm,
-        };
+        let log =
+            Log { file: File::open(&wal.path)?, locks: Locks::take(&real, &shm.path)?, wal, shm };
+        log.empty_if_blank(connection).map_err(io::Error::other)?;
         Ok(Self { database, log: Some(log) })
     }
 
@@ -71,6 +93,7 @@ impl Files {
         match self.log.as_ref().map_or(Ok(()), |log| log.file.try_lock()) {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) if error.kind() == ErrorKind::Unsupported => Ok(true),
             Err(TryLockError::Error(error)) => Err(error),
         }
     }
@@ -83,16 +106,11 @@ impl Files {
 
     /// If so, a program other than idem may have written in the middle of our transaction.
     pub fn lost_write_lock(&self) -> bool {
-        #[cfg(target_os = "linux")]
-        if let Some(log) = &self.log {
-            return !log.locks.is_writing();
-        }
-        false
+        self.log.as_ref().is_some_and(|log| log.locks.lost_write_lock())
     }
 
     /// Lets the last connection that closes remove the log.
     pub fn release(&self) {
-        #[cfg(target_os = "linux")]
         if let Some(log) = &self.log {
             log.locks.release();
         }
@@ -100,6 +118,22 @@ impl Files {
 }
 
 impl Log {
+    /// A power cut can leave zeros where the header was about to be. SQLite takes that for an empty
+    /// log, so make it one. If SQLite counts frames in it, it was truncated under another process,
+    /// and a checkpoint would copy the hole into the database.
+    fn empty_if_blank(&self, connection: &Connection) -> rusqlite::Result<()> {
+        let checkpoint = |mode| connection.wal_checkpoint_v2(Some("main"), mode);
+        let deadline = Instant::now() + WAIT;
+        while self.check_header().is_err() && checkpoint(CheckpointMode::NOOP)?.0 == 0 {
+            match checkpoint(CheckpointMode::TRUNCATE) {
+                // Processes that do so at the same moment get SQLITE_BUSY without any wait.
+                Err(_) if Instant::now() < deadline => pause(),
+                done => return done.map(drop),
+            }
+        }
+        Ok(())
+    }
+
     /// After `> shop.db-wal`, SQLite writes on behind a hole, and recovery ignores the whole log.
     fn check_header(&self) -> io::Result<()> {
         let mut magic = [1; 4];
@@ -156,11 +190,4 @@ fn astray(path: &Path, how: &str) -> io::Error {
     io::Error::other(format!(
         "{path:?} was {how} while the store had it open; stop every process that uses the database, check its files, and start again"
     ))
-}
-
-/// The name of one of SQLite's files beside `database`.
-pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
-    let mut name = database.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }

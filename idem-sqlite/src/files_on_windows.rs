@@ -9,6 +9,10 @@ use rusqlite::Connection;
 pub(crate) struct Files;
 
 impl Files {
+    pub fn check_sole_name(_: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     pub fn new(_: &Path, _: &Connection) -> io::Result<Self> {
         Ok(Self)
     }

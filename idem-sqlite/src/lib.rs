@@ -12,14 +12,17 @@ mod columns;
 mod committer;
 mod connection;
 mod error;
-#[cfg_attr(windows, path = "files_on_windows.rs")]
+// `--cfg idem_system="windows"` or `"unix"` compiles that system's files on Linux, to check them.
+#[cfg_attr(any(windows, idem_system = "windows"), path = "files_on_windows.rs")]
 mod files;
 mod group;
 mod jobs;
 mod join;
-#[cfg(target_os = "linux")]
+#[cfg(not(any(windows, idem_system = "windows")))]
+#[cfg_attr(any(not(target_os = "linux"), idem_system = "unix"), path = "locks_on_unix.rs")]
 mod locks;
 mod migrate;
+mod offer;
 #[cfg(feature = "sqlx")]
 mod on_sqlx;
 mod outbox;

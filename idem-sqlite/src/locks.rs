@@ -8,6 +8,7 @@
 use std::ffi::c_int;
 use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{InvalidInput, Unsupported};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -35,16 +36,18 @@ pub(crate) struct Locks {
 impl Locks {
     pub fn take(database: &Path, shm: &Path) -> io::Result<Self> {
         let this = Self { database: Descriptor::open(database)?, shm: Descriptor::open(shm)? };
-        this.database.set(F_RDLCK, DATABASE_IS_OPEN)?;
-        this.shm.set(F_RDLCK, SHM_IS_OPEN)?;
+        this.database.hold(DATABASE_IS_OPEN)?;
+        this.shm.hold(SHM_IS_OPEN)?;
         Ok(this)
     }
 
-    /// Whether this process holds SQLite's write lock.
-    pub fn is_writing(&self) -> bool {
+    /// Whether SQLite's write lock is known to be free, or another process's. A file system may not
+    /// answer, or may name no process, as LiteFS does.
+    pub fn lost_write_lock(&self) -> bool {
         let mut lock = request(F_WRLCK, SHM_WRITER);
         self.shm.0.iter().any(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
-            && u32::try_from(lock.l_pid) == Ok(std::process::id())
+            && (c_int::from(lock.l_type) == F_UNLCK
+                || lock.l_pid > 0 && lock.l_pid.unsigned_abs() != std::process::id())
     }
 
     pub fn release(&self) {
@@ -65,6 +68,14 @@ impl Descriptor {
         let reused = spare().extract_if(.., is_wanted).next();
         let file = reused.map_or_else(|| File::options().read(true).write(true).open(path), Ok)?;
         Ok(Self(Some(file)))
+    }
+
+    /// Takes a shared lock, if the system has locks of this kind.
+    fn hold(&self, bytes: Bytes) -> io::Result<()> {
+        match self.set(F_RDLCK, bytes) {
+            Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
+            held => held,
+        }
     }
 
     fn set(&self, kind: c_int, bytes: Bytes) -> io::Result<()> {

@@ -22,9 +22,13 @@ const OLD: &str = "SELECT position FROM idem_follow_ups
     WHERE topic = +?1 AND settled_since <= (SELECT idem_now()) - ?2 ORDER BY settled_since";
 const ERASED: &str = "SELECT 1 FROM idem_requests
     WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND state = 'expired'";
+/// In an upgraded ledger `delay_ms` lies behind `body`, so it is read from an index.
 const BACKLOG: &str = "SELECT topic, sum(state = 'pending'), sum(state = 'dead'),
-    max(idem_now() - min(created_at + coalesce(delay_ms, 0)), 0)
-    FROM idem_follow_ups INDEXED BY idem_follow_ups_unsettled WHERE settled_since IS NULL GROUP BY topic ORDER BY topic";
+    max(idem_now() - min(created_at + coalesce((
+        SELECT delay_ms FROM idem_follow_ups INDEXED BY idem_follow_ups_delays
+        WHERE id = f.id AND delay_ms IS NOT NULL AND settled_since IS NULL
+    ), 0)), 0)
+    FROM idem_follow_ups f INDEXED BY idem_follow_ups_unsettled WHERE settled_since IS NULL GROUP BY topic ORDER BY topic";
 
 #[async_trait]
 impl OutboxStore for SqliteStore {

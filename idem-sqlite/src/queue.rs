@@ -1,63 +1,175 @@
 //! The line of writers, served in order.
+//!
+//! A fair mutex would hand the writer to a future that nobody polls, as in a `buffer_unordered` whose
+//! consumer is busy. Here the first in line only gets an offer, which lapses.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
 
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use tokio::time::{Instant, timeout};
 
-use crate::group::{Group, State};
+use crate::group::State;
 use crate::writer::Writer;
 
+/// How long the writer is kept for a future that has been woken to take it.
+pub(crate) const OFFER_LASTS: Duration = Duration::from_millis(50);
+
+/// A thread that sleeps for less than this oversleeps by about as much again.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
+
 pub(crate) struct Queue {
-    /// Apart from the writer's lock, so that a waiter which is never polled again cannot keep a
-    /// group from its commit.
-    line: Arc<Mutex<()>>,
-    waiting: AtomicUsize,
-    writer: Arc<Mutex<Writer>>,
+    line: Mutex<Line>,
+    tickets: AtomicU64,
+    /// Only a committer waits for this lock, so it goes before the line.
+    writer: Arc<AsyncMutex<Writer>>,
+}
+
+#[derive(Default)]
+struct Line {
+    /// By ticket. One that is woken leaves, and comes back to the same place when it is polled.
+    waiting: BTreeMap<u64, Waker>,
+    /// Which ticket was woken to take the writer, and when.
+    offer: Option<(u64, Instant)>,
+}
+
+/// A place in the line, given up on drop.
+pub(crate) struct Ticket<'q> {
+    queue: &'q Arc<Queue>,
+    number: u64,
 }
 
 pub(crate) struct Turn {
     // Declared first, so that the next in line finds it free.
     pub writer: OwnedMutexGuard<Writer>,
-    _place: OwnedMutexGuard<()>,
-    queue: Arc<Queue>,
+    next: OfferOnDrop,
 }
+
+struct OfferOnDrop(Arc<Queue>);
 
 impl Queue {
     pub fn new(writer: Writer) -> Arc<Self> {
-        let writer = Arc::new(Mutex::new(writer));
-        Arc::new(Self { line: Arc::default(), waiting: AtomicUsize::new(0), writer })
+        let writer = Arc::new(AsyncMutex::new(writer));
+        Arc::new(Self { line: Mutex::default(), tickets: AtomicU64::new(0), writer })
     }
 
-    /// Waits for the writer. It comes with a group only if `may_share`, and the group is open.
-    pub async fn turn(self: &Arc<Self>, may_share: bool) -> Turn {
-        let _place = {
-            self.waiting.fetch_add(1, Relaxed);
-            scopeguard::defer! { self.waiting.fetch_sub(1, Relaxed); }
-            self.line.clone().lock_owned().await
-        };
-        let mut writer = self.writer.clone().lock_owned().await;
-        let admits = |group: &Group| may_share && matches!(group.state, State::Open { .. });
-        if let Some(group) = writer.group.as_mut().filter(|group| !admits(group)) {
-            group.close();
-            let verdict = group.verdict();
-            drop(writer);
-            let _ = verdict.await;
-            writer = self.writer.clone().lock_owned().await;
+    pub fn ticket(self: &Arc<Self>) -> Ticket<'_> {
+        Ticket { queue: self, number: self.tickets.fetch_add(1, Relaxed) }
+    }
+
+    /// Blocks the thread until the present turn ends.
+    pub fn jump(self: Arc<Self>) -> Turn {
+        Turn { writer: self.writer.clone().blocking_lock_owned(), next: OfferOnDrop(self) }
+    }
+
+    /// Runs `work` if nobody is using the writer or waits for it, and it holds no uncommitted writes.
+    pub fn if_idle<T>(self: &Arc<Self>, work: impl FnOnce(&Writer) -> T) -> Option<T> {
+        if self.line().is_occupied() {
+            return None;
         }
-        Turn { writer, _place, queue: self.clone() }
+        let writer = self.writer.clone().try_lock_owned().ok()?;
+        let turn = Turn { writer, next: OfferOnDrop(self.clone()) };
+        turn.writer.group.is_none().then(|| work(&turn.writer))
     }
 
-    /// Runs `work` if nobody is using the writer, and it holds no uncommitted writes.
-    pub fn if_idle<T>(&self, work: impl FnOnce(&Writer) -> T) -> Option<T> {
-        let _place = self.line.try_lock().ok()?;
-        let writer = self.writer.try_lock().ok().filter(|writer| writer.group.is_none())?;
-        Some(work(&writer))
+    fn line(&self) -> MutexGuard<'_, Line> {
+        self.line.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Line {
+    fn is_occupied(&self) -> bool {
+        self.offer.is_some() || !self.waiting.is_empty()
+    }
+
+    fn make_offer(&mut self) {
+        if self.offer.is_none()
+            && let Some((first, waker)) = self.waiting.pop_first()
+        {
+            self.offer = Some((first, Instant::now()));
+            waker.wake();
+        }
+    }
+
+    /// Whether `ticket` may try for the writer. That uses up the offer.
+    fn lets_through(&mut self, ticket: u64) -> bool {
+        match self.offer {
+            None => return self.waiting.keys().next().is_none_or(|first| ticket < *first),
+            Some((offered, _)) if offered == ticket => {}
+            Some((_, at)) if at.elapsed() < OFFER_LASTS => return false,
+            // Those behind it may not be polled either, and would each cost another offer.
+            Some(_) => std::mem::take(&mut self.waiting).into_values().for_each(Waker::wake),
+        }
+        self.offer = None;
+        true
+    }
+}
+
+impl Ticket<'_> {
+    /// Waits for the writer. It comes with a group only if `may_share`, and the group is open.
+    pub async fn turn(&self, may_share: bool) -> Turn {
+        loop {
+            let taking = poll_fn(|context| self.poll_writer(may_share, context.waker()));
+            // Nothing else wakes it when an offer to another lapses.
+            if let Ok(writer) = timeout(OFFER_LASTS, taking).await {
+                return Turn { writer, next: OfferOnDrop(self.queue.clone()) };
+            }
+        }
+    }
+
+    fn poll_writer(&self, may_share: bool, waker: &Waker) -> Poll<OwnedMutexGuard<Writer>> {
+        let mut line = self.queue.line();
+        line.waiting.remove(&self.number);
+        if line.lets_through(self.number)
+            && let Ok(mut writer) = self.queue.writer.clone().try_lock_owned()
+        {
+            let rest = writer.rest();
+            match &mut writer.group {
+                Some(group) if may_share && matches!(group.state, State::Open { .. }) => {
+                    return Poll::Ready(writer);
+                }
+                // Its committer makes the next offer.
+                Some(group) => group.close(),
+                None if rest.is_zero() || rest >= SHORTEST_SLEEP => return Poll::Ready(writer),
+                // A short rest is spent yielding.
+                None => {
+                    line.offer = Some((self.number, Instant::now()));
+                    waker.wake_by_ref();
+                    return Poll::Pending;
+                }
+            }
+        }
+        line.waiting.insert(self.number, waker.clone());
+        Poll::Pending
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let mut line = self.queue.line();
+        line.waiting.remove(&self.number);
+        if line.offer.take_if(|(offered, _)| *offered == self.number).is_some() {
+            line.make_offer();
+        }
     }
 }
 
 impl Turn {
+    pub fn queue(&self) -> &Arc<Queue> {
+        &self.next.0
+    }
+
     pub fn others_wait(&self) -> bool {
-        self.queue.waiting.load(Relaxed) > 0
+        self.queue().line().is_occupied()
+    }
+}
+
+impl Drop for OfferOnDrop {
+    fn drop(&mut self) {
+        self.0.line().make_offer();
     }
 }

@@ -60,7 +60,7 @@ impl IdempotencyStore for SqliteStore {
 
     async fn commit(&self, transaction: Transaction, receipt: Receipt) -> Result<(), Error> {
         transaction
-            .commit_with(|transaction| {
+            .commit_with(move |transaction| {
                 insert(transaction, &receipt, &transaction.follow_ups, now(transaction)?)
             })
             .await
@@ -87,8 +87,8 @@ impl IdempotencyStore for SqliteStore {
 
 impl SqliteStore {
     async fn take_lock(&self, deadlines: Deadlines, may_share: bool) -> Result<Transaction, Error> {
-        let transaction = self.begin(deadlines.store, may_share).await?;
-        transaction.limit(deadlines.hold + HOLD_MARGIN);
+        let mut transaction = self.begin(deadlines.store, may_share).await?;
+        transaction.lend(deadlines.hold + HOLD_MARGIN);
         Ok(transaction)
     }
 }

@@ -52,9 +52,9 @@ impl SqliteStore {
     /// Several processes may do so at once.
     ///
     /// # Errors
-    /// [`Error::Store`] if the file cannot be opened or is no database, [`Error::Schema`] if its
-    /// ledger belongs to another version of idem, and [`Error::StoreBusy`] after 5 seconds behind
-    /// another process.
+    /// [`Error::Store`] if the file cannot be opened, is no database, has several hard links or is
+    /// mounted without its folder; [`Error::Schema`] if its ledger belongs to another version of idem;
+    /// and [`Error::StoreBusy`] after 5 seconds behind another process.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::open_with(path, |_| Ok(())).await
     }
@@ -98,7 +98,7 @@ impl SqliteStore {
         prepare: fn(&mut Connection) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         blocking(move || {
-            let mut connection = opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE | flags)?;
+            let mut connection = opener.open_first(OpenFlags::SQLITE_OPEN_READ_WRITE | flags)?;
             prepare(&mut connection)?;
             let files = Arc::new(opener.files(&connection)?);
             let writer = Writer::new(connection, files.clone()).map_err(failure)?;
@@ -122,9 +122,17 @@ impl SqliteStore {
         deadline: Instant,
         may_share: bool,
     ) -> Result<Transaction, Error> {
-        let turn = timeout_at(deadline, self.queue.turn(may_share));
-        let turn = turn.await.map_err(|_| Error::StoreBusy)?;
-        Transaction::begin(turn, &self.opener, deadline - Instant::now(), may_share).await
+        let ticket = self.queue.ticket();
+        loop {
+            let turn = timeout_at(deadline, ticket.turn(may_share));
+            let turn = turn.await.map_err(|_| Error::StoreBusy)?;
+            let wait = deadline - Instant::now();
+            match Transaction::begin(turn, &self.opener, wait, may_share).await? {
+                Some(transaction) => return Ok(transaction),
+                None if wait.is_zero() => return Err(Error::StoreBusy),
+                None => {}
+            }
+        }
     }
 
     /// Every commit empties the readers' caches, but not the writer's. This takes no write

@@ -7,23 +7,21 @@ use std::time::{Duration, Instant};
 use idem_core::Error;
 use idem_core::store::{Enqueued, JobUpdate, Savepoints, async_trait};
 use rusqlite::{Connection, OpenFlags};
-use tokio::sync::OwnedMutexGuard;
 
 use crate::committer;
-use crate::connection::{Opener, blocking, pause};
-use crate::error::{failure, permanent, rejected, unknown};
+use crate::connection::Opener;
+use crate::error::{failure, rejected, unknown};
 use crate::group::{Group, RELEASE, SAVE, State, UNDO, Verdict, lost};
+use crate::offer::offered;
 use crate::queue::Turn;
-use crate::writer::Watch;
-
-/// A thread that sleeps for less than this oversleeps by about as much again.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 
 /// An open write transaction. It derefs to the connection, and rolls back if dropped before
 /// [`commit`](Self::commit). Every other writer waits for it, so keep it short.
 pub struct Transaction {
     turn: Turn,
     place: Place,
+    /// It is a request's, so a pragma that it runs must not reach the next one.
+    lent: bool,
     pub(crate) follow_ups: Vec<Enqueued>,
     pub(crate) job: Option<JobUpdate>,
 }
@@ -36,76 +34,61 @@ enum Place {
     First,
     /// Under a savepoint in a group's transaction.
     Member,
+    /// In a group's transaction, with its savepoint released. Only the whole group can be undone.
+    Merged,
     /// Its writes are committed, undone or left to a group.
     Out,
 }
 
 impl Transaction {
+    /// `None` if the future was not polled in time to take the lock, and has to queue again.
     pub(crate) async fn begin(
         turn: Turn,
         opener: &Arc<Opener>,
         wait: Duration,
         may_share: bool,
-    ) -> Result<Self, Error> {
+    ) -> Result<Option<Self>, Error> {
         let place = if turn.writer.group.is_some() { Place::Member } else { Place::Alone };
-        let mut this = Self { turn, place, follow_ups: Vec::new(), job: None };
+        let mut this = Self { turn, place, lent: false, follow_ups: Vec::new(), job: None };
         if place == Place::Alone {
-            this = this.lock(opener, wait).await?;
+            let Some(locked) = this.lock(opener, wait).await? else { return Ok(None) };
+            this = locked;
             // A lone client pays for no savepoint.
             let shares = may_share && this.turn.others_wait();
             if !(shares && this.turn.writer.allows_sharing().map_err(failure)?) {
-                return Ok(this);
+                return Ok(Some(this));
             }
             this.place = Place::First;
         }
         this.turn.writer.run(SAVE).map_err(failure)?;
         this.turn.writer.watch.with(|watch| watch.shared = place == Place::Member);
-        Ok(this)
+        Ok(Some(this))
     }
 
-    async fn lock(mut self, opener: &Arc<Opener>, wait: Duration) -> Result<Self, Error> {
-        let rests_until = self.turn.writer.rests_until;
-        let rest = move || rests_until.saturating_duration_since(Instant::now());
+    async fn lock(mut self, opener: &Arc<Opener>, wait: Duration) -> Result<Option<Self>, Error> {
         // Without a rival process this does not block, and it saves a trip to another thread.
-        if !self.turn.writer.spoiled && rest() < SHORTEST_SLEEP {
-            while !rest().is_zero() {
-                tokio::task::yield_now().await;
-            }
-            match self.try_begin(None) {
+        if !self.turn.writer.spoiled && self.turn.writer.rest().is_zero() {
+            match self.turn.writer.begin(Instant::now()) {
                 Err(Error::StoreBusy) => {}
-                done => return done.map(|()| self),
+                done => return done.map(|()| Some(self)),
             }
         }
         let (opener, deadline) = (opener.clone(), Instant::now() + wait);
-        blocking(move || {
-            std::thread::sleep(rest());
-            if self.turn.writer.spoiled {
-                let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
-                let connection = opener.reopen(&self.turn.writer.files, flags)?;
-                self.turn.writer.replace(connection).map_err(failure)?;
+        offered(move || {
+            let writer = &mut self.turn.writer;
+            std::thread::sleep(writer.rest());
+            if writer.spoiled {
+                let connection = opener.reopen(&writer.files, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+                writer.replace(connection).map_err(failure)?;
             }
-            self.try_begin(Some(deadline)).map(|()| self)
+            writer.begin(deadline).map(|()| self)
         })
         .await
     }
 
-    fn try_begin(&mut self, busy_until: Option<Instant>) -> Result<(), Error> {
-        while !self.turn.writer.files.try_turn().map_err(permanent)? {
-            if busy_until.is_none_or(|at| Instant::now() >= at) {
-                return Err(Error::StoreBusy);
-            }
-            pause();
-        }
-        self.turn.writer.check_files().map_err(permanent)?;
-        self.turn.writer.watch.with(|watch| watch.busy_until = busy_until);
-        let begun = self.turn.writer.run("BEGIN IMMEDIATE");
-        self.turn.writer.watch.with(|watch| *watch = Watch::default());
-        self.turn.writer.locked_at = Instant::now();
-        begun.map_err(failure)
-    }
-
-    /// Interrupts any statement that is still running after `limit`.
-    pub(crate) fn limit(&self, limit: Duration) {
+    /// Makes it a request's. Any statement that is still running after `limit` is interrupted.
+    pub(crate) fn lend(&mut self, limit: Duration) {
+        self.lent = true;
         self.turn.writer.watch.with(|watch| watch.interrupt_at = Some(Instant::now() + limit));
     }
 
@@ -129,43 +112,55 @@ impl Transaction {
 
     /// `last` makes the ledger's own writes, once it is known that the transaction is still ours.
     pub(crate) async fn commit_with(
-        self,
-        last: impl FnOnce(&Self) -> rusqlite::Result<()>,
+        mut self,
+        last: impl FnOnce(&Self) -> rusqlite::Result<()> + Send + 'static,
     ) -> Result<(), Error> {
         let (ended, unusual) = self.turn.writer.watch.with(|watch| {
             watch.interrupt_at = None;
             (watch.rolled_back || watch.vetoed_commit, watch.unusual)
         });
-        let written =
-            if ended { Err(Error::TransactionEnded) } else { last(&self).map_err(rejected) };
-        if let Err(error) = written {
-            return self.leave().await.and(Err(error));
+        if ended {
+            return self.leave().await.and(Err(Error::TransactionEnded));
         }
-        if self.place != Place::Alone {
-            return self.join_group(unusual)?.await.map_err(unknown)?;
+        if self.place == Place::Alone {
+            // The turn goes along, so that a dropped future cannot free the connection mid-commit.
+            let commit = move || last(&self).map_err(rejected).and_then(|()| self.commit_here());
+            return tokio::task::spawn_blocking(commit).await.map_err(unknown)?;
         }
-        // The turn goes along, so that a dropped future cannot free the connection mid-commit.
-        tokio::task::spawn_blocking(move || self.commit_here()).await.map_err(unknown)?
+        // Under the savepoint, the pages that a receipt changes would push its journal past 64 kB,
+        // and so into a temporary file for the rest of the group.
+        let released = if unusual { Ok(()) } else { self.merge() };
+        match released.and_then(|()| last(&self)) {
+            Ok(()) => self.join_group(unusual).await.map_err(unknown)?,
+            Err(error) => self.leave().await.and(Err(rejected(error))),
+        }
+    }
+
+    fn merge(&mut self) -> rusqlite::Result<()> {
+        self.turn.writer.run(RELEASE)?;
+        if self.place == Place::Member {
+            self.place = Place::Merged;
+        }
+        Ok(())
     }
 
     /// Leaves its writes to the group, and the writer to the next in line.
-    fn join_group(mut self, suspect: bool) -> Result<Verdict, Error> {
-        if !suspect {
-            self.turn.writer.run(RELEASE).map_err(rejected)?;
-        }
+    fn join_group(mut self, suspect: bool) -> Verdict {
         self.place = Place::Out;
         let is_last = self.turn.writer.review().unusual || !self.turn.others_wait();
-        let writer = OwnedMutexGuard::mutex(&self.turn.writer).clone();
-        let group = self.turn.writer.group.get_or_insert_with(|| committer::start(writer));
+        let queue = self.turn.queue().clone();
+        let group = self.turn.writer.group.get_or_insert_with(|| committer::start(queue));
         if is_last {
             group.close();
         }
-        Ok(group.join(suspect))
+        group.join(suspect)
     }
 
     /// Blocks the thread.
     pub(crate) fn commit_here(mut self) -> Result<(), Error> {
-        self.turn.writer.commit()
+        self.turn.writer.commit()?;
+        self.turn.writer.watch.with(|watch| watch.changed_setting &= self.lent);
+        Ok(())
     }
 
     /// Rolls back, and returns once everything that it could have read is on disk.
@@ -185,8 +180,9 @@ impl Transaction {
         let seen = writer.review();
         match std::mem::replace(&mut self.place, Place::Out) {
             Place::Alone | Place::First => writer.end(others_wait),
-            Place::Member => {
-                let undone = !seen.rolled_back
+            place @ (Place::Member | Place::Merged) => {
+                let undone = place == Place::Member
+                    && !seen.rolled_back
                     && writer.run(UNDO).and_then(|()| writer.run(RELEASE)).is_ok();
                 match &mut writer.group {
                     Some(group) if !undone => group.state = State::Lost,

@@ -11,7 +11,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization, TransactionOperati
 use rusqlite::wal::CheckpointMode;
 
 use crate::connection::pause;
-use crate::error::{failed_commit, unknown};
+use crate::error::{failed_commit, failure, permanent, unknown};
 use crate::files::Files;
 use crate::group::{Group, schema_allows_sharing};
 
@@ -20,6 +20,26 @@ use crate::group::{Group, schema_allows_sharing};
 const FORCED_CHECKPOINT_PAGES: i32 = 4000;
 const CHECKPOINT_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_millis(5);
+
+/// The pragmas that take an argument, and leave nothing on the connection after the transaction.
+const NOT_SETTINGS: [&str; 16] = [
+    "application_id",
+    "defer_foreign_keys",
+    "foreign_key_check",
+    "foreign_key_list",
+    "incremental_vacuum",
+    "index_info",
+    "index_list",
+    "index_xinfo",
+    "integrity_check",
+    "optimize",
+    "quick_check",
+    "table_info",
+    "table_list",
+    "table_xinfo",
+    "user_version",
+    "wal_checkpoint",
+];
 
 /// What the hooks are told, and what they saw, during one transaction.
 #[derive(Default)]
@@ -30,13 +50,15 @@ pub(crate) struct Watch {
     pub shared: bool,
     /// A statement changed the schema, ran a pragma or did something else that outlasts a savepoint.
     pub unusual: bool,
+    /// A pragma may have changed a setting of the connection, which no rollback restores.
+    pub changed_setting: bool,
     /// The statement cache may hold a `COMMIT` or `ROLLBACK`, which the authorizer would not see again.
     prepared_end: bool,
     may_commit: bool,
     pub vetoed_commit: bool,
     pub rolled_back: bool,
     pub empty_log: bool,
-    pub busy_until: Option<Instant>,
+    busy_until: Option<Instant>,
     pub interrupt_at: Option<Instant>,
 }
 
@@ -52,12 +74,12 @@ impl SharedWatch {
 pub(crate) struct Writer {
     pub connection: Connection,
     pub watch: SharedWatch,
-    /// Set when a handler ran outside our transaction, where it could have changed pragmas.
+    /// Set when a handler changed a setting, or ran outside our transaction. The connection is then replaced.
     pub spoiled: bool,
     pub group: Option<Group>,
-    pub locked_at: Instant,
+    locked_at: Instant,
     /// Until then the write lock is left to other connections.
-    pub rests_until: Instant,
+    rests_until: Instant,
     /// The schema's version when it was last read, and whether it allows sharing.
     schema: Option<(i64, bool)>,
     files_astray: bool,
@@ -113,7 +135,45 @@ impl Writer {
         Ok(self.schema.insert(schema).1)
     }
 
-    pub fn check_files(&mut self) -> std::io::Result<()> {
+    /// For how much longer the write lock is left to other connections.
+    pub fn rest(&self) -> Duration {
+        self.rests_until.saturating_duration_since(Instant::now())
+    }
+
+    /// Takes the turn among stores, and then SQLite's write lock. It blocks the thread while another
+    /// has either, and holds neither meanwhile, so a process that is stopped here keeps nobody out.
+    pub fn begin(&mut self, deadline: Instant) -> Result<(), Error> {
+        loop {
+            let has_turn = self.files.try_turn().map_err(permanent)?;
+            if has_turn {
+                self.check_files().map_err(permanent)?;
+                match self.try_lock(None) {
+                    Err(Error::StoreBusy) => self.files.end_turn(),
+                    done => return done,
+                }
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::StoreBusy);
+            } else if has_turn {
+                // Another program has the lock. This only waits for it, since the turn has to come first.
+                self.try_lock(Some(deadline))?;
+                self.run("ROLLBACK /* idem */").map_err(failure)?;
+                self.watch.with(|watch| watch.rolled_back = false);
+            } else {
+                pause();
+            }
+        }
+    }
+
+    fn try_lock(&mut self, busy_until: Option<Instant>) -> Result<(), Error> {
+        self.watch.with(|watch| watch.busy_until = busy_until);
+        let begun = self.run("BEGIN IMMEDIATE");
+        self.watch.with(|watch| *watch = Watch::default());
+        self.locked_at = Instant::now();
+        begun.map_err(failure)
+    }
+
+    fn check_files(&mut self) -> std::io::Result<()> {
         self.files.check().inspect_err(|_| self.files_astray = true)
     }
 
@@ -133,7 +193,7 @@ impl Writer {
     /// Gives what the hooks saw in this turn, and keeps its traces from the next one.
     pub fn review(&mut self) -> Watch {
         let seen = self.watch.with(std::mem::take);
-        self.spoiled |= seen.rolled_back;
+        self.spoiled |= seen.rolled_back || seen.changed_setting;
         self.schema.take_if(|_| seen.unusual);
         if seen.prepared_end {
             self.connection.flush_prepared_statement_cache();
@@ -242,6 +302,12 @@ fn authorize(watch: &SharedWatch, action: AuthAction<'_>) -> Authorization {
             }
             // Even in the first of a group, whose savepoints would otherwise outlive it.
             Savepoint { savepoint_name, .. } => savepoint_name.eq_ignore_ascii_case("idem_member"),
+            Pragma { pragma_name, pragma_value: Some(_) } => {
+                watch.changed_setting |=
+                    !NOT_SETTINGS.iter().any(|name| name.eq_ignore_ascii_case(pragma_name));
+                watch.unusual = true;
+                false
+            }
             _ => {
                 watch.unusual = true;
                 false

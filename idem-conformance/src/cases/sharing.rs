@@ -18,7 +18,7 @@ cases!(optional sharing for Fixture {
     a_panic_harms_no_neighbour,
     a_dropped_handler_harms_no_neighbour,
     a_failed_statement_harms_no_neighbour needs FailedStatement,
-    a_failed_receipt_harms_no_neighbour needs FailedReceipt,
+    a_failed_receipt_costs_a_neighbour_at_most_a_retry needs FailedReceipt,
     a_rejected_commit_harms_no_neighbour needs RejectedCommit,
     a_handlers_commit_harms_no_neighbour needs HandlerCommit,
 });
@@ -33,6 +33,8 @@ struct Queue<F: Fixture> {
     /// The numbers of the orders that have been answered.
     answered: RefCell<Vec<i64>>,
     shared: Cell<bool>,
+    /// Whether the culprit may take its whole group with it.
+    may_be_lost: Cell<bool>,
 }
 
 impl<F: Fixture> Queue<F> {
@@ -50,7 +52,11 @@ impl<F: Fixture> Queue<F> {
     }
 
     async fn good(&self, place: usize) {
-        let number = self.shop.order(&self.id(place)).await.first();
+        let mut answer = self.shop.order(&self.id(place)).await;
+        if self.may_be_lost.get() && answer.kind() == "commit_rejected" {
+            answer = self.shop.order(&self.id(place)).await;
+        }
+        let number = answer.first();
         assert!(self.is_stored(&self.id(place)).await, "answered before the commit");
         self.answered.borrow_mut().push(number);
     }
@@ -81,7 +87,8 @@ async fn among_ten<F: Fixture, T>(shop: &Shop<F>, culprit: impl AsyncFn(&Queue<F
         let shop = shop.another().await;
         warm_up(&shop).await;
         let holder = shop.hold(&key("holder")).await;
-        let queue = Queue { shop, round, answered: RefCell::default(), shared: Cell::new(false) };
+        let (answered, shared, may_be_lost) = Default::default();
+        let queue = Queue { shop, round, answered, shared, may_be_lost };
         let good = |places: std::ops::Range<usize>| join_all(places.map(|place| queue.good(place)));
         let release = async { drop(holder) };
         let all = join4(good(0..5), Box::pin(culprit(&queue)), good(5..10), release);
@@ -165,8 +172,13 @@ async fn a_failed_statement_harms_no_neighbour(shop: Shop<impl Fixture>) {
     with_fault(shop, Fault::FailStatement, false).await.is(HANDLER_ERROR);
 }
 
-async fn a_failed_receipt_harms_no_neighbour(shop: Shop<impl Fixture>) {
-    with_fault(shop, Fault::FailReceipt, true).await.is("commit_rejected");
+async fn a_failed_receipt_costs_a_neighbour_at_most_a_retry(shop: Shop<impl Fixture>) {
+    let answer = among_ten(&shop, async |queue| {
+        queue.may_be_lost.set(true);
+        let fail = Fault::FailReceipt;
+        queue.culprit(async |tx| queue.shop.inject(tx, fail).map(|()| true).await).await
+    });
+    answer.await.is("commit_rejected");
 }
 
 async fn a_rejected_commit_harms_no_neighbour(shop: Shop<impl Fixture>) {

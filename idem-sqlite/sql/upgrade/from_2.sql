@@ -1,5 +1,5 @@
 
--- From format 2 to format 3. No table is rewritten or read.
+-- From format 2 to format 3. No table is rewritten.
 
 -- Each call of an earlier version names one of these columns or this index, so a process that still
 -- runs it fails from here on. The pragma keeps a broken view of the application's from failing the renames.
@@ -9,5 +9,8 @@ ALTER TABLE idem_follow_ups RENAME due_set_at TO scheduled_at;
 ALTER TABLE idem_follow_ups RENAME settled_at TO settled_since;
 PRAGMA writable_schema = OFF;
 DROP INDEX idem_jobs_unfinished;
+
+-- Lets the backlog read a delay without the body that may lie before it.
+CREATE INDEX idem_follow_ups_delays ON idem_follow_ups (id, delay_ms) WHERE delay_ms IS NOT NULL AND settled_since IS NULL;
 
 UPDATE idem_schema SET version = 3;

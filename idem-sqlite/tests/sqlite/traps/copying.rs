@@ -1,7 +1,6 @@
 //! The service copies its own files, which drops its POSIX locks, and another process comes by.
 
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -146,4 +145,21 @@ async fn closing_a_store_neither_unlocks_the_applications_connection_nor_piles_u
     assert_eq!(visit(&path, "look"), 0);
     raw.execute_batch(INSERT_ORDER).unwrap();
     assert_eq!(visit(&path, "look"), 1);
+}
+
+/// The kernel reports an open file description lock with the process -1, as LiteFS does every lock.
+#[tokio::test]
+async fn a_write_lock_whose_process_is_not_reported_is_not_taken_for_lost() {
+    use nix::fcntl::{FcntlArg, fcntl};
+    use nix::libc::{F_WRLCK, flock};
+
+    let shop = Shop::new().await;
+    let attempt = hold(&shop.ledger, "K1").await;
+    copy(&shop.path, &["db-shm"]);
+    let shm = std::fs::File::options().write(true).open(shop.path.with_extension("db-shm"));
+    let (shm, l_type) = (shm.unwrap(), F_WRLCK as _);
+    let writer = flock { l_type, l_whence: 0, l_start: 120, l_len: 1, l_pid: 0 };
+    fcntl(&shm, FcntlArg::F_OFD_SETLK(&writer)).unwrap();
+    attempt.commit(&()).await.unwrap();
+    assert_eq!(shop.rows(), (1, 1));
 }

@@ -103,3 +103,38 @@ async fn an_endless_statement_is_interrupted_at_the_hold_limit() {
     assert!(interrupted);
     shop.assert_empty_and_usable().await;
 }
+
+const UNCHECKED: &str = "PRAGMA ignore_check_constraints = ON";
+
+#[tokio::test]
+async fn a_pragma_goes_with_its_handler_however_that_ends() {
+    for ending in ["error", "early answer", "dropped attempt", "dropped transaction"] {
+        let shop = Shop::new().await;
+        shop.raw.execute_batch("CREATE TABLE stock (count CHECK (count >= 0))").unwrap();
+        let run = async |key, sql| {
+            let handler = async |tx: &mut idem_core::Tx<SqliteStore>| Ok(tx.execute_batch(sql)?);
+            let answer: Result<_, AnyError> = shop.ledger.execute(&id(key), &5, handler).await;
+            answer
+        };
+        match ending {
+            "error" => drop(failure_of(&shop, &format!("{UNCHECKED}; SELECT missing")).await),
+            "early answer" => drop(run("K1", UNCHECKED).await.unwrap()),
+            "dropped attempt" => hold(&shop.ledger, "K1").await.execute_batch(UNCHECKED).unwrap(),
+            _ => shop.ledger.store().transaction().await.unwrap().execute_batch(UNCHECKED).unwrap(),
+        }
+        let answer = run("K2", "INSERT INTO stock VALUES (-1)").await;
+        assert!(answer.is_err_and(|error| error.to_string().contains("CHECK")), "{ending}");
+        assert_eq!(number(&shop.raw, "SELECT count(*) FROM stock"), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_committed_transactions_pragma_stays_and_one_that_sets_nothing_costs_no_connection() {
+    let shop = Shop::new().await;
+    let transaction = shop.ledger.store().transaction().await.unwrap();
+    transaction.execute_batch("PRAGMA cache_size = 77").unwrap();
+    transaction.commit().await.unwrap();
+    let harmless = "PRAGMA Defer_Foreign_Keys = ON; PRAGMA table_info(orders); PRAGMA cache_size";
+    failure_of(&shop, &format!("{harmless}; SELECT missing")).await;
+    assert_eq!(number(&*hold(&shop.ledger, "K1").await, "PRAGMA cache_size"), 77);
+}

@@ -9,12 +9,15 @@ mod erasing;
 mod follow_ups;
 mod groups;
 mod joining;
+mod large;
 #[cfg(unix)]
 mod moving;
 mod opening;
 mod sharing;
+mod waiting;
 
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use idem_core::{Attempt, Begin, Error, Ledger, Outcome, RequestId, Scope};
@@ -90,4 +93,25 @@ async fn hold(ledger: &Ledger<SqliteStore>, key: &str) -> Attempt<SqliteStore, (
     };
     attempt.execute_batch(INSERT_ORDER).unwrap();
     attempt
+}
+
+/// Runs the present test in another process, behind the command `wrapper` if there is one.
+fn this_test_again(wrapper: &[&str], path: &std::path::Path) -> Command {
+    let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
+    let test = [program.to_str().unwrap(), thread.name().unwrap(), "--exact", "--nocapture"];
+    let words = [wrapper, &test].concat();
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]).env("IDEM_TEST_PATH", path).stdout(Stdio::piped());
+    command
+}
+
+/// The path that [`this_test_again`] was given, in the process that it started.
+fn path_from_parent() -> Option<PathBuf> {
+    std::env::var_os("IDEM_TEST_PATH").map(PathBuf::from)
+}
+
+fn assert_passes(mut test: Command) {
+    let output = test.output().unwrap();
+    let passed = String::from_utf8_lossy(&output.stdout).contains(" 1 passed");
+    assert!(passed, "{}", String::from_utf8_lossy(&output.stderr));
 }

@@ -117,6 +117,13 @@ async fn no_commit_is_acknowledged_into_a_truncated_log() {
     fs::write(path.with_extension("db-wal"), "").unwrap();
     assert!(order(&ledger, "K2").await.is_err());
     assert!(order(&ledger, "K2").await.is_err());
+
+    // The log now begins with zeros, which a newcomer must neither write behind nor checkpoint.
+    let before = fs::read(&path).unwrap();
+    if let Ok(store) = SqliteStore::open(&path).await {
+        assert!(order(&Ledger::new(store), "K3").await.is_err());
+    }
+    assert!(fs::read(&path).unwrap() == before);
 }
 
 #[tokio::test]
@@ -147,4 +154,52 @@ async fn a_symbolic_link_serves_until_it_points_elsewhere() {
     assert_names(ledger.lookup(&id("K4")).await, "link.db");
     assert_refuses_everything(&ledger, "link.db").await;
     assert_eq!((orders(&first), orders(&second)), (2, 1));
+}
+
+async fn assert_refused_as(path: &Path, cause: &str) {
+    for opened in [SqliteStore::open_existing(path).await, SqliteStore::open(path).await] {
+        let error = opened.unwrap_err();
+        assert!(format!("{error:#}").contains(cause) && !error.is_retryable(), "{error:#}");
+    }
+    assert!(!path.with_extension("db-wal").exists());
+}
+
+#[tokio::test]
+async fn a_hard_link_is_refused_since_it_would_have_a_log_of_its_own() {
+    let shop = Shop::new().await;
+    order(&shop.ledger, "K1").await.unwrap();
+    let link = shop.path.with_file_name("link.db");
+    fs::hard_link(&shop.path, &link).unwrap();
+    assert_refused_as(&link, "hard link").await;
+    assert!(!order(&shop.ledger, "K2").await.unwrap().replayed);
+
+    fs::remove_file(link).unwrap();
+    assert!(order(&open(&shop.path).await, "K1").await.unwrap().replayed);
+    assert_eq!(shop.rows(), (2, 2));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_mount_of_the_file_alone_is_refused_and_one_of_its_folder_serves() {
+    let mount = |from: &Path, to: &Path| {
+        assert!(Command::new("mount").arg("--bind").args([from, to]).status().unwrap().success());
+    };
+    if let Some(path) = path_from_parent() {
+        let (file, folder) = (path.with_file_name("alone.db"), path.with_file_name("volume"));
+        fs::create_dir(&folder).unwrap();
+        mount(path.parent().unwrap(), &folder);
+        assert!(order(&open(&folder.join("shop.db")).await, "K1").await.unwrap().replayed);
+        fs::write(&file, "").unwrap();
+        mount(&path, &file);
+        return assert_refused_as(&file, "mount its folder").await;
+    }
+    let own_mounts = ["unshare", "--map-root-user", "--mount"];
+    let allowed = Command::new(own_mounts[0]).args(&own_mounts[1..]).arg("true").output();
+    if !allowed.is_ok_and(|output| output.status.success()) {
+        return eprintln!("skipped: this machine gives a process no mounts of its own");
+    }
+    let shop = Shop::new().await;
+    order(&shop.ledger, "K1").await.unwrap();
+    assert_passes(this_test_again(&own_mounts, &shop.path));
+    assert_eq!(shop.rows(), (1, 1));
 }

@@ -44,18 +44,25 @@ async fn an_applications_database_keeps_its_data_and_version_and_becomes_durable
         "PRAGMA cache_size",
         "PRAGMA synchronous",
         "PRAGMA fullfsync",
-        "PRAGMA temp_store",
         "SELECT journal_mode = 'wal' FROM pragma_journal_mode",
     ];
-    assert_eq!(found.map(|sql| number(&transaction, sql)), [1, 41, 77, 2, 1, 2, 1]);
+    assert_eq!(found.map(|sql| number(&transaction, sql)), [1, 41, 77, 2, 1, 1]);
 }
 
 #[tokio::test]
-async fn a_hook_can_send_large_sorts_back_to_the_disk() {
-    let folder = tempfile::tempdir().unwrap();
-    let to_disk = |connection: &Connection| connection.execute_batch("PRAGMA temp_store = FILE");
-    let store = SqliteStore::open_with(folder.path().join("shop.db"), to_disk).await.unwrap();
-    assert_eq!(number(&store.transaction().await.unwrap(), "PRAGMA temp_store"), 1);
+async fn a_log_that_begins_with_zeros_is_ignored_as_sqlite_ignores_it() {
+    for length in [4, 32, 100_000] {
+        let Shop { ledger, raw, path, _folder } = Shop::new().await;
+        order(&ledger, "K1").await.unwrap();
+        drop((raw, ledger));
+        std::fs::write(path.with_extension("db-wal"), vec![0; length]).unwrap();
+
+        for ledger in futures_util::future::join_all([(); 4].map(|()| open(&path))).await {
+            assert!(order(&ledger, "K1").await.unwrap().replayed);
+            order(&ledger, "K2").await.unwrap();
+        }
+        assert_eq!(number(&Connection::open(&path).unwrap(), "SELECT count(*) FROM orders"), 2);
+    }
 }
 
 #[tokio::test]

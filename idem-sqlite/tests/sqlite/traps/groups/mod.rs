@@ -24,6 +24,10 @@ const WARM: usize = 24;
 /// The most that any operation owes.
 const FORGIVEN: usize = 1000;
 
+const REFUSE_RECEIPT: &str = "CREATE TRIGGER refuse BEFORE INSERT ON idem_requests
+    WHEN EXISTS (SELECT 1 FROM orders WHERE note = 'doomed') BEGIN SELECT raise(abort, 'no'); END";
+const DOOM_RECEIPT: &str = "UPDATE orders SET note = 'doomed' WHERE key = 'C'";
+
 type Handled = Result<(), AnyError>;
 type Answer = Result<Outcome<()>, AnyError>;
 

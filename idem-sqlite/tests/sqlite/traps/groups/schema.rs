@@ -68,3 +68,14 @@ async fn a_members_pragma_does_not_reach_the_next_request() {
         scene.assert_stored(stored);
     }
 }
+
+#[tokio::test]
+async fn a_member_that_ran_a_pragma_keeps_its_savepoint_and_takes_the_pragma_with_it() {
+    let mut scene = Scene::new().await;
+    scene.shop.raw.execute_batch(REFUSE_RECEIPT).unwrap();
+    for sql in [&format!("{DOOM_RECEIPT}; PRAGMA user_version"), "PRAGMA query_only = ON"] {
+        let answer = scene.in_a_group(async |scene| scene.sending(sql).await).await;
+        assert_eq!(code(&answer), "commit_rejected", "{sql}");
+        scene.assert_stored(&[]);
+    }
+}
