@@ -9,7 +9,7 @@ use idem_core::Ledger;
 use idem_sqlite::SqliteStore;
 use idem_sqlite::rusqlite;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Fate};
 use crate::tape::{Change, Event, FILES, KINDS, Told};
 use crate::traffic::id;
 
@@ -39,6 +39,7 @@ pub async fn cut_everywhere(events: &[Event]) -> Result<Vec<(usize, Loss)>> {
     let mut random = Rng::with_seed(SEED);
     let cuts = choose(events, &mut random)?;
     let (mut disk, mut told, mut losses) = (Disk::default(), Vec::new(), Vec::new());
+    let mut blank_logs = 0;
     for (position, event) in events.iter().enumerate() {
         match event {
             Event::Change { file, change } => disk.change(*file, position, change),
@@ -49,7 +50,13 @@ pub async fn cut_everywhere(events: &[Event]) -> Result<Vec<(usize, Loss)>> {
             continue;
         }
         let (folder, kept) = (tempfile::tempdir()?, [0.0, 0.0, 0.5, 0.9][random.usize(..4)]);
-        disk.cut(folder.path(), || random.f64() < kept)?;
+        if begins_log(event) {
+            disk.cut(folder.path(), || Fate::OnlyLength)?;
+        } else {
+            let otherwise = [Fate::Lost, Fate::Lost, Fate::OnlyLength][random.usize(..3)];
+            disk.cut(folder.path(), || if random.f64() < kept { Fate::Kept } else { otherwise })?;
+        }
+        blank_logs += u32::from(std::fs::read(folder.path().join(FILES[1]))?.starts_with(&[0; 4]));
         match orders(&folder.path().join(FILES[0])).await {
             Ok(orders) => {
                 let untrue = told.iter().filter(|told| !is_true(told, &orders));
@@ -58,10 +65,16 @@ pub async fn cut_everywhere(events: &[Event]) -> Result<Vec<(usize, Loss)>> {
             Err(error) => losses.push((position, Loss::Damage(error))),
         }
     }
+    ensure!(blank_logs > 0, "no cut left a log that begins with zeros");
     Ok(losses)
 }
 
-/// Just after someone was told, where a missing sync shows; at truncations; and then anywhere.
+fn begins_log(event: &Event) -> bool {
+    matches!(event, Event::Change { file: 1, change: Change::Write { at: 0, .. } })
+}
+
+/// Just after someone was told, where a missing sync shows; at truncations, and at the header that
+/// follows one; and then anywhere.
 fn choose(events: &[Event], random: &mut Rng) -> Result<BTreeSet<usize>> {
     let start = events.iter().position(|event| matches!(event, Event::Told(_)));
     let span = start.context("nobody was told anything")?..events.len();
@@ -77,6 +90,11 @@ fn choose(events: &[Event], random: &mut Rng) -> Result<BTreeSet<usize>> {
         cut_after(CUTS_AFTER_EACH_KIND, &wanted);
     }
     cut_after(5, &|event| matches!(event, Event::Change { change: Change::Truncate { .. }, .. }));
+    let truncations = span.clone().filter(|position| {
+        matches!(events[*position], Event::Change { file: 1, change: Change::Truncate { .. } })
+    });
+    let next_header = |from| (from..events.len()).find(|position| begins_log(&events[*position]));
+    cuts.extend(truncations.filter_map(next_header).take(3));
     while cuts.len() < CUTS {
         cuts.insert(random.usize(span.clone()));
     }

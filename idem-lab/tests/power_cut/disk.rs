@@ -22,16 +22,31 @@ impl<'a> Disk<'a> {
         covered.for_each(|(_, change)| apply(change, &mut self.synced[file]));
     }
 
-    /// Writes the files as a cut would leave them now. `keep` is asked about each unsynced change.
-    pub fn cut(&self, folder: &Path, mut keep: impl FnMut() -> bool) -> io::Result<()> {
+    /// Writes the files as a cut would leave them now. `fate` is asked about each unsynced change.
+    pub fn cut(&self, folder: &Path, mut fate: impl FnMut() -> Fate) -> io::Result<()> {
         for (file, name) in FILES.iter().enumerate() {
             let mut content = self.synced[file].clone();
-            let kept = self.unsynced[file].iter().filter(|_| keep());
-            kept.for_each(|(_, change)| apply(change, &mut content));
+            for (_, change) in &self.unsynced[file] {
+                match (fate(), change) {
+                    (Fate::Lost, _) => {}
+                    (Fate::OnlyLength, Change::Write { at, bytes }) => {
+                        content.resize(content.len().max(at + bytes.len()), 0);
+                    }
+                    _ => apply(change, &mut content),
+                }
+            }
             std::fs::write(folder.join(name), content)?;
         }
         Ok(())
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum Fate {
+    Kept,
+    Lost,
+    /// The file's new length reached the disk, and zeros stand where it grew.
+    OnlyLength,
 }
 
 fn apply(change: &Change, content: &mut Vec<u8>) {
