@@ -11,7 +11,6 @@ pub(crate) enum Fault {
     LoseReply,
     RollBack,
     /// It harms nothing, and is met when the ledger refuses the request with this code.
-    #[cfg_attr(not(feature = "testing"), expect(dead_code))]
     Refusal(&'static str),
 }
 

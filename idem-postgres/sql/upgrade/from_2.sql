@@ -6,9 +6,14 @@ LOCK TABLE idem_requests, idem_follow_ups;
 
 -- Each call of an earlier version names one of these columns, or a function that format 3 lacks, so
 -- a process that still runs it fails from here on.
-ALTER TABLE idem_requests RENAME due_set_at TO scheduled_at;
-ALTER TABLE idem_follow_ups RENAME due_set_at TO scheduled_at;
-ALTER TABLE idem_follow_ups RENAME settled_at TO settled_since;
+--
+-- Citus sends the workers a rename's whole message, and in a block each is a message of its own.
+DO $$
+BEGIN
+    ALTER TABLE idem_requests RENAME due_set_at TO scheduled_at;
+    ALTER TABLE idem_follow_ups RENAME due_set_at TO scheduled_at;
+    ALTER TABLE idem_follow_ups RENAME settled_at TO settled_since;
+END $$;
 
 -- The functions of the earlier formats all go, so the present ones may have any name and signature.
 -- Only idem_schema_version stays, which has the grants, and those for times, which a view may call.

@@ -164,3 +164,38 @@ async fn a_test_can_move_the_clock() -> Result<()> {
     assert_eq!(ledger.sweep().await?, 1);
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs Citus"]
+async fn a_distributed_ledger_of_format_2_is_upgraded_although_it_has_lost_functions() -> Result<()>
+{
+    let (_alone, schema) = (CLUSTER.lock().await, CitusSchema::new().await?);
+    let raw = schema.connect().await?;
+    let name: String = raw.query_typed_one("SELECT current_schema()::text", &[]).await?.get(0);
+    let dump = include_str!("../../../../tests/formats/2/postgres.sql");
+    let dump = dump.replace("public.", &format!("{name}."));
+    // Plain PostgreSQL made it, and Citus has not seen its functions.
+    schema
+        .connect()
+        .await?
+        .batch_execute(&format!("SET citus.enable_ddl_propagation = off; {dump}"))
+        .await?;
+    for sql in [
+        "CREATE TABLE orders (tenant text, key text)",
+        "SELECT create_distributed_table('orders', 'tenant', shard_count => 4)",
+        "SELECT idem_distribute('orders')",
+        "SELECT alter_distributed_table('orders', shard_count => 3, cascade_to_colocated => true)",
+    ] {
+        raw.batch_execute(sql).await?;
+    }
+    let shop = Shop { ledger: ledger(schema.url()), raw, schema, _alone };
+    let (_, records) = shop.rows().await?;
+
+    shop.ledger.store().migrate().await?;
+    let first = order(&shop.ledger, &id("A7", "after the upgrade")).await?.value;
+    for (_, url) in shop.schema.workers().await? {
+        assert_eq!(order(&ledger(&url), &id("A7", "after the upgrade")).await?.value, first);
+    }
+    assert!(records > 0 && shop.rows().await? == (1, records + 1));
+    Ok(())
+}
