@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, stream};
 use http::HeaderName;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use memchr::memmem;
 use serde::Serialize;
 
 // Fingerprints are made from this form, so it can never change.
@@ -14,6 +15,8 @@ use serde::Serialize;
 pub(crate) struct Multipart {
     subtype: String,
     parts: Vec<Part>,
+    /// What comes before the first boundary and after the last, which a raw extractor shows.
+    around: [String; 2],
 }
 
 #[derive(Clone, Serialize)]
@@ -31,13 +34,17 @@ impl Multipart {
         let declared = content_type.parse::<mime::Mime>().ok()?;
         let boundary = declared.get_param(mime::BOUNDARY);
         let boundary = boundary.filter(|_| declared.type_() == mime::MULTIPART)?;
+        let (first, last) = (format!("--{boundary}"), format!("--{boundary}--"));
+        let before = body.get(..memmem::find(&body, first.as_bytes())?)?;
+        let after = body.get(memmem::find(&body, last.as_bytes())? + last.len()..)?;
+        let around = [before, after].map(|bytes| BASE64_STANDARD.encode(bytes.trim_ascii()));
         let body = stream::iter([Ok::<_, Infallible>(body)]);
         let (mut fields, mut parts) = (multer::Multipart::new(body, boundary.as_str()), Vec::new());
         // The whole body is in memory, so nothing waits.
         while let Some(field) = fields.next_field().now_or_never()?.ok()? {
             parts.push(Part::read(field, declared.subtype() == mime::FORM_DATA)?);
         }
-        Some(Self { subtype: declared.subtype().to_string(), parts })
+        Some(Self { subtype: declared.subtype().to_string(), parts, around })
     }
 }
 

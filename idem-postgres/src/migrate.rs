@@ -73,8 +73,8 @@ const FUNCTIONS: &str = "SELECT proname::text FROM pg_proc WHERE starts_with(pro
 
 /// Whether a host's public role may call the functions but not use the table, and this role can mend that.
 const EXPOSED: &str = "SELECT count(*) FROM pg_proc p, pg_roles r
-    WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('idem_requests'))
-    AND starts_with(proname, 'idem_') AND rolname IN ('anon', 'authenticated') AND pg_has_role(proowner, 'USAGE')
+    WHERE (pronamespace, proowner) = (SELECT pronamespace, proowner FROM pg_proc WHERE oid = to_regproc('idem_schema_version'))
+    AND starts_with(proname, 'idem_') AND NOT prosecdef AND rolname IN ('anon', 'authenticated') AND pg_has_role(proowner, 'USAGE')
     AND has_function_privilege(r.oid, p.oid, 'EXECUTE')
     AND NOT has_table_privilege(r.oid, to_regclass('idem_requests'), 'SELECT, INSERT, UPDATE, DELETE')";
 

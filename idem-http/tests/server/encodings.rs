@@ -104,11 +104,13 @@ async fn upload_is_compared_by_its_parts() {
     let (same, other) = (related("two", "Content-ID: 1"), related("one", "Content-ID: 2"));
     compare(&server, "/files", related("one", "Content-ID: 1"), &[same], &[other]).await;
 
-    // A file's name in Latin-1, a part with no headers, and a body with no end.
+    // A file's name in Latin-1, a part with no headers, a body with no end, and bytes outside the parts.
     for (before, after) in [
         ("--b\r\nContent-Disposition: form-data; name=a; filename=\"", "\"\r\n\r\n1\r\n--b--"),
         ("--b\r\n\r\n", "\r\n\r\n1\r\n--b--"),
         ("--b\r\nContent-Disposition: form-data; name=a\r\n\r\n", ""),
+        ("", "\r\n--b--"),
+        ("--b\r\nContent-Disposition: form-data; name=a\r\n\r\n1\r\n--b--\r\n", ""),
     ] {
         let [first, other] = [0xE4, 0xF6].map(|byte| {
             let body = [before.as_bytes(), &[byte], after.as_bytes()].concat();

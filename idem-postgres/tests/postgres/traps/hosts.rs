@@ -42,6 +42,7 @@ async fn the_public_roles_of_a_hosted_cluster_get_nothing_from_any_migration() {
     let format_2 = [
         include_str!("../../../../tests/formats/2/postgres.sql"),
         "REVOKE ALL ON ALL TABLES IN SCHEMA public FROM anon, authenticated",
+        "GRANT REFERENCES ON public.idem_requests TO anon",
     ];
     let exposed =
         [idem_postgres::SCHEMA, "GRANT ALL ON ALL FUNCTIONS IN SCHEMA public TO PUBLIC, anon"];
@@ -86,12 +87,25 @@ async fn on_a_hosted_cluster_the_manuals_read_only_role_reads_and_cannot_write()
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL's binaries, to start a server of its own"]
+async fn on_a_hosted_cluster_the_applications_own_functions_keep_their_grants() {
+    let cluster = Cluster::start(&[]).unwrap();
+    let theirs = "CREATE FUNCTION idem_order() RETURNS int LANGUAGE sql SECURITY DEFINER AS 'SELECT 1';
+        REVOKE ALL ON FUNCTION idem_order FROM PUBLIC; GRANT ALL ON FUNCTION idem_order TO authenticated";
+    run(cluster.url(), &format!("{HOST}; {theirs}")).await;
+    let grants = "SELECT proacl::text FROM pg_proc WHERE proname = 'idem_order'";
+    let before = text(cluster.url(), grants).await;
+    ledger(cluster.url(), 1).store().migrate().await.unwrap();
+    assert_eq!(text(cluster.url(), grants).await, before);
+}
+
+#[tokio::test]
 async fn no_function_shows_a_setting_that_its_caller_names() {
     let shop = Shop::new().await;
     shop.sql("SET app.secret = 'hunter2'").await;
     let calls = "SELECT format('SELECT %s(%s)::text', proname, (
             SELECT string_agg(CASE kind::regtype::text WHEN 'text' THEN quote_literal('app.secret') WHEN 'text[]' THEN quote_literal('{app.secret}')
-                              WHEN 'bigint' THEN '1' ELSE 'NULL' END, ', ' ORDER BY n)
+                              WHEN 'bigint' THEN '60000' ELSE 'NULL' END, ', ' ORDER BY n)
             FROM unnest(proargtypes) WITH ORDINALITY AS a (kind, n)))
         FROM pg_proc WHERE proname LIKE 'idem%' AND proargtypes::oid[] && '{25, 1009}'";
     let calls = shop.raw.query(calls, &[]).await.unwrap();
