@@ -5,9 +5,10 @@ use std::path::Path;
 
 use idem_core::Error;
 
-use crate::connection::{beside, blocking};
 use crate::error::permanent;
+use crate::names::beside;
 use crate::store::SqliteStore;
+use crate::waiting::blocking;
 
 impl SqliteStore {
     /// Copies the whole database, your tables too, to a new file at `path`. The copy is of one moment,

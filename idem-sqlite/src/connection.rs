@@ -1,7 +1,7 @@
 //! Opening the file, the same way for every connection.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use idem_core::Error;
 use idem_core::store::timestamp;
@@ -10,9 +10,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::error::{failure, permanent};
 use crate::files::Files;
-
-/// The bound on waits that no ledger's deadline covers.
-pub(crate) const WAIT: Duration = Duration::from_secs(5);
+use crate::waiting::WAIT;
 
 type SetUp = dyn Fn(&Connection) -> rusqlite::Result<()> + Send + Sync;
 
@@ -99,24 +97,4 @@ impl Opener {
         let connection = self.open(flags)?;
         files.check().map(|()| connection).map_err(permanent)
     }
-}
-
-/// Runs `work` off the async threads. It runs to its end even if the future is dropped.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(permanent)?
-}
-
-/// A pause between tries at another process's lock. SQLite's own handler backs off to 100 ms,
-/// which lets a busy process starve the others.
-pub(crate) fn pause() {
-    std::thread::sleep(Duration::from_micros(fastrand::u64(50..500)));
-}
-
-/// The name of one of SQLite's files beside `database`.
-pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
-    let mut name = database.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }

@@ -10,8 +10,9 @@ use std::time::Instant;
 use rusqlite::Connection;
 use rusqlite::wal::CheckpointMode;
 
-use crate::connection::{WAIT, beside, pause};
 use crate::locks::Locks;
+use crate::names::beside;
+use crate::waiting::{WAIT, pause};
 
 pub(crate) struct Files {
     /// As it was given, and then without symbolic links if it had any.

@@ -22,6 +22,7 @@ mod join;
 #[cfg_attr(any(not(target_os = "linux"), idem_system = "unix"), path = "locks_on_unix.rs")]
 mod locks;
 mod migrate;
+mod names;
 mod offer;
 #[cfg(feature = "sqlx")]
 mod on_sqlx;
@@ -33,6 +34,7 @@ mod requests;
 mod store;
 mod testing;
 mod transaction;
+mod waiting;
 mod words;
 mod writer;
 

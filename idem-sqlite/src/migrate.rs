@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use idem_core::Error;
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::connection::{WAIT, pause};
 use crate::error::{failure, missing, permanent};
+use crate::waiting::{WAIT, pause};
 
 /// The SQL that creates the ledger's tables, for an application that runs its own migrations.
 pub const SCHEMA: &str = include_str!("../sql/tables.sql");

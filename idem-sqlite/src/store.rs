@@ -9,13 +9,14 @@ use rusqlite::{Connection, OpenFlags};
 use tokio::time::{Instant, timeout_at};
 
 use crate::columns::select;
-use crate::connection::{Opener, WAIT, blocking};
+use crate::connection::Opener;
 use crate::error::failure;
 use crate::files::Files;
 use crate::migrate::{check, migrate, switch_to_wal};
 use crate::queue::Queue;
 use crate::readers::Readers;
 use crate::transaction::Transaction;
+use crate::waiting::{WAIT, blocking};
 use crate::writer::Writer;
 
 /// The ledger in a SQLite file. Open one per process and clone it: clones share a queue of

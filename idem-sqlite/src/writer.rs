@@ -10,10 +10,10 @@ use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization, TransactionOperation, Wal};
 use rusqlite::wal::CheckpointMode;
 
-use crate::connection::pause;
 use crate::error::{failed_commit, failure, permanent, unknown};
 use crate::files::Files;
 use crate::group::{Group, schema_allows_sharing};
+use crate::waiting::pause;
 
 /// Each time the log grows by this much, or by four times `wal_autocheckpoint` if that is more, the
 /// checkpoint waits for readers.

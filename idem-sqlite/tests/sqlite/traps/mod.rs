@@ -98,7 +98,8 @@ async fn hold(ledger: &Ledger<SqliteStore>, key: &str) -> Attempt<SqliteStore, (
 /// Runs the present test in another process, behind the command `wrapper` if there is one.
 fn this_test_again(wrapper: &[&str], path: &std::path::Path) -> Command {
     let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
-    let test = [program.to_str().unwrap(), thread.name().unwrap(), "--exact", "--nocapture"];
+    let name = thread.name().unwrap();
+    let test = [program.to_str().unwrap(), name, "--exact", "--include-ignored", "--nocapture"];
     let words = [wrapper, &test].concat();
     let mut command = Command::new(words[0]);
     command.args(&words[1..]).env("IDEM_TEST_PATH", path).stdout(Stdio::piped());

@@ -180,6 +180,7 @@ async fn a_hard_link_is_refused_since_it_would_have_a_log_of_its_own() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
+#[ignore = "needs a machine that lets `unshare` give a process mounts of its own"]
 async fn a_mount_of_the_file_alone_is_refused_and_one_of_its_folder_serves() {
     let mount = |from: &Path, to: &Path| {
         assert!(Command::new("mount").arg("--bind").args([from, to]).status().unwrap().success());
@@ -194,10 +195,6 @@ async fn a_mount_of_the_file_alone_is_refused_and_one_of_its_folder_serves() {
         return assert_refused_as(&file, "mount its folder").await;
     }
     let own_mounts = ["unshare", "--map-root-user", "--mount"];
-    let allowed = Command::new(own_mounts[0]).args(&own_mounts[1..]).arg("true").output();
-    if !allowed.is_ok_and(|output| output.status.success()) {
-        return eprintln!("skipped: this machine gives a process no mounts of its own");
-    }
     let shop = Shop::new().await;
     order(&shop.ledger, "K1").await.unwrap();
     assert_passes(this_test_again(&own_mounts, &shop.path));
