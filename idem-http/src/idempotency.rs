@@ -187,7 +187,8 @@ impl Idempotency {
 
     /// [`accept`](Self::accept), with retries compared by the body [as it was sent](crate::AsSent).
     /// The job gets a copy of what was read from it: the `T` of a `Json<T>` or a `Form<T>`, a
-    /// `String`, or a `Vec<u8>`.
+    /// `String`, or a `Vec<u8>`. The copy is stored as JSON, so `T` has to serialise all that the job needs,
+    /// with no field skipped or masked. A `Vec<u8>` takes up to four times its length.
     #[cfg(any(feature = "actix", feature = "axum"))]
     pub async fn accept_as_sent<S, X, P>(
         &self,

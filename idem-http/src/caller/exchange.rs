@@ -11,16 +11,13 @@ use idem_core::{Call, JobError, Scope, Steps};
 use reqwest::{Client, ClientBuilder, Request, RequestBuilder, Url, redirect, retry};
 use serde::Serialize;
 
+use super::secrets::{self, Word};
 use super::supplier::is_loopback;
 use super::{Received, SetupError, Supplier, form, placement, verdict};
 
 const LARGEST_REPLY: usize = 1 << 20;
 /// A lookup has to be read whole, and holds the supplier's stored result: by default, up to this.
 const USUAL_SIZE_LIMIT: usize = 8 << 20;
-/// Shorter words of a credential, such as `Bearer`, are no secret.
-const SHORTEST_SECRET: usize = 8;
-/// A header or a parameter with one of these in its name holds a secret, marked so or not.
-const SECRET_NAMES: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "sig", "token"];
 
 pub(super) struct Exchange {
     supplier: Supplier,
@@ -160,7 +157,6 @@ impl Exchange {
         patience: Duration,
     ) -> Result<(Request, Vec<Word>), JobError> {
         let public = request.try_clone().and_then(|copy| copy.build().ok());
-        let public = public.as_ref().map(words).unwrap_or_default();
         let adding = (self.supplier.credentials)(request, scope.clone());
         let request = tokio::time::timeout(patience, adding)
             .await
@@ -170,8 +166,7 @@ impl Exchange {
             .build()
             .map_err(|_| JobError::not_sent("the credentials cannot be put in a request"))?;
         *request.timeout_mut() = Some(self.supplier.timeout);
-        let mut secrets = words(&request);
-        secrets.retain(|word| word.text.len() >= SHORTEST_SECRET && !public.contains(word));
+        let secrets = secrets::added(public.as_ref(), &request);
         Ok((request, secrets))
     }
 
@@ -219,29 +214,4 @@ impl Exchange {
         reply.cut_to(self.room);
         reply
     }
-}
-
-/// A word of a request's headers or query.
-#[derive(PartialEq)]
-struct Word {
-    text: String,
-    /// Its header is marked so, as by `bearer_auth`, or its name says so.
-    sensitive: bool,
-}
-
-fn words(request: &Request) -> Vec<Word> {
-    let named = |name: &str| SECRET_NAMES.iter().any(|it| name.to_ascii_lowercase().contains(it));
-    let headers = request.headers().iter().map(|(name, value)| {
-        (String::from_utf8_lossy(value.as_bytes()), value.is_sensitive() || named(name.as_str()))
-    });
-    let decoded = request.url().query_pairs().map(|(name, value)| (value, named(&name)));
-    // A reply that quotes the URL has its parameters as they were sent.
-    let sent = request.url().query().unwrap_or_default().split('&');
-    let sent = sent.filter_map(|pair| pair.split_once('='));
-    let sent = sent.map(|(name, value)| (value.into(), named(name)));
-    let mut words = Vec::new();
-    for (value, sensitive) in headers.chain(decoded).chain(sent) {
-        words.extend(value.split([' ', ';']).map(|text| Word { text: text.into(), sensitive }));
-    }
-    words
 }

@@ -41,6 +41,10 @@ impl Form {
         match value.get().as_bytes() {
             [b'{', ..] => {
                 for (name, member) in read::<Members>(value)? {
+                    // Such a name is often a user's text, as in metadata.
+                    if name.contains(['[', ']']) {
+                        return Err("a nested name has a bracket, which would reshape the form");
+                    }
                     self.add(&format!("[{}]", escape_name(&name)), member, level + 1)?;
                 }
             }
@@ -77,7 +81,7 @@ fn read<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Result<T, &'static str> 
     serde_json::from_str(value.get()).map_err(|_| "it holds a number or a text that a form cannot")
 }
 
-/// Brackets stay, so a member can be given its nested name directly.
+/// Brackets stay, so a member of the body itself can be given its nested name directly.
 fn escape_name(name: &str) -> String {
     String::from_iter(byte_serialize(name.as_bytes())).replace("%5B", "[").replace("%5D", "]")
 }

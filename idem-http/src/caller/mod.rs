@@ -8,6 +8,7 @@ mod exchange;
 mod form;
 mod key;
 mod placement;
+mod secrets;
 mod status;
 mod supplier;
 mod verdict;

@@ -129,7 +129,8 @@ impl Supplier {
     /// If a refusal quotes what this added, that is blanked before it is stored. A confirmation may
     /// rightly quote an account's number, so it loses only the values of headers that are marked
     /// sensitive, and of headers and parameters with `auth`, `cookie`, `key`, `pass`, `secret`,
-    /// `sig` or `token` in their names.
+    /// `sig` or `token` in their names. One whose name ends in the word `date`, `headers`, `input`, `time`
+    /// or `timestamp` is no secret, unless it is marked sensitive.
     pub fn with_credentials<F>(
         self,
         add: impl Fn(RequestBuilder, Scope) -> F + Send + Sync + 'static,

@@ -176,3 +176,27 @@ async fn a_signature_can_cover_the_key_and_the_body() {
     // The key is no credential, so it is not hidden.
     assert_eq!((&*why.body, buyer.records().await), (seen.key(), 1));
 }
+
+#[tokio::test]
+async fn a_reply_keeps_the_signing_time_and_loses_a_secret_that_was_added_to_the_body() {
+    let buyer = on_sqlite().await;
+    let supplier = buyer.supplier().with_form_body().with_credentials(async |request, _| {
+        let seen = request.try_clone().unwrap().build()?;
+        let body = str::from_utf8(seen.body().and_then(|body| body.as_bytes()).unwrap())?;
+        let body = format!("{body}&api_secret=SECRET-ONE");
+        Ok(request.header("X-Signature-Timestamp", "1798896600").body(body))
+    });
+    let (caller, body) =
+        (caller(&buyer.ledger, supplier), serde_json::json!({ "sku": "FILTER-5" }));
+    for status in [201, 400] {
+        buyer.script.then(reply(status, "", "1798896600 sku=FILTER-5&api_secret=SECRET-ONE"));
+        let (Status::Confirmed(kept) | Status::Rejected(Some(kept))) =
+            caller.send(&buyer.id(&status.to_string()), &body).await.unwrap()
+        else {
+            panic!("{status} has no reply");
+        };
+        assert!(
+            kept.body.starts_with("1798896600 sku=FILTER-5&") && kept.body.ends_with("=[hidden]")
+        );
+    }
+}

@@ -45,7 +45,8 @@ async fn a_body_that_cannot_be_a_form_is_not_saved() {
     let caller = caller(&buyer.ledger, buyer.supplier().with_form_body());
     let repeats_its_name = json!({ "n".repeat(1 << 20): vec![1; 100_000] }).to_string();
     let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(1000), "]".repeat(1000));
-    for json in ["[1]".into(), r#"{"a":1e999}"#.into(), repeats_its_name, deep] {
+    let reshapes = r#"{"metadata":{"x][y":1}}"#.into();
+    for json in ["[1]".into(), reshapes, r#"{"a":1e999}"#.into(), repeats_its_name, deep] {
         let body = RawValue::from_string(json).unwrap();
         let refused = caller.send(&buyer.id("PO-1"), &body).await;
         assert_eq!(refused.unwrap_err().code(), "invalid_argument");
