@@ -16,7 +16,8 @@ pub(crate) struct Multipart {
     subtype: String,
     parts: Vec<Part>,
     /// What comes before the first boundary and after the last, which a raw extractor shows.
-    around: [String; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    around: Option<[String; 2]>,
 }
 
 #[derive(Clone, Serialize)]
@@ -38,6 +39,7 @@ impl Multipart {
         let before = body.get(..memmem::find(&body, first.as_bytes())?)?;
         let after = body.get(memmem::find(&body, last.as_bytes())? + last.len()..)?;
         let around = [before, after].map(|bytes| BASE64_STANDARD.encode(bytes.trim_ascii()));
+        let around = (around != ["", ""]).then_some(around);
         let body = stream::iter([Ok::<_, Infallible>(body)]);
         let (mut fields, mut parts) = (multer::Multipart::new(body, boundary.as_str()), Vec::new());
         // The whole body is in memory, so nothing waits.
