@@ -1,9 +1,10 @@
 //! Assertions on answers and on rows. Each panics at the line of the case that made it.
 
+use std::fmt;
+
 use idem_core::{Error, Outcome};
 
 use crate::Result;
-use crate::modes::Cut;
 
 /// What a request came to. An order's result is its number.
 pub(crate) type Answer<T = i64> = Result<Outcome<T>>;
@@ -62,6 +63,30 @@ impl<T> Expect<T> for Answer<T> {
         self
     }
 }
+
+/// Why a call gave no answer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Cut {
+    Dropped,
+    Panicked,
+}
+
+impl Cut {
+    fn kind(self) -> &'static str {
+        match self {
+            Self::Dropped => "dropped",
+            Self::Panicked => "panicked",
+        }
+    }
+}
+
+impl fmt::Display for Cut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.kind())
+    }
+}
+
+impl std::error::Error for Cut {}
 
 /// What is committed in the database.
 #[must_use]

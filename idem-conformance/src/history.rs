@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use idem_core::store::{JobStore, RecordStore, timestamp};
-use idem_core::{Error, Lookup, RequestId, State};
+use idem_core::{Error, RequestId, State};
 
 use crate::Fixture;
 use crate::expect::Expect;
@@ -12,10 +12,9 @@ use crate::shop::{Shop, key};
 use crate::step::step;
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// More records than the ledger asks a store for at once.
-pub(crate) const OVER_A_BATCH: u64 = 510;
+pub(crate) const OVER_A_PAGE: u64 = 510;
 
 /// A fixture whose store is a [`RecordStore`].
 pub(crate) trait Records: Fixture<Store: RecordStore> {}
@@ -25,7 +24,7 @@ impl<F: Fixture<Store: RecordStore>> Records for F {}
 pub(crate) trait Jobs: Fixture<Store: JobStore> {}
 impl<F: Fixture<Store: JobStore>> Jobs for F {}
 
-/// No whole second, so that a store that rounds its times is found out.
+/// The start of this day of a case. It is not a whole second, to catch a store that rounds its times.
 pub(crate) fn day(number: u32) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(1_900_000_000_123) + DAY * number
 }
@@ -65,11 +64,6 @@ impl<F: Fixture> Shop<F> {
     #[track_caller]
     pub fn place(&self, id: &RequestId) -> impl Future<Output = i64> {
         step(async move { self.place_as(id, &format!("order/{}", self.writes() + 1)).await })
-    }
-
-    #[track_caller]
-    pub fn lookup(&self, id: &RequestId) -> impl Future<Output = Lookup> {
-        step(async move { self.ledger.lookup(id).await.expect("a lookup") })
     }
 
     /// Whether the fingerprint, the result and the payload are stored, whatever the ledger shows.

@@ -1,4 +1,5 @@
-//! Moves a future by polls, so that a case knows how far it has come however busy the machine is.
+//! How cases wait. They move a future by polls, or look until something has happened, so that they
+//! know how far it has come however busy the machine is.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -8,12 +9,39 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, yield_now};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::step::step;
+
+pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
+
+/// A wait that a sound store never uses up, even on a loaded machine.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The deadline for a call straight to a store.
+pub(crate) fn patience() -> Instant {
+    Instant::now() + PATIENCE
+}
+
+/// Calls `look` until it gives `Ok`. If that takes longer than [`PATIENCE`], the case fails with the
+/// last error.
+#[track_caller]
+pub(crate) fn until<Complaint: std::fmt::Display>(
+    mut look: impl AsyncFnMut() -> Result<(), Complaint>,
+) -> impl Future<Output = ()> {
+    step(async move {
+        let give_up = patience();
+        while let Err(complaint) = look().await {
+            assert!(Instant::now() < give_up, "{complaint}");
+            sleep(5 * MILLISECOND).await;
+        }
+    })
+}
 
 /// A wait that a case lets run out.
 pub(crate) const MOMENT: Duration = Duration::from_millis(300);
 
-/// More than a store takes to reach its lock.
+/// More polls than any store needs to reach its lock.
 pub(crate) const ENOUGH_POLLS: usize = 10;
 
 /// Where a future was left.
@@ -21,7 +49,7 @@ pub(crate) enum Progress<T> {
     Done(T),
     /// It has asked to be polled again.
     Woken,
-    /// It has not asked for a moment.
+    /// A whole [`MOMENT`] has passed, and it has not asked to be polled again.
     Asleep,
 }
 
@@ -71,7 +99,7 @@ pub(crate) async fn spawn_waiting<T: Send + 'static>(
 pub(crate) enum When {
     /// While what it awaits is still under way.
     AtOnce,
-    /// When what it awaits has happened, and it has not looked.
+    /// After what it awaits has happened, but before the poll that would tell it so.
     OnceWoken,
 }
 

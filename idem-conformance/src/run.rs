@@ -26,7 +26,7 @@ pub(crate) fn case<F: Fixture, Made: Future<Output = Result<F>>>(
     });
 }
 
-/// A timer inside the runtime would not fire for a store that blocks its thread.
+/// Runs `work` on a thread of its own. A timer inside the runtime would not fire for a store that blocks its thread.
 fn within(limit: Duration, work: impl FnOnce() + Send + 'static) {
     let (running, ended) = mpsc::channel::<()>();
     let name = thread::current().name().unwrap_or("case").to_owned();
@@ -37,7 +37,7 @@ fn within(limit: Duration, work: impl FnOnce() + Send + 'static) {
     let worker = worker.expect("a thread");
     let timed_out = ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
     assert!(!timed_out, "the case did not finish in {limit:?}; a call to the store never returned");
-    // The steps were added after the first panic had been printed.
+    // The first panic was printed before `step` added the case's lines to it, so print it again.
     worker.join().unwrap_or_else(|panic| panic!("{}", message(&*panic)));
 }
 

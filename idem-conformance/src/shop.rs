@@ -1,42 +1,31 @@
 //! The application that the cases drive: one process that takes orders through a ledger.
 
+use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
-use idem_core::store::{Deadlines, IdempotencyStore, Purpose, Reading, Receipt};
-use idem_core::{Attempt, Begin, Error, Ledger, RequestId, Scope, State, Tx};
+use idem_core::store::{
+    Deadlines, IdempotencyStore, JobStore, Purpose, Reading, Receipt, Savepoints,
+};
+use idem_core::{Attempt, Begin, Error, Job, Ledger, Lookup, RequestId, Scope, State, Tx};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Barrier;
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
 
 use crate::expect::{Answer, Expect, Rows};
-use crate::modes::{Act, Call, Gate, InSavepoint, Mode, Order, Starter};
-use crate::polling::spawn_waiting;
+use crate::modes::{Act, Call, Gate, Mode, Order, Process, QUANTITY, Transaction};
+use crate::polling::{PATIENCE, patience, spawn_waiting};
 use crate::step::step;
 use crate::{Fault, Fixture, Result};
 
-/// A wait that a sound store never uses up, even on a loaded machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
-
-/// The deadline for a call straight to a store.
-pub(crate) fn patience() -> Instant {
-    Instant::now() + PATIENCE
-}
-
 /// The bounds for a lock that is to wait its turn.
 pub(crate) fn patient() -> Deadlines {
-    Deadlines::new(patience(), patience(), HOLD)
+    Deadlines::new(patience(), patience(), HOLD_LIMIT)
 }
 
-/// Longer than any case.
-pub(crate) const HOLD: Duration = Duration::from_secs(10 * 60);
-
-pub(crate) type Transaction<F> = <<F as Fixture>::Store as IdempotencyStore>::Transaction;
-
-/// The payload of an order, unless the case is about another one.
-pub(crate) const QUANTITY: u32 = 5;
+/// Longer than any case takes, so that no transaction is ended for its age.
+pub(crate) const HOLD_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) fn key(key: &str) -> RequestId {
     id(["A7", "", "create_order", key])
@@ -48,16 +37,20 @@ pub(crate) fn id([account, user, operation, key]: [&str; 4]) -> RequestId {
     RequestId::new(scope, operation, key).expect("a valid id")
 }
 
-/// Every write takes a new number, so the rows show which attempt made them. Clones share a ledger,
-/// whose duplicates queue in memory: a race reaches the backend only through [`Shop::another`].
+/// A process and its mode. Clones share a ledger, whose duplicates queue in memory, so a race
+/// reaches the backend only through [`Shop::another`].
 pub(crate) struct Shop<F: Fixture> {
-    pub ledger: Ledger<F::Store>,
-    pub fixture: Arc<F>,
+    process: Process<F>,
     /// How [`Shop::send`] reaches the ledger, and so every helper that takes no closure.
     pub mode: Mode<F>,
-    pub in_savepoint: Option<InSavepoint<F>>,
-    pub starter: Option<Arc<Starter<F>>>,
-    writes: Arc<AtomicI64>,
+}
+
+impl<F: Fixture> Deref for Shop<F> {
+    type Target = Process<F>;
+
+    fn deref(&self) -> &Process<F> {
+        &self.process
+    }
 }
 
 impl<F: Fixture> Clone for Shop<F> {
@@ -79,7 +72,7 @@ impl<F: Fixture> Shop<F> {
         step(async move {
             let store = fixture.open().await.expect("Fixture::open");
             let ledger = Ledger::new(store).with_wait(PATIENCE);
-            let shop = Self { ledger, fixture, mode, in_savepoint: None, starter: None, writes };
+            let shop = Self { process: Process::new(ledger, fixture, writes), mode };
             // Connects now, so that a short wait is not spent on it.
             shop.read(&key("unused")).await;
             shop
@@ -95,8 +88,9 @@ impl<F: Fixture> Shop<F> {
     /// Closes the store, then opens a new one.
     #[track_caller]
     pub fn reopen(self) -> impl Future<Output = Self> {
-        drop(self.ledger);
-        Self::open(self.fixture, self.mode, self.writes)
+        let Self { process: Process { ledger, fixture, writes, .. }, mode } = self;
+        drop(ledger);
+        Self::open(fixture, mode, writes)
     }
 
     /// Crashes the database under this store and `others`, then opens a new store on what is left.
@@ -111,14 +105,9 @@ impl<F: Fixture> Shop<F> {
 
     /// The same process, with other settings.
     pub fn with(&self, set: impl FnOnce(Ledger<F::Store>) -> Ledger<F::Store>) -> Self {
-        Self {
-            ledger: set(self.ledger.clone()),
-            fixture: self.fixture.clone(),
-            mode: self.mode.clone(),
-            in_savepoint: self.in_savepoint,
-            starter: self.starter.clone(),
-            writes: self.writes.clone(),
-        }
+        let mut process = self.process.clone();
+        process.ledger = set(process.ledger);
+        Self { process, mode: self.mode.clone() }
     }
 
     /// The same process, in another mode.
@@ -126,21 +115,22 @@ impl<F: Fixture> Shop<F> {
         Self { mode, ..self.clone() }
     }
 
-    /// The business write. It gives the new order's number.
-    pub async fn write(&self, tx: &mut Tx<F::Store>) -> Result<i64> {
-        let number = self.next_number();
-        self.fixture.insert_order(tx, number).await?;
-        Ok(number)
+    /// The same process, whose handlers may use savepoints.
+    pub fn saving(mut self) -> Self
+    where
+        Transaction<F>: Savepoints,
+    {
+        self.process.allow_savepoints();
+        self
     }
 
-    /// Counts a write, and gives its order's number.
-    pub fn next_number(&self) -> i64 {
-        self.writes.fetch_add(1, SeqCst) + 1
-    }
-
-    /// How many writes were begun, committed or not. It is also the last order's number.
-    pub fn writes(&self) -> i64 {
-        self.writes.load(SeqCst)
+    /// The same process, whose handlers may start this job, and wake any.
+    pub fn starting(mut self, job: &Job<F::Store, u32, u32>) -> Self
+    where
+        F::Store: JobStore,
+    {
+        self.process.allow_starting(job);
+        self
     }
 
     #[track_caller]
@@ -165,13 +155,18 @@ impl<F: Fixture> Shop<F> {
         })
     }
 
-    /// Locks the id, past the ledger.
+    #[track_caller]
+    pub fn lookup(&self, id: &RequestId) -> impl Future<Output = Lookup> {
+        step(async move { self.ledger.lookup(id).await.expect("a lookup") })
+    }
+
+    /// Locks the id with a call straight to the store.
     #[track_caller]
     pub fn lock(&self, id: &RequestId) -> impl Future<Output = Transaction<F>> {
         step(async move { self.ledger.store().lock(id, patient()).await.expect("a lock") })
     }
 
-    /// Stores the receipt as it is, past the ledger.
+    /// Stores the receipt as it is, with calls straight to the store.
     #[track_caller]
     pub fn record(&self, receipt: Receipt) -> impl Future<Output = ()> {
         step(async move {
@@ -180,8 +175,9 @@ impl<F: Fixture> Shop<F> {
         })
     }
 
-    /// Lets `stage` at a transaction that is then rolled back, and at one that is dropped. Gives
-    /// what the next transaction at each id commits, having staged nothing itself.
+    /// Calls `stage` on a transaction that is then rolled back, and on one that is dropped. After
+    /// each, it commits a bare receipt under the same id and reads it back. Nothing that was staged
+    /// may show in those readings.
     #[track_caller]
     pub fn commit_after_abandoning(
         &self,
@@ -278,7 +274,7 @@ impl<F: Fixture> Shop<F> {
 
     /// Claims the usual order through `begin` and writes it, then stays in its transaction.
     #[track_caller]
-    pub fn hold(&self, id: &RequestId) -> impl Future<Output = Uncommitted<F>> {
+    pub fn uncommitted(&self, id: &RequestId) -> impl Future<Output = Uncommitted<F>> {
         step(async move {
             let Begin::First(mut attempt) =
                 self.ledger.begin(id, &QUANTITY).await.expect("a claim")

@@ -22,7 +22,7 @@
 ///         Clock | Crash = "the fixture has no such hook yet",
 ///         FailedReceipt | RejectedCommit | FailedStatement = "it injects no faults yet",
 ///         HandlerCommit | HandlerRollback | AbortedTransaction | LostReply = "nor these",
-///         HoldLimit = "the store cannot end a frozen holder's transaction",
+///         HoldLimit = "the store cannot end a frozen attempt's transaction",
 ///     ],
 /// );
 /// # fn main() {}

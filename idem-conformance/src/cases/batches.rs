@@ -209,11 +209,12 @@ async fn too_many_bytes_are_refused(shop: Shop<impl BatchFixture>) {
     shop.rows().await.are(&numbers, 8);
 }
 
-/// In the order given, each would take its first key, and then wait at the middle one.
+/// If each batch locked its keys in the order given, it would take its first, and wait at the middle
+/// one. Whichever got that would then need the other's first key, and they would deadlock.
 async fn overlapping_batches_in_opposite_orders_do_not_deadlock(shop: Shop<impl BatchFixture>) {
     let (one, other) = (shop.another().await, shop.another().await);
     let (up, down) = (usual(["K1", "K2", "K3"]), usual(["K3", "K2", "K1"]));
-    let middle = shop.hold(&key("K2")).await;
+    let middle = shop.uncommitted(&key("K2")).await;
     let mut both = pin!(join(one.batch(&up), other.batch(&down)));
     assert!(ends_at_once(both.as_mut()).await.is_none(), "the batches did not wait");
     drop(middle);
@@ -228,7 +229,7 @@ async fn overlapping_batches_in_opposite_orders_do_not_deadlock(shop: Shop<impl 
 
 async fn a_batch_waits_for_execute(shop: Shop<impl BatchFixture>) {
     let (other, requests) = (shop.another().await, usual(["K1", "K2", "K3"]));
-    let open = shop.hold(&key("K2")).await;
+    let open = shop.uncommitted(&key("K2")).await;
     let mut batch = pin!(other.batch(&requests));
     assert!(ends_at_once(batch.as_mut()).await.is_none(), "the batch did not wait");
     open.commit().await.first();

@@ -24,7 +24,7 @@ cases!(required concurrency for Fixture {
     one_waiter_takes_over_when_the_first_rolls_back,
 } in [execute, begin, execute_batch] {
     more_keys_at_once_than_connections_each_make_an_order,
-    a_frozen_holder_loses_its_key_at_the_hold_limit needs HoldLimit,
+    a_frozen_attempt_loses_its_key_at_the_hold_limit needs HoldLimit,
 });
 
 /// Asserts one first answer, and replays of it. Gives the order's number.
@@ -60,7 +60,7 @@ async fn distinct_keys_at_once_each_make_an_order(shop: Shop<impl Fixture>) {
     shop.rows().await.are(&numbers, 8);
 }
 
-/// A request that needs a second connection while it holds its first leaves them all waiting.
+/// A request that needs a second connection while it has its first leaves them all waiting.
 async fn more_keys_at_once_than_connections_each_make_an_order(shop: Shop<impl Fixture>) {
     let orders = (0..40).map(async |number| {
         let id = key(&format!("K{number}"));
@@ -76,7 +76,7 @@ async fn more_keys_at_once_than_connections_each_make_an_order(shop: Shop<impl F
     shop.rows().await.are(&numbers, 40);
 }
 
-async fn a_frozen_holder_loses_its_key_at_the_hold_limit(shop: Shop<impl Fixture>) {
+async fn a_frozen_attempt_loses_its_key_at_the_hold_limit(shop: Shop<impl Fixture>) {
     let (other, id) = (shop.another().await, key("K1"));
     // On a busy machine the limit can pass before the handler has written, so it grows.
     for limit in (0..7).map(|doublings| MOMENT * (1 << doublings)) {
@@ -86,9 +86,13 @@ async fn a_frozen_holder_loses_its_key_at_the_hold_limit(shop: Shop<impl Fixture
             _ = &mut frozen => continue,
             () = gate.reached.notified() => {}
         }
-        // Nothing polls the holder now, so the ledger's own timer cannot end it.
+        // Nothing polls the frozen attempt now, so the ledger's own timer cannot end it.
         let number = other.order(&id).await.first();
-        assert_eq!(shop.order(&id).await.replay(), number, "the holder kept its turn in memory");
+        assert_eq!(
+            shop.order(&id).await.replay(),
+            number,
+            "the frozen attempt kept its turn in memory"
+        );
         gate.opened.notify_one();
         frozen.await.is("held_too_long");
         return shop.rows().await.are(&[number], 1);
@@ -119,7 +123,7 @@ async fn one_waiter_takes_over_when_the_first_rolls_back(shop: Shop<impl Fixture
     shop.rows().await.are(&[number], 1);
 }
 
-/// While `shop` holds a key, `duplicate` gets `expected` after `wait`. Later it gets the replay.
+/// While `shop` has claimed a key, `duplicate` gets `expected` after `wait`. Later it gets the replay.
 #[track_caller]
 fn assert_turned_away<F: Fixture>(
     [shop, duplicate]: [&Shop<F>; 2],
@@ -127,7 +131,7 @@ fn assert_turned_away<F: Fixture>(
     expected: &str,
 ) -> impl Future<Output = ()> {
     step(async move {
-        let open = shop.hold(&key("K1")).await;
+        let open = shop.uncommitted(&key("K1")).await;
         let asked = Instant::now();
         let answer = duplicate.order_within(wait, &key("K1"), expected).await;
         assert!(answer.error().is_some_and(idem_core::Error::is_retryable));
@@ -146,11 +150,11 @@ async fn the_wait_runs_out<F: Fixture>(shop: Shop<F>) {
     assert_turned_away([&shop, &shop.another().await], MOMENT, Shop::<F>::BUSY).await;
 }
 
-/// A busy machine can only make a wait longer, so the shortest of many shows the store's own.
+/// A busy machine can only make a wait longer, so the shortest of many shows how long the store waits.
 async fn a_short_wait_is_not_rounded_up<F: Fixture>(shop: Shop<F>) {
     let (other, id) = (shop.another().await, key("K1"));
     let hurried = other.with(|ledger| ledger.with_wait(100 * MILLISECOND));
-    let open = shop.hold(&id).await;
+    let open = shop.uncommitted(&id).await;
     let (mut shortest, bound) = (Duration::MAX, 900 * MILLISECOND);
     for _ in 0..20 {
         let asked = Instant::now();
@@ -176,7 +180,7 @@ async fn a_duplicate_in_the_same_process_is_in_progress(shop: Shop<impl Fixture>
 
 async fn another_key_waits_only_for_a_single_writer<F: Fixture>(shop: Shop<F>) {
     let other = shop.another().await;
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.uncommitted(&key("K1")).await;
     let expected = if F::Store::SINGLE_WRITER { "store_busy" } else { "first" };
     let mut numbers = Vec::new();
     // An id that differs in any one part is another request, for locks too.
@@ -196,7 +200,7 @@ async fn another_key_waits_only_for_a_single_writer<F: Fixture>(shop: Shop<F>) {
 async fn reading_waits_on_no_writer(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
     let done = shop.order(&key("K1")).await.first();
-    let open = shop.hold(&key("K2")).await;
+    let open = shop.uncommitted(&key("K2")).await;
     for reader in [&shop, &other] {
         assert!(reader.read(&key("K1")).await.record.is_some());
         assert!(reader.read(&key("K2")).await.record.is_none(), "an open claim was read");
@@ -208,7 +212,7 @@ async fn reading_waits_on_no_writer(shop: Shop<impl Fixture>) {
 async fn a_replay_waits_on_no_writer(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
     let done = shop.order(&key("K1")).await.first();
-    let open = shop.hold(&key("K2")).await;
+    let open = shop.uncommitted(&key("K2")).await;
     for retrier in [&shop, &other] {
         assert_eq!(retrier.order(&key("K1")).await.replay(), done);
     }

@@ -7,12 +7,12 @@ use super::prelude::*;
 
 cases!(required content for Fixture {
     unit_null_and_empty_results_replay,
-    a_result_holding_nul_replays,
+    a_result_with_nul_replays,
     numbers_replay_exactly,
     a_result_of_megabytes_replays,
     a_result_and_a_kept_payload_both_at_the_size_limit_are_stored,
     the_first_answer_equals_its_replay,
-    a_result_holding_nan_never_commits,
+    a_result_with_nan_never_commits,
     a_result_that_does_not_decode_never_commits,
     a_result_that_would_change_never_commits,
     a_result_over_the_size_limit_never_commits,
@@ -54,7 +54,7 @@ async fn unit_null_and_empty_results_replay(shop: Shop<impl Fixture>) {
     shop.rows().await.are(&[1, 2, 3, 4, 5, 6, 7], 7);
 }
 
-async fn a_result_holding_nul_replays(shop: Shop<impl Fixture>) {
+async fn a_result_with_nul_replays(shop: Shop<impl Fixture>) {
     assert_replayed(shop, &[json!("\0"), json!({ "a\0b": "c\0d \\u0000 '\"🦀\u{ffff}" })]).await;
 }
 
@@ -101,7 +101,7 @@ async fn the_first_answer_equals_its_replay(shop: Shop<impl Fixture>) {
     shop.rows().await.are(&[first.number], 1);
 }
 
-async fn a_result_holding_nan_never_commits(shop: Shop<impl Fixture>) {
+async fn a_result_with_nan_never_commits(shop: Shop<impl Fixture>) {
     for number in [f64::NAN, f64::INFINITY] {
         shop.order_then(&key("K1"), async |_, _| Ok(Some(number))).await.is("unstorable");
     }

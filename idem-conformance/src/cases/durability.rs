@@ -31,6 +31,6 @@ async fn a_void_survives_a_crash(shop: Shop<impl Fixture>) {
 }
 
 async fn a_crash_undoes_an_open_attempt_and_frees_its_key(shop: Shop<impl Fixture>) {
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.uncommitted(&key("K1")).await;
     shop.crash(open).await.assert_nothing_happened(&key("K1")).await;
 }

@@ -34,7 +34,7 @@ fn assert_none(shop: &Shop<impl Outbox>) -> impl Future<Output = ()> {
 
 async fn follow_ups_commit_with_the_receipt_and_show_in_lookup(shop: Shop<impl Outbox>) {
     shop.set_clock(day(0)).await;
-    let (other, open) = (shop.another().await, shop.hold(&key("K1")).await);
+    let (other, open) = (shop.another().await, shop.uncommitted(&key("K1")).await);
     open.attempt.enqueue("ship", "first").unwrap();
     open.attempt.enqueue("pick", "second").unwrap();
     assert_eq!(other.ledger.backlog().await.unwrap(), []);
@@ -72,7 +72,7 @@ async fn an_error_or_a_dropped_attempt_adds_none(shop: Shop<impl Outbox>) {
         Err("out of stock".into())
     });
     failing.await.is(HANDLER_ERROR);
-    shop.hold(&id).await.attempt.enqueue("pick", "dropped").unwrap();
+    shop.uncommitted(&id).await.attempt.enqueue("pick", "dropped").unwrap();
     assert_none(&shop).await;
 }
 
@@ -88,7 +88,7 @@ async fn follow_ups_staged_and_rolled_back_reach_no_later_commit<F: Outbox>(shop
 #[track_caller]
 fn adds_none_after(fault: Fault, shop: Shop<impl Outbox>) -> impl Future<Output = ()> {
     step(async move {
-        let mut open = shop.hold(&key("K1")).await;
+        let mut open = shop.uncommitted(&key("K1")).await;
         open.attempt.enqueue("pick", "doomed").unwrap();
         shop.inject(&mut open.attempt, fault).await;
         open.commit().await.is("commit_rejected");
@@ -140,7 +140,7 @@ async fn a_future_dropped_at_every_await_adds_all_or_none(shop: Shop<impl Outbox
 }
 
 async fn what_cannot_be_stored_is_refused_and_the_rest_commits(shop: Shop<impl Outbox>) {
-    let open = shop.with(|ledger| ledger.with_size_limit(100)).hold(&key("K1")).await;
+    let open = shop.with(|ledger| ledger.with_size_limit(100)).uncommitted(&key("K1")).await;
     let tx = &open.attempt;
     assert_eq!(tx.enqueue("pick", &"x".repeat(99)).unwrap_err().code(), "too_large");
     let unstorable = |refused| matches!(refused, Err(idem_core::Error::Unstorable { .. }));
@@ -159,7 +159,7 @@ async fn what_cannot_be_stored_is_refused_and_the_rest_commits(shop: Shop<impl O
 async fn topics_and_bodies_are_kept_byte_for_byte(shop: Shop<impl Outbox>) {
     let (long, large) = ("é".repeat(127), "x".repeat(1 << 20));
     let pairs = [("NULL", ""), ("{\"a\",'b'}\\ %", "\0\\u0000"), (&long, &large)];
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.uncommitted(&key("K1")).await;
     for (topic, text) in pairs {
         open.attempt.enqueue(topic, text).unwrap();
     }

@@ -12,7 +12,7 @@ trait Nested: Fixture<Store: OutboxStore<Transaction: Savepoints>> {}
 impl<F: Fixture<Store: OutboxStore<Transaction: Savepoints>>> Nested for F {}
 
 async fn an_undone_savepoint_adds_none(shop: Shop<impl Nested>) {
-    let mut open = shop.hold(&key("K1")).await;
+    let mut open = shop.uncommitted(&key("K1")).await;
     open.attempt.enqueue("before", "").unwrap();
     let undone = open.attempt.savepoint(async |tx| -> Result {
         tx.savepoint(async |tx| tx.enqueue("inner", "")).await?;

@@ -13,7 +13,8 @@ cases!(required escapes for Fixture {
     the_handlers_error_survives_an_abort needs AbortedTransaction,
 });
 
-/// What stops a late write can look like a failed statement, or a lost connection.
+/// A store may stop a late write by failing the statement or by ending the connection, so the
+/// request can get any of these answers.
 const NOT_COMMITTED: [&str; 3] = ["transaction_ended", "commit_rejected", "commit_unknown"];
 
 async fn a_handler_that_commits_makes_no_second_order(shop: Shop<impl Fixture>) {
@@ -39,7 +40,7 @@ async fn a_handler_that_outlives_an_abort_makes_no_second_order(shop: Shop<impl 
 fn assert_ending_is_safe<F: Fixture>(shop: Shop<F>, ending: Fault) -> impl Future<Output = ()> {
     step(async move {
         let call = shop.mode.call;
-        // No store can fence the caller's connection.
+        // No store can stop late writes on a connection that is the caller's.
         let may_escape = F::LATE_WRITES_ESCAPE || call == Call::ExecuteIn;
         let may_hold = may_escape || ending == Fault::Commit || call == Call::JobStep;
         let mut orders = Vec::new();
@@ -64,7 +65,7 @@ fn assert_ending_is_safe<F: Fixture>(shop: Shop<F>, ending: Fault) -> impl Futur
             } else {
                 assert!(may_hold, "a key is held, though no write can escape");
                 assert!(may_escape || stored.iter().all(|&it| it == early), "a late write escaped");
-                // A guard that is dropped tells nobody.
+                // An attempt from `begin` that fails is dropped, so it has no answer to say this in.
                 if call != Call::JobStep && !(call == Call::Begin && fails) {
                     answer.is("transaction_ended");
                 }
@@ -101,7 +102,7 @@ async fn an_ended_transaction_cannot_overwrite_a_later_receipt(shop: Shop<impl F
     let mut numbers = Vec::new();
     for ending in [Fault::Rollback, Fault::Restart] {
         let id = key(&format!("{ending:?}"));
-        let mut open = shop.hold(&id).await;
+        let mut open = shop.uncommitted(&id).await;
         shop.inject(&mut open.attempt, ending).await;
         let rival = spawn_waiting({
             let (other, id) = (other.clone(), id.clone());

@@ -13,7 +13,7 @@ cases!(optional forget for Fixture<Store: RecordStore> {
     an_old_key_that_was_never_seen_is_refused_and_leaves_no_row needs Clock,
     the_horizon_only_rises needs Clock,
     each_operation_has_its_own_horizon needs Clock,
-    a_live_key_does_not_hold_the_horizon_back needs Clock,
+    a_live_key_does_not_keep_the_horizon_back needs Clock,
     a_clock_that_is_ahead_refuses_no_new_key needs Clock,
     a_fast_clients_key_stays_until_a_later_one_goes needs Clock,
     a_record_below_the_horizon_still_replays,
@@ -27,7 +27,8 @@ fn older_than(days: u32) -> Forget {
     Forget::older_than(DAY * days)
 }
 
-/// How many were deleted and refused, deleted and reusable, and kept.
+/// Counts the tombstones: those deleted whose keys stay refused, those deleted whose keys can be
+/// used again, and those kept.
 #[track_caller]
 fn forget(shop: &Shop<impl Records>, which: Forget) -> impl Future<Output = [u64; 3]> {
     step(async move {
@@ -114,7 +115,7 @@ async fn each_operation_has_its_own_horizon(shop: Shop<impl Records>) {
     shop.rows().await.are(&numbers, 2);
 }
 
-async fn a_live_key_does_not_hold_the_horizon_back(shop: Shop<impl Records>) {
+async fn a_live_key_does_not_keep_the_horizon_back(shop: Shop<impl Records>) {
     let slow = id(["A8", "", "create_order", &uuid(day(0))]);
     shop.set_clock(day(400)).await;
     let numbers = [shop.place(&slow).await, lapsed(&shop, &dated_key(day(390))).await];
@@ -210,7 +211,8 @@ async fn a_claim_that_waited_sees_the_horizon_raised_meanwhile<F: Records>(shop:
     // Nothing commits beside a single writer, so there the waiter queues behind another key of its
     // own store, and its key is placed and forgotten after that.
     let alone = F::Store::SINGLE_WRITER;
-    let open = if alone { shop.hold(&key("K1")).await } else { other.hold(&id).await };
+    let open =
+        if alone { shop.uncommitted(&key("K1")).await } else { other.uncommitted(&id).await };
     let mut waiter = pin!(shop.order(&id));
     assert!(ends_at_once(waiter.as_mut()).await.is_none(), "expected the claim to wait");
 

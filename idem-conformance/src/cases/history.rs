@@ -260,16 +260,16 @@ async fn each_action_is_recorded_once_and_outlives_an_erasure(shop: Shop<impl Hi
     form("h").erase(&key("K1")).await.unwrap();
     form("i").erase_scope(&Scope::account("A7")).await.unwrap();
 
-    let reader = shop.another().await.ledger;
+    let reader = shop.another().await.ledger.clone();
     let mut actions = reader.actions(None, None, 4).await.unwrap();
     actions.extend(reader.actions(None, actions.last().map(|it| &*it.id), 9).await.unwrap());
-    let lines = actions.iter().map(|it| {
+    let summaries = actions.iter().map(|it| {
         let target =
             it.target.key.as_ref().or(it.target.topic.as_ref()).or(it.target.account.as_ref());
         format!("{} {} {}", it.action, target.unwrap(), it.count.unwrap())
     });
     let expected = "erase A7 2, erase K1 1, did_not_happen K4 1, cancel K3 1, fail K2 1, skip K1 1, retry pick 0, retry K1 1, void K5 1";
-    assert_eq!(Vec::from_iter(lines).join(", "), expected, "it has the wrong actions");
+    assert_eq!(Vec::from_iter(summaries).join(", "), expected, "it has the wrong actions");
     let void = actions.pop().unwrap();
     assert_eq!((&*void.by, &*void.why, void.at), ("Zoë", "it's a test", day(0)));
     assert_eq!(reader.actions(Some("B2"), None, 9).await.unwrap(), [void]);

@@ -95,7 +95,7 @@ async fn no_run_of_one_character_separates_parts(shop: Shop<impl Fixture>) {
     shop.rows().await.are(&numbers, numbers.len());
 }
 
-/// One key holds many separators. For each, the id that moves the key's start into the operation
+/// One key has many separators. For each, the id that moves the key's start into the operation
 /// would be joined into the same text.
 async fn no_mix_of_characters_separates_parts(shop: Shop<impl Fixture>) {
     let marks = || (' '..='~').filter(|mark| !mark.is_ascii_alphanumeric());

@@ -2,9 +2,6 @@
 //! The counts come from the orders table, the provider and the follow-ups' receiver.
 
 use std::collections::HashMap;
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
 
 use idem_core::store::OutboxStore;
 use idem_core::{Message, Relay};
@@ -77,16 +74,16 @@ fn stop_everywhere(shop: Shop<impl Full>, provider: Provider) -> impl Future<Out
             ids.push(id);
         }
 
-        // A retry recovers these, since the earliest leave nothing for a worker to find. How many
-        // moves a run takes varies, so one sweep can miss a stage: a count of steps, and whether in
-        // doubt.
+        // A retry recovers these, since a run that is dropped early leaves nothing for a worker to
+        // find. A stage is the number of steps recorded, and whether a call is in doubt. The polls
+        // that a run takes vary, so the drops are repeated until each stage has been hit.
         let mut missed = vec![(0, false), (1, false), (2, true), (2, false), (3, false)];
         while !missed.is_empty() {
             assert!(ids.len() < 1000, "no run was dropped at {missed:?}");
-            for moves in 1.. {
+            for (polls, when) in (1..).flat_map(|n| [(n, When::AtOnce), (n, When::OnceWoken)]) {
                 let id = key(&format!("K{}", ids.len()));
                 ids.push(id.clone());
-                if let Some(answer) = drop_after(moves, checkout.run(&id)).await {
+                if let Some(answer) = drop_after(polls, when, checkout.run(&id)).await {
                     answer.first();
                     break;
                 }
@@ -100,26 +97,8 @@ fn stop_everywhere(shop: Shop<impl Full>, provider: Provider) -> impl Future<Out
     })
 }
 
-/// Polling `future` is one move, and its being woken is another. So it is dropped both while what
-/// it awaits is under way, and after that has happened. `None` means that it was dropped.
-async fn drop_after<T>(mut moves: usize, future: impl Future<Output = T>) -> Option<T> {
-    let mut future = pin!(future);
-    poll_fn(|context| {
-        if moves == 0 {
-            return Poll::Ready(None);
-        }
-        match future.as_mut().poll(context) {
-            Poll::Pending if moves == 1 => Poll::Ready(None),
-            poll => {
-                moves = moves.saturating_sub(2);
-                poll.map(Some)
-            }
-        }
-    })
-    .await
-}
-
-/// A dropped run's last commit may land after the clock has moved, and so take another lease.
+/// Runs the job until it ends. A dropped run's last commit may land after the clock has moved, which
+/// renews its lease, so the clock moves again before each try.
 #[track_caller]
 fn retry(checkout: &Checkout<impl Full>, id: &RequestId) -> impl Future<Output = ()> {
     step(async move {
@@ -172,13 +151,12 @@ fn deliver(
             let sent = sender.send(message).map_err(|_| "the receiver is gone".into());
             async { sent }
         });
-        let drained = async {
-            while !ledger.backlog().await.unwrap().is_empty() {
-                tokio::time::sleep(MILLISECOND * 50).await;
-                // A settlement that the database aborted leaves its message leased.
-                checkout.pass(Duration::from_secs(1)).await;
-            }
-        };
+        let drained = until(async || {
+            // A settlement that the database aborted leaves its message leased, until time passes.
+            checkout.pass(MILLISECOND * 250).await;
+            let backlog = ledger.backlog().await.unwrap();
+            backlog.is_empty().then_some(()).ok_or("some follow-ups were never delivered")
+        });
         relay.with_poll(MILLISECOND * 20).run(drained).await;
 
         let (mut seen, mut delivered) = (Vec::new(), HashMap::<_, Vec<_>>::new());

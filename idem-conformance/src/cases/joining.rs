@@ -187,7 +187,7 @@ async fn execute_waits_for_the_callers_commit_or_rollback<F: JoinFixture>(shop: 
 
 async fn a_joined_request_waits_for_execute<F: JoinFixture>(shop: Shop<F>) {
     let (id, mut connection) = (key("K1"), shop.connect().await);
-    let open = shop.hold(&id).await;
+    let open = shop.uncommitted(&id).await;
     let mut tx = F::begin(&mut connection).await.unwrap();
     let (number, answer) = {
         let mut waiter = pin!(shop.join(&mut tx, &id));

@@ -8,19 +8,19 @@ use super::prelude::*;
 use super::warehouse::*;
 
 cases!(optional lines for Fixture<Store: OutboxStore> {
-    a_failure_holds_up_its_line_and_no_other needs Clock,
-    a_dead_follow_up_holds_its_line_until_it_is_retried_or_skipped,
+    a_failure_blocks_its_line_and_no_other needs Clock,
+    a_dead_follow_up_blocks_its_line_until_it_is_retried_or_skipped,
     each_account_has_its_own_lines_which_its_users_share,
     a_line_is_in_commit_order,
     racing_commits_have_the_same_order_in_both_their_lines,
     a_commit_that_races_the_lines_last_settlement_is_not_stranded,
-    a_delayed_follow_up_waits_for_its_time_and_holds_up_no_other needs Clock,
+    a_delayed_follow_up_waits_for_its_time_and_blocks_no_other needs Clock,
     a_delay_in_a_line_counts_from_its_commit needs Clock,
     a_delay_set_while_the_clock_was_ahead_starts_again needs Clock,
     a_bad_schedule_is_refused_and_the_rest_commits,
 });
 
-async fn a_failure_holds_up_its_line_and_no_other(shop: Shop<impl Outbox>) {
+async fn a_failure_blocks_its_line_and_no_other(shop: Shop<impl Outbox>) {
     shop.set_clock(day(0)).await;
     send(&shop, &key("K1"), &[("placed", line("order/17")), ("own", Schedule::now())]).await;
     let [own, placed] = shop.lease("pick", ["own", "placed"]).await;
@@ -36,7 +36,7 @@ async fn a_failure_holds_up_its_line_and_no_other(shop: Shop<impl Outbox>) {
     shop.deliver_in_turn(&["again", "last"]).await;
 }
 
-async fn a_dead_follow_up_holds_its_line_until_it_is_retried_or_skipped(shop: Shop<impl Outbox>) {
+async fn a_dead_follow_up_blocks_its_line_until_it_is_retried_or_skipped(shop: Shop<impl Outbox>) {
     for name in ["K1", "K2", "K3"] {
         send(&shop, &key(name), &[(name, line("L"))]).await;
     }
@@ -70,9 +70,9 @@ async fn each_account_has_its_own_lines_which_its_users_share(shop: Shop<impl Ou
 
 async fn a_line_is_in_commit_order<F: Outbox>(shop: Shop<F>) {
     send(&shop, &key("K0"), &[("first", line("L"))]).await;
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.uncommitted(&key("K1")).await;
     open.attempt.enqueue_with("pick", "late", line("L")).unwrap();
-    // Nothing can overtake a single writer.
+    // On a single writer, no later request can commit while this one is open.
     if F::Store::SINGLE_WRITER {
         open.commit().await.first();
         return shop.deliver_in_turn(&["first", "late"]).await;
@@ -116,7 +116,7 @@ async fn a_commit_that_races_the_lines_last_settlement_is_not_stranded(shop: Sho
         send(&shop, &key(&format!("K{turns}")), &[("last", line("L"))]).await;
         let [last] = relay.lease("pick", ["last"]).await;
         let id = key(&format!("L{turns}"));
-        let open = shop.hold(&id).await;
+        let open = shop.uncommitted(&id).await;
         open.attempt.enqueue_with("pick", "new", line("L")).unwrap();
         let committing = async {
             pause(turns).await;
@@ -135,7 +135,7 @@ async fn a_commit_that_races_the_lines_last_settlement_is_not_stranded(shop: Sho
     }
 }
 
-async fn a_delayed_follow_up_waits_for_its_time_and_holds_up_no_other(shop: Shop<impl Outbox>) {
+async fn a_delayed_follow_up_waits_for_its_time_and_blocks_no_other(shop: Shop<impl Outbox>) {
     shop.set_clock(day(0)).await;
     let (now, after) = (Schedule::now, Schedule::after);
     let all =
@@ -185,7 +185,7 @@ async fn a_delay_set_while_the_clock_was_ahead_starts_again(shop: Shop<impl Outb
 }
 
 async fn a_bad_schedule_is_refused_and_the_rest_commits(shop: Shop<impl Outbox>) {
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.uncommitted(&key("K1")).await;
     let names = ["", "a\0b", "a\nb", &"l".repeat(256)].map(line);
     for bad in names.into_iter().chain([Schedule::after(Duration::MAX)]) {
         let refused = open.attempt.enqueue_with("pick", "bad", bad);

@@ -21,7 +21,7 @@ cases!(optional listing for Fixture<Store: RecordStore> {
     a_list_since_a_time_starts_at_that_millisecond needs Clock,
     a_list_waits_on_no_writer,
     a_scan_keeps_to_its_limit_and_selection needs Clock,
-    more_than_a_batch_is_listed_counted_erased_and_forgotten needs Clock,
+    more_than_a_page_is_listed_counted_erased_and_forgotten needs Clock,
 });
 
 /// In byte order, which no language's collation gives.
@@ -137,13 +137,13 @@ async fn a_key_is_found_under_every_user_and_operation_of_its_scope(shop: Shop<i
 
 async fn finding_a_key_skips_the_other_keys_of_an_operation(shop: Shop<impl Records>) {
     let mut numbers = Vec::new();
-    for n in 0..OVER_A_BATCH {
+    for n in 0..OVER_A_PAGE {
         numbers.push(shop.place(&key(&format!("K{n:03}"))).await);
     }
     let read = Arc::new(AtomicU64::new(0));
     let count = read.clone();
     let ledger = shop.ledger.clone().with_progress(move |rows| _ = count.fetch_add(rows, SeqCst));
-    // In the first batch, at its end, just after it, and further on.
+    // In the first page, at its end, just after it, and further on.
     for name in ["K000", "K008", "K009", "K300", "K509"] {
         let elsewhere = id(["A7", "u1", "pay", name]);
         numbers.push(shop.place(&elsewhere).await);
@@ -223,7 +223,7 @@ async fn a_list_of_one_operation_seeks_it_under_each_user(shop: Shop<impl Record
     let ledger = shop.ledger.clone().with_progress(move |rows| _ = count.fetch_add(rows, SeqCst));
     let (account, user) = (Scope::account("A7"), Scope::user("A7", "u1"));
     let pay = Filter::default().operation("pay");
-    // Each further user costs two batches of 8: one to find the user, and one at the operation.
+    // Each further user costs two pages of 8: one to find the user, and one at the operation.
     for (scope, after, limit, expected, most) in [
         (&account, None, 9, &wanted[..], 9 + 4 * 8),
         (&account, None, 2, &wanted[..2], 2),
@@ -257,7 +257,7 @@ async fn a_list_since_a_time_starts_at_that_millisecond(shop: Shop<impl Records>
 async fn a_list_waits_on_no_writer(shop: Shop<impl Records>) {
     let other = shop.another().await;
     let done = shop.place_as(&key("K1"), "R").await;
-    let open = shop.hold(&key("K2")).await;
+    let open = shop.uncommitted(&key("K2")).await;
     open.attempt.set_reference("R").unwrap();
     for reader in [&shop, &other] {
         assert_eq!(page(reader, &Scope::account("A7"), None, 9).await, [key("K1")]);
@@ -291,24 +291,23 @@ async fn a_scan_keeps_to_its_limit_and_selection(shop: Shop<impl Records>) {
     shop.rows().await.are(&numbers, 6);
 }
 
-async fn more_than_a_batch_is_listed_counted_erased_and_forgotten(shop: Shop<impl Records>) {
+async fn more_than_a_page_is_listed_counted_erased_and_forgotten(shop: Shop<impl Records>) {
     let (ledger, scope) = (&shop.ledger, Scope::account("A7"));
-    let keys =
-        Vec::from_iter((0..OVER_A_BATCH as u32).map(|n| dated_key(day(0) + MILLISECOND * n)));
+    let keys = Vec::from_iter((0..OVER_A_PAGE as u32).map(|n| dated_key(day(0) + MILLISECOND * n)));
     shop.set_clock(day(1)).await;
     let mut numbers = vec![shop.place_as(&id(["A8", "", "create_order", "K1"]), "R").await];
     for id in &keys {
         numbers.push(shop.place_as(id, "R").await);
     }
     assert!(page(&shop, &scope, None, usize::MAX).await == keys, "the list is not complete");
-    assert_eq!(Vec::from_iter(ledger.stats(None).await.unwrap().into_values()), [OVER_A_BATCH + 1]);
+    assert_eq!(Vec::from_iter(ledger.stats(None).await.unwrap().into_values()), [OVER_A_PAGE + 1]);
 
     let last = &keys[keys.len() - 1..];
     ledger.erase(&last[0]).await.unwrap();
     assert_eq!(ids(ledger.list(&scope, Some(State::Expired), None, 1).await), last);
-    assert_eq!(ledger.erase_scope(&scope).await.unwrap().requests, OVER_A_BATCH - 1);
+    assert_eq!(ledger.erase_scope(&scope).await.unwrap().requests, OVER_A_PAGE - 1);
     let forgotten = ledger.forget(Forget::older_than(Duration::ZERO)).await.unwrap();
-    assert_eq!(forgotten.refused, OVER_A_BATCH);
+    assert_eq!(forgotten.refused, OVER_A_PAGE);
     assert_eq!(page(&shop, &scope, None, 9).await, []);
     shop.rows().await.are(&numbers, 1);
 }

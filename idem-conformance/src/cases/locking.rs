@@ -1,4 +1,4 @@
-//! `lock` and `claim`, called past the ledger. The default `claim` rests on `lock` and `read`.
+//! `lock` and `claim`, called straight on the store. The default `claim` is built from `lock` and `read`.
 
 use std::pin::pin;
 
@@ -9,12 +9,13 @@ use tokio::task::yield_now;
 use tokio::time::Instant;
 
 use super::prelude::*;
-use crate::polling::{ENOUGH_POLLS, Progress, advance};
-use crate::shop::{HOLD, PATIENCE, Transaction};
+use crate::modes::Transaction;
+use crate::polling::{ENOUGH_POLLS, PATIENCE, Progress, advance};
+use crate::shop::HOLD_LIMIT;
 
 cases!(required locking for Fixture {
     a_lock_keeps_locks_and_claims_waiting_until_it_ends,
-    a_store_reads_while_it_holds_the_lock,
+    a_store_reads_while_it_has_the_lock,
     a_claim_sees_a_commit_made_at_any_of_its_awaits,
     claims_that_keep_trying_never_win_a_committed_key,
     another_key_is_waited_for_past_the_duplicates_deadline,
@@ -56,7 +57,7 @@ async fn a_lock_keeps_locks_and_claims_waiting_until_it_ends(shop: Shop<impl Fix
     shop.assert_nothing_happened(&id).await;
 }
 
-async fn a_store_reads_while_it_holds_the_lock(shop: Shop<impl Fixture>) {
+async fn a_store_reads_while_it_has_the_lock(shop: Shop<impl Fixture>) {
     let id = key("K1");
     let lock = shop.lock(&id).await;
     assert!(shop.read(&id).await.record.is_none(), "a lock was read as a record");
@@ -70,12 +71,13 @@ async fn a_store_reads_while_it_holds_the_lock(shop: Shop<impl Fixture>) {
 }
 
 /// A duplicate is stopped after one poll, another after two, and so on until one is waiting. The
-/// first attempt commits meanwhile, so one of them meets that between its look and its lock.
+/// first attempt commits while it is stopped. So for one of the duplicates, the commit falls after
+/// it has looked for a record and before it takes the lock.
 async fn a_claim_sees_a_commit_made_at_any_of_its_awaits(shop: Shop<impl Fixture>) {
     let (other, mut numbers) = (shop.another().await, Vec::new());
     for polls in 1..=ENOUGH_POLLS {
         let id = key(&format!("K{polls}"));
-        let first = shop.hold(&id).await;
+        let first = shop.uncommitted(&id).await;
         let (mut duplicate, mut asleep) = (pin!(other.order(&id)), false);
         for _ in 0..polls {
             match advance(duplicate.as_mut()).await {
@@ -101,20 +103,21 @@ async fn a_claim_sees_a_commit_made_at_any_of_its_awaits(shop: Shop<impl Fixture
     shop.rows().await.are(&numbers, numbers.len());
 }
 
-/// For a store with no await between its look and its lock, which only another thread can part.
+/// A store may have no await between its look for a record and its lock. Only another thread can then
+/// commit between the two, so rivals keep trying while the first attempt commits.
 async fn claims_that_keep_trying_never_win_a_committed_key(shop: Shop<impl Fixture>) {
     let (rivals, mut numbers) = (join_all((0..3).map(|_| shop.another())).await, Vec::new());
-    // The quicker the store, the narrower the gap, and the more rounds it gets.
+    // In a quick store that gap is hard to hit. Counting time as well as rounds gives it more tries.
     let started = Instant::now();
     while numbers.len() < 30 || started.elapsed() < MOMENT * 3 {
         let id = key(&format!("K{}", numbers.len()));
-        let first = shop.hold(&id).await;
+        let first = shop.uncommitted(&id).await;
         let (trying, mut tried) = tokio::sync::mpsc::channel::<()>(1);
         let tasks = Vec::from_iter(rivals.iter().map(|rival| {
             let (rival, id, mut trying) = (rival.clone(), id.clone(), Some(trying.clone()));
             tokio::spawn(async move {
                 loop {
-                    let once = Deadlines::new(Instant::now(), Instant::now(), HOLD);
+                    let once = Deadlines::new(Instant::now(), Instant::now(), HOLD_LIMIT);
                     match take(&rival, Call::Claim, &id, once).await {
                         Err(error) if error.is_retryable() => drop(trying.take()),
                         taken => return taken.map(|won| won.is_some()),
@@ -139,7 +142,7 @@ async fn another_key_is_waited_for_past_the_duplicates_deadline(shop: Shop<impl 
         let mut open = Vec::new();
         for number in 0..12 {
             let id = key(&format!("{call:?} {number}"));
-            let deadlines = Deadlines::new(Instant::now(), patience(), HOLD);
+            let deadlines = Deadlines::new(Instant::now(), patience(), HOLD_LIMIT);
             let mut next = pin!(take(&shop, call, &id, deadlines));
             let Some(taken) = ends_at_once(next.as_mut()).await else {
                 drop(open);
@@ -156,12 +159,13 @@ async fn only_a_single_writer_refuses_another_key_and_not_before_its_deadline<F:
     shop: Shop<F>,
 ) {
     let other = shop.another().await;
-    let first = shop.hold(&key("K1")).await;
+    let first = shop.uncommitted(&key("K1")).await;
     for call in [Call::Lock, Call::Claim] {
         let tries = [(&shop, "same"), (&other, "other")].map(async |(shop, store)| {
             let (id, asked) = (key(&format!("{call:?} {store}")), Instant::now());
             let wait = if F::Store::SINGLE_WRITER { MOMENT * 2 } else { PATIENCE };
-            let taken = take(shop, call, &id, Deadlines::new(asked, asked + wait, HOLD)).await;
+            let taken =
+                take(shop, call, &id, Deadlines::new(asked, asked + wait, HOLD_LIMIT)).await;
             let refusal = taken.err().map(|error| error.code());
             assert_eq!(refusal, F::Store::SINGLE_WRITER.then_some("store_busy"), "{call:?}");
             // A database may round the wait down.

@@ -60,7 +60,7 @@ async fn a_lookup_stays_in_its_scope(shop: Shop<impl Fixture>) {
 async fn a_lookup_waits_on_no_writer(shop: Shop<impl Fixture>) {
     let other = shop.another().await;
     let done = shop.place(&key("K1")).await;
-    let open = shop.hold(&key("K2")).await;
+    let open = shop.uncommitted(&key("K2")).await;
     for reader in [&shop, &other] {
         assert_eq!(reader.lookup(&key("K1")).await.state, State::Completed);
         assert_eq!(reader.lookup(&key("K2")).await.state, State::NotRecorded);
@@ -71,11 +71,11 @@ async fn a_lookup_waits_on_no_writer(shop: Shop<impl Fixture>) {
 }
 
 async fn the_last_valid_reference_of_the_attempt_that_commits_is_kept(shop: Shop<impl Fixture>) {
-    let abandoned = shop.hold(&key("K1")).await;
+    let abandoned = shop.uncommitted(&key("K1")).await;
     abandoned.attempt.set_reference("abandoned").unwrap();
     drop(abandoned);
 
-    let (open, longest) = (shop.hold(&key("K1")).await, "r".repeat(255));
+    let (open, longest) = (shop.uncommitted(&key("K1")).await, "r".repeat(255));
     open.attempt.set_reference("draft").unwrap();
     open.attempt.set_reference(&longest).unwrap();
     for bad in ["", "a\0b", &"r".repeat(256)] {

@@ -89,12 +89,12 @@ mod prelude {
     pub(super) use idem_core::{RequestId, Scope, State};
 
     pub(super) use crate::expect::{Answer, Expect, HANDLER_ERROR};
-    pub(super) use crate::history::{
-        DAY, Jobs, MILLISECOND, OVER_A_BATCH, Records, dated_key, day, uuid,
+    pub(super) use crate::history::{DAY, Jobs, OVER_A_PAGE, Records, dated_key, day, uuid};
+    pub(super) use crate::modes::{Act, Act::*, Call, Gate, Mode, Order, QUANTITY};
+    pub(super) use crate::polling::{
+        MILLISECOND, MOMENT, When, drop_after, ends_at_once, patience, spawn_waiting, until,
     };
-    pub(super) use crate::modes::{Act, Act::*, Call, Gate, Mode, Order};
-    pub(super) use crate::polling::{MOMENT, When, drop_after, ends_at_once, spawn_waiting};
-    pub(super) use crate::shop::{QUANTITY, RETRIES, Shop, aborted, id, key, patience, patient};
+    pub(super) use crate::shop::{RETRIES, Shop, aborted, id, key, patient};
     pub(super) use crate::step::step;
     pub(super) use crate::{BatchFixture, Fault, Fixture, JoinFixture, Result};
 }

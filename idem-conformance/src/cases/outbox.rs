@@ -20,10 +20,10 @@ cases!(optional outbox for Fixture<Store: OutboxStore> {
     a_lapsed_lease_cannot_settle needs Clock,
     a_failure_waits_out_its_pause needs Clock,
     a_pause_set_while_the_clock_was_ahead_starts_again needs Clock,
-    a_dead_follow_up_holds_the_rest_until_it_is_retried,
+    a_dead_follow_up_blocks_the_rest_until_it_is_retried,
     a_skip_lets_the_next_one_go_and_ends_the_lease,
     an_operator_reaches_only_the_first_unsettled_follow_up,
-    lists_are_complete_over_more_than_a_batch,
+    lists_are_complete_over_more_than_a_page,
     the_backlog_counts_and_ages_what_is_unsettled needs Clock,
     cleaning_takes_only_what_was_settled_long_enough_ago needs Clock,
 });
@@ -184,9 +184,9 @@ async fn racing_leases_share_no_follow_up(shop: Shop<impl Outbox>) {
 }
 
 async fn a_late_commit_is_still_leased<F: Outbox>(shop: Shop<F>) {
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.uncommitted(&key("K1")).await;
     open.attempt.enqueue("pick", "late").unwrap();
-    // Nothing can overtake a single writer.
+    // On a single writer, no later request can commit while this one is open.
     if !F::Store::SINGLE_WRITER {
         shop.enqueue("K2", &["pick"]).await;
         let [early] = shop.lease("pick", ["K2/0"]).await;
@@ -247,7 +247,7 @@ async fn a_pause_set_while_the_clock_was_ahead_starts_again(shop: Shop<impl Outb
     assert_eq!(shop.follow_ups("K2").await[0].due_at, Some(day(1)));
 }
 
-async fn a_dead_follow_up_holds_the_rest_until_it_is_retried(shop: Shop<impl Outbox>) {
+async fn a_dead_follow_up_blocks_the_rest_until_it_is_retried(shop: Shop<impl Outbox>) {
     shop.enqueue("K1", &["pick", "pick"]).await;
     let [dead] = shop.lease("pick", ["K1/0"]).await;
     assert!(shop.settle(&dead, Dead).await);
@@ -286,15 +286,15 @@ async fn an_operator_reaches_only_the_first_unsettled_follow_up(shop: Shop<impl 
     assert_eq!(shop.follow_ups("K1").await, before);
 }
 
-async fn lists_are_complete_over_more_than_a_batch(shop: Shop<impl Outbox>) {
-    let mut all = shop.enqueue("K1", &["pick"; OVER_A_BATCH as usize]).await;
+async fn lists_are_complete_over_more_than_a_page(shop: Shop<impl Outbox>) {
+    let mut all = shop.enqueue("K1", &["pick"; OVER_A_PAGE as usize]).await;
     shop.enqueue("K2", &["ship", "ship"]).await;
     for (body, state) in [("K2/0", Delivered), ("K2/1", Dead)] {
         let [leased] = shop.lease("ship", [body]).await;
         assert!(shop.settle(&leased, state).await);
     }
     all.extend(shop.follow_ups("K2").await.pop());
-    let (pending, dead) = all.split_at(OVER_A_BATCH as usize);
+    let (pending, dead) = all.split_at(OVER_A_PAGE as usize);
 
     let list =
         async |state, after, limit| shop.ledger.follow_ups(state, after, limit).await.unwrap();

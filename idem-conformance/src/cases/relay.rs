@@ -11,7 +11,7 @@ cases!(optional relay for Fixture<Store: OutboxStore> {
     a_commit_wakes_the_relay_and_its_follow_ups_go_in_order,
     a_failure_comes_again_with_the_same_id_after_about_a_second needs Clock,
     a_receivers_pause_is_obeyed_up_to_a_day needs Clock,
-    a_bad_message_holds_up_only_its_own_request,
+    a_bad_message_blocks_only_its_own_request,
     a_permanent_error_is_dead_until_an_operator_acts,
     a_relay_whose_lease_lapsed_cannot_settle needs Clock,
     a_message_that_outlives_its_relays_ends_dead needs Clock,
@@ -79,7 +79,7 @@ async fn a_receivers_pause_is_obeyed_up_to_a_day(shop: Shop<impl Outbox>) {
     }
 }
 
-async fn a_bad_message_holds_up_only_its_own_request(shop: Shop<impl Outbox>) {
+async fn a_bad_message_blocks_only_its_own_request(shop: Shop<impl Outbox>) {
     let bad = [
         ("fails", "pick", "closed"),
         ("hangs", "pick", "took over"),
@@ -191,7 +191,7 @@ async fn concurrency_is_bounded_and_a_hang_takes_one_place(shop: Shop<impl Outbo
     }
     let mut warehouse = Warehouse::open(shop.relay().with_concurrency(2));
     let (_hanging, mut call) = (warehouse.next().await, warehouse.next().await);
-    // Only `ship` has a place free.
+    // Both of `pick`'s places are taken, so only `ship` can show that the relay has looked again.
     warehouse.assert_quiet(&shop, &["ship"]).await;
     let all = shop.ledger.follow_ups(None, None, 10).await.unwrap();
     assert_eq!(all.iter().map(|found| found.attempts).sum::<u32>(), 2, "leased with no place free");
@@ -213,7 +213,7 @@ async fn one_accounts_backlog_does_not_put_another_last(shop: Shop<impl Outbox>)
     assert_eq!(warehouse.next().await.message.body, "B", "an account went out of turn");
 }
 
-/// Leaves so many retries due.
+/// Leases `count` follow-ups and lets their leases lapse, so that they are all due as retries.
 async fn lapse(shop: &Shop<impl Outbox>, count: u32) {
     shop.set_clock(day(0)).await;
     send_many(shop, "retry", count as usize).await;
@@ -232,7 +232,7 @@ async fn retries_leave_a_quarter_of_the_places_and_get_a_quarter(shop: Shop<impl
     calls.push(warehouse.next().await);
     let retries = |calls: &[Call]| calls.iter().filter(|call| call.message.attempt > 1).count();
     assert_eq!(retries(&calls), 3, "retries have the wrong share");
-    // The oldest call ends each time.
+    // Each time, the oldest delivery ends and another takes its place. Retries fall to one in four.
     for expected in [2, 1, 1, 1, 1, 1, 1, 1] {
         calls.remove(0).accept();
         calls.push(warehouse.next().await);

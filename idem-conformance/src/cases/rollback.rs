@@ -4,7 +4,7 @@ use idem_core::Ledger;
 
 use super::prelude::*;
 use crate::modes::DECLINED;
-use crate::shop::PATIENCE;
+use crate::polling::PATIENCE;
 
 cases!(required rollback for Fixture {
     a_guard_past_the_hold_limit_cannot_commit,
@@ -45,7 +45,7 @@ async fn an_error_leaves_nothing(shop: Shop<impl Fixture>) {
 }
 
 async fn the_key_is_free_as_soon_as_the_error_returns(shop: Shop<impl Fixture>) {
-    // A batch would wait for the key, however short its wait.
+    // A batch waits for the key even with a short wait, so it cannot show that the key is free.
     let retriers = [&shop.another().await, &shop].map(|shop| shop.through(Mode::execute()));
     let mut numbers = Vec::new();
     for round in 0..10 {

@@ -23,7 +23,7 @@ cases!(optional sharing for Fixture {
     a_handlers_commit_harms_no_neighbour needs HandlerCommit,
 });
 
-/// A busy machine can keep any one queue from sharing.
+/// How many queues a case tries. On a busy machine, the requests of any one may all commit alone.
 const TRIES: usize = 100;
 
 /// One queue of ten good orders, with a culprit in the middle.
@@ -72,7 +72,7 @@ impl<F: Fixture> Queue<F> {
     }
 }
 
-/// Lets the operation show that it is quick.
+/// Runs the operation many times, since the ledger shares commits only for one that has been quick.
 async fn warm_up(shop: &Shop<impl Fixture>) {
     for _ in 0..24 {
         let refuse = async |_: &mut _| -> Result<i64> { Err("refused".into()) };
@@ -86,11 +86,11 @@ async fn among_ten<F: Fixture, T>(shop: &Shop<F>, culprit: impl AsyncFn(&Queue<F
     for round in 0..TRIES {
         let shop = shop.another().await;
         warm_up(&shop).await;
-        let holder = shop.hold(&key("holder")).await;
+        let ahead = shop.uncommitted(&key("ahead")).await;
         let (answered, shared, may_be_lost) = Default::default();
         let queue = Queue { shop, round, answered, shared, may_be_lost };
         let good = |places: std::ops::Range<usize>| join_all(places.map(|place| queue.good(place)));
-        let release = async { drop(holder) };
+        let release = async { drop(ahead) };
         let all = join4(good(0..5), Box::pin(culprit(&queue)), good(5..10), release);
         let (_, answer, ..) = unconstrained(all).await;
         stored.extend(queue.answered.take());

@@ -11,7 +11,7 @@ use super::prelude::*;
 cases!(optional sweep for Fixture<Store: RecordStore> {
     a_sweep_drops_the_contents_and_changes_no_answer needs Clock,
     a_sweep_leaves_what_has_not_expired needs Clock,
-    more_than_a_batch_with_one_deadline_is_swept needs Clock,
+    more_than_a_page_with_one_deadline_is_swept needs Clock,
     several_processes_sweep_beside_live_traffic needs Clock,
     the_periodic_sweep_repeats_and_stops_when_told needs Clock,
     a_stamp_counts_from_creation_and_moves_no_deadline needs Clock,
@@ -32,7 +32,7 @@ async fn a_sweep_drops_the_contents_and_changes_no_answer(shop: Shop<impl Record
     shop.assert_tombstone(&id).await;
     assert_eq!(shop.ledger.sweep().await.unwrap(), 0);
 
-    // A clock that steps back revives nothing.
+    // A swept key stays expired, even if the clock steps back to before its deadline.
     shop.set_clock(day(0)).await;
     shop.assert_expired(&id, number, [day(0), day(1)]).await;
     shop.rows().await.are(&[number], 1);
@@ -54,18 +54,18 @@ async fn a_sweep_leaves_what_has_not_expired(shop: Shop<impl Records>) {
     shop.rows().await.are(&[due, nearly, lasting], 4);
 }
 
-async fn more_than_a_batch_with_one_deadline_is_swept(shop: Shop<impl Records>) {
+async fn more_than_a_page_with_one_deadline_is_swept(shop: Shop<impl Records>) {
     shop.set_clock(day(0)).await;
     let mut numbers = Vec::new();
-    for n in 0..OVER_A_BATCH {
+    for n in 0..OVER_A_PAGE {
         numbers.push(shop.order(&key(&format!("K{n}"))).await.first());
     }
-    assert_eq!(shop.keeping(DAY).ledger.stamp().await.unwrap(), OVER_A_BATCH);
+    assert_eq!(shop.keeping(DAY).ledger.stamp().await.unwrap(), OVER_A_PAGE);
 
     shop.set_clock(day(1)).await;
     let ledger = shop.ledger.clone();
-    let ledger = ledger.with_progress(|size| assert!(size < OVER_A_BATCH, "one batch held all"));
-    assert_eq!(ledger.sweep().await.unwrap(), OVER_A_BATCH, "the sweep missed some");
+    let ledger = ledger.with_progress(|size| assert!(size < OVER_A_PAGE, "one page had them all"));
+    assert_eq!(ledger.sweep().await.unwrap(), OVER_A_PAGE, "the sweep missed some");
     assert_eq!(ledger.sweep().await.unwrap(), 0);
     shop.rows().await.are(&numbers, numbers.len());
 }
@@ -103,16 +103,17 @@ async fn the_periodic_sweep_repeats_and_stops_when_told(shop: Shop<impl Records>
     for days in 1..=3 {
         numbers.push(shop.keeping(DAY * days).place(&key(&format!("K{days}"))).await);
     }
-    // The first sweeper has to come round again for its key, and the second is stopped in its pause.
+    // Each key expires only after its sweeper's first round. The first sweeper pauses briefly, so it
+    // must come round again. The second pauses for a day, and must still stop when it is told to.
     for (pause, days) in [(MILLISECOND * 10, 1), (DAY, 2)] {
-        let (batch, (stop, stopped)) = (Arc::new(Notify::new()), oneshot::channel());
-        let report = batch.clone();
+        let (page, (stop, stopped)) = (Arc::new(Notify::new()), oneshot::channel());
+        let report = page.clone();
         let ledger = shop.ledger.clone().with_progress(move |_| report.notify_one());
         let task = tokio::spawn(ledger.sweep_every(pause, stopped));
-        batch.notified().await;
+        page.notified().await;
         shop.set_clock(day(days)).await;
         while shop.contents(&key(&format!("K{days}"))).await != [false; 3] {
-            batch.notified().await;
+            page.notified().await;
         }
         stop.send(()).unwrap();
         task.await.unwrap();
@@ -132,7 +133,7 @@ async fn a_stamp_counts_from_creation_and_moves_no_deadline(shop: Shop<impl Reco
     let recent = shop.place(&key("recent")).await;
 
     assert_eq!(shop.ledger.stamp().await.unwrap(), 0);
-    let ledger = shop.keeping(DAY * 2).ledger.with_retention_for("pay", None);
+    let ledger = shop.keeping(DAY * 2).ledger.clone().with_retention_for("pay", None);
     assert_eq!([ledger.stamp().await.unwrap(), ledger.stamp().await.unwrap()], [2, 0]);
     shop.assert_expired(&key("old"), old, [day(0), day(2)]).await;
     for (id, deadline) in [

@@ -63,7 +63,7 @@ async fn forget_keeps_a_request_until_its_follow_ups_are_settled(shop: Shop<impl
     let [leased] = shop.lease("pick", ["K1/0"]).await;
     assert!(shop.settle(&leased, Delivered).await);
     assert_eq!(forget().await, (1, 0));
-    // To a receiver, the key's second life is another message.
+    // A key that is used again gets new follow-up ids, or its receiver would drop them as repeats.
     let new = shop.enqueue("K1", &["pick"]).await;
     assert!(new.len() == 1 && new[0].id != old, "the old follow-up is still there");
     shop.rows().await.are(&[1, 2], 1);

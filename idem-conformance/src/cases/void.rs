@@ -59,7 +59,7 @@ async fn a_void_after_the_request_reports_it_and_undoes_nothing(shop: Shop<impl 
 async fn a_waiting_void_loses_to_an_attempt_that_commits(shop: Shop<impl Fixture>) {
     let mut numbers = Vec::new();
     for (support, id) in [(shop.another().await, key("K1")), (shop.clone(), key("K2"))] {
-        let open = shop.hold(&id).await;
+        let open = shop.uncommitted(&id).await;
         let mut void = pin!(support.ledger.void(&id));
         assert!(ends_at_once(void.as_mut()).await.is_none(), "expected the void to wait");
         let number = open.commit().await.first();
@@ -73,7 +73,7 @@ async fn a_waiting_void_loses_to_an_attempt_that_commits(shop: Shop<impl Fixture
 
 async fn a_waiting_void_wins_over_an_attempt_that_rolls_back(shop: Shop<impl Fixture>) {
     let (support, id) = (shop.another().await, key("K1"));
-    let open = shop.hold(&id).await;
+    let open = shop.uncommitted(&id).await;
     let mut void = pin!(support.ledger.void(&id));
     assert!(ends_at_once(void.as_mut()).await.is_none(), "expected the void to wait");
     drop(open);
@@ -85,7 +85,7 @@ async fn a_waiting_void_wins_over_an_attempt_that_rolls_back(shop: Shop<impl Fix
 
 async fn a_void_whose_wait_runs_out_settles_nothing<F: Fixture>(shop: Shop<F>) {
     let support = shop.another().await.with(|ledger| ledger.with_wait(Duration::ZERO));
-    let open = shop.hold(&key("K1")).await;
+    let open = shop.uncommitted(&key("K1")).await;
     let error = support.ledger.void(&key("K1")).await.unwrap_err();
     // A loaded machine alone can make a store busy for so short a wait.
     assert!([Shop::<F>::BUSY, "store_busy"].contains(&error.code()), "{error}");
@@ -97,7 +97,7 @@ async fn a_void_raced_against_the_attempt_has_one_winner(shop: Shop<impl Fixture
     let (support, mut numbers) = (shop.another().await, Vec::new());
     for round in 0..20 {
         let id = key(&format!("K{round}"));
-        // What is polled first has a head start.
+        // The one that is polled first has a head start, so they take turns at that.
         let (answer, found) = if round % 2 == 0 {
             join(shop.order(&id), support.ledger.void(&id)).await
         } else {

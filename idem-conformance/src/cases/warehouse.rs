@@ -6,10 +6,10 @@ pub(super) use idem_core::{
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::prelude::*;
-use crate::shop::PATIENCE;
+use crate::polling::PATIENCE;
 
 pub(super) const LEASE: Duration = Duration::from_secs(600);
 
@@ -57,12 +57,9 @@ impl<F: Outbox> Shop<F> {
         name: &str,
         states: &[Delivery],
     ) -> impl Future<Output = ()> {
-        step(async move {
-            let give_up = patience();
-            while self.deliveries(name).await != states && tokio::time::Instant::now() < give_up {
-                sleep(10 * MILLISECOND).await;
-            }
-            assert_eq!(self.deliveries(name).await, states, "{name} has the wrong follow-ups");
+        until(async move || match self.deliveries(name).await {
+            found if found == states => Ok(()),
+            found => Err(format!("{name} has the wrong follow-ups: {found:?}, and not {states:?}")),
         })
     }
 

@@ -5,19 +5,19 @@ use futures_util::future::BoxFuture;
 use idem_core::{Error, Joined, RequestId};
 use tokio::time::{Instant, sleep};
 
-use super::script::{Act, Handling, Order, perform, start_or_wake};
+use super::process::Process;
+use super::script::{Act, Handling, Order, TOPICS, perform, start_or_wake};
 use crate::expect::{Answer, Expect};
-use crate::history::MILLISECOND;
-use crate::shop::{Shop, patience};
+use crate::polling::{MILLISECOND, patience};
 use crate::{Fault, JoinFixture, Result};
 
-pub(super) fn send<F: JoinFixture>(shop: &Shop<F>, order: Order) -> BoxFuture<'_, Answer> {
+pub(super) fn send<F: JoinFixture>(process: &Process<F>, order: Order) -> BoxFuture<'_, Answer> {
     Box::pin(async move {
-        let (mut connection, give_up) = (shop.connect().await, patience());
+        let (mut connection, give_up) = (process.connect().await, patience());
         loop {
             let mut tx = F::begin(&mut connection).await.expect("JoinFixture::begin");
             let mut handled = false;
-            let answer = join(shop, &mut tx, &order, &mut handled).await;
+            let answer = join(process, &mut tx, &order, &mut handled).await;
             if answer.kind() != "retry_transaction" {
                 return match (answer, F::commit(tx).await) {
                     (Ok(_), Err(source)) => {
@@ -30,13 +30,14 @@ pub(super) fn send<F: JoinFixture>(shop: &Shop<F>, order: Order) -> BoxFuture<'_
             if handled || Instant::now() >= give_up {
                 return answer;
             }
-            // Its snapshot is too old, or another has the write lock. This is how it waits.
+            // The snapshot was too old, or another transaction has the write lock. The ledger cannot
+            // wait for that inside this transaction, so the caller begins a new one, as an application would.
             sleep(10 * MILLISECOND).await;
         }
     })
 }
 
-impl<F: JoinFixture> Shop<F> {
+impl<F: JoinFixture> Process<F> {
     pub async fn connect(&self) -> F::Connection {
         self.fixture.connect().await.expect("JoinFixture::connect")
     }
@@ -48,36 +49,36 @@ impl<F: JoinFixture> Shop<F> {
 }
 
 fn join<'a, 'c: 'a, F: JoinFixture>(
-    shop: &'a Shop<F>,
+    process: &'a Process<F>,
     tx: &'a mut F::Transaction<'c>,
     order: &'a Order,
     handled: &'a mut bool,
 ) -> BoxFuture<'a, Answer> {
     let Order { id, quantity, acts, .. } = order;
-    let call = shop.ledger.execute_in::<_, (), _, _, _, _>(tx, id, quantity, async move |tx| {
+    let call = process.ledger.execute_in::<_, (), _, _, _, _>(tx, id, quantity, async move |tx| {
         *handled = true;
-        for topic in super::Mode::<F>::execute_in().topics() {
+        for topic in TOPICS {
             tx.enqueue(topic, id.key())?;
         }
-        perform(&mut InCallers { shop, tx }, acts).await
+        perform(&mut InCallers { process, tx }, acts).await
     });
     Box::pin(order.answer(Box::pin(call)))
 }
 
 struct InCallers<'a, 't, 'c, F: JoinFixture> {
-    shop: &'a Shop<F>,
+    process: &'a Process<F>,
     tx: &'a mut Joined<'t, F::Transaction<'c>>,
 }
 
 #[async_trait]
 impl<'c, F: JoinFixture> Handling for InCallers<'_, '_, 'c, F> {
     async fn write(&mut self) -> Result<i64> {
-        let number = self.shop.next_number();
+        let number = self.process.next_number();
         F::insert_joined(self.tx, number).await.map(|()| number)
     }
 
     async fn inject(&mut self, fault: Fault) -> Result {
-        self.shop.fixture.inject_joined(self.tx, fault).await
+        self.process.fixture.inject_joined(self.tx, fault).await
     }
 
     fn set_reference(&self, reference: &str) -> Result {
@@ -85,13 +86,13 @@ impl<'c, F: JoinFixture> Handling for InCallers<'_, '_, 'c, F> {
     }
 
     fn start_or_wake(&self, job: Option<&RequestId>) -> Result {
-        start_or_wake!(self.shop, self.tx, job)
+        start_or_wake!(self.process, self.tx, job)
     }
 
     async fn savepoint(&mut self, declines: Option<bool>, acts: &[Act]) -> Result<i64> {
-        let shop = self.shop;
+        let process = self.process;
         let part = async move |tx: &mut Joined<'_, F::Transaction<'c>>| {
-            perform(&mut InCallers { shop, tx }, acts).await
+            perform(&mut InCallers { process, tx }, acts).await
         };
         match declines {
             Some(declines) => self.tx.decline_if(move |_| declines, part).await,

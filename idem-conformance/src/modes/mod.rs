@@ -4,15 +4,15 @@ mod batch;
 mod job_step;
 mod joined;
 mod owned;
+mod process;
 mod script;
 
 use futures_util::future::BoxFuture;
 use idem_core::store::JobStore;
 
-pub(crate) use self::owned::{InSavepoint, Starter};
-pub(crate) use self::script::{Act, Cut, DECLINED, Gate, Order};
+pub(crate) use self::process::{Process, Transaction};
+pub(crate) use self::script::{Act, DECLINED, Gate, Order, QUANTITY};
 use crate::expect::Answer;
-use crate::shop::Shop;
 use crate::{BatchFixture, Fixture, JoinFixture};
 
 /// Which call of the ledger's a [`Mode`] makes.
@@ -28,7 +28,7 @@ pub(crate) enum Call {
 /// How a case's orders reach the ledger.
 pub struct Mode<F: Fixture> {
     pub(crate) call: Call,
-    pub(crate) send: for<'a> fn(&'a Shop<F>, Order) -> BoxFuture<'a, Answer>,
+    pub(crate) send: for<'a> fn(&'a Process<F>, Order) -> BoxFuture<'a, Answer>,
 }
 
 impl<F: Fixture> Clone for Mode<F> {
@@ -81,7 +81,7 @@ impl<F: Fixture> Mode<F> {
     /// The topics of an order's follow-ups. Only some modes imply that the store has an outbox.
     pub(crate) fn topics(&self) -> &'static [&'static str] {
         match self.call {
-            Call::ExecuteIn | Call::ExecuteBatch => &["pick", "ship"],
+            Call::ExecuteIn | Call::ExecuteBatch => script::TOPICS,
             Call::Execute | Call::Begin | Call::JobStep => &[],
         }
     }

@@ -1,6 +1,5 @@
 //! A handler as a list of acts, which every mode can carry out.
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 
@@ -10,10 +9,15 @@ use futures_util::future::BoxFuture;
 use idem_core::RequestId;
 use tokio::sync::Notify;
 
-use crate::expect::Answer;
+use crate::expect::{Answer, Cut};
 use crate::polling::{When, drop_after};
-use crate::shop::QUANTITY;
 use crate::{Fault, Result};
+
+/// The payload of an order, unless the case is about another one.
+pub(crate) const QUANTITY: u32 = 5;
+
+/// The topics of the follow-ups that an order enqueues, in the modes that imply an outbox.
+pub(super) const TOPICS: &[&str] = &["pick", "ship"];
 
 /// The message of the handler's own error.
 pub(crate) const DECLINED: &str = "declined";
@@ -71,10 +75,10 @@ pub(super) trait Handling: Send {
 
 /// The body of [`Handling::start_or_wake`], for any of the types that a handler gets.
 macro_rules! start_or_wake {
-    ($shop:expr, $tx:expr, $job:expr) => {
+    ($process:expr, $tx:expr, $job:expr) => {
         Ok(match $job {
             Some(job) => $tx.wake_job(job)?,
-            None => drop($tx.start_job(&$shop.starter().job, &crate::shop::QUANTITY)?),
+            None => drop($tx.start_job(&$process.starter().job, &crate::modes::QUANTITY)?),
         })
     };
 }
@@ -145,27 +149,3 @@ impl Order {
         }
     }
 }
-
-/// Why a call gave no answer.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Cut {
-    Dropped,
-    Panicked,
-}
-
-impl Cut {
-    pub fn kind(self) -> &'static str {
-        match self {
-            Self::Dropped => "dropped",
-            Self::Panicked => "panicked",
-        }
-    }
-}
-
-impl fmt::Display for Cut {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.kind())
-    }
-}
-
-impl std::error::Error for Cut {}

@@ -64,7 +64,7 @@ impl<const SINGLE_WRITER: bool> IdempotencyStore for Base<SINGLE_WRITER> {
         deadline: Instant,
     ) -> Result<Reading, Error> {
         if self.store.0.has(Flaw::ReadsOnASecondConnection) {
-            // It would wait out any deadline, so the test spends only a short one.
+            // This flaw waits until the deadline, however late. A short one keeps its test quick.
             let soon = Instant::now() + Duration::from_millis(100);
             return self.read(id, Purpose::Answer, soon).await;
         }

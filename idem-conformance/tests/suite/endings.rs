@@ -3,7 +3,7 @@
 use idem_conformance::cases::escapes::run;
 use idem_conformance::cases::{Mode, concurrency};
 
-use crate::fixture::{Memory, Unfenced};
+use crate::fixture::{Autocommitting, Memory};
 
 #[test]
 fn a_store_may_refuse_the_statement_and_commit_the_request() {
@@ -15,13 +15,16 @@ fn a_store_may_refuse_the_statement_and_commit_the_request() {
 
 #[test]
 fn a_store_may_let_writes_escape_and_have_the_key_held() {
-    let unfenced = || Unfenced::create(None);
+    let autocommitting = || Autocommitting::create(None);
     for mode in [Mode::execute, Mode::begin, Mode::execute_batch, Mode::job_step] {
-        run::a_handler_that_commits_makes_no_second_order(mode(), unfenced);
-        run::a_handler_that_rolls_back_makes_no_second_order(mode(), unfenced);
-        run::a_handler_that_outlives_an_abort_makes_no_second_order(mode(), unfenced);
+        run::a_handler_that_commits_makes_no_second_order(mode(), autocommitting);
+        run::a_handler_that_rolls_back_makes_no_second_order(mode(), autocommitting);
+        run::a_handler_that_outlives_an_abort_makes_no_second_order(mode(), autocommitting);
     }
-    run::the_handlers_error_survives_an_abort(Mode::execute(), unfenced);
-    run::an_ended_transaction_cannot_overwrite_a_later_receipt(unfenced);
-    concurrency::run::a_frozen_holder_loses_its_key_at_the_hold_limit(Mode::execute(), unfenced);
+    run::the_handlers_error_survives_an_abort(Mode::execute(), autocommitting);
+    run::an_ended_transaction_cannot_overwrite_a_later_receipt(autocommitting);
+    concurrency::run::a_frozen_attempt_loses_its_key_at_the_hold_limit(
+        Mode::execute(),
+        autocommitting,
+    );
 }

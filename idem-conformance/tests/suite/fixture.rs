@@ -13,19 +13,19 @@ use crate::flaws::Flaw;
 use crate::join::Caller;
 use crate::memory::{Database, Endings, Store, Transaction, Write};
 
-pub struct InMemory<S, const UNFENCED: bool = false>(Arc<Database>, PhantomData<S>);
+pub struct InMemory<S, const AUTOCOMMITS: bool = false>(Arc<Database>, PhantomData<S>);
 
 /// With every trait, and a `claim` of its own.
 pub type Memory = InMemory<Store>;
-pub type Unfenced = InMemory<Store, true>;
+pub type Autocommitting = InMemory<Store, true>;
 pub type ManyWriters = InMemory<Base<false>>;
 pub type OneWriter = InMemory<Base<true>>;
 
-impl<S: IdempotencyStore, const UNFENCED: bool> InMemory<S, UNFENCED> {
+impl<S: IdempotencyStore, const AUTOCOMMITS: bool> InMemory<S, AUTOCOMMITS> {
     pub async fn create(flaw: Option<Flaw>) -> Result<Self> {
         let mut database = Database::new(flaw);
         database.single_writer = S::SINGLE_WRITER;
-        database.endings = if UNFENCED { Endings::Unfenced } else { Endings::Fenced };
+        database.endings = if AUTOCOMMITS { Endings::Autocommitting } else { Endings::Discarding };
         Ok(Self(Arc::new(database), PhantomData))
     }
 }
@@ -45,13 +45,13 @@ impl Memory {
 }
 
 #[async_trait]
-impl<S, const UNFENCED: bool> Fixture for InMemory<S, UNFENCED>
+impl<S, const AUTOCOMMITS: bool> Fixture for InMemory<S, AUTOCOMMITS>
 where
     S: IdempotencyStore<Transaction = Box<Transaction>> + From<Store>,
 {
     type Store = S;
 
-    const LATE_WRITES_ESCAPE: bool = UNFENCED;
+    const LATE_WRITES_ESCAPE: bool = AUTOCOMMITS;
 
     async fn open(&self) -> Result<S> {
         if self.0.has(Flaw::ForgetsOnReopen) {
@@ -131,7 +131,7 @@ impl JoinFixture for Memory {
 }
 
 #[async_trait]
-impl<const UNFENCED: bool> BatchFixture for InMemory<Store, UNFENCED> {
+impl<const AUTOCOMMITS: bool> BatchFixture for InMemory<Store, AUTOCOMMITS> {
     async fn insert_in_batch(tx: &mut Box<Transaction>, number: i64) -> Result {
         tx.write(Write::Insert(number));
         Ok(())

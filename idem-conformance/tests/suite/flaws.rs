@@ -29,7 +29,7 @@ pub enum Flaw {
     EndedTransactionUnnoticed,
     /// Lets a handler's `COMMIT` through, and holds no key.
     HandlersCommitStands,
-    /// Says that it is fenced, though a write after a deadlock commits by itself.
+    /// Returns `true` from `is_fenced`, though a write after a deadlock commits by itself.
     AutocommitAfterAbort,
     /// Reports `TransactionEnded` for a rollback that finds the transaction aborted.
     AbortBlamedOnHandler,
@@ -80,14 +80,14 @@ pub enum Flaw {
     /// A job's later step makes its follow-up due, whatever the earlier steps left unsettled.
     StepJumpsTheQueue,
     OperatorJumpsTheQueue,
-    DeadHoldsNothing,
+    DeadBlocksNothing,
     LineEndsWithItsRequest,
     LineCrossesAccounts,
     LineSortedByKey,
     /// Sees that a follow-up has to wait, and lets the one before be settled before it commits.
     LineReadBeforeCommit,
     DelayIgnored,
-    DelayHoldsItsRequest,
+    DelayBlocksItsRequest,
     /// Makes the next in a line due at once, whatever its delay.
     TurnEndsDelay,
     /// Counts a delay from a creation time that is in the future.
@@ -193,7 +193,7 @@ caught! {
         by concurrency::more_keys_at_once_than_connections_each_make_an_order in execute,
         "got store_busy";
     read_waits_for_its_own_lock: ReadNeedsTheLock
-        by locking::a_store_reads_while_it_holds_the_lock, "StoreBusy";
+        by locking::a_store_reads_while_it_has_the_lock, "StoreBusy";
 }
 
 caught! {
@@ -333,7 +333,7 @@ caught! {
         by rollback::a_commit_whose_reply_is_lost_is_unknown_and_its_retry_replays in execute,
         "got commit_rejected";
     hold_limit_ignored: HoldLimitIgnored
-        by concurrency::a_frozen_holder_loses_its_key_at_the_hold_limit in execute,
+        by concurrency::a_frozen_attempt_loses_its_key_at_the_hold_limit in execute,
         "got in_progress";
     packet_limit: PacketLimit
         by content::a_result_and_a_kept_payload_both_at_the_size_limit_are_stored,
@@ -360,7 +360,7 @@ caught! {
     tombstone_keeps_payload: TombstoneKeepsPayload
         by sweep::a_sweep_drops_the_contents_and_changes_no_answer, "a tombstone has contents";
     equal_deadlines_skipped: EqualDeadlinesSkipped
-        by sweep::more_than_a_batch_with_one_deadline_is_swept, "missed some";
+        by sweep::more_than_a_page_with_one_deadline_is_swept, "missed some";
     stamp_counts_from_now: StampCountsFromNow
         by sweep::a_stamp_counts_from_creation_and_moves_no_deadline,
         "expected expired, got replay";
@@ -389,10 +389,10 @@ caught! {
         by unsettled::a_later_steps_follow_ups_wait_for_the_earlier_ones, "wrong ones were leased";
     operator_jumps_the_queue: OperatorJumpsTheQueue
         by outbox::an_operator_reaches_only_the_first_unsettled_follow_up, "out of turn";
-    dead_holds_nothing: DeadHoldsNothing
-        by outbox::a_dead_follow_up_holds_the_rest_until_it_is_retried, "wrong ones were leased";
+    dead_blocks_nothing: DeadBlocksNothing
+        by outbox::a_dead_follow_up_blocks_the_rest_until_it_is_retried, "wrong ones were leased";
     line_ends_with_its_request: LineEndsWithItsRequest
-        by lines::a_failure_holds_up_its_line_and_no_other,
+        by lines::a_failure_blocks_its_line_and_no_other,
         "wrong ones were leased";
     line_ends_with_a_joined_request: LineEndsWithItsRequest
         by joining::joined_follow_ups_keep_their_lines_and_delays,
@@ -400,8 +400,8 @@ caught! {
     racing_commits_share_no_line: LineEndsWithItsRequest
         by lines::racing_commits_have_the_same_order_in_both_their_lines,
         "wrong ones were leased";
-    dead_holds_no_line: DeadHoldsNothing
-        by lines::a_dead_follow_up_holds_its_line_until_it_is_retried_or_skipped,
+    dead_blocks_no_line: DeadBlocksNothing
+        by lines::a_dead_follow_up_blocks_its_line_until_it_is_retried_or_skipped,
         "wrong ones were leased";
     line_crosses_accounts: LineCrossesAccounts
         by lines::each_account_has_its_own_lines_which_its_users_share,
@@ -415,12 +415,12 @@ caught! {
         by lines::a_commit_that_races_the_lines_last_settlement_is_not_stranded,
         "wrong ones were leased";
     delay_ignored: DelayIgnored
-        by lines::a_delayed_follow_up_waits_for_its_time_and_holds_up_no_other,
+        by lines::a_delayed_follow_up_waits_for_its_time_and_blocks_no_other,
         "wrong due time";
-    delay_holds_its_request: DelayHoldsItsRequest
-        by lines::a_delayed_follow_up_waits_for_its_time_and_holds_up_no_other,
+    delay_blocks_its_request: DelayBlocksItsRequest
+        by lines::a_delayed_follow_up_waits_for_its_time_and_blocks_no_other,
         "wrong ones were leased";
-    delay_holds_its_job: DelayHoldsItsRequest
+    delay_blocks_its_job: DelayBlocksItsRequest
         by unsettled::a_steps_scheduled_follow_ups_are_not_in_its_jobs_line,
         "wrong ones were leased";
     turn_ends_delay: TurnEndsDelay
@@ -460,7 +460,7 @@ caught! {
     lapsed_lease_settles: LapsedLeaseSettles
         by outbox::a_lapsed_lease_cannot_settle, "a lapsed lease settled";
     retry_keeps_attempts: RetryKeepsAttempts
-        by outbox::a_dead_follow_up_holds_the_rest_until_it_is_retried, "start the attempts again";
+        by outbox::a_dead_follow_up_blocks_the_rest_until_it_is_retried, "start the attempts again";
     cleans_by_creation: CleansByCreation
         by outbox::cleaning_takes_only_what_was_settled_long_enough_ago, "cleaned too early";
     delete_drops_unsettled: DeleteDropsUnsettled

@@ -10,12 +10,12 @@ mod flaws;
 mod history;
 mod job_store;
 mod join;
+mod late_writes;
 mod memory;
 mod outbox;
 mod outwaiting;
 mod records;
 mod reporting;
-mod unfenced;
 
 mod sound {
     idem_conformance::suite!(

@@ -34,11 +34,11 @@ pub struct Database {
 pub enum Endings {
     /// The transaction ends, and nothing that the handler writes is stored.
     #[default]
-    Fenced,
+    Discarding,
     /// The statement fails, and the transaction goes on.
     Refused,
     /// The statement is obeyed, each later write commits by itself, and the store says so.
-    Unfenced,
+    Autocommitting,
 }
 
 #[derive(Default)]
@@ -175,7 +175,7 @@ pub struct Transaction {
     escaped: bool,
     pub follow_ups: Vec<Enqueued>,
     pub job: Option<JobUpdate>,
-    /// Hold the rest of a batch's locks.
+    /// They keep the locks of a batch's other requests.
     pub others: Vec<Transaction>,
     pub connection: Option<OwnedSemaphorePermit>,
     database: Arc<Database>,
@@ -223,7 +223,7 @@ impl Transaction {
     }
 
     pub fn write(&mut self, write: Write) {
-        let autocommits = self.has_ended() && self.database.endings == Endings::Unfenced;
+        let autocommits = self.has_ended() && self.database.endings == Endings::Autocommitting;
         if autocommits || self.aborted && self.database.has(Flaw::AutocommitAfterAbort) {
             self.escape(vec![write]);
         } else {
@@ -243,7 +243,7 @@ impl Transaction {
             Fault::FailStatement | Fault::RejectCommit => self.writes.push(Write::Failed),
             _ if self.database.endings == Endings::Refused && fault != Fault::Abort => {}
             _ => {
-                let obeys = self.database.endings == Endings::Unfenced
+                let obeys = self.database.endings == Endings::Autocommitting
                     || self.database.has(Flaw::HandlersCommitStands);
                 if fault == Fault::Commit && obeys {
                     let writes = take(&mut self.writes);
@@ -361,7 +361,7 @@ impl IdempotencyStore for Store {
             if database.has(Flaw::WaitsInWholeSeconds) {
                 deadline = deadline.max(Instant::now() + Duration::from_secs(1));
             }
-            // It would wait out any deadline, so the test spends only a short one.
+            // This flaw waits until the deadline, however late. A short one keeps its test quick.
             if database.has(Flaw::HoldLimitIgnored) {
                 deadline = deadline.min(Instant::now() + Duration::from_secs(2));
             }
@@ -386,7 +386,7 @@ impl IdempotencyStore for Store {
         }
         let stale_wait = database.has(Flaw::LineReadBeforeCommit)
             && database.tables().outbox.iter().any(|row| !row.follow_up.state.is_settled());
-        // The commit on its way to a server, and below, the verdict on its way back.
+        // This await stands for the commit's trip to a server, and the next for the reply's trip back.
         yield_now().await;
         if let Err(error) = tx.check() {
             return if database.has(Flaw::RejectedCommitHidden) { Ok(()) } else { Err(error) };
@@ -427,7 +427,7 @@ impl IdempotencyStore for Store {
     }
 
     fn is_fenced(tx: &Self::Transaction) -> bool {
-        tx.database.endings != Endings::Unfenced
+        tx.database.endings != Endings::Autocommitting
     }
 
     async fn read(&self, id: &RequestId, _: Purpose, _: Instant) -> Result<Reading, Error> {

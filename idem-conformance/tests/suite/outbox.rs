@@ -40,7 +40,7 @@ impl Tables {
 
 impl Database {
     fn share_a_line(&self, a: &FollowUp, b: &FollowUp) -> bool {
-        let alone = |it: &FollowUp| it.delay.is_some() && !self.has(Flaw::DelayHoldsItsRequest);
+        let alone = |it: &FollowUp| it.delay.is_some() && !self.has(Flaw::DelayBlocksItsRequest);
         match (&a.line, &b.line) {
             (None, None) => a.request == b.request && !alone(a) && !alone(b),
             _ if self.has(Flaw::LineEndsWithItsRequest) => {
@@ -128,7 +128,7 @@ impl Database {
             follow_up.sent *= u32::from(!self.has(Flaw::RetryResetsSent));
         }
         let moves_on = settlement.state.is_settled()
-            || settlement.state == Delivery::Dead && self.has(Flaw::DeadHoldsNothing);
+            || settlement.state == Delivery::Dead && self.has(Flaw::DeadBlocksNothing);
         if moves_on
             && let Some(next) = open.find(|next| self.share_a_line(&next.follow_up, follow_up))
         {

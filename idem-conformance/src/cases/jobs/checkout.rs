@@ -9,9 +9,9 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::cases::prelude::*;
-use crate::shop::Transaction;
+use crate::modes::Transaction;
 
-/// Longer than any case, so that only the database's clock lapses it.
+/// Longer than any case takes, so a lease lapses only when the case moves the database's clock.
 pub(crate) const LEASE: Duration = Duration::from_secs(10 * 60);
 /// For a run that waits out a call in doubt, which takes real time.
 pub(crate) const SHORT_LEASE: Duration = MOMENT;
@@ -320,12 +320,8 @@ impl<F: Jobs> Checkout<F> {
         id: &RequestId,
         wanted: impl Fn(&Lookup) -> bool,
     ) -> impl Future<Output = ()> {
-        step(async move {
-            let give_up = patience();
-            while !wanted(&self.shop.lookup(id).await) {
-                assert!(tokio::time::Instant::now() < give_up, "the job did not get that far");
-                tokio::time::sleep(MILLISECOND * 5).await;
-            }
+        until(async move || {
+            wanted(&self.shop.lookup(id).await).then_some(()).ok_or("the job did not get that far")
         })
     }
 

@@ -24,7 +24,7 @@ pub(super) async fn a_lease_taken_while_the_clock_was_ahead_starts_again(shop: S
 
     checkout.run(&id).await.is("in_progress");
     assert_eq!(checkout.status(&id).await.due_at, Some(day(0) + LEASE));
-    // The provider's window is not a day longer either.
+    // Nor may the step back lengthen the time for which the provider is trusted to know the key.
     checkout.pass(WINDOW).await;
     checkout.run(&id).await.is(HELD);
     assert_eq!(checkout.sent(), (1, 1));

@@ -35,7 +35,7 @@ pub(super) async fn a_last_step_that_was_removed_holds_the_job_after_an_hour(
     let (checkout, id) = begun_by_new_code(shop).await;
     let shorter = deployed(&["reserve", "charge remotely"]);
     checkout.run_as(&shorter, &id).await.is(INTERRUPTED);
-    // A run that knows the step starts the hour again.
+    // The job is held after an hour in which no run knew the step. A run that knows it resets that hour.
     checkout.pass(HOUR).await;
     checkout.fail_at(Point::BeforeEnd, "a restart");
     checkout.run(&id).await.is(INTERRUPTED);
@@ -62,7 +62,7 @@ pub(super) async fn a_job_waits_for_code_of_its_version(shop: Shop<impl Jobs>) {
     assert_eq!(due(1).await, [key("old")], "a job for newer code is in the way");
     assert_eq!((due(0).await, due(2).await), (vec![], vec![key("new")]));
 
-    // Once newer code has run a job, it is newer code's too.
+    // Once newer code has run a job, older code must leave it alone, whichever of them started it.
     checkout.fail_at(Point::BeforeCharge, "a restart");
     checkout.run_as(&new, &key("old")).await.is(INTERRUPTED);
     assert_eq!(due(1).await, [], "a job for newer code is in the way");

@@ -8,8 +8,8 @@ use super::*;
 pub(super) async fn every_way_to_fail_is_announced_once(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop.clone(), Provider::Neither).await;
     let job = checkout.job().with_failure_topic("failed");
-    // It has no job's code, like the `idem` command.
-    let operator = shop.another().await.ledger;
+    // The operator's process does not have the job's code, just as the `idem` command does not.
+    let operator = shop.another().await.ledger.clone();
     let announced = async |id: &RequestId| {
         let mut leased = operator.store().lease("failed", 9, LEASE, patience()).await.unwrap();
         assert_eq!(Vec::from_iter(leased.iter().map(|it| &it.follow_up.request)), [id]);

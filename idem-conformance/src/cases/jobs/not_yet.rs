@@ -20,7 +20,7 @@ pub(super) async fn not_yet_pauses_and_uses_no_attempt_wherever_it_is_said(shop:
             checkout.pass(pause).await;
             sizes.push(shop.read(&id).await.extras.job.unwrap().journal.len());
         }
-        // The fence and the run's number vary by a few digits.
+        // The journal has counters, which may gain a few digits. Nothing else in it may grow.
         assert!(sizes[2] <= sizes[0] + 12, "the journal grows: {sizes:?}");
     }
     checkout.assert_only(checkout.run_as(&job, &id).await.first()).await;

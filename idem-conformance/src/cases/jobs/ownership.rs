@@ -51,7 +51,7 @@ pub(super) async fn a_job_is_taken_over_when_its_lease_lapses_and_no_sooner(shop
 pub(super) async fn the_heartbeat_keeps_the_lease(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Keys).await, key("K1"));
     let other = checkout.another().await;
-    // Only what is left after the steps runs under the short lease, which no load can then fail.
+    // The steps run first, under the long lease. On a busy machine they could outlast the short one.
     checkout.crash(&id, Point::BeforeEnd).await;
     checkout.pass(LEASE).await;
     let (reached, wake) = checkout.gate(Point::BeforeEnd);
@@ -78,7 +78,8 @@ pub(super) async fn a_paused_owner_commits_and_sends_nothing_after_a_takeover(
         let id = key(&format!("{point:?}"));
         let old = checkout.pause(&id, point).await;
         checkout.pass(LEASE).await;
-        // The job is still running when its old owner wakes, so only the fence can stop that.
+        // The job is still running when its old owner wakes, so its state cannot stop that owner.
+        // Only the `fence`, which each takeover raises, can.
         let new = other.pause(&id, point).await;
 
         let before = (checkout.status(&id).await, checkout.sent(), shop.writes());
@@ -106,7 +107,8 @@ pub(super) async fn a_call_frozen_past_its_lease_goes_no_further(shop: Shop<impl
         let ((thaw, thawed), (stopping, stopped)) = (mpsc::channel::<()>(), oneshot::channel());
         tasks.spawn(async move { (stopping.send(()), thawed.recv()) });
         if stopped.await.is_err() || started.elapsed() >= lease / 3 {
-            // A heartbeat may be frozen with the record's lock. Try a longer lease.
+            // The freeze may have caught a heartbeat that has the record's lock, so that nobody can
+            // take over. A longer lease has fewer heartbeats, so try that.
             drop((thaw, wake));
             drop(frozen.await);
             continue;
@@ -145,7 +147,8 @@ pub(super) async fn of_two_takers_one_runs_the_job(shop: Shop<impl Jobs>) {
     checkout.assert_only(winner.await.unwrap().first()).await;
 }
 
-/// The ledger tries again, which it can do only if the store gives up and says why.
+/// The ledger asks again for a lock that it did not get. It can do so only if the store gives up at
+/// the deadline, with an error that says why.
 pub(super) async fn a_lock_on_a_job_gives_up_at_its_deadline(shop: Shop<impl Jobs>) {
     let (checkout, id) = (Checkout::new(shop, Provider::Neither).await, key("K1"));
     checkout.accept(&id).await.first();

@@ -75,13 +75,10 @@ async fn wake<F: Jobs>(checkout: &Checkout<F>, job: &RequestId) {
     let shop = refunding(&checkout.shop).0;
     let event = id(["B2", "", "event", &idem_core::new_key()]);
     shop.order_with(&event, [WakeJob(job.clone())]).await.first();
-    let applied = async {
-        let give_up = patience();
-        while !shop.ledger.store().unsettled("", 1, give_up).await.unwrap().is_empty() {
-            assert!(tokio::time::Instant::now() < give_up, "the wake was not taken");
-            tokio::time::sleep(MILLISECOND * 5).await;
-        }
-    };
+    let applied = until(async || {
+        let wakes = shop.ledger.store().unsettled("", 1, patience()).await.unwrap();
+        wakes.is_empty().then_some(()).ok_or("the wake was not taken")
+    });
     Worker::new(&shop.ledger).job(&checkout.job()).run(applied).await;
 }
 

@@ -67,7 +67,7 @@ pub(super) async fn a_worker_shuts_down_at_a_step_boundary(shop: Shop<impl Jobs>
     let job = checkout.status(&id).await;
     assert_eq!(job.steps, ["reserve", "charge"]);
     assert_eq!((job.owner, job.key_in_doubt, job.attempts), (None, None, 0));
-    // The clock stands still, so the next owner has waited for no lease.
+    // The clock stands still, so the next owner can have the job only because it was given up.
     checkout.assert_only(checkout.run(&id).await.first()).await;
 }
 

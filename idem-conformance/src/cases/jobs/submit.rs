@@ -41,7 +41,8 @@ pub(super) async fn an_accepted_job_waits_for_a_worker_that_knows_it(shop: Shop<
 
 pub(super) async fn an_accepted_job_wakes_a_worker_in_its_process(shop: Shop<impl Jobs>) {
     let checkout = Checkout::new(shop, Provider::Neither).await;
-    // By the second job, the worker is past the look that it starts with.
+    // A worker looks for jobs once when it starts, and may find the first that way. It finds the
+    // second only if it is woken.
     let accepting = async {
         for id in ["K1", "K2"].map(key) {
             checkout.accept(&id).await.first();

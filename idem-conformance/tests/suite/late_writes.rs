@@ -1,4 +1,5 @@
-//! A handler with no fence ends its transaction, which frees the key, and then passes the hold limit.
+//! A handler ends its transaction, which frees the key, writes again, and then passes the hold limit.
+//! The store cannot stop that late write, so the key must be held before any retry can run.
 
 use std::future::pending;
 use std::pin::pin;
@@ -18,14 +19,14 @@ const LIMIT: Duration = Duration::from_millis(300);
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// Each rollback after a write waits to be let through, and finds that the transaction had been ended.
-struct Unfenced {
+struct Autocommitting {
     store: Store,
     rolling_back: Notify,
     let_through: Notify,
 }
 
 #[async_trait]
-impl IdempotencyStore for Unfenced {
+impl IdempotencyStore for Autocommitting {
     type Transaction = Box<Transaction>;
     const SINGLE_WRITER: bool = false;
 
@@ -55,9 +56,9 @@ impl IdempotencyStore for Unfenced {
     }
 }
 
-fn ledger() -> Ledger<Unfenced> {
+fn ledger() -> Ledger<Autocommitting> {
     let store = Store(Arc::new(Database::new(None)));
-    let store = Unfenced { store, rolling_back: Notify::new(), let_through: Notify::new() };
+    let store = Autocommitting { store, rolling_back: Notify::new(), let_through: Notify::new() };
     Ledger::new(store).with_wait(MINUTE).with_hold_limit(LIMIT)
 }
 
@@ -65,12 +66,12 @@ fn id() -> RequestId {
     RequestId::new(Scope::account("A7"), "create_order", "K1").unwrap()
 }
 
-async fn retry(ledger: &Ledger<Unfenced>, wait: Duration) -> Result<Outcome<u8>, Error> {
+async fn retry(ledger: &Ledger<Autocommitting>, wait: Duration) -> Result<Outcome<u8>, Error> {
     let ledger = ledger.clone().with_wait(wait).with_hold_limit(MINUTE);
     ledger.execute(&id(), &5, async |_| Ok(1)).await
 }
 
-async fn overdue_attempt(ledger: &Ledger<Unfenced>) -> Attempt<Unfenced, u8> {
+async fn overdue_attempt(ledger: &Ledger<Autocommitting>) -> Attempt<Autocommitting, u8> {
     let Begin::First(mut attempt) = ledger.begin(&id(), &5).await.unwrap() else { panic!() };
     attempt.end();
     attempt.writes.push(Write::Insert(1));
@@ -78,7 +79,7 @@ async fn overdue_attempt(ledger: &Ledger<Unfenced>) -> Attempt<Unfenced, u8> {
     attempt
 }
 
-async fn assert_retries_wait_for_the_hold(ledger: &Ledger<Unfenced>) {
+async fn assert_retries_wait_for_the_hold(ledger: &Ledger<Autocommitting>) {
     ledger.store().rolling_back.notified().await;
     let early = retry(ledger, Duration::ZERO).await;
     assert!(matches!(early, Err(Error::InProgress { .. })), "{early:?}");
