@@ -60,11 +60,12 @@ impl Folder {
         let file = self.path.join("password");
         fs::write(&file, &self.password)?;
         self.hand_over(&file)?;
-        // `trust` would give every local user a superuser; SCRAM is slow in a debug build.
+        // `trust` would give every local user a superuser. SCRAM hashes 4,096 times at each login, on
+        // the server even for a plain password. `--auth-local=md5` stores an MD5 hash instead.
         self.run(
             "initdb",
-            "--pgdata=data --username=postgres --auth=password --pwfile=password \
-             --encoding=UTF8 --locale=C --no-sync",
+            "--pgdata=data --username=postgres --auth-host=password --auth-local=md5 \
+             --pwfile=password --encoding=UTF8 --locale=C --no-sync",
         )
     }
 
