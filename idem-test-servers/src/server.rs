@@ -11,9 +11,15 @@ use crate::{BACKGROUND, installed, variable};
 
 const DEFAULT_IMAGE: &str = "postgres:18";
 
+static SERVER: OnceLock<Result<Server>> = OnceLock::new();
+
+/// Whether the shared server is one that the environment names, and so outlives this process.
+pub(crate) fn is_given() -> bool {
+    matches!(SERVER.get(), Some(Ok(Server::Given(_))))
+}
+
 /// The shared server's URL. The first call blocks while it starts; a failure is not tried again.
 pub(crate) fn url() -> Result<Url> {
-    static SERVER: OnceLock<Result<Server>> = OnceLock::new();
     match SERVER.get_or_init(Server::choose) {
         Ok(Server::Given(url)) => Ok(url.clone()),
         Ok(Server::Cluster(cluster)) => Ok(cluster.url().parse()?),

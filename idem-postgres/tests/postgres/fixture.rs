@@ -7,7 +7,7 @@ use idem_conformance::{Fault, Fixture, Result, async_trait};
 use idem_core::Tx;
 use idem_postgres::PostgresStore;
 use idem_postgres::tokio_postgres::Client;
-use idem_test_servers::{CitusSchema, Pooler, Proxy, TestDatabase};
+use idem_test_servers::{CitusSchema, Pooler, Proxy, Spares, TestDatabase};
 use tokio::sync::OnceCell;
 
 use crate::drivers::{Driver, pool};
@@ -38,14 +38,64 @@ const SCHEMA: &str = "
     WHEN (current_setting('fixture.fail_receipt', true) = 'on') EXECUTE FUNCTION fail();
 ";
 
+// `start_over` undoes all that a case can do through the fixture: it writes rows, and stops the clock.
+// Autovacuum is off, or its statistics would let one case change the plans of the next.
+const REUSE: &str = "
+    DO $$ DECLARE name regclass; BEGIN
+        FOR name IN SELECT oid FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace LOOP
+            EXECUTE format('ALTER TABLE %s SET (autovacuum_enabled = off)', name);
+        END LOOP;
+        EXECUTE format('CREATE PROCEDURE start_clock() LANGUAGE sql AS %L', pg_get_functiondef('idem_now'::regproc));
+    END $$;
+    CREATE PROCEDURE start_over() LANGUAGE plpgsql AS $$
+    DECLARE used text := string_agg(relname, ', ') FROM pg_class
+        WHERE CASE WHEN relkind = 'r' AND relnamespace = 'public'::regnamespace THEN pg_relation_size(oid) > 0 END;
+    BEGIN
+        IF used IS NOT NULL THEN EXECUTE format('TRUNCATE %s CASCADE', used); END IF;
+        CALL start_clock();
+    END $$;
+";
+
+static SPARES: Spares = Spares::new();
+
+/// A database that goes to the next case when this one is done with it.
+struct Borrowed(Option<TestDatabase>);
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        if let Some(database) = self.0.take() {
+            database.leave_in(&SPARES);
+        }
+    }
+}
+
+/// A database with the ledger and the fixture's tables, all empty, and a connection to it.
+async fn empty_ledger() -> Result<(TestDatabase, Client)> {
+    if let Some(database) = SPARES.take().await {
+        let raw = database.connect().await;
+        raw.batch_execute(
+            "SET default_transaction_isolation = 'read committed'; CALL start_over()",
+        )
+        .await?;
+        return Ok((database, raw));
+    }
+    let database = TestDatabase::new().await;
+    let raw = database.connect().await;
+    PostgresStore::new(pool(database.url())?).migrate().await?;
+    raw.batch_execute(&[SCHEMA, REUSE].concat()).await?;
+    Ok((database, raw))
+}
+
 /// `D` names the driver of the application's own transactions, where that is not the store's.
 pub struct Postgres<S, D = ()> {
-    /// Bypasses the stores, at the server's own isolation level.
+    /// Bypasses the stores, at read committed.
     raw: Client,
     level: String,
     pooler: Option<Pooler>,
     /// Only a lossy store connects through it.
     proxy: OnceCell<Proxy>,
+    /// Set once `idem_now` reads the stopped clock.
+    clock: OnceCell<()>,
     url: String,
     on_citus: bool,
     _place: Box<dyn Send + Sync>,
@@ -67,25 +117,33 @@ impl<S, D> Postgres<S, D> {
                 level,
                 pooler: None,
                 proxy: OnceCell::new(),
+                clock: OnceCell::new(),
                 url,
                 on_citus: true,
                 _place,
                 store: PhantomData,
             });
         }
-        let database = TestDatabase::new().await;
-        let raw = database.connect().await;
+        let (database, raw) = empty_ledger().await?;
         raw.batch_execute(&format!(
             "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = %L',
                 current_database(), '{level}'); END $$"
         ))
         .await?;
-        PostgresStore::new(pool(database.url())?).migrate().await?;
-        raw.batch_execute(SCHEMA).await?;
         let pooler = std::env::var_os(POOLED).map(|_| Pooler::start(database.url()));
-        let (url, _place) = (database.url().into(), Box::new(database));
-        let proxy = OnceCell::new();
-        Ok(Self { raw, level, pooler, proxy, url, on_citus: false, _place, store: PhantomData })
+        let (url, _place) = (database.url().into(), Box::new(Borrowed(Some(database))));
+        let (proxy, clock) = Default::default();
+        Ok(Self {
+            raw,
+            level,
+            pooler,
+            proxy,
+            clock,
+            url,
+            on_citus: false,
+            _place,
+            store: PhantomData,
+        })
     }
 
     /// Where clients connect.
@@ -175,13 +233,15 @@ impl<S: Driver, D: Send + Sync + 'static> Fixture for Postgres<S, D> {
 
     async fn set_clock(&self, now: SystemTime) -> Result {
         let milliseconds = now.duration_since(SystemTime::UNIX_EPOCH)?.as_millis();
+        let set = format!("SELECT setval('clock', {milliseconds})");
         // A sequence, because a statement that is waiting for a lock has to see the clock move too.
-        let set = format!(
-            "CREATE SEQUENCE IF NOT EXISTS clock MINVALUE 0;
-             SELECT setval('clock', {milliseconds});
+        let stop = format!(
+            "CREATE SEQUENCE IF NOT EXISTS clock MINVALUE 0; {set};
              CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
              AS $$ SELECT idem_time(pg_sequence_last_value('clock')) $$"
         );
+        // Only once, since replacing a function makes every session plan its statements again.
+        self.clock.get_or_try_init(|| self.raw.batch_execute(&stop)).await?;
         Ok(self.raw.batch_execute(&set).await?)
     }
 
