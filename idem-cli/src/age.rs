@@ -6,8 +6,8 @@ use std::time::Duration;
 const LARGEST_SUM: f64 = 5e11;
 
 pub fn parse(text: &str) -> Result<Duration, String> {
-    // humantime panics where a whole second of smaller units overflows the seconds. It reads a
-    // number across white space.
+    // humantime can panic on an overflow, so add up the numbers first and refuse a huge sum. As in
+    // humantime, digits with white space between them are one number.
     let whole = |number: &str| {
         let digits = number.chars().take_while(|&c| c != '.').filter_map(|c| c.to_digit(10));
         digits.fold(0.0, |sum, digit| sum * 10.0 + f64::from(digit))

@@ -157,7 +157,7 @@ pub enum LedgerCommand {
         force: bool,
         #[command(flatten)]
         actor: Actor,
-        /// Not needed, since nothing is destroyed. Unknown here, it would be taken for a key
+        /// Not needed, since nothing is destroyed. It is accepted so that it is not taken for a key
         #[arg(long = "yes", hide = true)]
         _yes: bool,
     },
@@ -207,7 +207,7 @@ pub enum LedgerCommand {
         request: Request,
         #[command(flatten)]
         decision: Decision,
-        /// Not needed. Unknown here, it would be taken for a key
+        /// Not needed. It is accepted so that it is not taken for a key
         #[arg(long = "yes", hide = true)]
         _yes: bool,
     },
@@ -487,7 +487,7 @@ impl Actor {
     }
 }
 
-/// Who decides about a job, which keeps the reason.
+/// Who decides about a job. The reason is required, and is stored with the job.
 #[derive(Args)]
 pub struct Decision {
     /// Who decided

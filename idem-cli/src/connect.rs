@@ -1,4 +1,4 @@
-//! From `--database` to a store. No error here quotes anything that could hold a password.
+//! From `--database` to a store. No error here quotes anything that could contain a password.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use idem::sqlite::SqliteStore;
 
 use crate::secrets::may_hold_password;
 
-/// Not `Debug`, since a URL can hold a password.
+/// Not `Debug`, since a URL can contain a password.
 pub enum Database {
     Sqlite(PathBuf),
     Postgres(String),
@@ -27,7 +27,7 @@ impl Database {
         }
         ensure!(
             !may_hold_password(&argument),
-            "the database is neither an existing file nor a postgres:// URL (it is not shown, in case it holds a password); name a SQLite file by its plain path, or a server as postgres://USER:PASSWORD@HOST/NAME"
+            "the database is neither an existing file nor a postgres:// URL (it is not shown, in case it contains a password); name a SQLite file by its plain path, or a server as postgres://USER:PASSWORD@HOST/NAME"
         );
         Ok(Self::Sqlite(argument.into()))
     }

@@ -88,7 +88,8 @@ async fn admit(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> R
         return (StatusCode::FORBIDDEN, no_store, advice).into_response();
     }
     if gate.has_token(request.uri().query().unwrap_or_default().as_bytes(), b'&', "token") {
-        // Strict would lose it on the redirect, if the URL was followed from a page.
+        // With SameSite=Strict, a browser would not send the cookie after the redirect if the URL
+        // was followed from another page.
         let cookie = format!("{}={}; Path=/; HttpOnly; SameSite=Lax", gate.cookie, gate.token);
         return (no_store, [(SET_COOKIE, cookie)], Redirect::to("/")).into_response();
     }

@@ -67,7 +67,8 @@ pub fn show(found: Lookup, output: &Output) -> Result<()> {
         ("reference", or_empty(found.reference.as_ref())),
         ("created", or_empty(found.created_at.map(time))),
         ("expires", or_empty(found.expires_at.map(time))),
-        // Valid JSON has these only between its tokens.
+        // Valid JSON has raw line breaks and tabs only between its tokens, so dropping them is
+        // safe.
         ("result", or_empty(found.result.as_ref()).replace(['\n', '\r', '\t'], "")),
         ("payload", or_empty(payload)),
     ];

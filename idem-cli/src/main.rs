@@ -52,7 +52,7 @@ fn main() -> ExitCode {
 fn start(arguments: Arguments) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(run(arguments));
-    // Dropping it would wait for a name look-up that has already timed out.
+    // Dropping the runtime would wait for a name look-up that has already timed out.
     runtime.shutdown_background();
     result
 }

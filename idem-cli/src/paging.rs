@@ -16,7 +16,7 @@ impl Paging {
         self.limit as usize + 1
     }
 
-    /// `name` is the JSON member that holds the rows.
+    /// `name` is the JSON member that has the rows.
     pub fn page<T>(
         &self,
         name: &'static str,
@@ -64,7 +64,7 @@ impl<T: Serialize> Serialize for Page<T> {
     }
 }
 
-/// Hexadecimal, so that it can be pasted into a shell whatever the key holds.
+/// Hexadecimal, so that it can be pasted into a shell whatever the key contains.
 pub fn cursor(id: &RequestId) -> String {
     hex::encode(json!(id.parts()).to_string())
 }

@@ -44,7 +44,8 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Callers count no more bytes than the canonical form will have.
+    /// Counts bytes towards the limit. Callers count no more than the canonical form will have, so
+    /// nothing is refused here that the ledger would take.
     fn spend<E: Error>(self, bytes: usize) -> Result<(), E> {
         let refusal = || E::custom(format!("it is larger than the limit of {CANONICAL_MIB} MiB"));
         self.room.set(self.room.get().checked_sub(bytes).ok_or_else(refusal)?);

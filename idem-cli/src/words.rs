@@ -1,4 +1,5 @@
-//! A job and a follow-up in words. Nothing here is inert yet.
+//! A job and a follow-up in words. The text is not escaped, so pass it through `output::inert`
+//! before printing it.
 
 use std::time::SystemTime;
 

@@ -37,7 +37,8 @@ impl<'a> Selection<'a> {
         ]
     }
 
-    /// For a bulk action, which a part that has lost its value would widen.
+    /// The selection of a bulk action. It refuses a part that is present but empty, since ignoring
+    /// that would make the action wider than was meant.
     pub fn to_act_on(query: &'a Params) -> Result<Self, Error> {
         let chosen = Self::of(query);
         let reason = if query.has("user") {

@@ -11,9 +11,9 @@ use crate::model::{Error, chain};
 pub(crate) const LEASE: Duration = Duration::from_secs(30);
 pub(crate) const POLL: Duration = Duration::from_secs(1);
 pub(crate) const CONCURRENCY: u32 = 16;
-/// With the default pauses, these take about half a day.
+/// With the default pauses, this many attempts take about half a day.
 pub(crate) const ATTEMPTS: u32 = 25;
-/// Between reports of the backlog, which take time in proportion to it.
+/// The pause between rounds of chores. It is long because counting a backlog reads all of it.
 const HOUSEKEEPING: Duration = Duration::from_secs(15);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60 * 60);
 const LONGEST_NOTE: usize = 1000;

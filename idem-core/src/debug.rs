@@ -1,5 +1,5 @@
-//! `Debug` for the types that hold content, or a user's code. It shows only the fields named here, so
-//! that no payload, result or body reaches a log, and it asks nothing of a type's parameters.
+//! `Debug` for the types that carry content, or a user's code. It shows only the fields named here,
+//! so that no payload, result or body reaches a log, and it asks nothing of a type's parameters.
 
 use std::fmt::{Debug, Formatter, Result};
 

@@ -34,8 +34,8 @@ impl FromRequest for Idempotency {
 
 type Extracting<X> = LocalBoxFuture<'static, Result<AsSent<X>, Problem>>;
 
-/// An extractor's limit counts a compressed body once it is unpacked, and any number of bytes can
-/// unpack to none.
+/// The limit on a compressed body as it is sent. The extractor's own limit counts only the unpacked
+/// bytes, and an endless body could unpack to nothing.
 const MOST_COMPRESSED: usize = 8 << 20;
 
 /// Copies the body as `X` reads it, so that `X`'s own limit is the one that applies.
@@ -74,10 +74,11 @@ fn extract<X: FromRequest + 'static>(
     })
 }
 
-/// Only for a body that an extractor has taken, and so has found to unpack within its limit.
+/// Unpacks a compressed body. It has no limit, so call it only for a body that an extractor has
+/// already unpacked within its own.
 ///
-/// The application's features choose actix-web's decoders, so only an extractor is sure to use the
-/// same ones, and `TestRequest` is the one way to make it a request with another limit.
+/// It goes through an extractor to be sure of the same decoders, which depend on the application's
+/// features. `TestRequest` is the only way to make that extractor a request with another limit.
 async fn decode(encoding: HeaderValue, sent: Bytes) -> actix_web::Result<Bytes> {
     let (request, mut payload) = TestRequest::default()
         .app_data(PayloadConfig::new(usize::MAX))
@@ -88,7 +89,8 @@ async fn decode(encoding: HeaderValue, sent: Bytes) -> actix_web::Result<Bytes> 
 }
 
 fn refusal(error: &actix_web::Error) -> Problem {
-    // actix-web gives a body of the wrong shape the status of a malformed one.
+    // actix-web answers 400 for a body of the wrong shape, as for a malformed one. idem answers
+    // 422.
     let is_wrong_shape = matches!(error.as_error(), Some(UrlencodedError::Parse(_)))
         || matches!(error.as_error(), Some(JsonPayloadError::Deserialize(it)) if it.is_data());
     let status = error.as_response_error().status_code().as_u16();

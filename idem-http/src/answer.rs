@@ -30,7 +30,7 @@ impl Answer {
     /// The response for a route that looks up a key: 200 with the request's state, reference, times,
     /// reply and follow-ups. It leaves out the payload and what only operators should see.
     ///
-    /// | member | holds |
+    /// | member | is |
     /// |---|---|
     /// | `state` | `not_recorded`, `running`, `held`, `completed`, `failed`, `expired` or `voided` |
     /// | `reference` | what the request made, such as `order/1` |
@@ -65,7 +65,7 @@ impl Answer {
         self.0.status()
     }
 
-    /// The response, whatever its body holds.
+    /// The response, whatever its body contains.
     pub fn into_bytes(self) -> Response<Vec<u8>> {
         self.0
     }

@@ -63,7 +63,8 @@ async fn extract<S: Send + Sync, X: FromRequest<S> + 'static>(
 
     let content_type = content_type.as_ref().and_then(|it| it.to_str().ok()).unwrap_or_default();
     let declared = Syntax::declared(content_type);
-    // curl calls every body a form, and a file's `a+b` is not its `a b`.
+    // The declared type counts only if the extractor reads the body that way. curl declares every
+    // body to be a form, and as a form a file with `a+b` would equal one with `a b`.
     let syntax = match declared {
         Syntax::Json if is_like::<X, Json<()>>() => declared,
         Syntax::Form if is_like::<X, Form<()>>() => declared,

@@ -37,7 +37,8 @@ enum Body {
     Bytes(String),
     #[serde(rename = "$idem:multipart")]
     Multipart(Multipart),
-    /// JSON that would pass for another of these.
+    /// JSON whose first member is named like one of these tags, and could otherwise pass for that
+    /// kind of body.
     #[serde(rename = "$idem:json")]
     Quoted(Box<RawValue>),
     #[serde(untagged)]
@@ -49,10 +50,10 @@ impl Body {
         Self::Bytes(BASE64_STANDARD.encode(body))
     }
 
-    /// `None` if it has no canonical form, which the handler need not mind.
+    /// `None` if it has no canonical form, in which case it is compared by its bytes.
     fn json(body: &[u8]) -> Option<Self> {
         let json: Box<RawValue> = serde_json::from_slice(body).ok()?;
-        // The payload around the body needs some of the levels.
+        // The eight arrays use up the levels of nesting that the payload around the body may need.
         let canonical = canonical_json_within(&[[[[[[[[&json]]]]]]]], usize::MAX).ok()?;
         let spells_tag = canonical.starts_with(r#"[[[[[[[[{"$idem:"#);
         Some(if spells_tag { Self::Quoted(json) } else { Self::Json(json) })
@@ -96,8 +97,9 @@ impl Compared {
             Syntax::Form => Some(Body::Form(request::sorted_pairs(decoded))),
             Syntax::Bytes => Multipart::read(content_type, decoded.clone()).map(Body::Multipart),
         };
-        // Forms and bytes are marked even where their form is the old one. Otherwise the earlier form
-        // of JSON that spells their tag would match them.
+        // Forms and bytes are marked as revised even where they are compared as before. An unmarked
+        // record is also tried against a retry's earlier form, and JSON that spells their tag would
+        // then match it.
         Self(match parsed.unwrap_or_else(|| Body::bytes(decoded)) {
             now @ Body::Json(_) if before.syntax == syntax && before.sent == decoded => {
                 Forms::Unchanged(now)

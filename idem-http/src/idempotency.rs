@@ -286,11 +286,11 @@ impl Idempotency {
     }
 }
 
-/// A value that JSON cannot hold, such as a form's `NaN`, is the client's fault. A type that does not
-/// come back from its JSON is the server's.
+/// A value that JSON cannot express, such as a form's `NaN`, is the client's fault. A type that
+/// does not come back from its JSON is the server's.
 fn blame(error: Error, payload: &impl Serialize) -> Error {
     let Error::Unstorable { what: Content::Payload, .. } = error else { return error };
-    // What is stored may have one level fewer than what is compared.
+    // The array adds a level, since a stored payload may have only 127, and a canonical form 128.
     canonical_json_within(&[payload], usize::MAX).err().unwrap_or(error)
 }
 

@@ -72,8 +72,8 @@ impl Part {
     }
 }
 
-/// Whether a `Content-Disposition` holds more than multer read from it, such as a `filename*` or a name
-/// that is not UTF-8.
+/// Whether a `Content-Disposition` says more than multer read from it, such as a `filename*` or a
+/// name that is not UTF-8.
 fn says_more(disposition: &[u8], name: Option<&str>, file_name: Option<&str>) -> bool {
     let file_name = file_name.map(|it| format!(";filename={it}")).unwrap_or_default();
     let read = format!("form-data;name={}{file_name}", name.unwrap_or_default());

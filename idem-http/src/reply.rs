@@ -85,7 +85,7 @@ impl Reply {
     /// [`Tx::decline_if`](idem_core::Tx::decline_if), or it commits what the handler has written.
     ///
     /// # Errors
-    /// [`Error::Unstorable`] if JSON cannot hold `body`.
+    /// [`Error::Unstorable`] if JSON cannot express `body`.
     pub fn new(status: StatusCode, body: &(impl Serialize + ?Sized)) -> Result<Self, Error> {
         let empty = Self::empty(status)?;
         // serde_json would write NaN as null. The size is for the ledger that stores it to judge.
@@ -114,7 +114,8 @@ impl Reply {
         if has_no_body(status) {
             return Ok(empty);
         }
-        // JSON would take six bytes for each of these.
+        // JSON takes six bytes for each such control character, so a body that has one is stored in
+        // base64.
         let is_escaped = |c: char| c < ' ' && !"\t\n\r".contains(c);
         let text = str::from_utf8(body.as_ref()).ok().filter(|text| !text.contains(is_escaped));
         let stored = text.map_or_else(|| BASE64_STANDARD.encode(body.as_ref()), String::from);
@@ -145,7 +146,7 @@ impl Reply {
         Self::new(StatusCode::CREATED, body)
     }
 
-    /// Adds a `Location`, percent-encoding what a URL cannot hold.
+    /// Adds a `Location`, percent-encoding what a URL cannot contain.
     #[must_use]
     pub fn with_location(self, url: impl AsRef<str>) -> Self {
         Self { location: Some(utf8_percent_encode(url.as_ref(), NOT_IN_URLS).to_string()), ..self }

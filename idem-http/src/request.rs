@@ -38,7 +38,8 @@ pub(crate) fn sorted_pairs(encoded: &[u8]) -> Vec<(String, String)> {
     pairs
 }
 
-/// Through bytes, since decoding to text would make `%FE` and `%FF` the same.
+/// Gives a name or a value one standard percent-encoding. It goes through bytes, since decoding to
+/// text would make `%FE` and `%FF` the same.
 fn normal(encoded: &[u8]) -> String {
     let spaced = Vec::from_iter(encoded.iter().map(|&it| if it == b'+' { b' ' } else { it }));
     percent_encode(&Vec::from_iter(percent_decode(&spaced)), NON_ALPHANUMERIC).to_string()

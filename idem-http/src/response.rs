@@ -5,7 +5,8 @@ use std::time::SystemTime;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
 
-/// A cache does not know the key, and would give one request's 410 to the next.
+/// A JSON response with `no-store`. A cache does not know the key, and would give one request's 410
+/// to the next.
 pub(crate) fn json(status: StatusCode, body: String) -> Response<String> {
     let kind =
         (!body.is_empty()).then_some((CONTENT_TYPE, HeaderValue::from_static("application/json")));

@@ -81,14 +81,15 @@ CREATE TABLE idem_follow_ups (
     error         bytea,            -- UTF-8, since the database's own encoding may lack its characters
     retried_by    bytea,            -- likewise
     body          bytea,
-    -- In the key for the lock in idem_receipt, and not generated, which logical replication cannot have
-    -- in a key. Ask this of one request's rows: with stale statistics, settled_since IS NULL would let
-    -- the planner read the index of the whole backlog.
+    -- It is in the primary key so that settling conflicts with the lock in idem_follow_earlier. It
+    -- is not generated, since logical replication allows no generated column in a key. Test this
+    -- column when reading one request's rows. With stale statistics, settled_since IS NULL would
+    -- let the planner read the index of the whole backlog.
     settled       boolean NOT NULL DEFAULT false,
     PRIMARY KEY (account, user_id, operation, key, position, settled)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
--- With the account, since shards share no index.
+-- It includes the account, since on Citus a unique index has to.
 CREATE UNIQUE INDEX idem_follow_ups_unsettled ON idem_follow_ups (id, account) WHERE settled_since IS NULL;
 CREATE INDEX idem_follow_ups_settled_ids ON idem_follow_ups (id) WHERE settled_since IS NOT NULL;
 CREATE INDEX idem_follow_ups_settled ON idem_follow_ups (topic, settled_since) WHERE settled_since IS NOT NULL;

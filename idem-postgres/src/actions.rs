@@ -68,7 +68,8 @@ impl<P: Pool> Store<P> {
             }
         };
         match Row::only(changed)?.count()? {
-            // An erasure may have changed what it does not count.
+            // Nothing was counted, so the action is not recorded. It still commits, since an
+            // erasure may have cleared follow-ups' errors without counting them.
             0 => session.commit("DELETE FROM idem_actions WHERE id = $1", &[id]).await.map(|_| 0),
             count => session.commit(COUNT, &[id, count.cast_signed().into()]).await.map(|_| count),
         }

@@ -89,7 +89,8 @@ impl<P: Pool> BatchStore for Store<P> {
             columns.each_ref().map(|column| Param::Texts(column));
         let rows = rows.iter().map(|row| row.as_ref().map(|[row, by]| (&**row, &**by)).unzip());
         let (rows, writers): (Vec<_>, Vec<_>) = rows.collect();
-        // These are shorter by the refused claims, and `unnest` fills them up with nulls.
+        // These arrays have no elements for the refused claims, which come last. `unnest` pads them
+        // with nulls, and a row with a null result is deleted.
         let contents =
             receipts.iter().map(|(Receipt { reference, fingerprint, result, payload, .. }, _)| {
                 (

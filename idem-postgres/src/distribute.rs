@@ -31,7 +31,7 @@ impl<P: Pool> Store<P> {
     /// | A request, `execute_in`, a replay, a job's step, a lookup or a search | the account's worker. It commits there in one phase, unless your handler writes to another tenant or a reference table |
     /// | A batch | each of its accounts' workers, a row at a time. Several accounts may need two phases |
     /// | A relay's or a job worker's poll | every shard, to find what is due, and then each account's worker |
-    /// | Lists, counts, `backlog`, sweeps, `erase_scope` and `forget` | every shard, for each page or batch. `forget` also writes the horizon to every node |
+    /// | Lists, counts, `backlog`, sweeps, `erase_scope` and `forget` | every shard, for each page or chunk. `forget` also writes the horizon to every node |
     ///
     /// A relay also asks every shard again for each account that has a long backlog, and settles a row at a time.
     /// The barrier for a synchronous standby is passed on the account's worker, where it writes an empty

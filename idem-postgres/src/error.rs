@@ -18,11 +18,12 @@ const READ_ONLY: &str = "25006";
 pub struct ServerError {
     /// The SQLSTATE.
     pub code: String,
-    /// The primary message, or a description of it if it could hold a value.
+    /// The primary message, or a description of it if it could contain a value.
     pub message: String,
     /// The constraint that was violated, if any.
     pub constraint: Option<String>,
-    /// The message that was described. It is never shown.
+    /// The server's own message, if `message` is only a description of it. `Debug` and `Display`
+    /// never show it.
     withheld: Option<String>,
     ends_session: bool,
     waited_for_row: bool,
@@ -66,8 +67,9 @@ impl Failure {
         ["25P01", "3B001", "34000"].contains(&self.code())
     }
 
-    /// No value has been sent yet. Supavisor and Neon report a full pool, or a server that is waking,
-    /// as an internal error.
+    /// For a failure to connect. No value has been sent yet, so the server's words are kept.
+    /// Supavisor and Neon report a full pool, or a server that is waking, as an internal error,
+    /// which is taken for a lost connection.
     pub(crate) fn at_login(self) -> Self {
         match self {
             Self::Server(mut error) => {
@@ -90,7 +92,8 @@ impl Failure {
         }
     }
 
-    /// A batch's claims are rows with no advisory lock, so it is the insert that waits for one.
+    /// For a failure of a claim. A lock timeout on a row means that a batch has the request, since
+    /// a batch's claims take no advisory lock to queue on.
     pub(crate) fn at_claim(self, id: &RequestId) -> Error {
         match self {
             Self::Server(error) if error.code == "55P03" && error.waited_for_row => {
@@ -113,7 +116,7 @@ impl Failure {
     pub(crate) fn in_handler(self) -> Error {
         match self {
             Self::Server(error) if error.code == "ID001" => Error::TransactionEnded,
-            // A session is set up to end in this way if the handler ends the transaction.
+            // This is the tripwire, which ends the session when a handler ends the transaction.
             Self::Server(error) if error.code == "22P05" && error.ends_session => {
                 Error::TransactionEnded
             }
@@ -165,8 +168,8 @@ impl ServerError {
         }
     }
 
-    /// Takes the error's context, whose first line gives the address of a row that was waited for,
-    /// such as `(0,1)`, in every language.
+    /// Notes whether the statement was waiting for a row. The error's context then starts with a
+    /// sentence that has the row's address, such as `(0,1)`, in every language.
     pub(crate) fn within(self, context: Option<&str>) -> Self {
         let line = context.and_then(|context| context.lines().next()).unwrap_or_default();
         let address = line.split(['(', ')']).nth(1).and_then(|address| address.split_once(','));
@@ -176,7 +179,7 @@ impl ServerError {
         }
     }
 
-    /// For a statement that carried no value.
+    /// Puts the server's own message back. Call it only for a statement that carried no value.
     pub(crate) fn restore_words(&mut self) {
         if let Some(words) = self.withheld.take() {
             self.message = words;
@@ -187,12 +190,14 @@ impl ServerError {
         self.code.get(..2).unwrap_or_default()
     }
 
-    /// A dying session, or a pooler that lost its server, cannot say how far `COMMIT` got.
+    /// Whether it shows for certain that nothing was committed. A dying session, or a pooler that
+    /// lost its server, cannot say how far `COMMIT` got.
     fn is_verdict(&self) -> bool {
         !self.ends_session && !["08", "58", "XX"].contains(&self.class())
     }
 
-    /// Lost connections, conflicts, shortages, shutdowns, timeouts, lost statements, and a standby after a failover.
+    /// Whether the failure is transient. Such are lost connections, conflicts, shortages,
+    /// shutdowns, timeouts, lost statements, and a standby after a failover.
     fn passes(&self) -> bool {
         ["08", "40", "53", "57", "58"].contains(&self.class())
             || [READ_ONLY, "25P03", "25P04", "26000", "55P03"].contains(&self.code.as_str())

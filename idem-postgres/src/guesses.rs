@@ -1,5 +1,6 @@
-//! What each operation's last claim in `execute_in` reported. A driver that can only count rows asks
-//! whether that still holds, and needs another round trip if it does not.
+//! What each operation's last claim in `execute_in` reported. SeaORM can read only a count of rows
+//! from the message that claims. So it sends this as a guess, and needs another round trip only if
+//! the count says that the guess was wrong.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -29,7 +29,8 @@ macro_rules! follow_ups {
 
 const UNSETTLED: &str = follow_ups!("idem_follow_ups WHERE $1 IS NULL AND settled_since IS NULL");
 const SETTLED: &str = follow_ups!("idem_follow_ups WHERE $1 IS NULL AND settled_since IS NOT NULL");
-/// `OFFSET 0` has an account's rows read by its key and then sorted, and not picked from everyone's.
+/// `OFFSET 0` makes PostgreSQL read the account's rows by their key and then sort them. Otherwise
+/// it could go through every account's follow-ups in the order of their ids.
 const OF_ACCOUNT: &str = follow_ups!(
     "(SELECT * FROM idem_follow_ups WHERE account = ",
     account!("$1"),

@@ -8,7 +8,8 @@ use tokio::task::JoinHandle;
 use tokio_postgres::config::LoadBalanceHosts;
 use tokio_postgres::{Client, Config, Error};
 
-/// The driver's own timeout covers the socket only, and not a server that accepts and is silent.
+/// Gives each server a time limit. The driver's own covers only opening the socket, and not a
+/// server that accepts and then stays silent.
 pub(crate) struct Hosts {
     /// One for each server.
     pub configs: Vec<Config>,

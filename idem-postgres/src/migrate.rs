@@ -185,7 +185,7 @@ async fn find(session: &mut impl Session, place: Place) -> Result<Found, Error> 
             true => REVISION,
             false => number(session, "SELECT idem_revision()").await?,
         };
-        // A later revision is its own version's to mend.
+        // A later revision may have dropped a function on purpose, so this version leaves it alone.
         match function_names().find(|name| lacks(name)) {
             Some(function) if revision == REVISION => return Ok(Found::Lacking(function)),
             _ if revision >= REVISION => return Ok(Found::UpToDate),
@@ -208,7 +208,8 @@ async fn number(session: &mut impl Session, sql: &'static str) -> Result<i64, Er
     Row::only(session.query(sql, &[]).await?)?.some(Row::int)
 }
 
-/// A second ledger would know none of the first one's keys.
+/// The error for a ledger that is off the search path. Creating a second one would be unsafe, since
+/// it would know none of the first one's keys.
 fn elsewhere(schemas: &[String]) -> Error {
     const MOST_NAMED: usize = 5;
     let named = schemas[..schemas.len().min(MOST_NAMED)].join(", ");

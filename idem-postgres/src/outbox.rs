@@ -16,7 +16,8 @@ use crate::transaction::Transaction;
 
 const EXCHANGE: &str = "SELECT * FROM idem_exchange($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)";
 
-/// `$1` is now, and `$2` has the ages. The subqueries and `OFFSET 0` have each value worked out once.
+/// The standings 1 to 5 follow [`FollowUp::standing`], and 0 is dead. `$1` is now, and `$2` has the
+/// ages. The subqueries and `OFFSET 0` have each value worked out once.
 const BACKLOG: &str = "SELECT topic, count(*) FILTER (WHERE standing <> 0), count(*) FILTER (WHERE standing = 0),
         greatest($1 - idem_ms(min(since)), 0), coalesce($1 - idem_ms(min(due_from) FILTER (WHERE standing = 3)), 0),
         count(*) FILTER (WHERE standing = 1), count(*) FILTER (WHERE standing = 2), count(*) FILTER (WHERE standing = 3),
@@ -70,7 +71,8 @@ impl<P: Pool> OutboxStore for Store<P> {
                 }
             }
         }
-        // A delivery cannot be called back if a failover loses its request.
+        // Wait until the standby has these requests. If a failover lost one after its follow-up was
+        // sent, the delivery could not be called back.
         if let Some(server) = standby {
             let requests = exchanged.leased.iter().map(|it| Some(&it.follow_up.request));
             let [accounts, ..] = id_columns(requests);

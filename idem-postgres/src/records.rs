@@ -48,7 +48,8 @@ const REFERENCE: &str = entries!(
      ORDER BY user_id, operation, key"
 );
 
-/// With an equality on the state, stale statistics could make the primary key look as good.
+/// The state is compared by `ANY`. With a plain equality, stale statistics could make the planner
+/// take the primary key in place of the index of states.
 const STATE: &str = entries!(
     of account!("$2");
     "idem_requests r WHERE state IN ('running', 'held', 'failed', 'voided') AND state = ANY (ARRAY[$6])

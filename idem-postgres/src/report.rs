@@ -8,7 +8,7 @@ use idem_core::{Error, RequestId};
 use crate::driver::Row;
 use crate::error::not_canonical;
 
-/// The `ctid` and `xmin` of a row that the transaction holds, by which its receipt finds it.
+/// The `ctid` and `xmin` of a row that the transaction has locked, by which its receipt finds it.
 pub(crate) type Address = [String; 2];
 
 pub(crate) struct Report {
@@ -16,7 +16,8 @@ pub(crate) struct Report {
     writer: Option<String>,
     /// The transaction's id and the session's, if a write could escape from it.
     pub unfenced: Option<String>,
-    /// The run of the server, if its standby has to confirm what was found.
+    /// The time at which the server started, if its standby has to confirm what was found. The
+    /// barrier checks by it that the server is still the same.
     pub standby: Option<i64>,
     pub reading: Reading,
 }
@@ -36,7 +37,7 @@ impl Report {
         Ok(Self { row: address, writer, unfenced, standby, reading })
     }
 
-    /// With neither the row nor a record, another attempt holds the key, or its record was deleted
+    /// With neither the row nor a record, another attempt has the key, or its record was deleted
     /// between the claim's insert and its read.
     pub fn claimed(self, id: &RequestId) -> Result<Claimed<Address>, Error> {
         match (self.row, self.writer) {

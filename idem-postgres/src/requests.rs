@@ -24,7 +24,8 @@ const RECEIPT: &str = "SELECT idem_receipt('idem_guard', $1, $2, $3, $4, $5, $6,
 const PLAIN_RECEIPT: &str = "SELECT idem_receipt_plain($1, $2, $3, $4, $5)";
 const READ: &str = "SELECT idem_read_key($1, $2, $3, $4, $5)";
 
-/// The server's timeouts trail the ledger's, which gives the clearer error.
+/// The server's timeouts are this much longer than the hold limit, so that the ledger's own fires
+/// first. Its error is the clearer one.
 const HOLD_MARGIN: Duration = Duration::from_millis(500);
 
 const ROLLBACK_WAIT: Duration = Duration::from_secs(1);
@@ -56,7 +57,8 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         let lock = |wait| {
             self.lock_until(id, Detail::Journal, deadlines, wait, |failure| failure.at_claim(id))
         };
-        // One timeout bounds every lock, so a wait for anything but the row needs a second try.
+        // PostgreSQL has one timeout for all locks. So wait until the duplicate's deadline first.
+        // If what was in the way was not this request's row, wait again until the store's.
         let (transaction, _) = match lock(deadlines.duplicate).await {
             Err(Error::StoreBusy) if Instant::now() < deadlines.store => {
                 lock(deadlines.store).await
@@ -138,13 +140,15 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         let ended = match (timeout(ROLLBACK_WAIT, &mut rolling_back).await, unfenced) {
             (Ok(ended), _) => ended?,
             (Err(_), None) => false,
-            // A statement is still running, so ask on another connection whose it is.
+            // A statement is still running, so ask on another connection whether it runs in the
+            // ledger's transaction or after its end.
             (Err(_), Some(owner)) => {
                 let asking = async {
                     if !self.has_outlived(&owner).await? {
                         return Ok(false);
                     }
-                    // The ledger's own rollback may have got through just now.
+                    // It may be the ledger's own rollback that has just ended it. Give that time to
+                    // answer, and ask again.
                     sleep(ROLLBACK_WAIT).await;
                     self.has_outlived(&owner).await
                 };
@@ -234,7 +238,8 @@ impl<P: Pool> Store<P> {
         loop {
             let mut session = self.session(deadline).await?;
             match session.begin_for_handler(sql, &params()).await {
-                // Above READ COMMITTED the winner is newer than our snapshot. No handler has run yet.
+                // Above READ COMMITTED, the claim fails if another attempt has committed since our
+                // snapshot. No handler has run yet, so begin again with a new one.
                 Err(failure)
                     if failure.code() == "40001" && (first_try || Instant::now() < deadline) =>
                 {

@@ -11,7 +11,8 @@ use tokio::time::{Instant, timeout_at};
 use crate::driver::{Param, Pool, Row};
 use crate::store::Store;
 
-/// A claim may have spent its whole wait behind a duplicate. This fits in the ledger's grace.
+/// The least time that a barrier gets, since a claim may have spent its whole wait behind a
+/// duplicate. The ledger allows a store 2 seconds past its deadline.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
 /// Takes a column made by `idem_has_standby()`, which names the server if it has one.
@@ -25,7 +26,7 @@ struct Unconfirmed(#[source] Option<Box<dyn std::error::Error + Send + Sync>>);
 
 impl<P: Pool> Store<P> {
     /// Returns once the standby has every commit that `server` shows now. On Citus that stands for
-    /// the workers of these accounts. Hold no connection meanwhile.
+    /// the workers of these accounts. It borrows a connection, so give yours back first.
     pub(crate) async fn barrier(
         &self,
         server: i64,

@@ -92,8 +92,8 @@ impl<P: Pool> Store<P> {
         Ok((rows, Row::only(begun)?.some(Row::time)?))
     }
 
-    /// [`batch`](Self::batch) for a statement that needs the time. On Citus each worker would read
-    /// its own clock. It takes a round trip more.
+    /// [`upkeep`](Self::upkeep) for a statement that takes the time as a parameter, since on Citus
+    /// each worker would otherwise read its own clock. It takes a round trip more.
     pub(crate) async fn batch_at<'a>(
         &self,
         sql: &'static str,
@@ -107,10 +107,11 @@ impl<P: Pool> Store<P> {
     }
 }
 
-/// Zero would mean for ever, and next to zero fails on locks held for an instant.
+/// A `lock_timeout` of zero means for ever, and one near zero fails on locks that are taken only
+/// for an instant.
 pub(crate) const SHORTEST_LOCK_WAIT: Duration = Duration::from_millis(100);
 
-/// A `lock_timeout`.
+/// The time until `deadline`, as a `lock_timeout`.
 pub(crate) fn lock_wait(deadline: Instant) -> Param<'static> {
     (deadline - Instant::now()).max(SHORTEST_LOCK_WAIT).into()
 }

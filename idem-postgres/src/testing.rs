@@ -20,8 +20,9 @@ const LOCK: &str = "SELECT 1::bigint
 const OLD_REQUEST: &str = "SELECT 1::bigint FROM idem_requests
     WHERE created_at < clock_timestamp() - interval '1 hour' LIMIT 1";
 
-/// The real time is read first, so that the lead is never measured short. The lead lapses, since a
-/// test that is killed can put nothing back.
+/// Replaces `idem_now()` with one that is further ahead. The real time is read first, so that the
+/// present lead is never measured too short. The lead ends after an hour, since a test that is
+/// killed cannot put the clock back.
 const MOVE: &str = "DO $do$
 DECLARE
     real_now constant timestamptz := date_trunc('milliseconds', clock_timestamp());

@@ -182,8 +182,8 @@ impl Connect for Connector {
                     Err(error) if error.code().is_some() => (error, SslMode::Prefer),
                     other => return other,
                 },
-                // Not after a failed handshake, as libpq would: a certificate that only rustls
-                // refuses would then cost the encryption, unnoticed.
+                // libpq also tries without TLS after a failed handshake, and this does not. A
+                // certificate that only rustls refuses would then cost the encryption, unnoticed.
                 Mode::Prefer => match attempt(SslMode::Prefer).await {
                     Err(error) if is_barred(&error) => (error, SslMode::Disable),
                     other => return other,

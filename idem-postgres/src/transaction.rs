@@ -1,4 +1,4 @@
-//! The transaction that holds a claim.
+//! The transaction that has a claim.
 
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};

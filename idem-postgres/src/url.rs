@@ -1,4 +1,4 @@
-//! From a URL to a pool. No error here quotes anything that could hold a password.
+//! From a URL to a pool. No error here quotes anything that could contain a password.
 
 use std::collections::HashMap;
 use std::error::Error as _;
@@ -179,7 +179,8 @@ fn servers(shared: &Config, settings: &Settings) -> Result<Vec<Config>, UrlError
             [hosts.get(n), addresses.get(n), ports.get(n).or(ports.first())]
                 .map(|part| part.copied().filter(|part| !part.is_empty()));
         let mut config = shared.clone();
-        // The driver starts no handshake without a name.
+        // The driver starts no TLS handshake without a host's name, so the address stands in for
+        // one.
         config.host(host.or(address).ok_or_else(|| UrlError::malformed("it names no host"))?);
         config.port(port.unwrap_or("5432").parse().map_err(|_| invalid("port"))?);
         if let Some(address) = address {
@@ -194,12 +195,14 @@ const BROKEN: &str = "it has an unknown option, or a broken one";
 
 fn parse(url: &str) -> Result<Config, UrlError> {
     let config = url.parse::<Config>().map_err(|error| {
-        // This one names an option from a fixed list. The others can quote the URL.
+        // Only "invalid value for" is passed on, since it names an option from a fixed list. The
+        // driver's other messages can quote the URL.
         let cause = error.source().map(ToString::to_string);
         let cause = cause.filter(|cause| cause.starts_with("invalid value for"));
         UrlError::malformed(cause.as_deref().unwrap_or(BROKEN))
     })?;
-    // The server's errors quote both names.
+    // The server's errors quote the user and the database, so a password that has run into either
+    // would be shown.
     if [config.get_user(), config.get_dbname()].iter().flatten().any(|name| name.contains('=')) {
         return Err(UrlError::malformed(
             "an option has run into the name of the user or the database",

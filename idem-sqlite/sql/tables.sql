@@ -31,8 +31,9 @@ WHERE expires_at IS NOT NULL AND state <> 'expired';
 CREATE INDEX idem_requests_by_reference ON idem_requests (account, reference, user_id, operation, key)
 WHERE reference IS NOT NULL;
 
--- For lists of the rare states, and of unfinished jobs. A plain request never writes to it.
--- For a list of three or more, SQLite would build a temporary table at each write of a row.
+-- For lists of the rare states, and of unfinished jobs. A plain request never writes to it. The
+-- condition names the two common states, since for an IN of three or more SQLite would build a
+-- temporary table at each write of a row.
 CREATE INDEX idem_requests_by_state ON idem_requests (state, account, user_id, operation, key)
 WHERE state NOT IN ('completed', 'expired');
 
@@ -81,13 +82,15 @@ CREATE UNIQUE INDEX idem_follow_ups_unsettled ON idem_follow_ups (id) WHERE sett
 CREATE INDEX idem_follow_ups_settled_ids ON idem_follow_ups (id) WHERE settled_since IS NOT NULL;
 CREATE INDEX idem_follow_ups_settled ON idem_follow_ups (topic, settled_since) WHERE settled_since IS NOT NULL;
 
--- A follow-up with a due time is either ripe or waiting. A ripe one was due when that time was set, or
--- when a review last saw it. Only those are listed by account, so turns pass no account with nothing due.
+-- A follow-up with a due time is either ripe or waiting. A ripe one was due when that time was set,
+-- or when a review last saw it. Only the ripe ones are indexed by account, so a relay that gives
+-- accounts their turns never visits one with nothing due.
 CREATE INDEX idem_follow_ups_ripe ON idem_follow_ups (topic, min(attempts, 1), account, due_from) WHERE due_from <= scheduled_at;
 CREATE INDEX idem_follow_ups_waiting ON idem_follow_ups (topic, due_from) WHERE due_from > scheduled_at;
 CREATE INDEX idem_follow_ups_waiting_since ON idem_follow_ups (topic, scheduled_at) WHERE due_from > scheduled_at;
 
--- Lets the backlog read a delay without the body that may lie before it.
+-- Lets the backlog read a delay without reading the body, which comes before it in an upgraded
+-- table.
 CREATE INDEX idem_follow_ups_delays ON idem_follow_ups (id, delay_ms) WHERE delay_ms IS NOT NULL AND settled_since IS NULL;
 
 -- A UUIDv7 key from before its operation's horizon may have been forgotten.

@@ -29,7 +29,7 @@ pub(crate) fn insert(
     connection.execute(INSERT, values).map(drop)
 }
 
-/// Changes nothing if it gives the ledger's error.
+/// Does the deed and stores its action. If the inner result is an error, nothing was changed.
 pub(crate) fn act(
     transaction: &Transaction,
     action: &NewAction,

@@ -9,7 +9,8 @@ use rusqlite::{Connection, Result};
 
 use crate::columns::now;
 
-/// In an upgraded ledger `delay_ms` lies behind `body`, so it is read from an index.
+/// In an upgraded ledger the column `delay_ms` comes after `body`, so reading it from the table
+/// would read every body. It is read from an index instead.
 const UNSETTLED: &str =
     "SELECT f.topic, f.state = 'dead', f.attempts > 0, f.error IS NOT NULL, f.due_from,
         f.created_at, d.delay_ms

@@ -11,8 +11,8 @@ use crate::store::SqliteStore;
 use crate::waiting::blocking;
 
 impl SqliteStore {
-    /// Copies the whole database, your tables too, to a new file at `path`. The copy is of one moment,
-    /// and holds every commit from before the call. Requests go on meanwhile.
+    /// Copies the whole database, your tables too, to a new file at `path`. The copy is of one
+    /// moment, and has every commit from before the call. Requests go on meanwhile.
     ///
     /// The file appears only once it is complete and on disk, and only its owner may read it.
     ///
@@ -38,7 +38,8 @@ impl SqliteStore {
         let name = draft.path().to_str().ok_or_else(|| refuse("it is not UTF-8".into()))?;
         self.read_inline(|connection| connection.execute("VACUUM INTO ?1", [name]))?;
         draft.as_file().sync_all().map_err(failed)?;
-        // Closed before it has its name, when no connection can have a lock on it to lose.
+        // Close the file before it gets its name. Closing it later would drop the POSIX locks of
+        // any connection in this process that had opened the copy.
         draft.into_temp_path().persist_noclobber(path).map_err(|error| failed(error.error))?;
         #[cfg(unix)]
         std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;

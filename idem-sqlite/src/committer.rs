@@ -17,7 +17,8 @@ pub(crate) fn start(queue: Arc<Queue>) -> Group {
         let _ = closed.recv_timeout(LONGEST);
         commit(queue.jump());
     };
-    // A runtime that is shutting down drops the task without running it.
+    // A runtime that is shutting down drops the task without running it. The group then commits on
+    // a plain thread.
     let committer = scopeguard::guard(committer, |committer| {
         let _ = std::thread::Builder::new().spawn(committer);
     });
@@ -25,7 +26,7 @@ pub(crate) fn start(queue: Arc<Queue>) -> Group {
     Group { state: State::Open { _asleep }, members: 0, listeners: Vec::new(), empty_log: false }
 }
 
-/// Blocks the thread.
+/// Commits the writer's group, and answers its members. It blocks the thread.
 fn commit(mut turn: Turn) {
     let writer = &mut *turn.writer;
     let Some(group) = writer.group.take() else { return };
@@ -51,7 +52,8 @@ fn commit(mut turn: Turn) {
     writer.end(true);
     metrics::histogram!("idem_shared_commit_size").record(group.members);
     answers.extend(group.listeners.into_iter().map(|listener| (listener, copy(&verdict))));
-    // Before anyone is answered, so that dropping the store then closes the file.
+    // The turn keeps the connection open. Drop it before anyone is answered, so that a caller who
+    // then drops the store does close the file.
     drop(turn);
     answers.into_iter().for_each(|(listener, answer)| drop(listener.send(answer)));
 }

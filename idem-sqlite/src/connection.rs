@@ -62,14 +62,15 @@ impl Opener {
             )?;
             // Without it, an erased result stays readable in the file's free pages.
             connection.execute_batch("PRAGMA secure_delete = ON")?;
-            // Next, so that a hook can give an encryption key before anything is read.
+            // This comes early, so that a hook can give an encryption key before anything is read.
             (self.set_up)(&connection)?;
             connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
             // On macOS a plain sync stops at the drive's cache.
             connection.execute_batch("PRAGMA fullfsync = ON")?;
             Ok(connection)
         };
-        // No request has been handled, so the words are kept, as are those of the hook's own error.
+        // The error cannot quote a request yet, so SQLite's message is kept whole, as is that of
+        // the hook's own error.
         open().map_err(|error: rusqlite::Error| {
             let source = format!("cannot open {:?}: {error}", self.path).into();
             match failure(error) {
@@ -90,7 +91,8 @@ impl Opener {
         permanent(format!("cannot open {:?}: {cause}", self.path))
     }
 
-    /// A further connection, to the same files or none.
+    /// Opens a further connection. It fails unless the path still names the files that the store
+    /// first opened.
     pub fn reopen(&self, files: &Files, flags: OpenFlags) -> Result<Connection, Error> {
         // Opening another database would attach it to our log, or start a second log for ours.
         files.check().map_err(permanent)?;

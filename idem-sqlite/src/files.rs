@@ -15,7 +15,7 @@ use crate::names::beside;
 use crate::waiting::{WAIT, pause};
 
 pub(crate) struct Files {
-    /// As it was given, and then without symbolic links if it had any.
+    /// The path as it was given, and also its real path if it goes through a symbolic link.
     database: Vec<Name>,
     /// `None` if the database is read-only.
     log: Option<Log>,
@@ -105,7 +105,8 @@ impl Files {
         }
     }
 
-    /// If so, a program other than idem may have written in the middle of our transaction.
+    /// Whether this process has lost SQLite's write lock. If so, a program other than idem may have
+    /// written in the middle of our transaction.
     pub fn lost_write_lock(&self) -> bool {
         self.log.as_ref().is_some_and(|log| log.locks.lost_write_lock())
     }
@@ -119,9 +120,10 @@ impl Files {
 }
 
 impl Log {
-    /// A power cut can leave zeros where the header was about to be. SQLite takes that for an empty
-    /// log, so make it one. If SQLite counts frames in it, it was truncated under another process,
-    /// and a checkpoint would copy the hole into the database.
+    /// Truncates a log whose header is zeros, as a power cut can leave it. SQLite takes that for an
+    /// empty log, but `check_header` would refuse it. If SQLite counts frames in the log, it is
+    /// left alone: it was truncated under another process, and a checkpoint would copy the hole
+    /// into the database.
     fn empty_if_blank(&self, connection: &Connection) -> rusqlite::Result<()> {
         let checkpoint = |mode| connection.wal_checkpoint_v2(Some("main"), mode);
         let deadline = Instant::now() + WAIT;
@@ -135,7 +137,9 @@ impl Log {
         Ok(())
     }
 
-    /// After `> shop.db-wal`, SQLite writes on behind a hole, and recovery ignores the whole log.
+    /// Fails if the log starts with zeros. If someone truncates an open log, as `> shop.db-wal`
+    /// does, SQLite goes on writing at its old offset. After a crash it would then ignore the whole
+    /// log.
     fn check_header(&self) -> io::Result<()> {
         let mut magic = [1; 4];
         match self.file.read_at(&mut magic, 0)? {
@@ -145,7 +149,7 @@ impl Log {
     }
 }
 
-/// A path, and the file that it named. That file is open, so no other can get its number.
+/// A path, and the file that it named. That file is open, so no other can get its inode number.
 #[derive(PartialEq)]
 struct Name {
     path: PathBuf,
@@ -160,7 +164,7 @@ impl Name {
 
     fn check(&self) -> io::Result<()> {
         // Once a file's times have been asked for, Linux records its next write to the nanosecond,
-        // and the next sync has to write the inode too. So ask for the number alone.
+        // and the next sync has to write the inode too. So ask for the inode number alone.
         #[cfg(target_os = "linux")]
         {
             use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};

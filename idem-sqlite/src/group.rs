@@ -9,7 +9,8 @@ use idem_core::Error;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-/// With a comment, so that a handler cannot take these from the statement cache, past the authorizer.
+/// These three have a comment so that no handler's statement has the same text. It would come from
+/// the statement cache, and the authorizer would not see it.
 pub(crate) const SAVE: &str = "SAVEPOINT idem_member /* idem */";
 pub(crate) const RELEASE: &str = "RELEASE idem_member /* idem */";
 pub(crate) const UNDO: &str = "ROLLBACK TO idem_member /* idem */";
@@ -33,10 +34,10 @@ pub(crate) enum State {
     Open { _asleep: mpsc::Sender<()> },
     /// It waits for its commit.
     Closed,
-    /// Closed behind a member whose savepoint is still open, since it alone may have violated a
-    /// deferred key.
+    /// Closed behind a member whose savepoint is still open, since it may have violated a deferred
+    /// foreign key. If the commit is refused, that member is undone and the rest commit.
     Suspect(Listener),
-    /// Its writes are gone, or may have a stranger's among them.
+    /// Its writes are gone, or include some of a failed request's that could not be undone.
     Lost,
 }
 

@@ -43,7 +43,8 @@ impl HistoryStore for SqliteStore {
         let Which { account, topic, line, state, stuck, .. } = which.clone();
         let settled =
             if state.is_some_and(Delivery::is_settled) { "IS NOT NULL" } else { "IS NULL" };
-        // A plus keeps a column from choosing the index.
+        // The plus in `+id` keeps SQLite from using the index of ids, where the account's index is
+        // better.
         let start = match (&account, &line) {
             (Some(_), Some(_)) => "account = +?1 AND line = +?4 AND +id > ?2",
             (Some(_), None) => "account = +?1 AND +id > ?2",

@@ -22,8 +22,9 @@ use crate::jobs;
 use crate::store::SqliteStore;
 use crate::words::SqlError;
 
-/// Fails inside a transaction, and does nothing outside one. A `BEGIN` would stay open if the request
-/// were dropped just then, and the connection's later writes would never commit.
+/// Finds out whether the connection is in a transaction: it fails inside one, and does nothing
+/// outside. A `BEGIN` would tell too, but would stay open if the request were dropped just then,
+/// and the connection's later writes would never commit.
 const PROBE: &str = "PRAGMA temp.synchronous = OFF";
 const CLAIM: &str =
     "INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, fingerprint)
@@ -34,7 +35,8 @@ const RECEIPT: &str = "UPDATE idem_requests
     SET (state, reference, expires_at, result, payload) = ('completed', ?5, created_at + ?6, ?7, ?8)
     WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND state = 'held'
     RETURNING created_at";
-/// A transaction that can be rolled back and, by a deferred key that it breaks, not committed.
+/// Opens a transaction in place of one that has ended. The caller can roll it back, but cannot
+/// commit it, since it breaks a deferred foreign key.
 const REOPEN: [&str; 3] = [
     "BEGIN",
     "CREATE TEMP TABLE idem_ended (id INTEGER PRIMARY KEY, lost REFERENCES idem_ended DEFERRABLE INITIALLY DEFERRED)",
@@ -75,7 +77,8 @@ impl SqlError {
         self.kind() == Some(ErrorCode::Unknown)
     }
 
-    /// For a statement that names a savepoint of the ledger's.
+    /// For a statement that names a savepoint of the ledger's. If that is missing, the transaction
+    /// has ended.
     fn at_savepoint(self) -> Error {
         if self.is_plain() { Error::TransactionEnded } else { self.into() }
     }
@@ -84,7 +87,8 @@ impl SqlError {
 impl From<SqlError> for Error {
     fn from(error: SqlError) -> Self {
         match error.kind() {
-            // A transaction that has read gets no write lock while another has it, or has had it since.
+            // Once a transaction has read, SQLite refuses it the write lock if another has that
+            // lock or has committed since. Only a new transaction can get past that.
             Some(ErrorCode::DatabaseBusy) => Self::RetryTransaction { source: error.into() },
             _ => failure(error),
         }
@@ -93,7 +97,7 @@ impl From<SqlError> for Error {
 
 #[derive(Debug)]
 pub struct Part {
-    /// Of its savepoint. No two are alike, so undoing one that never began undoes nothing.
+    /// The name of its savepoint. No two are alike, so undoing one that never began undoes nothing.
     name: String,
     held: Receipt,
     /// The driver's count of open transactions when its claim was won.
@@ -134,7 +138,8 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
         part: &mut Part,
         claim: &Claim<'_>,
     ) -> Result<Claimed<()>, Error> {
-        // A replay then takes no write lock, which a transaction cannot give back.
+        // Read on the store's own connection first. A replay then takes no write lock, which the
+        // caller's transaction would keep until it ends.
         let committed = self.read_inline(|connection| select(connection, claim.id))?;
         if committed.record.is_some() {
             return Ok(Claimed::Found(committed));
@@ -145,7 +150,8 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
                 reason: "the connection is in no transaction",
             });
         };
-        // A busy file, say, fails the probe outside a transaction too.
+        // Only a plain error shows that a transaction is open. Another, such as a busy file, can
+        // fail the probe outside one too.
         if !refusal.is_plain() {
             return Err(refusal.into());
         }
@@ -187,7 +193,8 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
         receipt: Receipt,
         follow_ups: Vec<Enqueued>,
     ) -> Result<(), Error> {
-        // After a handler's COMMIT, the receipt and each follow-up would commit by themselves.
+        // This fails if the handler has ended the transaction. The receipt and each follow-up would
+        // then commit by themselves.
         let same = transaction.run(&format!("RELEASE {}_handler", part.name), Vec::new()).await;
         same.map_err(SqlError::at_savepoint)?;
         let Receipt { id, reference, keep, result, payload, jobs, .. } = receipt;
@@ -240,7 +247,8 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
             Ok(row) if row.is_empty() => transaction.run(IS_HELD, with_id(&part.held.id, [])).await,
             inserted => inserted,
         };
-        // Where keys are not enforced, the caller's commit fails only if no transaction is open.
+        // `REOPEN` needs foreign keys to be enforced. Without them no transaction is left open,
+        // which also makes the caller's commit fail.
         let enforced = transaction.run("PRAGMA foreign_keys", Vec::new()).await;
         if enforced.is_ok_and(|row| row == [Value::Integer(1)]) {
             for statement in REOPEN {
@@ -259,7 +267,8 @@ impl<C: Sql<Via>, Via: 'static> JoinStore<C, Via> for SqliteStore {
             Stage::Claimed if block_on(transaction.restore_depth(part.depth)) == Some(true) => {
                 return;
             }
-            // In a transaction that is whole, the hold finds the claim's own row, or is undone with it.
+            // If the transaction has ended, the first statement holds the key. If not, it finds the
+            // claim's own row and does nothing, and the second undoes the part.
             Stage::Claimed => vec![hold, undo],
             Stage::Escaped => vec![("ROLLBACK".into(), Vec::new()), hold],
         };

@@ -7,7 +7,8 @@ use crate::columns::{Columns, FOLLOW_UP, follow_up};
 
 const REVIEWED: usize = 500;
 
-/// Of a topic, a kind (1 for retries), and the accounts after the third value.
+/// The ripe follow-ups of the topic `?1`, in the accounts after `?3`. They are retries if `?2` is
+/// 1, and first attempts if it is 0.
 const RIPE: &str = "FROM idem_follow_ups INDEXED BY idem_follow_ups_ripe
     WHERE topic = +?1 AND min(attempts, 1) = +?2 AND account > +?3 AND due_from <= scheduled_at";
 const RUN_OUT: &str = "SELECT position FROM idem_follow_ups INDEXED BY idem_follow_ups_waiting

@@ -73,7 +73,7 @@
 //! | what happens under an open store | what the store does |
 //! |---|---|
 //! | One of the files is deleted, moved or replaced, or a symbolic link on the path now points elsewhere | Every call fails and names the file, replays and lookups too. An open transaction gets `CommitRejected`, or `CommitUnknown` if it was already committing. Stop every process, check the files, and start again. |
-//! | The `-wal` was among them, and held earlier commits | At the next call, or on closing, it copies them into the database. They are lost if the process dies first, or if another has already started a new log. |
+//! | The `-wal` was among them, and had earlier commits | At the next call, or on closing, it copies them into the database. They are lost if the process dies first, or if another has already started a new log. |
 //! | The `-wal` is truncated | It acknowledges no further commit. What was in the log is lost. |
 //! | The service's own process opens and closes the files, as a copy does | POSIX then drops SQLite's locks. On Linux the store takes locks of its own that stay, so no other process deletes the log, and a transaction that was open gets a retryable `CommitRejected`. That check is left out where the file system does not say which process has a lock, as on LiteFS. |
 //!

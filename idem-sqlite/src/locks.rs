@@ -88,7 +88,8 @@ impl Drop for Descriptor {
         let _ = self.set(F_UNLCK, ALL);
         let mut spare = spare();
         spare.extend(self.0.take());
-        // While this lock is held nobody has another, so closing the file takes none away.
+        // Close each spare descriptor whose whole file can be locked. Nobody else has a lock on
+        // that file, so closing it takes none away.
         spare.retain(|file| set(file, F_WRLCK, ALL).is_err());
     }
 }

@@ -1,4 +1,5 @@
-//! Blocking work whose result holds the write lock.
+//! Blocking work whose result has the write lock. A future that nobody polls must not keep that
+//! lock.
 
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 

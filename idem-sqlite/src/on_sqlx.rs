@@ -29,7 +29,8 @@ impl Sql for SqliteTransaction<'_> {
 
     /// A nested `begin` that is dropped rolls back twice: itself, and the transaction around it.
     async fn restore_depth(&mut self, depth: usize) -> bool {
-        // The connection's thread keeps the count.
+        // The connection's thread keeps the count. The ping waits until that has run whatever was
+        // queued.
         if self.ping().await.is_err() || self.depth() >= depth {
             return false;
         }

@@ -14,7 +14,7 @@ use crate::store::SqliteStore;
 use crate::transaction::Transaction;
 use crate::{backlog, leases};
 
-/// What only operators read, to follow a follow-up's other columns.
+/// The columns that only operators read. They come after those of `FOLLOW_UP`.
 const HISTORY: &str = "coalesce(sent, attempts), coalesce(leased IS NOT NULL AND due_from > (SELECT idem_now()), 0), settled_since, retried_by";
 const WAITING: &str = "SELECT 1 FROM idem_follow_ups
     WHERE (account, user_id, operation, key) = (+?1, +?2, +?3, +?4) AND settled_since IS NULL
@@ -177,7 +177,8 @@ pub(crate) fn settle(
                 promote(include_str!("../sql/promote.sql"), values)?
             }
         });
-        // The erasure had to leave this body, and another would find nothing to change.
+        // The request is a tombstone, and its erasure or sweep had to leave this body. Now that the
+        // body is gone, clear its old copies from the log too.
         if forget_errors(transaction, &request)? {
             transaction.empty_log_on_commit();
         }
@@ -185,7 +186,8 @@ pub(crate) fn settle(
     Ok(())
 }
 
-/// Does so if the request is a tombstone, and says whether it is.
+/// If the request is a tombstone, its settled follow-ups lose their errors and who retried them. It
+/// says whether it is one.
 pub(crate) fn forget_errors(
     connection: &Connection,
     request: &RequestId,

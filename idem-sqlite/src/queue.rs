@@ -1,7 +1,8 @@
-//! The line of writers, served in order.
+//! The queue of writers, served in order.
 //!
-//! A fair mutex would hand the writer to a future that nobody polls, as in a `buffer_unordered` whose
-//! consumer is busy. Here the first in line only gets an offer, which lapses.
+//! A fair mutex would hand the writer to a future that nobody polls, as in a `buffer_unordered`
+//! whose consumer is busy. Here the first waiter is only woken with an offer, which lapses if it is
+//! not polled in time.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -25,7 +26,7 @@ const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 pub(crate) struct Queue {
     line: Mutex<Line>,
     tickets: AtomicU64,
-    /// Only a committer waits for this lock, so it goes before the line.
+    /// Waiters only try this lock. A group's committer blocks on it, and so gets it ahead of them.
     writer: Arc<AsyncMutex<Writer>>,
 }
 
@@ -37,14 +38,14 @@ struct Line {
     offer: Option<(u64, Instant)>,
 }
 
-/// A place in the line, given up on drop.
+/// A place in the queue, given up on drop.
 pub(crate) struct Ticket<'q> {
     queue: &'q Arc<Queue>,
     number: u64,
 }
 
 pub(crate) struct Turn {
-    // Declared first, so that the next in line finds it free.
+    // Declared first, so that it is unlocked before the next waiter is woken.
     pub writer: OwnedMutexGuard<Writer>,
     next: OfferOnDrop,
 }
@@ -61,12 +62,12 @@ impl Queue {
         Ticket { queue: self, number: self.tickets.fetch_add(1, Relaxed) }
     }
 
-    /// Blocks the thread until the present turn ends.
+    /// Takes the writer ahead of the queue. It blocks the thread until the present turn ends.
     pub fn jump(self: Arc<Self>) -> Turn {
         Turn { writer: self.writer.clone().blocking_lock_owned(), next: OfferOnDrop(self) }
     }
 
-    /// A turn, if nobody is using the writer or waits for it, and it holds no uncommitted writes.
+    /// A turn, if nobody is using the writer or waits for it, and it has no uncommitted writes.
     pub fn if_idle(self: &Arc<Self>) -> Option<Turn> {
         if self.line().is_occupied() {
             return None;
@@ -101,7 +102,8 @@ impl Line {
             None => return self.waiting.keys().next().is_none_or(|first| ticket < *first),
             Some((offered, _)) if offered == ticket => {}
             Some((_, at)) if at.elapsed() < OFFER_LASTS => return false,
-            // Those behind it may not be polled either, and would each cost another offer.
+            // The offer has lapsed. Wake every waiter, since each one that nobody polls would
+            // otherwise let another offer lapse in turn.
             Some(_) => std::mem::take(&mut self.waiting).into_values().for_each(Waker::wake),
         }
         self.offer = None;
@@ -114,7 +116,8 @@ impl Ticket<'_> {
     pub async fn turn(&self, may_share: bool) -> Turn {
         loop {
             let taking = poll_fn(|context| self.poll_writer(may_share, context.waker()));
-            // Nothing else wakes it when an offer to another lapses.
+            // The timeout makes it look again, since nothing wakes it when an offer to another
+            // waiter lapses.
             if let Ok(writer) = timeout(OFFER_LASTS, taking).await {
                 return Turn { writer, next: OfferOnDrop(self.queue.clone()) };
             }
@@ -132,10 +135,12 @@ impl Ticket<'_> {
                 Some(group) if may_share && matches!(group.state, State::Open { .. }) => {
                     return Poll::Ready(writer);
                 }
-                // Its committer makes the next offer.
+                // This waiter cannot join the group, so have it commit. Its committer then makes
+                // the next offer.
                 Some(group) => group.close(),
                 None if rest.is_zero() || rest >= SHORTEST_SLEEP => return Poll::Ready(writer),
-                // A short rest is spent yielding.
+                // The writer is resting for too short a time to sleep. Keep the offer, and yield
+                // until that is over.
                 None => {
                     line.offer = Some((self.number, Instant::now()));
                     waker.wake_by_ref();

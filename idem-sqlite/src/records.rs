@@ -97,7 +97,8 @@ impl RecordStore for SqliteStore {
     ) -> Result<u64, Error> {
         let ids = ids.to_vec();
         self.write_batch(deadline, move |transaction| {
-            // Not only for an erasure, which passes over what has been swept or forgotten.
+            // A sweep and `forget` empty the log too. A later erasure would pass over their
+            // records, and leave the old contents in the log.
             if !matches!(change, Change::Stamp(_)) {
                 transaction.empty_log_on_commit();
             }

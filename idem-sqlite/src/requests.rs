@@ -47,7 +47,8 @@ impl IdempotencyStore for SqliteStore {
         };
         let reading = select(&transaction, claim.id).map_err(failure)?;
         if reading.record.is_some() {
-            // The record may be a neighbour's, whose verdict may be unknown.
+            // The record may be an uncommitted write of another request in this group. So wait for
+            // the group's commit before answering from it.
             let left = transaction.leave().await;
             let doubt = |error: Error| Error::Store { retryable: true, source: error.into() };
             return left.map(|()| Claimed::Found(reading)).map_err(doubt);
@@ -64,7 +65,8 @@ impl IdempotencyStore for SqliteStore {
     }
 
     async fn rollback(&self, transaction: Transaction) -> Result<(), Error> {
-        // The handler saw the veto as "constraint failed", which would send its author astray.
+        // The handler saw its vetoed `COMMIT` fail as "constraint failed". That error would mislead
+        // its author, so report the real cause.
         if transaction.tried_to_commit() {
             Err(Error::TransactionEnded)
         } else {

@@ -41,7 +41,8 @@ use crate::writer::Writer;
 /// ```
 #[derive(Clone)]
 pub struct SqliteStore {
-    // Declared first, since only a writer that closes last removes the write-ahead log.
+    // Declared first, so that the writer closes last. Only the last connection removes the
+    // write-ahead log, and a read-only one cannot.
     readers: Arc<Readers>,
     queue: Arc<Queue>,
     pub(crate) opener: Arc<Opener>,
@@ -136,14 +137,17 @@ impl SqliteStore {
         }
     }
 
-    /// Reads the id's record, and waits for nobody. If it has none, the turn may come too, with the
-    /// write lock, and the reading then holds under that lock.
+    /// Reads the id's record, and waits for nobody. If there is no record and the writer is idle,
+    /// it also takes the write lock and gives the turn. The reading is then still true under that
+    /// lock.
     pub(crate) fn first_read(&self, id: &RequestId) -> Result<(Reading, Option<Turn>), Error> {
-        // Every commit empties the readers' caches, but not the writer's.
+        // Read on the writer if it is idle, since every commit empties the readers' caches but not
+        // the writer's.
         let idle = self.queue.if_idle().filter(|turn| !turn.writer.spoiled);
         let on_writer = idle.and_then(|turn| {
             let writer = &*turn.writer;
-            // SQLite refuses the lock to a statement whose snapshot is no longer the latest.
+            // Lock while the statement still has its snapshot. SQLite refuses if anyone has
+            // committed since, so no second read is needed.
             let lock = |reading: &Reading| {
                 reading.record.is_none()
                     && writer.is_ready()
@@ -154,7 +158,8 @@ impl SqliteStore {
         });
         let read = |connection: &Connection| Ok((select(connection, id)?, None));
         match on_writer.map_or_else(|| self.readers.with(&self.opener, &self.files, read), Ok) {
-            // Its transaction checks the files.
+            // No answer rests on this reading yet, and the transaction that follows will check the
+            // files.
             absent @ Ok((Reading { record: None, .. }, _)) => absent,
             found => self.check_files().and(found),
         }
@@ -169,7 +174,8 @@ impl SqliteStore {
         self.check_files().and(value)
     }
 
-    /// What was read before this holds only if it passes.
+    /// Call it after a read, which can be trusted only if the files are still the ones that were
+    /// opened.
     fn check_files(&self) -> Result<(), Error> {
         self.files.check().map_err(|error| {
             self.queue.if_idle().inspect(|turn| turn.writer.rescue());

@@ -1,4 +1,5 @@
-//! A clock that a test can move. Its lead is in the store's memory, and not in the file.
+//! A clock that a test can move. How far it has moved is kept in the store's memory, and not in the
+//! file.
 //!
 //! It is behind no feature, since idem-ledger cannot pass one on without putting this crate, and its
 //! libsqlite3-sys, in the lock file of users who have no SQLite.

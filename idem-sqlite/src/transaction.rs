@@ -16,7 +16,8 @@ use crate::offer::offered;
 use crate::queue::Turn;
 use crate::waiting::blocking;
 
-/// The ledger starts its own count a moment later, and would take an early interrupt for the handler's error.
+/// Statements are interrupted this long after the hold limit. The ledger's own timer starts a
+/// moment later, and before it fires an interrupt would be reported as the handler's error.
 const HOLD_MARGIN: Duration = Duration::from_millis(500);
 
 /// An open write transaction. It derefs to the connection, and rolls back if dropped before
@@ -71,7 +72,7 @@ impl Transaction {
     /// Opens its savepoint, if it will share the commit.
     fn placed(mut self, may_share: bool) -> Result<Self, Error> {
         if self.place == Place::Alone {
-            // A lone client pays for no savepoint.
+            // If nobody else is waiting there is nobody to share with, so skip the savepoint.
             let shares = may_share && self.turn.others_wait();
             if !(shares && self.turn.writer.allows_sharing().map_err(failure)?) {
                 return Ok(self);
@@ -104,7 +105,7 @@ impl Transaction {
         .await
     }
 
-    /// Makes it a request's. Any statement that is still running after `hold` is interrupted.
+    /// Makes it a request's. Any statement that is still running after `hold_limit` is interrupted.
     pub(crate) fn lend(mut self, hold: Duration) -> Self {
         self.lent = true;
         let limit = Instant::now() + hold + HOLD_MARGIN;
@@ -112,7 +113,8 @@ impl Transaction {
         self
     }
 
-    /// Until the log is emptied, it and the file hold the old versions of the pages.
+    /// For a write that deletes contents. Until the log is emptied, it and the file keep the old
+    /// versions of the pages.
     pub(crate) fn empty_log_on_commit(&self) {
         self.turn.writer.watch.with(|watch| watch.empty_log = true);
     }
@@ -143,12 +145,15 @@ impl Transaction {
             return self.leave().await.and(Err(Error::TransactionEnded));
         }
         if self.place == Place::Alone {
-            // The turn goes along, so that a dropped future cannot free the connection mid-commit.
+            // The turn moves to the blocking task, so that a dropped future cannot free the
+            // connection mid-commit.
             let commit = move || last(&self).map_err(rejected).and_then(|()| self.commit_here());
             return tokio::task::spawn_blocking(commit).await.map_err(unknown)?;
         }
-        // Under the savepoint, the pages that a receipt changes would push its journal past 64 kB,
-        // and so into a temporary file for the rest of the group.
+        // Release the savepoint before writing the receipt. Under it, the receipt's pages would
+        // push the savepoint's journal past 64 kB, and SQLite would use a temporary file for the
+        // rest of the group. An unusual member keeps its savepoint, so that it can still be undone
+        // alone.
         let released = if unusual { Ok(()) } else { self.merge() };
         match released.and_then(|()| last(&self)) {
             Ok(()) => self.join_group(unusual).await.map_err(unknown)?,
@@ -185,7 +190,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// Leaves its writes to the group, and the writer to the next in line.
+    /// Leaves its writes to the group, and the writer to the next in the queue.
     fn join_group(mut self, suspect: bool) -> Verdict {
         self.place = Place::Out;
         let seen = self.turn.writer.review();
@@ -199,7 +204,7 @@ impl Transaction {
         group.join(suspect)
     }
 
-    /// Blocks the thread.
+    /// Commits on this thread, which it blocks.
     pub(crate) fn commit_here(mut self) -> Result<(), Error> {
         self.turn.writer.commit()?;
         self.turn.writer.watch.with(|watch| watch.changed_setting &= self.lent);

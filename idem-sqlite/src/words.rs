@@ -8,8 +8,8 @@ use rusqlite::{ErrorCode, ffi};
 const BEFORE_A_NAME: [&str; 3] =
     ["no such table: ", "no such function: ", "no such collation sequence: "];
 
-/// Of any other message, only these words are repeated. To a full-text query, the `card` of
-/// `card: 4242` is a column.
+/// Of any other message, only these words are repeated. Even "no such column" can be followed by a
+/// value: a full-text query takes the `card` of `card: 4242` for a column.
 const PHRASES: [&str; 9] = [
     "no such column",
     "syntax error",
@@ -73,7 +73,8 @@ impl From<rusqlite::Error> for SqlError {
     fn from(error: rusqlite::Error) -> Self {
         use rusqlite::Error as Driver;
         match error {
-            // It did not compile, so it read no value. A piece of its text would be in quotes.
+            // The statement did not compile, so no bound value is in the message. A literal from
+            // the statement's text would be in quotes.
             Driver::SqlInputError { error, msg, .. } if !msg.contains(['\'', '"']) => {
                 Self { code: Some(error), words: msg }
             }

@@ -47,13 +47,14 @@ const NOT_SETTINGS: [&str; 16] = [
 pub(crate) struct Watch {
     /// The store itself is running a statement.
     ours: bool,
-    /// The transaction holds other requests' writes.
+    /// The transaction contains other requests' writes.
     pub shared: bool,
     /// A statement changed the schema, ran a pragma or did something else that outlasts a savepoint.
     pub unusual: bool,
     /// A pragma may have changed a setting of the connection, which no rollback restores.
     pub changed_setting: bool,
-    /// The statement cache may hold a `COMMIT` or `ROLLBACK`, which the authorizer would not see again.
+    /// The statement cache may have a `COMMIT` or `ROLLBACK`, which the authorizer would not see
+    /// again.
     prepared_end: bool,
     may_commit: bool,
     pub vetoed_commit: bool,
@@ -86,7 +87,8 @@ pub(crate) struct Writer {
     files_astray: Cell<bool>,
     /// A reader kept the log from being emptied. Each commit then tries again, without waiting.
     owed: Arc<AtomicBool>,
-    // Declared after the connection, so that its descriptors close when SQLite's have.
+    // Declared after the connection, so that these descriptors close after SQLite's. Closing one
+    // earlier would drop SQLite's locks.
     pub files: Arc<Files>,
 }
 
@@ -146,8 +148,9 @@ impl Writer {
         !self.spoiled && self.rest().is_zero()
     }
 
-    /// Takes the turn among stores, and then SQLite's write lock. It blocks the thread while another
-    /// has either, and holds neither meanwhile, so a process that is stopped here keeps nobody out.
+    /// Takes the turn among stores, and then SQLite's write lock. It blocks the thread while
+    /// another has either, and keeps neither meanwhile, so a process that is stopped here keeps
+    /// nobody out.
     pub fn begin(&self, deadline: Instant) -> Result<(), Error> {
         loop {
             let has_turn = self.files.try_turn().map_err(permanent)?;
@@ -161,7 +164,8 @@ impl Writer {
             if Instant::now() >= deadline {
                 return Err(Error::StoreBusy);
             } else if has_turn {
-                // Another program has the lock. This only waits for it, since the turn has to come first.
+                // Another program has the lock. Wait until it is free, and then let go of it and
+                // start again, since the turn has to be taken before the lock.
                 self.try_lock(Some(deadline))?;
                 self.run("ROLLBACK /* idem */").map_err(failure)?;
                 self.watch.with(|watch| watch.rolled_back = false);
@@ -196,7 +200,7 @@ impl Writer {
         self.check_files().map_err(unknown)
     }
 
-    /// Gives what the hooks saw in this turn, and keeps its traces from the next one.
+    /// Gives what the hooks saw in this turn, and makes sure that none of it affects the next turn.
     pub fn review(&mut self) -> Watch {
         let seen = self.watch.with(std::mem::take);
         self.spoiled |= seen.rolled_back || seen.changed_setting;
@@ -224,7 +228,8 @@ impl Writer {
         }
     }
 
-    /// For when the files have been parted: earlier commits are in a log that only we can still read.
+    /// Copies the log into the database, after one of the files was moved or deleted. Earlier
+    /// commits may then be in a log that only this connection can still read.
     pub fn rescue(&self) {
         if self.files.may_checkpoint() {
             let _ = self.connection.wal_checkpoint_v2(Some("main"), CheckpointMode::TRUNCATE);
@@ -286,13 +291,15 @@ fn set_hooks(
         }),
     )?;
 
-    // The hook takes the place of SQLite's own, which is what this pragma sets.
+    // The hook takes the place of SQLite's own, which made the automatic checkpoints. So read their
+    // threshold first, and make them here.
     let threshold = connection.pragma_query_value(None, "wal_autocheckpoint", |row| row.get(0))?;
     connection.wal_hook(Some(checkpoint_by_size(watch.clone(), threshold, owed.clone())))?;
     Ok(watch)
 }
 
-/// A vetoed commit rolls back, so a handler that shares its transaction is stopped before that.
+/// Notes what a handler's statements do. In a shared transaction it also denies `COMMIT` and
+/// `ROLLBACK`. The commit hook's veto would come too late, since it rolls back the whole group.
 fn authorize(watch: &SharedWatch, action: AuthAction<'_>) -> Authorization {
     use AuthAction::*;
     if let Read { .. } | Select | Insert { .. } | Update { .. } | Delete { .. } = action {
@@ -307,7 +314,8 @@ fn authorize(watch: &SharedWatch, action: AuthAction<'_>) -> Authorization {
                 watch.prepared_end |= !watch.shared;
                 watch.shared
             }
-            // Even in the first of a group, whose savepoints would otherwise outlive it.
+            // Denied even to the first request of a group, which shares nothing yet. A savepoint
+            // that it made under this name would be mistaken for the store's.
             Savepoint { savepoint_name, .. } => savepoint_name.eq_ignore_ascii_case("idem_member"),
             Pragma { pragma_name, pragma_value: Some(_) } => {
                 watch.changed_setting |=
@@ -325,7 +333,8 @@ fn authorize(watch: &SharedWatch, action: AuthAction<'_>) -> Authorization {
     })
 }
 
-/// Readers that overlap can keep SQLite's automatic checkpoint from ever resetting the log.
+/// The hook that checkpoints after a commit. Readers that overlap can keep an ordinary checkpoint
+/// from ever resetting the log, so once the log is large this one waits for them.
 fn checkpoint_by_size(
     watch: SharedWatch,
     threshold: i32,

@@ -46,7 +46,8 @@ impl<'a> Deed<'a> {
             return Err(Refusal::new(StatusCode::FORBIDDEN, message));
         }
         let refuse = |message| Err(Refusal::new(StatusCode::BAD_REQUEST, message));
-        // Each width has a verb of its own, so a URL that has lost a part is never a wider action.
+        // Acting on one thing and on many have different verbs. So a URL that has lost a parameter
+        // is refused, and never acts on more than was meant.
         Ok(match verb {
             "void" => Self::Void(query.id()?),
             "happened" => Self::Resolve(query.id()?, Resolution::Happened(String::new())),
@@ -123,7 +124,8 @@ impl<'a> Deed<'a> {
         let created_at =
             found.created_at.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
         let job = found.job.as_ref().map(|job| {
-            // A job that polls changes hands at every poll, and could then never be cancelled.
+            // A cancellation ignores the fence. A job that polls gets a new one at every poll, so
+            // the form would always be out of date.
             let fence = if matches!(self, Self::Cancel(_)) { 0 } else { job.fence };
             let finished = job.history.iter().filter(|step| step.happened == Some(true)).count();
             format!("{fence}.{finished}.{}", job.resolutions.len())

@@ -48,7 +48,8 @@ pub(crate) async fn submit<S: HistoryStore>(
     }
 }
 
-/// What changed the job may have been this very form, as after a double click.
+/// Answers a form that was refused because its target has changed. This very form may have made
+/// that change, as after a double click, and the page then says so.
 async fn after_conflict<S: HistoryStore>(
     ledger: &Ledger<S>,
     visit: &Visit,

@@ -101,7 +101,7 @@ fn undoing(found: &Lookup) -> Markup {
 
 fn void(found: &Lookup, namesakes: &[Summary], recent: &[Summary]) -> Preview {
     let (operation, user) = (found.id.operation(), found.id.user());
-    // A voided key may have been mistyped in the same way.
+    // Voided keys do not count as evidence, since they may have been mistyped in the same way.
     let is_familiar = recent.iter().any(|other| {
         other.state != State::Voided && other.id.operation() == operation && other.id.user() == user
     });

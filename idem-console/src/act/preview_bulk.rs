@@ -17,7 +17,7 @@ use crate::view::facts;
 use crate::view::text::{count, number, text};
 use crate::visit::Visit;
 
-/// This many requests or follow-ups are not counted unasked.
+/// From this many requests or follow-ups, a preview counts them only if the operator asks.
 const MANY: usize = 500;
 
 /// The same for held jobs, each of which has to be looked up.
@@ -186,7 +186,7 @@ pub async fn erase<S: HistoryStore>(
     if may_have_errors(ledger, erasure).await? {
         let effects = html! {
             (preview.effects)
-            p { "Settled follow-ups may still hold errors, which this erases." }
+            p { "Settled follow-ups may still have errors, which this erases." }
         };
         return Ok(Preview { effects, ..preview });
     }

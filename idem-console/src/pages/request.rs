@@ -27,7 +27,7 @@ pub async fn show<S: HistoryStore>(ledger: &Ledger<S>, visit: &Visit) -> Answer 
     let since = found.created_at.filter(|_| found.state == State::Expired);
     let erasure = since.and_then(|since| erasure(&actions, &id, since));
     actions.retain(|action| tables::request_of(&action.target).as_ref() == Some(&id));
-    // A job shows its own decisions, however old they are.
+    // A job's decisions have a card of their own, so they are left out of the recent actions.
     let decisions = found.job.as_ref().map_or(&[][..], |job| &job.resolutions);
     actions.retain(|action| {
         !decisions.iter().any(|it| it.action == action.action && it.why == action.why)
@@ -117,7 +117,7 @@ fn offers(found: &Lookup) -> Vec<(&'static str, &'static str)> {
     let (job, is_held) = (found.job.as_ref(), found.state == State::Held);
     let is_in_question = job.is_none_or(|job| {
         job.history.last().is_some_and(|step| step.happened != Some(true))
-            // The result that an operator gave may not have fitted the step.
+            // If the result that an operator gave did not fit the step, they need to give another.
             || job.resolutions.last().is_some_and(|decision| decision.action == "happened")
     });
     let may_go_on = job.is_some_and(|job| !job.cancelled);

@@ -1,4 +1,4 @@
-//! The one box: an account, with a key or a reference if known, or a message id.
+//! The search box. It takes an account, with a key or a reference if known, or a message id.
 
 use idem_core::store::HistoryStore;
 use idem_core::{Error, Filter, Ledger, RequestId, Scope, Summary};
@@ -13,7 +13,7 @@ use crate::view::text::{code, text};
 use crate::view::{facts, tables};
 use crate::visit::Visit;
 
-/// An account's name may hold spaces, so the words are split at each of the first few.
+/// An account's name may contain spaces, so the words are split at each of the first few.
 const SPLITS: usize = 4;
 
 pub async fn show<S: HistoryStore>(ledger: &Ledger<S>, visit: &Visit) -> Answer {
@@ -41,7 +41,7 @@ pub async fn show<S: HistoryStore>(ledger: &Ledger<S>, visit: &Visit) -> Answer 
     Ok(Page::new("Nothing found", nothing(words, known)))
 }
 
-/// Words that cannot be a name are the name of nothing.
+/// If the words break the rules for names, the search finds nothing, and shows no error.
 fn or_nothing<T: Default>(found: Result<T, Error>) -> Result<T, Error> {
     match found {
         Err(Error::InvalidId { .. } | Error::InvalidArgument { .. }) => Ok(T::default()),

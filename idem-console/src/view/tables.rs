@@ -76,7 +76,8 @@ pub fn stuck(visit: &Visit, groups: &[Stuck], read: &[FollowUp]) -> Markup {
                 td data-label="Whose" { (whose(group, read)) }
                 td.tight { div.tools {
                     a href=(Link::follow_up(&group.first)) { "Open the oldest" }
-                    // It takes every error of the topic.
+                    // The retry covers every error of the topic, so only the topic's first row has
+                    // the button.
                     @if groups.iter().take(place).all(|above| above.topic != group.topic) {
                         (visit.button("retry_all", "Retry topic…", |link| link.with("topic", &group.topic)))
                     }

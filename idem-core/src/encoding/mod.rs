@@ -12,7 +12,8 @@ use crate::model::{Content, Error, RequestId};
 
 /// serde_json reads no deeper.
 const DEEPEST: usize = 127;
-/// A set of two decodes in one order this many times in a row once in 2^40.
+/// How often to decode a list again, to tell whether its order is random. A hash set of two
+/// elements comes out in the same order this many times in a row only once in 2^40.
 const REDECODES: usize = 40;
 
 const TOO_DEEP: &str = "it is nested more than 127 levels deep, which could not be decoded";
@@ -23,7 +24,7 @@ const OTHER_VARIANT: &str = "it would come back as another variant or with other
 const OTHER_VALUE: &str = "part of it would come back as another value; look for skip_deserializing, a one-way rename, an untagged enum, or a Some that holds null and would be None";
 const OTHER_ORDER: &str = "a list in it would come back in another order";
 
-/// The bytes to store of a value whose type may not be able to decode them.
+/// The bytes to store of a value that is not decoded here to check it, such as a follow-up's body.
 pub(crate) fn encode<T: Serialize + ?Sized>(
     value: &T,
     what: Content,
@@ -40,7 +41,8 @@ pub(crate) fn encode<T: Serialize + ?Sized>(
     to_json(value, what, limit)
 }
 
-/// For a value that is known to end.
+/// Plain JSON, with no check of depth. The size is checked only afterwards, so the value must be
+/// known to be finite.
 pub(crate) fn to_json<T: Serialize + ?Sized>(
     value: &T,
     what: Content,
@@ -54,8 +56,9 @@ pub(crate) fn to_json<T: Serialize + ?Sized>(
     Ok(bytes)
 }
 
-/// The bytes to store and the value that they decode to, if that is the value given. Handing it to
-/// the first caller makes the first answer equal to its replays, even in a `#[serde(skip)]` field.
+/// The bytes to store, and the value that they decode to. It fails if that differs from `value`.
+/// The first caller gets the decoded copy, so that its answer equals every replay, even in a
+/// `#[serde(skip)]` field.
 pub(crate) fn round_trip<T: Serialize + DeserializeOwned>(
     value: &T,
     what: Content,
@@ -69,7 +72,8 @@ pub(crate) fn round_trip<T: Serialize + DeserializeOwned>(
         compare(value, given, &decoded, &bytes, limit).map_err(unstorable)?;
         Ok((bytes, decoded))
     };
-    // Only a refused value pays for the canonical pass, which can name NaN, a duplicate or the depth.
+    // The canonical pass gives better reasons, such as NaN, a duplicate member or the depth. It is
+    // slow, so it runs only for a value that is refused anyway.
     attempt().map_err(|error| encode(value, what, limit).err().unwrap_or(error))
 }
 
@@ -82,14 +86,16 @@ fn compare<T: Serialize + DeserializeOwned>(
     limit: usize,
 ) -> Result<(), &'static str> {
     let back = shape::of(decoded, limit).ok_or(OTHER_VALUE)?;
-    // A `Serialize` that never repeats itself, as one that encrypts, leaves no content to compare.
+    // Some `Serialize` implementations write something else each time, as one that encrypts does. A
+    // difference in content then proves nothing.
     let is_repeatable = || shape::of(value, limit).is_none_or(|it| it.content == given.content);
-    // A `Vec` that was collected from a hash table has another order each time it is decoded.
+    // A `Vec` that was collected from a hash table has another order each time it is decoded. Its
+    // order means nothing, so a change of it is accepted.
     let decodes_in_one_order = || {
         let again = || shape::of(&from_json::<T>(bytes)?, limit);
         (0..REDECODES).all(|_| again().is_none_or(|it| it.ordered == back.ordered))
     };
-    // `Cow`'s two variants are one value.
+    // A borrowed `Cow` decodes as an owned one, which is the same value.
     let variant_changed = discriminant(value) != discriminant(decoded)
         && !type_name::<T>().starts_with("alloc::borrow::Cow<");
 

@@ -9,25 +9,25 @@ use serde::ser::{self, Serialize};
 
 use crate::fingerprint::canonical::split_type;
 
-/// Types that are sure to mean their order. Any other may be a set.
+/// The types whose order is sure to matter. Any other sequence may be a set.
 const LISTS: [&str; 3] =
     ["alloc::vec::Vec", "alloc::collections::vec_deque::VecDeque", "alloc::boxed::Box<["];
-/// The one field of a `RawValue`, which holds its JSON.
+/// The one field of a `RawValue`, which contains its JSON.
 const RAW_VALUE: &str = "$serde_json::private::RawValue";
 /// What an array or an object adds to the depth. `Some` and newtypes add one.
 const LEVEL: usize = 8;
-/// More than any value that has a canonical form.
+/// The greatest depth to walk. No value that has a canonical form is this deep.
 const DEEPEST: usize = 2 * 128 * LEVEL + 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Shape {
-    /// How many `Some` hold something that JSON writes as null.
+    /// How many `Some` contain something that JSON writes as null.
     pub hidden_somes: usize,
     /// The names of types, variants and fields, wherever they are.
     pub names: u64,
     /// Everything but the order of maps and sequences.
     pub content: u64,
-    /// That, and the order of lists.
+    /// All that `content` covers, and the order of lists too.
     pub ordered: u64,
 }
 
@@ -72,12 +72,13 @@ impl Digest {
     }
 }
 
-/// serde's messages may quote the value, so this has none.
+/// The error carries no message, since serde's messages may quote the value.
 type Step<T = Digest> = Result<T, fmt::Error>;
 
 #[derive(Default)]
 struct Walk {
-    /// Counts down by no more than the JSON's length, so that an endless value ends.
+    /// How many bytes are left of the limit, so that the walk of an endless value ends. It never
+    /// counts more than the value's JSON would take.
     room: usize,
     depth: usize,
     /// The type whose `Serialize` was called last.
@@ -225,7 +226,8 @@ impl<'a> ser::Serializer for &'a mut Walk {
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, elements: I) -> Step {
         let mut parts = self.serialize_seq(None)?;
-        // An untagged enum's list must not come back as its set.
+        // A list and a set get different digests. Otherwise an untagged enum's list variant could
+        // decode as its set variant unnoticed.
         let is_set = split_type(type_name::<I>()).0.ends_with("Set");
         parts.digest = Digest::of(("seq", is_set));
         for element in elements {
@@ -290,7 +292,9 @@ impl Parts<'_> {
         Ok(digest)
     }
 
-    /// A sum is the same in any order. `part` must be fresh from a hash, or sums would run together.
+    /// Adds a part whose position does not matter, since a sum is the same in any order. `part`
+    /// must come straight from a hash. If it were itself a sum, parts could move between levels
+    /// unnoticed.
     #[inline]
     fn add(&mut self, part: Digest) {
         let Digest { content, ordered, .. } = &mut self.digest;
@@ -323,7 +327,8 @@ macro_rules! parts {
     )*};
     (structs: $($kind:ident),*) => {$(
         parts!($kind {
-            // An unoptimised build would give each inlined field its own stack, at every level.
+            // Inlined only in optimised builds. Elsewhere each inlined field would take stack space
+            // of its own, at every level of nesting.
             #[cfg_attr(not(debug_assertions), inline(always))]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Step<()> {
                 let part = self.part(value)?;

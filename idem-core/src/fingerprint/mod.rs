@@ -16,13 +16,14 @@ pub(crate) const DEFAULT_SIZE_LIMIT: usize = 8 << 20;
 
 /// Stored in front of the hash, so that a later canonical form can be told from this one.
 const SCHEME: u8 = 1;
-/// The same canonical form, of a payload with a [`Revised`] part.
+/// The scheme of a payload that has a [`Revised`] part. Its canonical form is the same.
 const MARKED: u8 = 2;
 pub(crate) const SCHEMES: [u8; 2] = [SCHEME, MARKED];
 
-/// A mismatch tries every order of a payload's sets if there are this few, as for six elements,
+/// Before it reports a mismatch, the ledger tries each order of the payload's sets, if there are at
+/// most this many. A set of six has 720.
 const MOST_ORDERS: usize = 720;
-/// and if that hashes no more than this.
+/// Those tries may hash this many bytes in all.
 const MOST_BYTES_TRIED: usize = 1 << 20;
 
 /// The SHA-256 of a payload's canonical JSON. It displays as lower-case hexadecimal.
@@ -149,12 +150,12 @@ pub fn fingerprint<P: Serialize + ?Sized>(payload: &P) -> Result<Fingerprint, Er
 /// # serde_json's features
 ///
 /// Any crate in your build can switch on serde_json's features. `preserve_order` has no effect
-/// here. Under `raw_value`, a `RawValue` counts as the JSON that it holds, with all its digits, and
-/// duplicate members and unpaired surrogates in it are refused.
+/// here. Under `raw_value`, a `RawValue` counts as the JSON that it contains, with all its digits,
+/// and duplicate members and unpaired surrogates in it are refused.
 ///
-/// `arbitrary_precision` matters only where a `Value` or a `Number` then holds other digits:
-/// `0.10000000000000000001` is no longer rounded to `0.1`, and `json!(0.1f32)` holds `0.1` where it
-/// held `0.10000000149011612`. An exponent that does not fit in 64 bits is refused. Fields typed as
+/// `arbitrary_precision` matters only where a `Value` or a `Number` then has other digits:
+/// `0.10000000000000000001` is no longer rounded to `0.1`, and `json!(0.1f32)` is `0.1` where it
+/// was `0.10000000149011612`. An exponent that does not fit in 64 bits is refused. Fields typed as
 /// integers or floats are never affected.
 ///
 /// # Errors
@@ -195,11 +196,11 @@ fn form<P: Serialize + ?Sized>(payload: &P, limit: usize, order: Order) -> Resul
     })
 }
 
-/// What stands for a payload in the ledger.
+/// What is fingerprinted: the payload itself, or its JSON as a string.
 #[derive(Clone, Copy)]
 pub(crate) enum Taken {
     AsValue,
-    /// A string that holds its JSON.
+    /// For a job that gets its payload as JSON text.
     AsText,
 }
 
@@ -223,7 +224,7 @@ pub(crate) struct Hashed<'a, P: ?Sized> {
     pub payload: &'a P,
     pub fingerprint: Fingerprint,
     taken: Taken,
-    /// Of its canonical form.
+    /// The length of its canonical form.
     pub length: usize,
     orders: usize,
     limit: usize,
@@ -257,7 +258,8 @@ impl<'a, P: Serialize + ?Sized> Hashed<'a, P> {
         self.has_hash(hash) || is_newer && revised::as_before(had_hash)
     }
 
-    /// 0.1.0 hashed each set in the order that it iterated.
+    /// Whether `hash` is this payload's. 0.1.0 hashed each set in the order that it iterated, so
+    /// other orders are tried too.
     fn has_hash(&self, hash: &[u8]) -> bool {
         let tries = match self.orders {
             1 => 0,

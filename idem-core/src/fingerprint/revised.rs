@@ -8,8 +8,8 @@ use serde::{Serialize, Serializer};
 /// also what it serialises as. The HTTP layer's `AsSent` is built on it.
 ///
 /// A request that is stored with one in its payload is marked. A retry matches any record by `now`,
-/// and a record with no mark by `before` too. There is one mark, so it serves for one change, and
-/// not in a payload that has an `AsSent`.
+/// and a record with no mark by `before` too. A record has only that one mark. So a payload can be
+/// revised in this way only once, and not at all if it has an `AsSent`, which uses the mark.
 ///
 /// # Example: tell apart amounts that used to be compared without their currency
 ///
@@ -39,13 +39,14 @@ pub struct Revised<N, B> {
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
     Now,
-    /// So too, and a [`Revised`] has been met.
+    /// As `Now`, once a [`Revised`] has been serialised.
     Marked,
     Before,
 }
 
 thread_local! {
-    // The part may be anywhere in a payload, and serde hands it nothing but the serializer.
+    // Tells each `Revised` which form to write. It is a thread-local because one may be anywhere in
+    // a payload, and serde passes it nothing but the serializer.
     static PASS: Cell<Pass> = const { Cell::new(Pass::Now) };
 }
 

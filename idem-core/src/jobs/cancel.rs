@@ -12,7 +12,7 @@ use crate::model::journal::{CANCEL, Journal};
 use crate::model::{Error, RequestId, State, Target, timestamp};
 use crate::store::{Detail, JobStore};
 
-/// Between looks at a job whose owner has yet to stop.
+/// The pause between looks at a job whose owner has yet to stop.
 const PAUSE: Duration = Duration::from_millis(20);
 
 impl<S: JobStore> Ledger<S> {
@@ -62,13 +62,15 @@ impl<S: JobStore> Ledger<S> {
         } else if journal.doubt().is_some() {
             return Ok(state);
         }
-        // A call is marked under this same lock before it is sent, so with no mark none will be.
+        // A run stores a call's doubt under this same lock before it sends the call. So if there is
+        // no doubt now, nothing has been sent, and the run will see the cancellation first.
         if journal.doubt().is_some() {
             journal.release();
             return draft.commit(open, Next::Held).await.map(|()| State::Held);
         }
         journal.drop_unsent();
-        // The step that an operator has just found to have happened may be the last.
+        // A job with no owner can fail now, unless an operator has just said that its latest step
+        // happened. That may have been its final step, and the job should then complete.
         if journal.owner.is_none() && !journal.steps.last().is_some_and(|step| step.resolved) {
             journal.release();
             return draft.commit(open, Next::Failed).await.map(|()| State::Failed);

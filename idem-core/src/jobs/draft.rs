@@ -19,7 +19,7 @@ use crate::store::{
 #[derive(Clone, Copy)]
 #[cfg_attr(test, derive(Debug, PartialEq))]
 pub(super) enum Next<'a> {
-    /// Free to be taken after this long.
+    /// Running, and free for any run to take after this long.
     Running(Duration),
     Held,
     Completed(&'a [u8]),
@@ -35,19 +35,19 @@ pub(super) struct Draft {
     pub payload: Option<Vec<u8>>,
     /// How long before it was locked the record was created.
     pub age: Duration,
-    /// The operator's action that this write is.
+    /// The operator's action to record with this write, if any.
     pub action: Option<NewAction>,
 }
 
 /// An unfinished job that nobody else can change.
 pub(super) type Locked<S> = Found<OpenClaim<S>>;
 
-/// An unfinished job, with whatever holds its lock.
+/// An unfinished job, with whatever keeps it locked.
 pub(super) struct Found<Lock> {
     pub open: Lock,
     pub draft: Draft,
     pub state: State,
-    /// A held request is locked in the same way, but has no journal.
+    /// It is `false` for a held request, which is locked in the same way but has no journal.
     pub is_job: bool,
     /// What is left of its lease or pause, while it is running. At zero it is free to be taken.
     pub due_in: Option<Duration>,
@@ -184,7 +184,8 @@ impl Draft {
         Ok(Sealed { receipt, update, announcement })
     }
 
-    /// The follow-up that says that the job has failed. No size limit may keep it from failing.
+    /// The follow-up that says that the job has failed. It is not checked against the size limit,
+    /// since a job must always be able to fail.
     fn announcement(&self, state: State) -> Option<Enqueued> {
         let journal = &self.journal;
         let topic = journal.failure_topic.as_ref().filter(|_| state == State::Failed)?;
@@ -200,7 +201,8 @@ impl Draft {
         Some(Enqueued::new(new_key(), topic.clone(), body))
     }
 
-    /// Until the job ends, what is large is in checkpoints, where no later write has to repeat it.
+    /// What to store beside the receipt. While the job is unfinished, a large payload and large
+    /// results move to checkpoints, so that later writes need not repeat them.
     fn update(&mut self, state: State, due_in: Option<Duration>) -> serde_json::Result<JobUpdate> {
         let mut checkpoints = Vec::new();
         if state.replays() {

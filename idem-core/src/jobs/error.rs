@@ -37,7 +37,8 @@ pub(super) enum Kind {
     Yield,
     /// A probe found nothing, and `pause` has yet to pass before that can be believed.
     Wait,
-    /// The code ended before a step that an earlier run began, so it may be the older code.
+    /// The code ended before a step that an earlier run began, so this process may have an older
+    /// version of it.
     Outdated,
     /// The job has another owner, or has ended.
     Lost,

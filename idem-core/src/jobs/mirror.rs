@@ -3,7 +3,8 @@
 use crate::model::journal::Journal;
 use crate::store::JobUpdate;
 
-/// A larger job is read again at its end, so that neither a run nor a commit of many holds much.
+/// The most bytes to copy. A larger job is read again at its end, which bounds the memory of a run
+/// and the size of a commit that ends many.
 pub(super) const LARGEST: usize = 64 * 1024;
 
 #[derive(Clone, Default)]
@@ -25,7 +26,8 @@ impl Mirror {
             return None;
         }
         for (position, checkpoint) in &update.checkpoints {
-            // Only a write that this run did not see can have left a gap.
+            // A gap before this position means that the run has missed a write, so its copy is
+            // given up.
             self.checkpoints.get(..*position as usize)?;
             self.checkpoints.truncate(*position as usize);
             self.checkpoints.push(checkpoint.clone());

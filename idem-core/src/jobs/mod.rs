@@ -230,11 +230,12 @@ impl<S: JobStore, P: DeserializeOwned, T: Serialize + DeserializeOwned> Job<S, P
         self
     }
 
-    /// Enqueues a follow-up on `topic` if the job fails, in the same commit. That holds however it
-    /// fails: by [`JobError::fail`], by a cancellation, or by an operator's resolution. The message's
-    /// [`request`](crate::Message::request) is the job's id, and its body is a JSON object:
+    /// Enqueues a follow-up on `topic` if the job fails, in the same commit. It does so however the
+    /// job fails: by [`JobError::fail`], by a cancellation, or by an operator's resolution. The
+    /// message's [`request`](crate::Message::request) is the job's id, and its body is a JSON
+    /// object:
     ///
-    /// | member | holds |
+    /// | member | is |
     /// |---|---|
     /// | `reason` | why it failed, as a string for operators |
     /// | `cancelled` | whether it was cancelled |
@@ -287,7 +288,8 @@ impl<S> Plan<S> {
         Ok(journal)
     }
 
-    /// Stores what has to be known of the job where its code is not, as in the `idem` command.
+    /// Puts the version and the failure topic in the journal, so that a process without the job's
+    /// code, such as the `idem` command, can obey them.
     fn stamp(&self, journal: &mut Journal) {
         journal.version = self.version;
         let topic = self.failure_topic.clone().filter(|topic| flaw(topic).is_none());

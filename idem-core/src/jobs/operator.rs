@@ -85,7 +85,7 @@ impl<S: JobStore> Ledger<S> {
         Ok(())
     }
 
-    /// The batch after `cursor`, which it moves on. Both are `None` at the end.
+    /// Reads the chunk after `cursor`, and moves `cursor` on. It gives `None` after the last chunk.
     pub(super) async fn next_unfinished(
         &self,
         cursor: &mut Option<RequestId>,

@@ -30,10 +30,11 @@ pub(super) struct Queue<'w, S> {
     tasks: JoinSet<(RequestId, bool)>,
     /// The jobs that have a task.
     mine: HashMap<RequestId, Taken>,
-    /// The jobs that could not be taken since the last poll. Looks pass over them until the next.
+    /// The jobs that could not be taken since the last poll. They are not tried again until the
+    /// next poll.
     refused: HashSet<RequestId>,
-    /// Whether to look for jobs when a slot is free. Looking after every job would spin on one that
-    /// cannot be taken.
+    /// Whether to look for jobs when a slot is free. A worker that looked whenever a task ended
+    /// would spin on a job that is due but cannot be taken.
     look: bool,
     /// The last look may have left jobs that are due.
     more: bool,
@@ -42,7 +43,8 @@ pub(super) struct Queue<'w, S> {
 #[derive(PartialEq)]
 enum Taken {
     WithOthers,
-    /// A look has found it, and it may still be due: its task has yet to take it, or its lease has lapsed.
+    /// The store may list it as due again, because its task has yet to take it or its lease has
+    /// lapsed. So each look asks for one job more, to see past it.
     InTheWay,
 }
 
@@ -115,7 +117,8 @@ impl<'w, S: JobStore> Queue<'w, S> {
             ledger.store().take_jobs(&plan.operation, plan.version, limit, deadline, &mut start);
         let left = match logged("looking for jobs", bounded(deadline, taking).await) {
             Some(left) => left,
-            // The database may be refusing only one of them.
+            // The database may be refusing only one of these jobs, so each is taken again by
+            // itself.
             None => runs.drain(..).map(|run| run.id).collect(),
         };
 

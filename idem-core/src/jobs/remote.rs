@@ -206,7 +206,9 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
             cancel::check(journal)?;
             let now = timestamp(now);
             marked_at.store(now, Ordering::Relaxed);
-            // A clock that has stepped back gives back none of the window.
+            // If the clock has stepped back since the last call, the time of the first call moves
+            // back as far. Otherwise the provider's window would seem to have more time left than
+            // it has.
             let first = earlier.map_or(now, |doubt| doubt.first - (doubt.last - now).max(0));
             let doubt =
                 Some(Doubt { first, last: now, attempts: journal.attempts, ..Doubt::default() });
@@ -219,7 +221,8 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
             let now = marked_at.saturating_add(milliseconds(marked.elapsed()));
             earlier.is_none_or(|doubt| repeatable(doubt, now))
         };
-        // The process may have been paused since it last looked. From here on, the lease bounds that.
+        // Check the window again, since the process may have been paused after the check above. A
+        // pause from here on makes the lease lapse, which `while_leased` notices.
         if earlier.is_some_and(|doubt| !repeatable(doubt, marked_at)) {
             return Err("the provider's window closed before the call".into());
         }
@@ -248,7 +251,9 @@ fn in_doubt(step: &Step, why: &str) -> JobError {
     JobError::hold(format!("step {:?} may or may not have happened: {why}", step.name))
 }
 
-/// The wall clock can step, so only time that the job's owners have waited out counts.
+/// Decides whether a probe that found nothing shows that the call never happened. If it is too
+/// early to say, the error has the time that is left. Only time that the job's owners have spent
+/// waiting counts, since the wall clock can step.
 fn believe_absence(after: Option<Duration>, lease: Duration, doubt: Doubt) -> Result<(), JobError> {
     let after =
         after.ok_or("the probe found nothing, but the provider may report the call late")?;
@@ -263,8 +268,9 @@ fn believe_absence(after: Option<Duration>, lease: Duration, doubt: Doubt) -> Re
     Err(JobError::new(Kind::Wait, why).retry_after(rest))
 }
 
-/// A process that wakes from a pause must not go on with a call that the next owner may have made.
-/// So a call is set aside while the lease has lapsed, and any answer waits in it for the renewal.
+/// Polls `call` only while the lease lasts. A process that wakes from a long pause must not go on
+/// with a call that the job's next owner may have made. If the lease is renewed the call goes on,
+/// and an answer that came meanwhile is read then.
 async fn while_leased<S: JobStore, T>(
     run: &Run<S>,
     may_send: impl Fn() -> bool,
@@ -297,7 +303,8 @@ async fn checkpoint<S: JobStore, T: Serialize + DeserializeOwned>(
     let (json, value) = encode(run, &value)?;
     let ended = Some(lock(&run.live).age());
     let step = Step { doubt: None, result: Some(json), ended, ..step };
-    // If the run is stopped first, its last write stores this.
+    // If the run is stopped before the next write commits, the write that ends the run stores the
+    // answer from here.
     lock(&run.live).progress.phase = Phase::Answered(position, step.clone());
     run.update(|journal, _| journal.record(position, step.clone())).await?;
     lock(&run.live).progress.phase = Phase::Working;

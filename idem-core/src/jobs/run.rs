@@ -20,16 +20,16 @@ use crate::model::journal::Journal;
 use crate::model::{Error, RequestId, State, milliseconds, timestamp};
 use crate::store::{Detail, JobStore, JobWrite};
 
-/// For operators to read. The fence, not this, says who may write.
+/// This host and process, for operators to read. It is the fence that decides who may write.
 static OWNER: LazyLock<String> =
     LazyLock::new(|| format!("{}:{}", gethostname::gethostname().display(), std::process::id()));
 
-/// A write is tried this often, and then until [`Run::gives_up_at`].
+/// A write is tried at least this often, and after that until [`Run::gives_up_at`].
 const WRITE_TRIES: u32 = 3;
 
 /// How long a run waits on a call in doubt before it lets go, so that the next one probes again.
 const WAIT: Duration = Duration::from_secs(10);
-/// A worker's run waits for as long again as the job has already, up to this.
+/// A worker's run may wait as long as all the job's earlier waits together, up to this.
 const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
 
 pub(super) struct Run<S> {
@@ -38,23 +38,26 @@ pub(super) struct Run<S> {
     pub limits: Limits,
     pub earlier: Earlier,
     pub live: Mutex<Live>,
-    /// Keeps the heartbeat from waiting for this run's own lock on the record.
+    /// Taken around each of this run's writes. The heartbeat then waits here during a local step,
+    /// and not in the database for the run's own lock.
     pub turn: AsyncMutex<()>,
     /// Told whenever the lease has been renewed.
     pub renewed: Notify,
     payload: String,
     trace: Option<String>,
     started: Instant,
-    /// The fence, and the run's own number.
+    /// The fence, and the run's own number. The run owns the job while the stored journal has both.
     ticket: (u64, u32),
 }
 
 pub(super) struct Live {
-    /// By this process's clock, and so never later than the stored lease.
+    /// When the lease ends, by this process's clock. It counts from before the commit, so it is
+    /// never later than the stored lease.
     pub leased_until: Instant,
     pub stepped_at: Instant,
     pub progress: Progress,
-    /// How many checkpoints the stored journal is known to have had.
+    /// How many finished steps this run knows to be stored. A journal with fewer has lost a commit
+    /// in a failover.
     checkpoints: usize,
     /// The job's age by the database's clock, and when that was read.
     clock: (Duration, Instant),
@@ -63,7 +66,7 @@ pub(super) struct Live {
 }
 
 impl Live {
-    /// In milliseconds.
+    /// The job's age now, in milliseconds.
     pub fn age(&self) -> u64 {
         milliseconds(self.clock.0.saturating_add(self.clock.1.elapsed())).unsigned_abs()
     }
@@ -146,7 +149,8 @@ impl<S: JobStore> Run<S> {
         plan: &Plan<S>,
         shutdown: Option<watch::Receiver<bool>>,
     ) -> Stop {
-        // On a task of its own, which a step that blocks cannot starve. Dropping the set ends it.
+        // The heartbeat has a task of its own, so that a step that blocks cannot starve it.
+        // Dropping the set ends it.
         let mut heartbeat = JoinSet::new();
         heartbeat.spawn(self.clone().heartbeat().in_current_span());
         let working = async {
@@ -167,14 +171,17 @@ impl<S: JobStore> Run<S> {
         }
     }
 
-    /// Lets some of `rest` pass as the job's owner, so that no two runs count the same time.
+    /// Waits out some of `rest`, for a call in doubt. The run keeps the lease meanwhile, so that no
+    /// other run counts the same time.
     async fn wait(&self, rest: Duration, shutdown: Option<watch::Receiver<bool>>) {
         let (beat, doubt) = (self.limits.lease / 3, self.earlier.doubt().unwrap_or_default());
-        // Nobody is waiting for a worker's run, so it spares the provider.
+        // No client is waiting for a worker's run, so its waits grow, and the provider is probed
+        // less often.
         let grown =
             shutdown.as_ref().map(|_| Duration::from_millis(doubt.waited).min(LONGEST_WAIT));
         let until = Instant::now() + rest.min(beat.min(WAIT).max(grown.unwrap_or_default()));
-        // A run that is dropped while it waits must not have used up an attempt either.
+        // Waiting uses no attempt. That is stored at once, in case the run is dropped before its
+        // end.
         let attempts = self.earlier.attempts_of_calls();
         let waiting = async {
             while self.update(|journal, _| journal.attempts = attempts).await.is_ok() {
@@ -192,8 +199,9 @@ impl<S: JobStore> Run<S> {
         }
     }
 
-    /// When to stop trying to write. Losing a call's outcome would leave it in doubt, so that
-    /// outwaits a handler that keeps the database for as long as it may.
+    /// When to stop trying to write: as a rule, when the lease ends. During a call it is later by
+    /// the hold limit. A slow handler may keep the database for that long, and losing the call's
+    /// answer would leave it in doubt.
     pub fn gives_up_at(&self) -> Instant {
         let live = lock(&self.live);
         let calling = matches!(live.progress.phase, Phase::Calling { .. } | Phase::Answered(..));
@@ -216,7 +224,8 @@ impl<S: JobStore> Run<S> {
         }
     }
 
-    /// Returns at the time limit. The heartbeat cannot watch for that: it waits for a local step.
+    /// Returns at the time limit. The heartbeat alone would miss it during a local step, when it is
+    /// waiting for its turn.
     async fn overdue(&self) -> JobError {
         while Instant::now() < self.deadline() {
             sleep_until(self.deadline()).await;
@@ -253,7 +262,8 @@ impl<S: JobStore> Run<S> {
             (Ok(_), Err(error)) => {
                 report(&id, State::Failed.as_str());
                 let reason = note(&*error.source);
-                // Any other kind of error met a cancellation, which is then the stored reason.
+                // If the code did not fail the job, a cancellation did. The caller then gets
+                // `None`, and reads the stored reason.
                 return (error.kind != Kind::Fail)
                     .then_some(None)
                     .ok_or(Error::JobFailed { id, reason });
@@ -271,7 +281,8 @@ impl<S: JobStore> Run<S> {
     }
 
     /// Ends the run in a commit with other runs' ends, if nobody has changed the journal since this
-    /// run did. An end that needs the database's time, or adds a follow-up, is left to the lock.
+    /// run did. With `None`, the caller has to lock the record and end the run alone. That is
+    /// always so for an end that needs the database's time, or adds a follow-up.
     async fn end_with_others<'s>(&self, ending: &Ending<'_>, stop: &'s Stop) -> Option<Next<'s>> {
         let _turn = self.turn.lock().await;
         let mirror = lock(&self.live).mirror.take()?;
@@ -322,7 +333,7 @@ impl<S: JobStore> Run<S> {
         Ok(ours)
     }
 
-    /// Every commit renews the lease.
+    /// Stores the draft. Like every commit of a run, that renews the lease.
     pub async fn commit(
         &self,
         open: OpenClaim<S>,

@@ -10,7 +10,8 @@ use crate::ledger::{Fresh, Joined, Tx};
 use crate::model::{Content, Error, RequestId, new_key};
 use crate::store::{JobStore, StartedJob};
 
-/// For a type whose `outbox()` gives its notes. `$store` declares `S` where the type does not.
+/// Defines `start_job` and `wake_job` on a type whose `outbox()` gives its notes. Pass `S,` if the
+/// type has no parameter for the store.
 macro_rules! start_and_wake {
     ($($store:tt)*) => {
         /// Stores `job` with this request, for a [`Worker`](crate::Worker) to run, and gives its id. The

@@ -21,7 +21,7 @@ use crate::model::journal::{Doubt, Step};
 use crate::model::{Content, Error, RequestId, State, check_argument, flaw, timestamp};
 use crate::store::{Detail, JobStore, async_trait};
 
-/// Each run reads every checkpoint.
+/// Steps are limited because each run reads the checkpoints of them all.
 const MOST_STEPS: usize = 1000;
 
 /// What a job runs its steps through, one at a time. Each needs a name of its own within the job.
@@ -42,8 +42,8 @@ const MOST_STEPS: usize = 1000;
 /// # let ledger = idem::Ledger::new(store);
 /// async fn import(mut steps: Steps<SqliteStore>, skus: Vec<String>) -> Result<usize, JobError> {
 ///     let mut rows = 0;
-///     for (line, sku) in skus.iter().enumerate() {
-///         rows += steps.local(&format!("line-{line}"), async |tx| {
+///     for (index, sku) in skus.iter().enumerate() {
+///         rows += steps.local(&format!("row-{index}"), async |tx| {
 ///             Ok(tx.execute("INSERT INTO orders (sku) VALUES (?1)", [sku])?)
 ///         }).await?;
 ///     }
@@ -120,7 +120,7 @@ impl<S: JobStore> Steps<S> {
         let mut live = lock(&self.run.live);
         let now = live.age();
         let progress = &mut live.progress;
-        // Stands unless the step gets to its end.
+        // `end` replaces this error. If it is still here later, the step's future was dropped.
         let dropped = format!("step {name:?} was dropped half way").into();
         if let Some(error) = progress.step_error.replace(dropped) {
             return Err(error);
@@ -224,7 +224,8 @@ impl<S: JobStore> Stake<S> for LocalStep {
 }
 
 impl LocalStep {
-    /// Holds the job with this step in doubt, whoever owns it now, unless that has finished it.
+    /// Holds the job with this step in doubt, whoever owns it now, unless a later run has finished
+    /// the step.
     async fn store<S: JobStore>(&self, ledger: &Ledger<S>) -> Result<bool, Error> {
         let Self { id, name, position, age } = self;
         let locked = ledger.lock_job(id, Detail::Journal).await?;

@@ -203,7 +203,8 @@ impl<'a, P: Serialize + DeserializeOwned, C: Serialize + ?Sized> Submission<'a, 
                 pause = LOOKS.1.min(pause * 2);
                 let deadline = ledger.settings.deadlines(deadline).store;
                 reading = match ledger.read(id, Purpose::Answer, deadline).await {
-                    // The job is stored, and that is all that is certain.
+                    // The read failed, but the job is stored, so the answer is that it was
+                    // accepted.
                     Err(error) if error.is_retryable() => break None,
                     read => Some(read?.into()),
                 };
@@ -228,7 +229,8 @@ impl<'a, P: Serialize + DeserializeOwned, C: Serialize + ?Sized> Submission<'a, 
         Request::new(ledger, id, self.compared, taken)
     }
 
-    /// Only a first attempt encodes its payload, so a stored job is never refused for its own.
+    /// The first record of a job whose claim was won. The payload is encoded only here, so a retry
+    /// of a stored job is never refused because its payload cannot be stored.
     async fn draft<S: JobStore>(
         &self,
         open: OpenClaim<S>,
@@ -274,8 +276,8 @@ fn result<T: DeserializeOwned, C: Serialize + ?Sized>(
 /// A run on a task of its own, which gives the job's result if it completes the job.
 type Apart = JoinHandle<Option<Vec<u8>>>;
 
-/// Returns once the job is stored. That commit has a task too, or a caller who hung up just then
-/// would leave the job leased to nobody.
+/// Returns once the job is stored. That commit runs on a task too. Otherwise a caller who hung up
+/// during it would leave the job leased, with no run, until the lease lapsed.
 async fn start_apart<S: JobStore>(
     open: OpenClaim<S>,
     draft: Draft,
@@ -299,7 +301,8 @@ fn take_apart<S: JobStore>(
     let (ledger, id, plan) = (ledger.clone(), id.clone(), plan.clone());
     let running = async move {
         let Ok(Some(run)) = Run::take(&ledger, &id, &plan).await else {
-            // It may stay due and be out of this code's reach, so the caller must not ask again at once.
+            // The job may stay due, as it does if it needs newer code. The pause keeps the caller
+            // from trying again in a tight loop.
             tokio::time::sleep(LOOKS.1).await;
             return None;
         };

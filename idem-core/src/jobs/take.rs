@@ -13,8 +13,8 @@ use crate::model::journal::Journal;
 use crate::model::{Error, RequestId, State};
 use crate::store::{Detail, JobStore, JobUpdate, JobWrite, Reading, Receipt};
 
-/// How long a taker stands back for an owner that was only kept from the database. It is well over
-/// the pause between that owner's tries.
+/// How long to wait before taking over a job whose owner may only have been unable to reach the
+/// database. It is well over the pause between that owner's tries.
 const STAND_BACK: Duration = Duration::from_millis(500);
 
 /// How long a job whose journal cannot be read is kept from the head of the queue.
@@ -81,12 +81,12 @@ fn checkpoints(reading: &Reading) -> &[Vec<u8>] {
 }
 
 fn may_run<S>(journal: &Journal, plan: &Plan<S>) -> bool {
-    // It takes a run to carry out a cancellation.
+    // A cancelled job gets one attempt more, since only a run can end it.
     let attempts = plan.limits.attempts.saturating_add(journal.cancellation().is_some().into());
     journal.check_whole().is_ok() && journal.attempts < attempts
 }
 
-/// For a job that is due and may not run.
+/// Notes why a due job is held: it has no attempts left, or a checkpoint is missing.
 fn hold(journal: &mut Journal) {
     journal.note = Some(match journal.check_whole() {
         Ok(()) => format!("it was run {} times without finishing a step", journal.attempts),
@@ -119,7 +119,8 @@ async fn lock_after_owner<S: JobStore>(
             Ok(None) => return Ok(None),
             Err(error) => return postpone(open, id, reading, plan).await.and(Err(error)),
         };
-        // Whatever made this wait may have kept the owner out too.
+        // If this lock was slow to get, the database may have kept the owner out too. So stand back
+        // again, up to three times.
         let had_its_turn = stood_back == 3 || stood_back > 0 && asked.elapsed() < STAND_BACK;
         if had_its_turn || !may_be_calling(&mut found) {
             return Ok(Some((found.under(open), reading)));

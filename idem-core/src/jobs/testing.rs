@@ -33,12 +33,14 @@ impl<S: JobStore> Worker<S> {
                 _ => Ok(false),
             };
         };
-        // A real worker trusts only its monotonic clock for this, which a test cannot move.
+        // Count the time that has passed on the store's clock as waited. A real worker counts only
+        // its monotonic clock, which a test cannot move.
         for doubt in run.earlier.steps.iter_mut().filter_map(|step| step.doubt.as_mut()) {
             let passed = timestamp(reading.now).saturating_sub(doubt.last);
             doubt.waited = doubt.waited.max(passed.try_into().unwrap_or(0));
         }
-        // With its sender gone, this never stops a job, and ends a wait on a call in doubt at once.
+        // A shutdown signal whose sender is dropped. It never stops a job, but it ends a wait on a
+        // call in doubt at once.
         let (_, shutdown) = watch::channel(false);
         Ok(run.finish(plan, Some(shutdown), None).await?.is_some())
     }

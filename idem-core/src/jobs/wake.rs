@@ -12,7 +12,8 @@ use crate::model::{Content, Error, RequestId, new_key, wake_topic};
 use crate::outbox::{Message, Relay};
 use crate::store::{Detail, Enqueued, JobStore, stored_id};
 
-/// A wake fails while a local step has the job's lock, and has to follow soon after that ends.
+/// A wake fails while a local step has the job's lock. The first pause is short, so that the wake
+/// is applied soon after the step ends.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 
 /// A wake, in a line of its own.
@@ -22,7 +23,8 @@ pub(super) fn follow_up(job: &RequestId) -> Result<Enqueued, Error> {
     Ok(Enqueued { delay: Some(Duration::ZERO), ..wake })
 }
 
-/// Applies the wakes of these operations' jobs. Nobody could see a dead one, so none dies.
+/// Applies the wakes of these operations' jobs. Their attempts never run out, since no list would
+/// show an operator a dead wake.
 pub(super) fn relay<'a, S: JobStore>(
     ledger: &Ledger<S>,
     operations: impl Iterator<Item = &'a String>,
@@ -47,13 +49,13 @@ pub(super) fn relay<'a, S: JobStore>(
 
 async fn apply<S: JobStore>(ledger: &Ledger<S>, id: &RequestId) -> Result<(), Error> {
     let locked = match ledger.lock_job(id, Detail::Journal).await {
-        // The database can have no such account, and so no such job.
+        // The store refuses this account's name, as Citus may, so the job cannot exist.
         Err(Error::InvalidId { .. }) => None,
         locked => locked?,
     };
     let Some(Locked { open, mut draft, due_in: Some(due_in), .. }) = locked else { return Ok(()) };
     match draft.journal.is_waiting() {
-        // It keeps its place in the queue.
+        // It is due already. A new due time would move it behind the other due jobs.
         true if due_in.is_zero() => Ok(()),
         true => draft.commit(open, Next::Running(Duration::ZERO)).await,
         false => {

@@ -38,7 +38,8 @@ impl<S: IdempotencyStore> Ledger<S> {
             Waited::Turn => {}
             Waited::Seen(reading) => return Ok(Acquired::Lost(reading)),
             Waited::BehindHolder => return Err(in_progress()),
-            // The attempt ahead has spent the whole wait in the store's one queue.
+            // The attempt ahead of this one was still queueing for the single writer. So the
+            // database is busy, and the request is not in progress.
             Waited::BehindUnknown if S::SINGLE_WRITER && !self.settings.wait.is_zero() => {
                 return self.read_or(id, deadline, Error::StoreBusy).await;
             }
@@ -54,7 +55,8 @@ impl<S: IdempotencyStore> Ledger<S> {
                 };
             let mut open = OpenClaim::new(self, [id.clone()], transaction);
             if let Err(expired) = decision::check_horizon(id, &reading) {
-                // The refusal is final, and the claim read the horizon without waiting for a standby.
+                // `Expired` is final, so it must rest on a horizon that a standby has too. The
+                // claim did not wait for that, and this read does.
                 return self.read_or(id, deadline, open.give_up(expired).await).await;
             }
             if let Some(rival) = self.exposed().rival([id]) {
@@ -70,7 +72,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         }
     }
 
-    /// For an attempt that cannot claim: what settles the id, if anything does.
+    /// For an attempt that cannot claim. It gives the id's record if there is one, `Expired` if the
+    /// key may have been forgotten, and else `otherwise`.
     async fn read_or(
         &self,
         id: &RequestId,

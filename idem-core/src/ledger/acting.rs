@@ -20,7 +20,7 @@ pub(super) struct Actor<S> {
     act: Act<S>,
 }
 
-/// [`HistoryStore::act`], for the methods that ask less of a store.
+/// [`HistoryStore::act`] as a pointer, so that methods which do not require that trait can call it.
 type Act<S> = for<'a> fn(&'a S, &'a NewAction, Deed, Instant) -> BoxFuture<'a, Result<u64, Error>>;
 
 /// An action's content, which is a stored format.

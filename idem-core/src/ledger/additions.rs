@@ -1,13 +1,15 @@
 //! The methods that `Tx`, `Joined` and `Fresh` have in common.
 //!
-//! They are macros because the first two deref to the driver, and a trait would have to be imported.
+//! They are macros. A trait would have to be imported by every handler, and `Tx` and `Joined`
+//! cannot deref to a shared type, since they deref to the driver.
 
-/// For a type with `notes`.
+/// Defines `set_reference` on a type with the field `notes`.
 macro_rules! set_reference {
     () => {
         /// Names what the request made, such as `order/17`, for support to
-        /// [`search`](crate::Ledger::search) by. It outlives the result and any erasure, so it should
-        /// hold nothing personal. The last one set is kept. [`Tx`](crate::Tx) has an example.
+        /// [`search`](crate::Ledger::search) by. It outlives the result and any erasure, so it
+        /// should contain nothing personal. The last one set is kept. [`Tx`](crate::Tx) has an
+        /// example.
         ///
         /// # Errors
         /// [`Error::Unstorable`] unless it is 1 to 255 bytes without control characters.
@@ -17,7 +19,7 @@ macro_rules! set_reference {
     };
 }
 
-/// For a type whose `outbox()` gives its notes.
+/// Defines `enqueue` and `enqueue_with` on a type whose `outbox()` gives its notes.
 macro_rules! enqueue {
     () => {
         /// Adds a follow-up, which commits with the request and which a [`Relay`](crate::Relay) then
@@ -25,8 +27,8 @@ macro_rules! enqueue {
         /// has an example.
         ///
         /// # Errors
-        /// [`Error::TooLarge`], or [`Error::Unstorable`] for a body that JSON cannot hold or that has
-        /// more than 127 levels, or for a topic that is not 1 to 255 bytes without control
+        /// [`Error::TooLarge`], or [`Error::Unstorable`] for a body that JSON cannot express or
+        /// that has more than 127 levels, or for a topic that is not 1 to 255 bytes without control
         /// characters.
         pub fn enqueue(&self, topic: &str, body: &(impl Serialize + ?Sized)) -> Result<(), Error> {
             self.enqueue_with(topic, body, crate::Schedule::now())

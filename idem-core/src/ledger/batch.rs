@@ -183,7 +183,8 @@ impl<S: BatchStore> Ledger<S> {
                 Future: Send,
             >,
     {
-        // Called as a `FnOnce`, whose future is the one that is known to be `Send`.
+        // The handler is called as a `FnOnce`, since the bounds say `Send` only of that call's
+        // future.
         let handler = async move |tx: &mut Tx<S>, fresh: &[Fresh<'_, P>]| {
             handler(&mut tx.transaction, fresh).await
         };
@@ -292,7 +293,8 @@ impl<S: BatchStore> Ledger<S> {
         Ok(members.into_values().collect())
     }
 
-    /// For a batch that may not write.
+    /// For a batch that is called inside a handler, and so may not write. It fails with `otherwise`
+    /// unless every request has a record.
     async fn only_replay<P: Serialize, T: DeserializeOwned>(
         &self,
         members: Vec<Member<'_, P>>,
@@ -333,7 +335,7 @@ impl<S: BatchStore> Ledger<S> {
         }
     }
 
-    /// Also gives the answers that hold if these commit.
+    /// Makes the receipts, and fills in the answers to give if those commit.
     fn receipts<P: Serialize, T: Serialize + DeserializeOwned>(
         &self,
         won: Vec<Member<'_, P>>,

@@ -1,7 +1,8 @@
 //! Ending many jobs in one commit.
 //!
-//! Whoever gets a turn makes all the writes that are waiting, so a lone job waits for nobody. A write
-//! that is not known to be made is repeated by its run, under the record's lock and its own fence.
+//! A run that gets a turn commits every write that is waiting, so a lone job waits for nobody. If a
+//! write is not known to have committed, its run makes it again alone, under the record's lock and
+//! after checking its fence.
 
 use std::sync::{Arc, Mutex};
 
@@ -12,7 +13,8 @@ use super::settings::{GRACE, bounded};
 use super::{Ledger, lock};
 use crate::store::{JobStore, JobWrite};
 
-/// With two commits under way, the next one gathers its writes while the last is answered.
+/// How many of these commits may be under way at once. With two, one can gather its writes while
+/// the other waits for its answer.
 const TURNS: usize = 2;
 const MOST_WRITES: usize = 256;
 

@@ -6,7 +6,8 @@ use crate::model::journal::Journal;
 use crate::model::{Error, RequestId, State, key};
 use crate::store::{Header, Reading};
 
-/// The state by the deadline, so that a sweep changes no answer.
+/// The record's state now. A result past its deadline is expired even before a sweep, so that a
+/// sweep changes no answer.
 pub(crate) fn state(header: &Header, now: SystemTime) -> State {
     let lapsed = header.expires_at.is_some_and(|deadline| deadline <= now);
     if lapsed && header.state.replays() { State::Expired } else { header.state }
@@ -23,7 +24,7 @@ pub(crate) fn is_forgotten(id: &RequestId, horizon: Option<SystemTime>) -> bool 
     horizon.is_some_and(|horizon| key::time(id.key()).is_some_and(|made| made < horizon))
 }
 
-/// Refuses such a key, in a reading that has no record.
+/// Refuses a key that may have been forgotten. Call it only with a reading that has no record.
 pub(crate) fn check_horizon(id: &RequestId, reading: &Reading) -> Result<(), Error> {
     if is_forgotten(id, reading.extras.horizon) { Err(expired(id, None)) } else { Ok(()) }
 }

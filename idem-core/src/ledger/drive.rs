@@ -32,7 +32,8 @@ impl<E: From<Error>> Stopped<E> {
 /// What came of undoing a handler's writes.
 pub(crate) enum Undone {
     Clean,
-    /// The transaction had ended under the handler. Only this can hold a key.
+    /// The transaction had ended under the handler. Only in this case is the key held for an
+    /// operator.
     Escaped,
     /// The store failed, or did not answer.
     Unknown(Error),
@@ -58,7 +59,8 @@ impl<S> Ledger<S> {
         handling: impl Future<Output = Result<T, E>>,
     ) -> Result<T, Stopped<E>> {
         let handled = timeout_at(until, nesting::inside(self, ids, owner, handling)).await;
-        // A store interrupts a statement at the limit, which the handler sees as its own error.
+        // A store interrupts a statement at the limit, and the handler then returns that as its own
+        // error. So the limit is checked first, to report the real cause.
         self.check_hold(until)?;
         handled.map_err(|_| self.held_too_long())?.map_err(Stopped::Handler)
     }

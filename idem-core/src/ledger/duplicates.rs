@@ -1,5 +1,5 @@
-//! Lines up the attempts at one request within a process, so that only one of them holds a
-//! connection. This spares the pool; safety never depends on it.
+//! Queues the attempts at one request within a process, so that only one of them uses a connection.
+//! This spares the pool; safety never depends on it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -19,17 +19,18 @@ struct Line {
     turn: Arc<AsyncMutex<Option<Seen>>>,
     members: usize,
     last_ticket: u64,
-    /// Set while the attempt whose turn it is holds the claim.
+    /// While the attempt whose turn it is has the claim, this is when its hold limit passes.
     held_until: Option<Instant>,
 }
 
-/// A record that one attempt read. It is fresh enough for those that had joined before it asked.
+/// A record that one attempt read. The attempts that were already queueing when it began to read
+/// can use it, and need not read again.
 struct Seen {
     up_to_ticket: u64,
     reading: Arc<Reading>,
 }
 
-/// An attempt's place in the line, given up on drop.
+/// An attempt's place in the queue, given up on drop.
 pub(crate) struct Place {
     duplicates: Arc<Duplicates>,
     id: RequestId,
@@ -44,7 +45,7 @@ pub(crate) enum Waited {
     Turn,
     /// An attempt ahead read the record.
     Seen(Arc<Reading>),
-    /// The deadline passed behind an attempt that holds the claim.
+    /// The deadline passed behind an attempt that has the claim.
     BehindHolder,
     /// The deadline passed behind an attempt that may only be replaying.
     BehindUnknown,
@@ -61,12 +62,13 @@ impl Duplicates {
         };
         let mut place =
             Place { duplicates: self.clone(), id: id.clone(), ticket, speaks_for: 0, turn: None };
-        // A guard that was kept past the hold limit keeps its turn, though the store may have freed
-        // its key.
+        // An `Attempt` that its caller keeps past the hold limit still has the turn, though the
+        // store may have freed its key. So do not wait for it.
         if held_until.is_some_and(|until| until <= Instant::now()) {
             return (place, Waited::Turn);
         }
-        // Without the first try, a spent cooperative budget would fail a zero wait on a free turn.
+        // Try without awaiting first. Tokio makes a busy task yield even at a free lock, and a wait
+        // of zero would then time out.
         place.turn = match turn.clone().try_lock_owned() {
             Ok(turn) => Some(turn),
             Err(_) => timeout_at(deadline, turn.lock_owned()).await.ok(),
@@ -129,12 +131,12 @@ mod tests {
     use crate::model::Scope;
 
     #[tokio::test]
-    async fn a_reading_serves_only_those_who_joined_before_it_and_the_line_is_then_freed() {
+    async fn a_reading_serves_only_those_who_joined_before_it_and_the_queue_is_then_freed() {
         let duplicates = Arc::<Duplicates>::default();
         let id = RequestId::new(Scope::account("A"), "op", "K").unwrap();
         let join = || Box::pin(duplicates.join(&id, Instant::now() + Duration::from_secs(60)));
         let enter = async |joining: &mut std::pin::Pin<Box<_>>| {
-            tokio::select! { biased; _ = joining => panic!("got a held turn"), () = async {} => {} }
+            tokio::select! { biased; _ = joining => panic!("got a turn that was taken"), () = async {} => {} }
         };
 
         let (holder, _) = join().await;

@@ -15,10 +15,12 @@ use super::lock;
 use super::settings::{GRACE, LONGEST};
 use crate::model::{Error, RequestId};
 
-/// A call that is dropped can only send its hold, and nobody hears the answer.
+/// How long to wait after a rival has been dropped. It can only send the statement that holds its
+/// key, and cannot wait for that to commit.
 const HOLD_UNDER_WAY: Duration = Duration::from_millis(250);
 
-/// For each request, when its attempt is taken to be frozen.
+/// For each exposed request, the time after which its attempt counts as frozen, and others stop
+/// waiting for it.
 #[derive(Default)]
 pub(crate) struct Exposed(Mutex<HashMap<RequestId, watch::Receiver<Instant>>>);
 
@@ -41,7 +43,8 @@ impl Exposed {
         Exposure { exposed: self.clone(), ids, frozen_at }
     }
 
-    /// Who stands in the way of these claims, which were won.
+    /// An earlier attempt at one of these ids that is still exposed. The ids have just been
+    /// claimed, so that attempt has lost its lock.
     pub fn rival<'a>(&self, ids: impl IntoIterator<Item = &'a RequestId>) -> Option<Rival> {
         let exposed = lock(&self.0);
         ids.into_iter().find_map(|id| {
@@ -53,7 +56,8 @@ impl Exposed {
 }
 
 impl Exposure {
-    /// The attempt is ending, under limits of its own.
+    /// Keeps other attempts waiting even past the hold limit. Call it once the attempt starts to
+    /// commit or roll back, which has time limits of its own.
     pub fn keep_until_dropped(&self) {
         self.frozen_at.send_replace(Instant::now() + LONGEST);
     }
@@ -63,7 +67,8 @@ impl Drop for Exposure {
     fn drop(&mut self) {
         let (mut exposed, ours) = (lock(&self.exposed.0), self.frozen_at.subscribe());
         for id in self.ids.iter() {
-            // A later attempt takes the place of one that is frozen.
+            // If this attempt was frozen, a later one may have replaced its entry, and that has to
+            // stay.
             if exposed.get(id).is_some_and(|entry| entry.same_channel(&ours)) {
                 exposed.remove(id);
             }

@@ -1,4 +1,4 @@
-//! What a test has aimed at requests. Without the feature `testing`, nothing ever is.
+//! The faults that a test has set for requests. Without the feature `testing` there are none.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -10,7 +10,7 @@ use crate::model::{Error, RequestId};
 pub(crate) enum Fault {
     LoseReply,
     RollBack,
-    /// It harms nothing, and is met when the ledger refuses the request with this code.
+    /// It only watches. It is met when the ledger refuses the request with this code.
     Refusal(&'static str),
 }
 
@@ -29,7 +29,8 @@ impl Faults {
         lock(&self.0).remove(id).is_none()
     }
 
-    /// Whether the request's commits have to go the way that meets its fault.
+    /// Whether the request has a fault. Its job must then commit alone, since a commit of many jobs
+    /// does not check for faults.
     pub fn is_aimed_at(&self, id: &RequestId) -> bool {
         cfg!(feature = "testing") && lock(&self.0).contains_key(id)
     }
@@ -53,7 +54,7 @@ impl Faults {
         self.meet(std::slice::from_ref(id), Fault::Refusal(refusal.code()));
     }
 
-    /// Whether `fault` was aimed at one of these requests, which are sorted.
+    /// Removes `fault` from these requests, which are sorted, and says whether any had it.
     fn meet(&self, ids: &[RequestId], fault: Fault) -> bool {
         if !cfg!(feature = "testing") {
             return false;

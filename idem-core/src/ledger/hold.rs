@@ -16,7 +16,8 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// What is held if a write escapes from the ledger's own transaction.
 #[async_trait]
 pub(crate) trait Stake<S>: Send + Sync {
-    /// Gives the error that says whether it is now held.
+    /// Holds it for an operator. It gives `TransactionEnded` if that worked, and `KeyNotHeld` if
+    /// not.
     async fn hold(&self, ledger: &Ledger<S>) -> Error;
 }
 
@@ -24,7 +25,7 @@ pub(crate) trait Stake<S>: Send + Sync {
 #[async_trait]
 impl<S: IdempotencyStore> Stake<S> for Vec<Receipt> {
     async fn hold(&self, ledger: &Ledger<S>) -> Error {
-        // At once, since each may keep trying for as long as the hold limit.
+        // All at the same time, since each may keep trying for as long as the hold limit.
         let errors = join_all(self.iter().map(|held| async move {
             let mut tries = Tries::new(ledger, &held.id);
             loop {
@@ -69,7 +70,8 @@ impl<'a> Tries<'a> {
         Self { id, until: Instant::now() + ledger.settings.hold, held: false }
     }
 
-    /// Takes whether a try found the key held. Gives the error to report, or else pauses for the next.
+    /// Ends one try, whose result says whether the key is now held. It gives the error to report,
+    /// or pauses and gives `None` if another try is worth making.
     pub async fn end(&mut self, tried: Result<bool, Error>) -> Option<Error> {
         let not_held = |source| Error::KeyNotHeld { id: self.id.clone(), source };
         self.held = matches!(tried, Ok(true));

@@ -1,7 +1,7 @@
 //! A request under a savepoint in the caller's own transaction.
 //!
-//! It stays out of the line of duplicates, since what it reads may be its transaction's own
-//! uncommitted record.
+//! It stays out of the queue of duplicates. What it reads may be its transaction's own uncommitted
+//! record, which must not be passed to other attempts.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -62,7 +62,7 @@ impl<C: Send> Joined<'_, C> {
     ///
     /// # Errors
     /// As [`savepoint`](Self::savepoint).
-    #[expect(clippy::manual_async_fn, reason = "only a stated `Send` holds under `tokio::spawn`")]
+    #[expect(clippy::manual_async_fn, reason = "only a stated `Send` works under `tokio::spawn`")]
     pub fn decline_if<T: Send, E, F>(
         &mut self,
         is_refusal: impl FnOnce(&T) -> bool + Send,
@@ -163,7 +163,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// }
     /// # Ok(()) }
     /// ```
-    #[expect(clippy::manual_async_fn, reason = "only a stated `Send` holds under `tokio::spawn`")]
+    #[expect(clippy::manual_async_fn, reason = "only a stated `Send` works under `tokio::spawn`")]
     pub fn execute_in<C, Via, P, T, E, F>(
         &self,
         transaction: &mut C,
@@ -183,7 +183,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         async move {
             let mut observer = Observer::start(id);
             let span = observer.span.clone();
-            // Called as a `FnOnce`, whose future is the one that is known to be `Send`.
+            // The handler is called as a `FnOnce`, since the bounds say `Send` only of that call's
+            // future.
             let handler = async move |tx: &mut Joined<'_, C>| handler(tx).await;
             match self.join(transaction, id, payload, handler, &mut observer).instrument(span).await
             {
@@ -221,7 +222,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         }
         let topics = reading.extras.follow_ups.iter().map(|follow_up| &follow_up.topic);
         self.signals().follow_ups.wake(super::relays::topics_of(topics));
-        // Its record does not say whether it started a job.
+        // The record does not say whether the request started a job, so wake the workers if any
+        // `execute_in` has.
         if self.shared.joined_starts_jobs.load(Relaxed) {
             self.signals().jobs.send_replace(());
         }
@@ -248,7 +250,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         let mut request = Request::new(self, id, payload, Taken::AsValue)?;
         nesting::check_join(self, id)?;
         let (store, settings) = (self.store(), &*self.settings);
-        // Declared first, so that a call that is dropped has sent its hold before a retry goes on.
+        // Declared before the guard, and so dropped after it. If this call is dropped, the guard
+        // sends the statement that holds the key before any retry in this process goes on.
         let exposure;
         let part = (transaction, store.part(nesting::depth(), request.held()));
         let mut guard = scopeguard::guard(part, |(tx, part)| store.abandon_in(tx, &part));
@@ -271,7 +274,8 @@ impl<S: IdempotencyStore> Ledger<S> {
             let Some(rival) = self.exposed().rival([id]) else { break reading };
             self.undo(&mut **transaction, part, id, settings.patience()).await?;
             if S::SINGLE_WRITER {
-                // The rival's hold needs the write lock, which only the whole transaction gives back.
+                // The rival needs the write lock to hold its key, and only the end of the caller's
+                // whole transaction frees that lock.
                 return Err(in_doubt(Error::InProgress { id: id.clone() }).into());
             }
             rival.outlast(deadline).await?;
@@ -298,7 +302,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         let mut outcome = carrying_out.await;
         if outcome.is_err() {
             exposure.keep_until_dropped();
-            // Past the hold limit a statement may still be running, for any length of time.
+            // Past the hold limit, a statement of the handler's may still be running, for any
+            // length of time. The undo would queue behind it, so it gets only the grace period.
             let deadline = self.check_hold(until).map_or(Instant::now(), |()| settings.patience());
             match self.undo(&mut **transaction, part, id, deadline).await {
                 Err(unknown @ Error::RetryTransaction { .. }) => return Err(unknown.into()),
@@ -310,7 +315,8 @@ impl<S: IdempotencyStore> Ledger<S> {
         outcome
     }
 
-    /// Undoes a part whose claim was won. An error takes the place of the reason for that.
+    /// Undoes a part whose claim was won. If this fails, report its error, and not the one that
+    /// caused the undo.
     async fn undo<C, Via>(
         &self,
         transaction: &mut C,
@@ -338,7 +344,8 @@ impl<S: IdempotencyStore> Ledger<S> {
     }
 }
 
-/// For a transaction that the caller must not go on with. Any other error would invite a commit.
+/// Wraps `cause` as `RetryTransaction`, for a transaction that the caller has to roll back. After
+/// any other error the caller may think it safe to commit.
 fn in_doubt(cause: Error) -> Error {
     match cause {
         Error::RetryTransaction { .. } => cause,

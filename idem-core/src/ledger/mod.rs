@@ -52,7 +52,7 @@ pub use tx::Tx;
 
 /// Runs each request once, and gives every retry the first answer.
 ///
-/// Make one per database and clone it. Clones share the store and the line of duplicates in
+/// Make one per database and clone it. Clones share the store and the queue of duplicates in
 /// flight, and each may have its own limits.
 pub struct Ledger<S> {
     shared: Arc<Shared<S>>,
@@ -135,7 +135,7 @@ impl<S: IdempotencyStore> Ledger<S> {
         self
     }
 
-    /// How long a handler may hold its claim before it is rolled back: 60 seconds by default, a day
+    /// How long a handler may keep its claim before it is rolled back: 60 seconds by default, a day
     /// at most. The commit then has as long again before it is [`Error::CommitUnknown`].
     #[must_use]
     pub fn with_hold_limit(mut self, limit: Duration) -> Self {
@@ -153,11 +153,11 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// Whether concurrent calls of [`execute`](Self::execute), and jobs, may share a commit, where the store
     /// has a single writer, as SQLite does. By default they may. An answer is on disk either way.
     ///
-    /// Whether a request may share is decided when `execute` is called, so one that is already queued
-    /// may still share after its operation has turned out to be slow. `begin`, batches, upkeep
-    /// and the store's own transactions wait for the open group's commit, and then have their own. A
-    /// busy SQLite store leaves the write lock free for other connections, for an eighth of the time
-    /// that it held it.
+    /// Whether a request may share is decided when `execute` is called, so one that is already
+    /// queued may still share after its operation has turned out to be slow. `begin`, batches,
+    /// upkeep and the store's own transactions wait for the open group's commit, and then have
+    /// their own. A busy SQLite store leaves the write lock free for other connections, for an
+    /// eighth of the time that it had it.
     #[must_use]
     pub fn with_shared_commits(mut self, shared: bool) -> Self {
         Arc::make_mut(&mut self.settings).shared_commits = shared;
@@ -208,7 +208,7 @@ impl<S: IdempotencyStore> Ledger<S> {
         self.sharing().is_some()
     }
 
-    /// Whether a handler of this operation may.
+    /// Whether a handler of this operation may share a commit.
     pub(crate) fn may_share(&self, operation: &str) -> bool {
         self.sharing().is_some_and(|sharing| sharing.allows(operation))
     }

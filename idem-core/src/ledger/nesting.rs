@@ -52,7 +52,8 @@ pub(super) fn depth() -> usize {
     handlers().len()
 }
 
-/// For a write in a transaction of the ledger's own, which may be about the request `id`.
+/// Refuses a write in a transaction of the ledger's own, if it comes from inside one of that
+/// ledger's handlers. The error names `id`, or else the handler's request.
 pub(crate) fn check_write<S>(ledger: &Ledger<S>, id: Option<&RequestId>) -> Result<(), Error> {
     match handlers_of(ledger).find_map(|outer| id.or(outer.ids.first()).cloned()) {
         Some(id) => Err(Error::Nested { id }),
@@ -60,8 +61,9 @@ pub(crate) fn check_write<S>(ledger: &Ledger<S>, id: Option<&RequestId>) -> Resu
     }
 }
 
-/// For a request in a caller's transaction, which may be the one that the handler has. It cannot be
-/// if the ledger has a single writer's connection.
+/// Checks an `execute_in` that may come from inside a handler. That is allowed, since it may be on
+/// the handler's own transaction. It is refused for the handler's own id, and inside a single
+/// writer's `execute`, whose write lock it would wait for.
 pub(super) fn check_join<S: IdempotencyStore>(
     ledger: &Ledger<S>,
     id: &RequestId,

@@ -11,7 +11,7 @@ use crate::encoding;
 use crate::model::{Content, Error, RequestId, Schedule, flaw, new_key};
 use crate::store::{Enqueued, Receipt, StartedJob};
 
-/// A hundred years, which every store's times can hold.
+/// A hundred years, which every store's times can express.
 const LONGEST_DELAY: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 
 pub(crate) struct Notes {

@@ -1,4 +1,4 @@
-//! A transaction of the ledger's own that holds requests' locks, and the ways in which it ends.
+//! A transaction of the ledger's own that has locked some requests, and the ways in which it ends.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -22,7 +22,8 @@ use crate::store::{IdempotencyStore, Receipt};
 pub(crate) struct OpenClaim<S: IdempotencyStore>(ScopeGuard<Parts<S>, fn(Parts<S>)>);
 
 pub(crate) struct Parts<S: IdempotencyStore> {
-    // Declared first: the rollback starts before the next duplicate gets its turn.
+    // Declared before `place`, so that on drop the rollback starts before the next duplicate gets
+    // its turn.
     pub tx: Tx<S>,
     footing: Footing<S>,
     place: Option<Place>,
@@ -37,9 +38,10 @@ pub(crate) struct Parts<S: IdempotencyStore> {
 enum Footing<S> {
     /// Nothing can be stored unless it commits.
     Fenced,
-    /// It may hold other requests' writes, which its handler may have read.
+    /// It may contain other requests' writes, which its handler may have read.
     Shared,
-    /// A handler has had it, and what that wrote after ending it would have committed by itself.
+    /// A handler has had it, and could have ended it. Whatever the handler wrote after that has
+    /// committed by itself.
     Exposed(Box<dyn Stake<S>>, Exposure),
 }
 
@@ -70,7 +72,8 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         transaction: S::Transaction,
     ) -> Self {
         let ids = ids.into();
-        // A batch may have no ids. Its handler adds to each request's own notes, and not to these.
+        // A batch that won no claim has no ids. Any id will do for a batch, since its handler adds
+        // to each request's own notes, and not to these.
         let request = ids.first().cloned().unwrap_or_else(|| Scope::account("").start());
         let parts = Parts {
             tx: Tx::new(transaction, Notes::new(ledger, &request)),
@@ -134,7 +137,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         self.roll_back().await.err().unwrap_or(error)
     }
 
-    /// An error takes the place of the reason for rolling back.
+    /// Rolls back. If this fails, report its error, and not the one that caused the rollback.
     pub async fn roll_back(self) -> Result<(), Error> {
         let parts = self.ending();
         match parts.footing {
@@ -181,14 +184,16 @@ impl<S: IdempotencyStore> Parts<S> {
         let undone = bounded(deadline, ledger.store().rollback(self.tx.transaction)).await;
         match (undone.inspect_err(|error| ledger.blame(ids, error)).into(), &self.footing) {
             (Undone::Escaped, footing) => Err(footing.ended(ledger).await),
-            // The reason for rolling back may rest on a neighbour's writes, so it stands only if they do.
+            // The handler may have failed because of what it read of another request's uncommitted
+            // writes. If those may be lost, its error must not be reported.
             (Undone::Unknown(error), Footing::Shared) => Err(error),
             // A transaction that is never committed stores nothing, whether or not it said so.
             (Undone::Clean | Undone::Unknown(_), _) => Ok(()),
         }
     }
 
-    /// Dropping the transaction rolls it back, but does not say whether a write had escaped.
+    /// Runs on drop. Dropping the transaction would roll it back, but not tell whether a write had
+    /// escaped. So an exposed one is rolled back on a task, which can hold the key.
     fn abandon(self) {
         if let Footing::Exposed(_, exposure) = &self.footing
             && let Ok(runtime) = Handle::try_current()
@@ -209,7 +214,8 @@ impl<S> Footing<S> {
     }
 }
 
-/// Gives `ending` a task of its own, so that a caller who hangs up cannot lose a hold.
+/// Gives `ending` a task of its own, so that a caller who hangs up cannot stop it before it has
+/// held the key.
 async fn see_through(
     ending: impl Future<Output = Result<(), Error>> + Send + 'static,
 ) -> Result<(), Error> {

@@ -56,7 +56,8 @@ impl<'a, P: Serialize + ?Sized> Request<'a, P> {
                 .and(Err(Error::InProgress { id: id() }));
         };
         let state = decision::state(&record.header, reading.now);
-        // SQLite's `execute_in` in 0.2.0 held keys without a fingerprint, so theirs cannot be compared.
+        // SQLite's `execute_in` in 0.2.0 held keys without a fingerprint, so a record may have none
+        // to compare.
         if let Some(stored) = record.fingerprint.as_deref().filter(|_| !state.is_tombstone()) {
             if !stored.first().is_some_and(|scheme| SCHEMES.contains(scheme)) {
                 let problem = "the stored fingerprint has a scheme that this version of idem does not know; upgrade idem";

@@ -14,10 +14,11 @@ use crate::store::Deadlines;
 /// Longer windows are cut to a century, which every database can add to a date.
 pub(crate) const LONGEST_WINDOW: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 
-/// Longer waits and holds are cut to this, which every clock and database can represent.
+/// Longer waits and hold limits are cut to this, which every clock and database can represent.
 pub(crate) const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A short wait for duplicates must not fail distinct keys that only queue for a moment.
+/// The store always gets this long. Otherwise a short wait for duplicates would also fail distinct
+/// keys that only queue for a moment.
 const SHORTEST_STORE_WAIT: Duration = Duration::from_millis(250);
 
 /// How long past its deadline a store may take to answer before it counts as unreachable.
@@ -60,7 +61,8 @@ impl Settings {
         Deadlines { duplicate, store, hold: self.hold }
     }
 
-    /// The deadline for a call that no duplicate is waiting on, which a short wait must not fail.
+    /// The deadline for a call to the store that is not a claim. It is at least 5 seconds away,
+    /// even if the wait for duplicates is shorter.
     pub fn patience(&self) -> Instant {
         Instant::now() + self.wait.max(DEFAULT_WAIT)
     }

@@ -14,9 +14,11 @@ use tokio::time::Instant;
 use super::lock;
 
 const QUICK: Duration = Duration::from_millis(2);
-/// What a new operation owes, and what a slow handler owes for each multiple of [`QUICK`].
+/// How many quick runs a new operation has to make before it shares. After a slow handler it has to
+/// make this many for each [`QUICK`] that the handler took.
 const RUNS_OWED: u32 = 8;
-/// What an operation owes once its handler has awaited, or was part of a transaction that was lost.
+/// How many it has to make once its handler has awaited, or was part of a transaction that was
+/// lost.
 const MOST_RUNS_OWED: u32 = 1000;
 const MOST_OPERATIONS: usize = 1024;
 

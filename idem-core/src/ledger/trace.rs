@@ -7,7 +7,8 @@ use tracing::Span;
 /// W3C's `traceparent` and `tracestate` fit in about half of this.
 const LONGEST_TRACE: usize = 1024;
 
-/// Starts a follow-up's stored body if a trace comes before the JSON, which cannot start with it.
+/// The first byte of a follow-up's stored body, if a trace comes before the JSON. No JSON starts
+/// with this byte.
 const TRACED: u8 = 1;
 
 /// Carries a trace from a request to each delivery of its follow-ups, and to each run of its jobs.

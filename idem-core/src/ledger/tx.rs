@@ -72,7 +72,7 @@ use crate::store::{Enqueued, IdempotencyStore, OutboxStore, Receipt, Savepoints}
 /// # Ok(()) }
 /// ```
 ///
-/// # Example: skip the lines that fail, and keep the rest
+/// # Example: skip the items that fail, and keep the rest
 ///
 /// ```
 /// # #[tokio::main]
@@ -88,11 +88,11 @@ use crate::store::{Enqueued, IdempotencyStore, OutboxStore, Receipt, Savepoints}
 /// let outcome = ledger.execute(&id, &skus, async |tx| {
 ///     let mut accepted = Vec::new();
 ///     for sku in skus {
-///         let line = tx.savepoint(async |tx| {
+///         let item = tx.savepoint(async |tx| {
 ///             tx.enqueue("warehouse", sku)?;
 ///             anyhow::Ok(tx.execute("INSERT INTO orders (sku) VALUES (?1)", [sku])?)
 ///         }).await;
-///         accepted.push(line.is_ok());
+///         accepted.push(item.is_ok());
 ///     }
 ///     anyhow::Ok(accepted)
 /// }).await?;
@@ -129,7 +129,8 @@ use crate::store::{Enqueued, IdempotencyStore, OutboxStore, Receipt, Savepoints}
 pub struct Tx<S: IdempotencyStore> {
     pub(crate) transaction: S::Transaction,
     pub(super) notes: Notes,
-    /// Known only once a handler has shown, by enqueueing, that the store has an outbox.
+    /// The store's `stage_follow_ups`. Not every store has one, so this is set when a handler first
+    /// enqueues, which needs an [`OutboxStore`].
     stage: OnceLock<Stage<S::Transaction>>,
 }
 

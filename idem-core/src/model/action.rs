@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{RequestId, Scope, shown};
 
 /// A change that was made through a ledger that was [acting as](crate::Ledger::acting_as) somebody.
-/// It holds no payload or result, and outlives an erasure.
+/// It has no payload or result, and outlives an erasure.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Action {

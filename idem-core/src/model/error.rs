@@ -7,7 +7,7 @@ use super::RequestId;
 
 pub(crate) type Source = Box<dyn std::error::Error + Send + Sync>;
 
-/// Why a request has no answer. No message holds any part of a payload or a result.
+/// Why a request has no answer. No message contains any part of a payload or a result.
 ///
 /// What the database said is the error's `source`. To print both on one line, format it with `{:#}`.
 ///
@@ -129,7 +129,7 @@ pub enum Error {
 
     /// The handler ran past the hold limit, and was rolled back.
     #[error(
-        "the handler held its key for over {limit:?} and was rolled back; send the same key again, or raise the hold limit"
+        "the handler kept its key for over {limit:?} and was rolled back; send the same key again, or raise the hold limit"
     )]
     HeldTooLong {
         /// The limit that it passed.
@@ -310,7 +310,8 @@ fn advice(retryable: bool) -> &'static str {
     if retryable { " (it is safe to try again)" } else { "" }
 }
 
-/// Only under `{:#}`, since a reporter that walks the sources would print them twice.
+/// Writes the causes, but only under `{:#}`, since a reporter that walks the sources would print
+/// them twice.
 fn causes(source: &Source, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     if f.alternate() {
         chain(&**source).try_for_each(|cause| write!(f, ": {cause}"))

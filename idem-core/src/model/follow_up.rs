@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::{Delivery, RequestId, Standing, shown};
 
-/// Starts each topic of the ledger's own. An application's topic holds no control character.
+/// Starts each topic of the ledger's own. An application's topic cannot, since it has no control
+/// character.
 const OWN: char = '\u{1}';
 
 /// The topic on which the wakes of an operation's jobs travel.
@@ -81,7 +82,8 @@ impl FollowUp {
         }
     }
 
-    /// What it is waiting for at `now`, if it is pending.
+    /// What it is waiting for at `now`, if it is pending. Each store's [`Backlog`] counts by the
+    /// same rule.
     pub fn standing(&self, now: SystemTime) -> Option<Standing> {
         (self.state == Delivery::Pending).then_some(match self.due_at {
             None => Standing::WaitingInLine,
@@ -109,7 +111,7 @@ pub struct Backlog {
     pub pending: u64,
     /// How many are dead.
     pub dead: u64,
-    /// The age of the oldest of either kind, not counting its delay.
+    /// The age of the oldest, pending or dead, not counting its delay.
     #[serde(rename = "oldest_seconds", serialize_with = "shown::seconds")]
     pub oldest: Duration,
     /// How many of the pending ones are [due](Standing::Due). This and the next four add up to `pending`.
@@ -122,10 +124,12 @@ pub struct Backlog {
     pub waiting_in_line: u64,
     /// How many are [delayed](Standing::Delayed).
     pub delayed: u64,
-    /// For how long one of `due` has been so. No receiver's failure raises it, so alert on it for a stall.
+    /// The longest time for which one of `due` has been due. A failing receiver does not raise it,
+    /// so alert on it to learn that no relay is keeping up.
     #[serde(rename = "oldest_due_seconds", serialize_with = "shown::seconds")]
     pub oldest_due: Duration,
-    /// How many of either kind are at least as old as each of [`AGES`](Self::AGES), not counting delays.
+    /// How many, pending or dead, are at least as old as each of [`AGES`](Self::AGES), not counting
+    /// delays.
     pub older_than: [u64; 4],
 }
 

@@ -149,7 +149,8 @@ fn happened(step: &Step, is_past: bool, journal: &Journal, state: State) -> Opti
         _ if step.doubt.is_some() => None,
         _ if is_past || step.result.is_some() || step.ended.is_some() => Some(true),
         State::Completed => Some(true),
-        // The job has dropped its results, and 0.2.0 stored nothing else to show that a call was made.
+        // A failed job has dropped its results, and 0.2.0 stored nothing else about a step. A local
+        // step was stored only if it had finished, but a remote one may or may not have.
         State::Failed if journal.stopped_in.as_ref() != Some(&step.name) => {
             step.key.is_none().then_some(true)
         }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, milliseconds};
 
-/// With this much of payload and steps, a record is still too short for PostgreSQL to compress.
+/// Up to this many bytes of payload and steps stay in the journal. The record is then still too
+/// short for PostgreSQL to spend time compressing it.
 const SMALL: usize = 1000;
 /// About what a step takes without its result.
 const STEP_BYTES: usize = 150;
@@ -27,7 +28,7 @@ pub(crate) struct Journal {
     pub run: u32,
     /// Runs since a step last finished, or the job last said `not_yet`.
     pub attempts: u32,
-    /// It is held because it has none left, and for no other reason.
+    /// It is held because it has no attempts left, and for no other reason.
     #[serde(default)]
     pub out_of_attempts: bool,
     /// How many steps are in checkpoints.
@@ -37,14 +38,15 @@ pub(crate) struct Journal {
     pub steps: Vec<Step>,
     /// Why it last stopped.
     pub note: Option<String>,
-    /// The step in which it did, if it was in one.
+    /// The step in which it last stopped, if it was in one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopped_in: Option<String>,
     /// It was held because its code does not fit what is stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub code_changed: bool,
     pub resolutions: Vec<Verdict>,
-    /// Since when every run has ended before a step that an earlier one began.
+    /// Since when only older code has taken it: code that ends before a step that the job has
+    /// begun.
     pub outdated_since: Option<i64>,
     /// The highest version of its code that has accepted it or run it.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -151,17 +153,17 @@ impl Journal {
         if self.saved_steps.len() == self.saved { Ok(()) } else { Err(unreadable()) }
     }
 
-    /// Needs the checkpoints.
+    /// The journal must have been read with its checkpoints.
     pub fn payload(&self) -> &str {
         if self.payload.is_empty() { &self.start.payload } else { &self.payload }
     }
 
-    /// Needs the checkpoints.
+    /// The journal must have been read with its checkpoints.
     pub fn kept_payload(&self) -> Option<&str> {
         self.start.kept.as_deref()
     }
 
-    /// Needs the checkpoints.
+    /// The journal must have been read with its checkpoints.
     pub fn all_steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
         self.saved_steps.iter().chain(&self.steps)
     }
@@ -178,7 +180,8 @@ impl Journal {
         self.steps.push(step);
     }
 
-    /// [`put`](Self::put) for a step of this run. One that has finished restores the attempts.
+    /// [`put`](Self::put) for a step of this run. If the step has finished, the count of attempts
+    /// starts again with this run.
     pub fn record(&mut self, position: usize, step: Step) {
         if step.result.is_some() {
             (self.attempts, self.note, self.stopped_in) = (1, None, None);
@@ -204,7 +207,7 @@ impl Journal {
         }
     }
 
-    /// Stores an operator's decision. Needs the checkpoints.
+    /// Stores an operator's decision. The journal must have been read with its checkpoints.
     pub fn decide(&mut self, action: &str, by: &str, why: &str, at: i64) {
         let last = self.all_steps().next_back().map(|step| step.name.clone());
         let step = if self.steps.last().is_some_and(|it| it.doubt.is_some()) {
@@ -222,18 +225,20 @@ impl Journal {
         Some(format!("cancelled by {}: {}", verdict.by, verdict.why))
     }
 
-    /// The job had no step left to stop. The decision stays on record.
+    /// Marks a cancellation as too late, because the job had no step left to stop. The decision
+    /// stays on record.
     pub fn outrun_cancellation(&mut self) {
         let cancels = self.resolutions.iter_mut().filter(|verdict| verdict.action == CANCEL);
         cancels.for_each(|verdict| verdict.action = "cancel_too_late".into());
     }
 
-    /// Drops a last step that is known not to have happened, so that those left are those that stand.
+    /// Drops a last step that is known not to have happened, so that every step that is left has
+    /// happened, or may have.
     pub fn drop_unsent(&mut self) {
         self.steps.pop_if(|step| !step.stands());
     }
 
-    /// Leaves it with no owner, and fences off the last one.
+    /// Leaves it with no owner, and raises the fence so that the last owner can write no more.
     pub fn release(&mut self) {
         (self.owner, self.out_of_attempts, self.code_changed) = (None, false, false);
         self.fence += 1;
@@ -263,8 +268,9 @@ impl Journal {
         Ok(checkpoints)
     }
 
-    /// Drops the payload, the trace and the steps' results, now that the job has ended. A cancelled job keeps
-    /// its last step's, which nobody may have seen. Needs the checkpoints.
+    /// Drops the payload, the trace and the steps' results, now that the job has ended. A cancelled
+    /// job keeps its last step's, which nobody may have seen. The journal must have been read with
+    /// its checkpoints.
     pub fn close(&mut self) {
         self.steps.splice(..0, self.saved_steps.drain(..));
         let kept = usize::from(self.cancellation().is_some());

@@ -21,8 +21,8 @@ pub fn new_key() -> String {
     Uuid::now_v7().to_string()
 }
 
-/// The time in a UUIDv7 key. Only the hyphenated form counts, since one in 64 random keys of 32
-/// hexadecimal digits would pass for the plain one.
+/// The time in a UUIDv7 key. Only the hyphenated form counts. Without hyphens, one in 64 random
+/// keys of 32 hexadecimal digits would pass for a UUIDv7.
 pub(crate) fn time(key: &str) -> Option<SystemTime> {
     let uuid = key.parse::<Hyphenated>().ok()?.into_uuid();
     if uuid.get_version() != Some(Version::SortRand) || uuid.get_variant() != Variant::RFC4122 {

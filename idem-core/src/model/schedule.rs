@@ -9,10 +9,10 @@ use std::time::Duration;
 /// | schedule | its line |
 /// |---|---|
 /// | `now()` | its request's, as with `enqueue` |
-/// | `unordered()` or `after(delay)` | one of its own, so it waits for no other and holds up none |
+/// | `unordered()` or `after(delay)` | one of its own, so it waits for no other and blocks none |
 /// | any, with `in_line(name)` | the account's line of that name |
 ///
-/// The order holds across topics. A job's steps all share their request's line.
+/// The order applies across topics. A job's steps all share their request's line.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Schedule {
@@ -27,7 +27,7 @@ impl Schedule {
     }
 
     /// At once, and in a line of its own. It waits for none of its request's other follow-ups, and
-    /// holds up none of them if it fails.
+    /// blocks none of them if it fails.
     pub fn unordered() -> Self {
         Self::after(Duration::ZERO)
     }
@@ -38,7 +38,7 @@ impl Schedule {
     }
 
     /// After every follow-up that the account committed earlier under this name, such as
-    /// `order/17`. The name outlives an erasure, so it should hold nothing personal.
+    /// `order/17`. The name outlives an erasure, so it should contain nothing personal.
     ///
     /// On PostgreSQL the line is locked from the request's receipt to its commit. A request gets a retryable
     /// error if it waits 5 seconds for the line. Above `READ COMMITTED`, it also gets one if another request

@@ -1,4 +1,4 @@
-//! The parts of the one mapping by which lookups and lists are serialised.
+//! How ids, times and stored JSON are serialised, the same way in every lookup and list.
 
 use std::fmt::Write;
 use std::time::{Duration, SystemTime};
@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 
 use super::RequestId;
 
-/// To flatten. An account's own request has no user.
+/// The id's four parts, for a field with `#[serde(flatten)]`. The user is null if the scope is a
+/// whole account.
 pub(crate) fn id<S: Serializer>(id: &RequestId, to: S) -> Result<S::Ok, S::Error> {
     let mut members = to.serialize_map(Some(4))?;
     members.serialize_entry("account", id.account())?;
@@ -63,7 +64,7 @@ pub(crate) fn optional_seconds<S: Serializer>(
 pub(crate) fn json<S: Serializer>(stored: &Option<String>, to: S) -> Result<S::Ok, S::Error> {
     let parsed =
         stored.as_deref().and_then(|stored| serde_json::from_str::<&RawValue>(stored).ok());
-    // Valid JSON has these only between its tokens.
+    // Valid JSON has raw line breaks and tabs only between its tokens, so dropping them is safe.
     match parsed.map(|json| RawValue::from_string(json.get().replace(['\n', '\r', '\t'], ""))) {
         Some(Ok(json)) => json.serialize(to),
         _ => stored.serialize(to),

@@ -90,7 +90,7 @@ states! {
     Delivery {
         /// It waits for its turn, is being delivered, or will be tried again.
         Pending = "pending",
-        /// The relay gave up. It holds its request's later follow-ups until it is retried or skipped.
+        /// The relay gave up. It blocks the rest of its line until it is retried or skipped.
         Dead = "dead",
         /// The relay's function returned `Ok`.
         Delivered = "delivered",

@@ -12,18 +12,19 @@ use crate::store::Leased;
 
 const MOST: u32 = 1000;
 const MOST_BYTES: usize = 4 << 20;
-/// A skip or an erasure cannot call one back, and no other relay can take it.
+/// How long one may wait here for a place. It is short because no skip or erasure can stop a leased
+/// follow-up, and no other relay can take it.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// How many exchanges the deliveries in stock should outlast.
+/// It leases ahead enough to keep delivering for as long as this many exchanges take.
 const EXCHANGES: u32 = 4;
 
 pub(super) struct Ahead {
-    /// Each with the time by which it has to start.
+    /// Each account's waiting follow-ups, with the time by which each has to start.
     accounts: BTreeMap<String, VecDeque<(Leased, Instant)>>,
     last_turn: String,
     count: u32,
     bytes: usize,
-    /// None has to start sooner than this.
+    /// No waiting follow-up has to start sooner than this.
     stale_at: Option<Instant>,
     /// About how many deliveries had ended within `window` before `counted_at`.
     pace: f64,
@@ -31,7 +32,7 @@ pub(super) struct Ahead {
     window: Duration,
     /// How long a delivery has been taking.
     usual: Duration,
-    /// How long the deliveries in stock may take, all added up.
+    /// How long the waiting deliveries may take, all added up.
     most_work: Duration,
 }
 
@@ -82,12 +83,14 @@ impl Ahead {
 
     /// Takes what came of an exchange that was sent at `sent`.
     pub fn add(&mut self, leased: Vec<Leased>, limits: &Limits, sent: Instant, now: Instant) {
-        // The rest of the lease is for the delivery and for settling it.
+        // Of the time by which the lease exceeds the time limit, half may be spent waiting here.
+        // The other half is for settling.
         let spare = limits.lease.saturating_sub(limits.time_limit) / 2;
         let start_by = (sent + spare).min(now + LONGEST_WAIT);
         self.window = (now - sent) * EXCHANGES;
         self.most_work = match limits.attempts {
-            // A crash costs those that wait an attempt, which must not be their only one.
+            // A crash costs each waiting follow-up an attempt. If that were its only one, it would
+            // be dead without ever being sent.
             1 => Duration::ZERO,
             _ => ((start_by - now) / 2).saturating_mul(limits.concurrency),
         };
@@ -100,7 +103,8 @@ impl Ahead {
         }
     }
 
-    /// Accounts take turns here too, so that a newcomer does not wait for the whole stock.
+    /// Accounts take turns here too, so that one account's follow-up does not wait behind all that
+    /// were leased ahead for another.
     pub fn take(&mut self) -> Option<Leased> {
         let mut later = self.accounts.range::<str, _>((Excluded(&*self.last_turn), Unbounded));
         let (account, _) = later.next().or_else(|| self.accounts.first_key_value())?;

@@ -20,7 +20,8 @@ impl<S: OutboxStore> Ledger<S> {
         exchange.settlements.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let deadline = self.settings.patience();
         let exchanged = bounded(deadline, self.store().exchange(exchange, deadline)).await?;
-        // The caller has seen to the topics that it asked for.
+        // This exchange has already leased from the topics that it asked for, so only the others
+        // need waking.
         let is_news = |topic: &&String| exchange.wanted.iter().all(|it| it.topic != **topic);
         let relays = &self.signals().follow_ups;
         relays.wake(topics_of(exchanged.released.iter().filter(is_news)));
@@ -37,8 +38,9 @@ impl<S: OutboxStore> Ledger<S> {
 }
 
 impl<S: OutboxStore> Relay<S> {
-    /// Keeps trying while their leases may last, or until a shutdown. What it cannot settle is
-    /// delivered again. These go apart from newer ones, in case one of them is what fails.
+    /// Settles these again after their exchange failed, while their leases may last or until a
+    /// shutdown. What it cannot settle is delivered again. They are kept apart from newer
+    /// settlements, in case one of them is the cause of the failure.
     pub(super) async fn settle_again(
         &self,
         settlements: Vec<Settlement>,
@@ -57,7 +59,7 @@ impl<S: OutboxStore> Relay<S> {
                     sleep(backoff(FIRST_PAUSE, failures).min(POLL)).await;
                     batches.push(batch);
                 }
-                // The database may be refusing only one of them.
+                // The database may be refusing only one of them, so try each by itself.
                 Some(false) if batch.len() > 1 => {
                     batches.extend(batch.into_iter().map(|settlement| vec![settlement]));
                 }

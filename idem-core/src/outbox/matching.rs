@@ -9,7 +9,8 @@ use crate::model::{
 use crate::store::{BATCH_ROWS, HistoryStore, Settlement, Which};
 use crate::upkeep::{Filter, Listed};
 
-/// A line may move on by only one in a transaction, so each skip tries few.
+/// How many skips go in one transaction. It may apply only one for each line, and the rest are then
+/// sent again, so a large number would be wasted.
 const SKIPPED_AT_ONCE: usize = 16;
 
 impl<S: HistoryStore> Ledger<S> {
@@ -19,7 +20,7 @@ impl<S: HistoryStore> Ledger<S> {
     /// [`Error::InvalidArgument`] for an id that breaks the rules for names, or the database's failure.
     pub async fn follow_up(&self, id: &str) -> Result<Option<FollowUp>, Error> {
         check_argument("message id", id)?;
-        // Unsettled first, since it can only move from there.
+        // Look among the unsettled first. One that is settled meanwhile is then still found.
         for state in [None, Some(Delivery::Delivered), Some(Delivery::Skipped)] {
             let which = Which { state, ..Which::default() };
             let near = self.find_follow_ups(&which, just_before(id), NEAR);
@@ -95,8 +96,8 @@ impl<S: HistoryStore> Ledger<S> {
     /// Makes the dead and the failing follow-ups that pass `filter` due now, with all their attempts
     /// again, and says how many. It never hurries a delay, or a delivery that is under way.
     ///
-    /// It works in batches, and can be interrupted and run again. With a [dry run](Filter::dry_run) it
-    /// only counts them.
+    /// It works in chunks, and can be interrupted and run again. With a [dry run](Filter::dry_run)
+    /// it only counts them.
     ///
     /// # Errors
     /// As [`follow_ups_matching`](Self::follow_ups_matching).
@@ -171,7 +172,8 @@ impl<S: HistoryStore> Ledger<S> {
         {
             end = batch.pop().map_or(end, |last| last.id);
         }
-        // Ids are nearly in the order of their lines, so a repeat seldom finds anything.
+        // Only the first of a line can be skipped, so a pass can leave some for the next. That is
+        // rare, since ids are nearly in the order of their lines.
         loop {
             let (mut cursor, before) = (Some(String::new()), count);
             while let Some(mut batch) =
@@ -203,7 +205,8 @@ impl<S: HistoryStore> Ledger<S> {
         }
     }
 
-    /// Those that pass among the next `rows` after `cursor`, which it moves on. Both are `None` at the end.
+    /// Reads the next `rows` follow-ups after `cursor`, moves `cursor` on, and gives those that
+    /// pass. It gives `None` after the last chunk.
     pub(crate) async fn next_matching(
         &self,
         scope: Option<&Scope>,

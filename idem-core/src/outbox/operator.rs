@@ -72,8 +72,9 @@ impl<S: OutboxStore> Ledger<S> {
     }
 
     /// [Retries](Self::retry_follow_up) each of the topic's dead follow-ups once, in every account,
-    /// and says how many. It works in batches, and can be interrupted and run again. After an outage,
-    /// use [`retry_matching`](Self::retry_matching), which also takes those that are failing.
+    /// and says how many. It works in chunks, and can be interrupted and run again. After an
+    /// outage, use [`retry_matching`](Self::retry_matching), which also takes those that are
+    /// failing.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a topic that breaks the rules, or the database's failure.
@@ -136,10 +137,12 @@ impl<S: OutboxStore> Ledger<S> {
     }
 }
 
-/// How many ids can differ from one only in its last digit.
+/// How many follow-ups to read after [`just_before`] to be sure of reaching an id. This many ids
+/// can differ only in their last hexadecimal digit.
 pub(super) const NEAR: u32 = 16;
 
-/// Those ids sort together, just after what they share.
+/// A cursor that sorts just before `id`: the id without its last digit. A store can only list
+/// follow-ups after a cursor, so this is how one is found by its id.
 pub(super) fn just_before(id: &str) -> &str {
     id.get(..id.len().saturating_sub(1)).unwrap_or_default()
 }

@@ -19,14 +19,15 @@ use crate::store::{Exchange, Exchanged, Leased, OutboxStore, Settlement};
 
 /// Each exchange under way takes a connection.
 const MOST_EXCHANGES: usize = 3;
-/// An exchange starts beside another if it would move this many follow-ups,
+/// While one exchange is under way, another starts only if it would move this many follow-ups, or
+/// after [`SLOW`]. Otherwise its work waits, to go in one larger exchange.
 const LARGE: usize = 100;
-/// or if the other has taken this long. Otherwise it is better left to grow.
+/// Once the last exchange has taken this long, the next one starts however small it is.
 const SLOW: Duration = Duration::from_millis(500);
-/// The stores' times are this exact.
+/// Stores keep their times to the millisecond.
 const TICK: Duration = Duration::from_millis(1);
 
-/// All that the loop keeps, but for its calls to the store.
+/// The loop's state, apart from its calls to the store that are under way.
 struct Serving<'r> {
     limits: Limits,
     /// Sorted by name.
@@ -71,7 +72,8 @@ impl<S: OutboxStore> Relay<S> {
                     if let Some(exchanged) = logged("leasing and settling follow-ups", result) {
                         serving.receive(&exchange, exchanged.leased, sent);
                     } else {
-                        // The database may be refusing only one part of it.
+                        // The database may be refusing only one topic or settlement, so ask for
+                        // each topic by itself.
                         if is_refused && exchange.wanted.len() + exchange.settlements.len() > 1 {
                             exchanges.extend(split_off_topics(&mut exchange).map(|it| self.send(it)));
                         }
@@ -130,7 +132,7 @@ impl<'r> Serving<'r> {
         self.topics.binary_search_by_key(&name, |(name, ..)| name).ok()
     }
 
-    /// `None` is for news that was missed.
+    /// `None` means that some news was missed, so every topic is polled.
     fn hear(&mut self, news: Option<News>) {
         let Some(News::Topics(names)) = news else { return self.poll_within(Duration::ZERO) };
         for name in names.iter() {
@@ -144,7 +146,8 @@ impl<'r> Serving<'r> {
         self.poll_at = self.poll_at.min(Instant::now() + pause);
     }
 
-    /// Does what the time, and the deliveries that have ended, call for.
+    /// Collects the deliveries that have ended, polls if it is time to, and starts what was leased
+    /// ahead in the free places.
     fn catch_up(&mut self) {
         while let Some(Ok(ended)) = self.running.try_join_next() {
             self.end(ended);
@@ -214,7 +217,8 @@ impl<'r> Serving<'r> {
         }
         let kind = Kind::of(&leased);
         topic.start(kind);
-        // Even the text of a delivery's error is the application's code, and may panic.
+        // `attempt` catches the delivery's own panic. But formatting its error runs the
+        // application's code too, and may also panic.
         let delivery = caught(attempt(deliver.clone(), leased, self.limits));
         self.running.spawn(async move {
             let (started, settlement) = (Instant::now(), delivery.await);

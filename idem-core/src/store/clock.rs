@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::{IdempotencyStore, Instant, async_trait};
 use crate::model::Error;
 
-/// A store whose clock a test can move. SQLite's has it, and with the feature `testing` PostgreSQL's.
+/// A store whose clock a test can move. The SQLite store always implements it, and the PostgreSQL
+/// store does with the feature `testing`.
 #[async_trait]
 pub trait Clock: IdempotencyStore {
     /// Puts the clock at least `by` further ahead, and leaves it running. Tests call

@@ -73,7 +73,8 @@ pub struct NewAction {
     pub content: Vec<u8>,
 }
 
-/// What commits with an action. If one of the last kinds changes nothing, the action is not stored.
+/// What commits with an action. If an `Erase`, `Settle` or `Release` changes nothing, the action is
+/// not stored.
 #[derive(Debug, Clone)]
 pub enum Deed {
     /// Nothing: a bulk action begins. Store it with no count.

@@ -49,8 +49,9 @@ pub trait JoinStore<C, Via>: OutboxStore {
     /// [`Error::TransactionEnded`] if the part is gone, and otherwise the database's failure.
     async fn undo_in(&self, transaction: &mut C, part: &mut Self::Part) -> Result<(), Error>;
 
-    /// For a part that is gone: rolls back whatever is open on the caller's connection, and commits the
-    /// held receipt there unless the id has a record. Says whether the id is now held.
+    /// For a part whose transaction ended under its handler. It rolls back whatever is open on the
+    /// caller's connection, and commits the held receipt there unless the id has a record. Says
+    /// whether the id is now held.
     ///
     /// The caller's rollback should succeed afterwards, and its commit must fail.
     async fn hold_in(&self, transaction: &mut C, part: &mut Self::Part) -> Result<bool, Error>;

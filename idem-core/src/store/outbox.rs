@@ -31,14 +31,16 @@ pub trait OutboxStore: IdempotencyStore {
     /// that the request already has.
     fn stage_follow_ups(transaction: &mut Self::Transaction, follow_ups: Vec<Enqueued>);
 
-    /// Applies each settlement whose condition holds, and then leases what is wanted, which may be
+    /// Applies each settlement whose condition is met, and then leases what is wanted, which may be
     /// what those settlements made due.
     ///
     /// It leases none that another call is taking. Each gets one more attempt, a higher fence, and
-    /// a due time [`Exchange::lease`] from now. One that has a place counts as [sent](FollowUp::sent)
-    /// at once, in case its relay dies. Its settlement corrects that count.
+    /// a due time [`Exchange::lease`] from now. One that is within [`Wanted::places`], and so
+    /// starts now, counts as [sent](FollowUp::sent) at once, in case its relay dies. Its settlement
+    /// corrects that count.
     ///
-    /// Keep no cursor over message ids, since it would miss a follow-up that commits late.
+    /// Do not remember the last message id and lease only after it, since it would miss a follow-up
+    /// that commits late.
     async fn exchange(&self, exchange: &Exchange, deadline: Instant) -> Result<Exchanged, Error>;
 
     /// An [`exchange`](Self::exchange) that only reviews one topic and leases from it.
@@ -95,8 +97,9 @@ pub struct Enqueued {
     pub line: Option<String>,
     /// How long from now until it may be sent.
     pub delay: Option<Duration>,
-    /// Whether one that is given before it is ahead of it in its request's line, so that it gets no
-    /// due time. Only the store knows what earlier commits left there, or in a named line.
+    /// Whether an earlier follow-up of this same commit is ahead of it in its request's line. If
+    /// so, give it no due time. If not, it may still have to wait: check for what earlier commits
+    /// left in that line, and always for a named line.
     pub waits: bool,
 }
 
@@ -158,7 +161,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// So many of either kind, starting with the first account.
+    /// Asks for `places` follow-ups, retries or first attempts, starting with the first account.
     pub fn new(topic: String, places: u32) -> Self {
         Self {
             topic,
@@ -192,7 +195,8 @@ pub struct Exchanged {
 /// A follow-up that a relay has taken.
 #[non_exhaustive]
 pub struct Leased {
-    /// As it is after the lease. What only operators read, from `sent` on, may be left out.
+    /// As it is after the lease. Only operators read `sent`, `leased`, `settled_at` and
+    /// `retried_by`, so those may be left out.
     pub follow_up: FollowUp,
     /// A number that no other stored lease of this follow-up has had.
     pub fence: i64,
@@ -215,9 +219,9 @@ pub struct Settlement {
     pub id: String,
     /// Its request, which an operator does not give.
     pub request: Option<RequestId>,
-    /// With a fence, the condition is that this lease is the latest and has not lapsed. With none it
-    /// comes from an operator: the follow-up must be its line's first unsettled one, and if it
-    /// becomes pending its attempts start again from zero.
+    /// With a fence, apply the settlement only if this lease is the latest and has not lapsed. With
+    /// none it comes from an operator: the follow-up must be its line's first unsettled one, and if
+    /// it becomes pending its attempts start again from zero.
     pub fence: Option<i64>,
     /// The state to store.
     pub state: Delivery,
@@ -231,8 +235,8 @@ pub struct Settlement {
     pub given_back: bool,
     /// Whether its delivery was started, and so counts towards [`FollowUp::sent`].
     pub sent: bool,
-    /// For an operator's: it has the further condition that the follow-up is
-    /// [stuck](FollowUp::is_stuck) and not [leased](FollowUp::leased).
+    /// For an operator's settlement: apply it only if the follow-up is [stuck](FollowUp::is_stuck)
+    /// and not [leased](FollowUp::leased).
     pub only_if_stuck: bool,
     /// Who retried it, to store in place of anyone earlier.
     pub by: Option<String>,

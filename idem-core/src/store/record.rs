@@ -15,7 +15,7 @@ pub struct Receipt {
     pub state: State,
     /// What support searches by.
     pub reference: Option<String>,
-    /// How long from now, or from the claim, until the deadline.
+    /// How long from now, or from the claim, until the result expires.
     pub keep: Option<Duration>,
     /// The payload's fingerprint, with its scheme number.
     pub fingerprint: Option<Vec<u8>>,
@@ -25,7 +25,8 @@ pub struct Receipt {
     pub payload: Option<Vec<u8>>,
     /// The jobs that the handler started, for a [`JobStore`](super::JobStore) to store with it.
     pub jobs: Vec<StartedJob>,
-    /// The operator's action that this is, for a [`HistoryStore`](super::HistoryStore) to store with it.
+    /// The operator's action that made this write, for a [`HistoryStore`](super::HistoryStore) to
+    /// store with it.
     pub action: Option<NewAction>,
 }
 

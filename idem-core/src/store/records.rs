@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Header, IdempotencyStore, async_trait};
 use crate::model::{Error, RequestId, Scope, State};
 
-/// Finds and changes records in batches, and keeps each operation's
+/// Finds and changes records in chunks, and keeps each operation's
 /// [horizon](super::Extras::horizon). Each call is one short transaction, and fails with
 /// [`Error::StoreBusy`] when its `deadline` passes.
 #[async_trait]
@@ -80,7 +80,7 @@ pub enum Selection<'a> {
     },
 }
 
-/// One batch of records.
+/// One chunk of records.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Scan {
@@ -91,7 +91,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// A batch that was read at `now`.
+    /// A chunk that was read at `now`.
     pub fn new(entries: Vec<Entry>, now: SystemTime) -> Self {
         Self { entries, now }
     }
@@ -105,7 +105,7 @@ pub struct Entry {
     pub id: RequestId,
     /// Its header.
     pub header: Header,
-    /// About how many bytes its contents take, so that batches can be kept short.
+    /// About how many bytes its contents take, so that the ledger can keep each change short.
     pub bytes: u64,
     /// How many of its follow-ups are pending or dead.
     pub unsettled: u64,
@@ -120,8 +120,8 @@ impl Entry {
     }
 }
 
-/// What to do to a record. It may have changed since it was scanned, so test the condition while
-/// holding its lock. A *tombstone* has a header, and no contents or job's journal.
+/// What to do to a record. It may have changed since it was scanned, so test the condition under
+/// its lock. A *tombstone* has a header, and no contents or job's journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     /// If it is completed or failed and has no deadline, give it one this long after its creation.

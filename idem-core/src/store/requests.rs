@@ -9,7 +9,7 @@ use crate::model::{Error, RequestId};
 /// four parts byte for byte.
 #[async_trait]
 pub trait IdempotencyStore: Send + Sync + 'static {
-    /// An open transaction that holds an id's lock. Dropping it must roll back. If it implements
+    /// An open transaction that has an id's lock. Dropping it must roll back. If it implements
     /// `Deref`, handlers reach the target through [`Tx`](crate::Tx).
     type Transaction: Send + 'static;
 
@@ -41,11 +41,11 @@ pub trait IdempotencyStore: Send + Sync + 'static {
         deadline: Instant,
     ) -> Result<Reading, Error>;
 
-    /// As [`read`](Self::read) for [`Purpose::Answer`], while `transaction` holds the id's lock. It
+    /// As [`read`](Self::read) for [`Purpose::Answer`], while `transaction` has the id's lock. It
     /// must see every commit that came before the lock.
     ///
     /// By default it calls `read`. A store with a pool must read on the transaction's own
-    /// connection instead, or requests that each hold one connection all wait for a second.
+    /// connection instead, or requests that each have one connection all wait for a second.
     ///
     /// # Errors
     /// As `read`.
@@ -104,9 +104,11 @@ pub trait IdempotencyStore: Send + Sync + 'static {
         }
     }
 
-    /// Whether nothing that a handler writes after its own `COMMIT` or `ROLLBACK` can be stored.
-    /// If not, [`Error::TransactionEnded`] makes the ledger hold the key for an operator. It asks
+    /// Whether nothing that a handler writes after its own `COMMIT` or `ROLLBACK` can be stored. If
+    /// not, [`Error::TransactionEnded`] makes the ledger hold the key for an operator. It asks
     /// before the handler runs.
+    ///
+    /// This has nothing to do with the fence of a job or a follow-up.
     fn is_fenced(_transaction: &Self::Transaction) -> bool {
         true
     }
@@ -132,7 +134,7 @@ pub struct Deadlines {
     /// When to stop waiting for anything else. Never before `duplicate`.
     pub store: Instant,
     /// How long the transaction may stay open. The ledger enforces this while its process runs; a
-    /// store should for a frozen process or a runaway statement.
+    /// store should enforce it for a frozen process or a runaway statement.
     pub hold: Duration,
 }
 
@@ -151,11 +153,12 @@ pub struct Claim<'a> {
     pub id: &'a RequestId,
     /// The [`Receipt::keep`] to come, for a store that claims by inserting the row.
     pub keep: Option<Duration>,
-    /// How long to wait, and to hold.
+    /// How long to wait, and the hold limit.
     pub deadlines: Deadlines,
-    /// Whether a single writer may run it in a transaction that holds other requests' uncommitted
-    /// writes. A store that does so returns from `commit`, from `rollback` and with a record that it
-    /// found only once those are on disk, and with a retryable error if they are lost.
+    /// Whether a single writer may run it in a transaction that contains other requests'
+    /// uncommitted writes. A store that does so returns from `commit`, from `rollback` and with a
+    /// record that it found only once those are on disk, and with a retryable error if they are
+    /// lost.
     pub may_share: bool,
     /// For [`claim_in`](super::JoinStore::claim_in): whether it is made inside a handler. If it would
     /// win in another transaction than that handler's, it fails with [`Error::Nested`].

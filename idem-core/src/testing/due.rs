@@ -8,7 +8,7 @@ use crate::model::{Delivery, Error};
 use crate::outbox::Relay;
 use crate::store::{BATCH_ROWS, JobStore, OutboxStore};
 
-/// Work may make more work for ever.
+/// Where to give up, since each delivery or job may start another for ever.
 const MOST: usize = 100_000;
 
 /// What came of the work that was due.
@@ -18,7 +18,7 @@ const MOST: usize = 100_000;
 pub struct Report {
     /// How many follow-ups were delivered, or jobs completed.
     pub done: usize,
-    /// A line for each of the others, which names it and gives its error.
+    /// A sentence for each of the others, which names it and gives its error.
     pub failed: Vec<String>,
 }
 
@@ -46,7 +46,8 @@ pub async fn deliver_due<S: OutboxStore>(relay: &Relay<S>) -> Result<Report, Err
             Some(error) => report.failed.push(format!("{topic:?} {}: {error}", settlement.id)),
             None => report.done += usize::from(settlement.sent),
         }
-        // Its lease keeps a failed one out of this call, however short its pause.
+        // A failed one is settled only at the end. Until then its lease keeps it from being tried
+        // again in this call, however short its pause.
         if settlement.state == Delivery::Pending {
             retries.push(settlement);
         } else {
@@ -74,7 +75,7 @@ pub async fn run_due_jobs<S: JobStore>(worker: &Worker<S>) -> Result<Report, Err
     loop {
         report.failed.extend(deliver_due(&wakes).await?.failed);
         wakes.clean_up().await;
-        // Each that stopped short may be due again, ahead of the rest.
+        // A job that stopped short may be due again and listed first, so ask for that many more.
         let mut due = worker.due(BATCH_ROWS + report.failed.len() as u32).await?;
         due.retain(|id| seen.insert(id.clone()));
         if due.is_empty() {

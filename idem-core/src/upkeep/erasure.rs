@@ -89,7 +89,9 @@ impl<S: RecordStore> Ledger<S> {
         let erasing = self.change(Change::Erase, erasable(entries, &mut erased));
         let target = Target::request(id);
         erased.requests = match is_tombstone && has_errors {
-            // A store does not count a tombstone, and so would take this for no change.
+            // Only the follow-ups' errors will change, and a store does not count that. It would
+            // drop the record of a single action as having changed nothing, so this is recorded as
+            // a bulk one.
             true => self.act_in_bulk("erase", target, erasing, |count| *count).await?,
             false => self.act("erase", target, Deed::Erase(id.clone()), erasing).await?,
         };
@@ -100,8 +102,8 @@ impl<S: RecordStore> Ledger<S> {
     /// Requests that commit meanwhile may be missed, so revoke the scope's access first.
     ///
     /// # Errors
-    /// [`Error::InvalidId`] for a scope that breaks the rules, or the database's failure. Finished
-    /// batches stand, and another call does the rest.
+    /// [`Error::InvalidId`] for a scope that breaks the rules, or the database's failure. What it
+    /// has erased stays erased, and another call does the rest.
     ///
     /// # Example: erase a closed account's results
     ///

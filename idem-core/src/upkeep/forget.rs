@@ -80,7 +80,7 @@ impl<S: RecordStore> Ledger<S> {
     /// [`Error::Expired`]. It reads through the whole ledger twice.
     ///
     /// # Errors
-    /// The database's failure. Finished batches stand, and another call does the rest.
+    /// The database's failure. What it has deleted stays deleted, and another call does the rest.
     ///
     /// # Example: delete the tombstones of keys that are over a year old
     ///
@@ -143,8 +143,9 @@ impl<S: RecordStore> Ledger<S> {
         Ok(forgotten)
     }
 
-    /// The newest key that each operation may lose: the latest time that a client's clock and the
-    /// database's had both reached. So neither, by being ahead, can put a horizon in the future.
+    /// For each operation, the date of the newest key that may be deleted. Each tombstone counts
+    /// with the earlier of its key's date and the time that it was recorded. So a client's clock
+    /// that is ahead cannot put a horizon in the future, and nor can the database's.
     async fn limits(&self, which: &Forget) -> Result<HashMap<String, SystemTime>, Error> {
         let (mut walk, mut limits) = (Walk::new(self, None)?, HashMap::new());
         while let Some(scan) = walk.next().await? {

@@ -83,7 +83,7 @@ impl<S: RecordStore> Ledger<S> {
     }
 
     /// The scope's requests that have this key, under any user and operation, paged as in
-    /// [`list`](Self::list). It reads two batches at most for each pair of user and operation.
+    /// [`list`](Self::list). It reads two chunks at most for each pair of user and operation.
     ///
     /// # Errors
     /// [`Error::InvalidId`] for a scope or key that breaks the rules, or the database's failure.

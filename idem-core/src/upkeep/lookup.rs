@@ -34,7 +34,8 @@ pub struct Lookup {
     /// The result, as JSON, while it replays.
     #[serde(serialize_with = "shown::json")]
     pub result: Option<String>,
-    /// The canonical payload, for as long, if the operation [keeps it](Ledger::with_payload_kept).
+    /// The canonical payload, while the result replays, if the operation [keeps
+    /// it](Ledger::with_payload_kept).
     #[serde(serialize_with = "shown::json")]
     pub payload: Option<String>,
     /// Its follow-ups in order, until a relay cleans them up. Completed does not mean delivered.

@@ -95,7 +95,8 @@ impl<S: RecordStore> Ledger<S> {
         {
             return self.by_time(scope, filter, before, limit).await;
         }
-        // Another index finds these few at once, wherever they are in time.
+        // Few requests have a given key, reference or rare state, and an index finds them by id. So
+        // read them all, and sort them by time here.
         let (mut page, mut after) = (Vec::new(), None);
         loop {
             let batch =
@@ -146,7 +147,7 @@ impl<S: RecordStore> Ledger<S> {
     ) -> Result<Vec<Summary>, Error> {
         let (mut page, mut older) = (Vec::new(), Vec::new());
         let mut rows = limit.saturating_add(NEIGHBOURS).min(BATCH_ROWS as usize) as u32;
-        // An id from another account does not move the list there.
+        // A cursor from another account gives an empty page, and not that account's requests.
         while older.len() < NEIGHBOURS && id.account() == scope.start().account() {
             let scan = self.scan(Selection::Newest { before: (created_at, &id) }, rows).await?;
             (self.settings.progress)(scan.entries.len() as u64);
@@ -175,7 +176,8 @@ impl<S: RecordStore> Ledger<S> {
     }
 }
 
-/// Points each row at the next one with its payload, or else at the one before.
+/// Sets each row's `same_payload_as` to the next row with its payload, or else to the one before.
+/// The rows in `beyond` are compared too, but not returned.
 fn marked(page: Vec<Row>, beyond: Vec<Row>) -> Vec<Summary> {
     let (shown, rows) = (page.len(), Vec::from_iter(page.into_iter().chain(beyond)));
     let (mut last, mut twins) = (HashMap::new(), vec![None; rows.len()]);

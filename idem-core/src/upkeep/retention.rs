@@ -59,7 +59,7 @@ impl<S: RecordStore> Ledger<S> {
     /// they were stored, and says how many there were. Those older than their window expire at once.
     ///
     /// # Errors
-    /// The database's failure. Finished batches stand, and another call does the rest.
+    /// The database's failure. What it has stamped stays stamped, and another call does the rest.
     pub async fn stamp(&self) -> Result<u64, Error> {
         let (mut walk, mut stamped) = (Walk::new(self, None)?, 0);
         while let Some(scan) = walk.next().await? {
@@ -84,7 +84,7 @@ impl<S: RecordStore> Ledger<S> {
     /// # Errors
     /// As [`stamp`](Self::stamp).
     pub async fn sweep(&self) -> Result<u64, Error> {
-        // Going on from the last deadline skips the index entries that earlier batches left dead.
+        // Going on from the last deadline skips the index entries that earlier chunks left dead.
         let (mut from, mut swept) = (Some(SystemTime::UNIX_EPOCH), 0);
         while let Some(deadline) = from {
             let entries =

@@ -1,4 +1,4 @@
-//! Going through many records a batch at a time, in constant memory.
+//! Going through many records a chunk at a time, in constant memory.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use crate::ledger::{Ledger, nesting};
 use crate::model::{Error, RequestId, Scope, State};
 use crate::store::{BATCH_ROWS, Change, Entry, RecordStore, Scan, Selection};
 
-/// Dropping a large result takes time too, during which SQLite's other writers wait.
+/// The most bytes of contents to change in one transaction. Dropping large results takes time,
+/// during which SQLite's other writers wait.
 const BATCH_BYTES: u64 = 4 << 20;
 
 /// The smallest batch that a walk shrinks to while it seeks an operation or a key.
@@ -45,8 +46,9 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         Self { only: Some(Only::Reference(reference)), ..self }
     }
 
-    /// Passes over the records that cannot be in this state, if it is a rare one. A completed
-    /// record expires without being written, so no index tells those two apart.
+    /// Passes over the records that cannot be in this state, if it is a rare one. No index can find
+    /// the completed or the expired, since a record goes from one to the other without being
+    /// written.
     pub fn toward(self, state: Option<State>) -> Self {
         use State::{Failed, Held, Running, Voided};
         match state {
@@ -58,7 +60,8 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         }
     }
 
-    /// Seeks this operation under each user of the scope. A batch can still hold records of others.
+    /// Seeks this operation under each user of the scope. A chunk can still contain records of
+    /// other operations.
     pub fn seeking(mut self, operation: Option<&'a str>) -> Self {
         if let Some((scope, operation)) = self.scope.zip(operation) {
             self.skip_to(RequestId::of(scope.clone(), operation.into(), String::new()));
@@ -71,7 +74,7 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         Self { rows: records.clamp(1, BATCH_ROWS as usize) as u32, ..self }
     }
 
-    /// An id from before the scope does not widen it.
+    /// Starts after this id, but never before the start of the scope.
     pub fn after(self, id: Option<&RequestId>) -> Self {
         Self { after: self.after.max(id.cloned()), ..self }
     }
@@ -84,7 +87,8 @@ impl<'a, S: RecordStore> Walk<'a, S> {
     /// Passes over the other keys of the user and operation that ended `batch`.
     pub fn skip_toward_key(&mut self, batch: &[Entry], key: &str) {
         let Some(Entry { id: last, .. }) = batch.last() else { return };
-        // Where operations are large, a large batch would hold only keys that are passed over.
+        // If a whole chunk spans only one or two operations, most of it was read for nothing, so
+        // the next is small.
         if batch.chunk_by(|a, b| a.id.parts()[..3] == b.id.parts()[..3]).count() <= 2 {
             self.rows = SEEKING_ROWS;
         }
@@ -116,7 +120,7 @@ impl<'a, S: RecordStore> Walk<'a, S> {
     }
 
     /// If `batch` ends outside the operation, skips to where that can next start. It says whether
-    /// users are so large that a smaller batch would waste less.
+    /// the chunk spanned only one or two users, in which case a smaller one would waste less.
     fn seek(&mut self, batch: &[Entry]) -> bool {
         let Some((operation, Entry { id: last, .. })) = self.operation.zip(batch.last()) else {
             return false;
@@ -163,7 +167,7 @@ impl<S: RecordStore> Ledger<S> {
         mut entries: Vec<Entry>,
     ) -> Result<u64, Error> {
         nesting::check_write(self, None)?;
-        // One order of locks for everybody, so that two batches cannot deadlock.
+        // One order of locks for everybody, so that two transactions cannot deadlock.
         entries.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let (mut changed, mut ids, mut bytes) = (0, Vec::new(), 0);
         let mut entries = entries.into_iter();

@@ -16,7 +16,8 @@ use super::supplier::is_loopback;
 use super::{Received, SetupError, Supplier, form, placement, verdict};
 
 const LARGEST_REPLY: usize = 1 << 20;
-/// A lookup has to be read whole, and holds the supplier's stored result: by default, up to this.
+/// A lookup has to be read whole, and contains the supplier's stored result: by default, up to
+/// this.
 const USUAL_SIZE_LIMIT: usize = 8 << 20;
 
 pub(super) struct Exchange {
@@ -43,7 +44,8 @@ impl Exchange {
         if supplier.key_field.as_ref().is_some_and(|name| name.is_empty() || name.trim() != name) {
             return Err(SetupError::Key("the field's name is empty, or has white space at an end"));
         }
-        // One client serves both, and a proxy would be handed loopback's credentials in the clear.
+        // One client serves both URLs. For loopback its proxy has to be off, or the proxy would be
+        // handed the credentials in the clear.
         if lookup.as_ref().is_some_and(|lookup| is_loopback(lookup) != is_loopback(&url)) {
             return Err(SetupError::Url("it and its lookup must both be on loopback, or neither"));
         } else if is_loopback(&url) {
@@ -55,7 +57,8 @@ impl Exchange {
             .connection_verbose(false)
             .build()
             .map_err(SetupError::Client)?;
-        // JSON makes a byte six at worst, and a confirmation that did not fit would be lost.
+        // Escaping for JSON can make a reply six times as long. It has to fit the size limit even
+        // so, or a confirmation could not be stored.
         let room = LARGEST_REPLY.min(size_limit / 8);
         let largest_lookup = size_limit.max(USUAL_SIZE_LIMIT).saturating_add(LARGEST_REPLY);
         Ok(Self { supplier, client, url, lookup, key_header, room, largest_lookup, size_limit })
@@ -99,7 +102,8 @@ impl Exchange {
         }
         match &self.lookup {
             Some(url) => {
-                // The lookup is the ledger's own, which shows a request as soon as it has committed.
+                // No delay is declared, since the supplier's lookup is idem's, which shows a
+                // request as soon as it has committed.
                 let step = step.probe(|call| self.look_up(call, &scope, url.clone()));
                 step.absent_after(Duration::ZERO).await
             }
@@ -109,7 +113,8 @@ impl Exchange {
 
     async fn send(&self, call: Call, scope: &Scope, body: String) -> Result<Received, JobError> {
         let Supplier { timeout, keys_last, .. } = self.supplier;
-        // A repeat may have only the window's last tenth to get its credentials and arrive.
+        // A repeat may start with only a tenth of the supplier's window left. Its credentials get
+        // half of that, so that it still arrives in time.
         let patience = if call.in_doubt { timeout.min(keys_last / 20) } else { timeout };
         let (content_type, body) = self
             .encode(body, &call.key)
@@ -117,7 +122,8 @@ impl Exchange {
         let key = if self.supplier.quoted_key { format!("\"{}\"", call.key) } else { call.key };
         let key = HeaderValue::try_from(key).map_err(JobError::not_sent)?;
 
-        // In doubt a 401 is not final, and the next attempt looks at the window before it sends.
+        // A 401 is sent again at once only if no earlier attempt is in doubt. Otherwise that is
+        // left to the next attempt, which checks the supplier's window first.
         let mut may_renew = !call.in_doubt;
         let mut secrets = Vec::new();
         loop {
@@ -175,7 +181,7 @@ impl Exchange {
     }
 
     /// Stops reading once the body is past `limit`. reqwest's errors lose their URL, whose query
-    /// may hold a credential.
+    /// may contain a credential.
     async fn fetch(
         &self,
         request: Request,

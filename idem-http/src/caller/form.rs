@@ -26,7 +26,7 @@ pub(super) fn of(json: &str, limit: usize) -> Result<String, &'static str> {
 
 struct Form {
     text: String,
-    /// Of the value that is being added.
+    /// The full name of the value that is being added.
     name: String,
     limit: usize,
 }
@@ -69,7 +69,7 @@ impl Form {
         let joint = if self.text.is_empty() { "" } else { "&" };
         self.text.extend([joint, &self.name, "="]);
         self.text.extend(byte_serialize(value.as_bytes()));
-        // A long name is repeated for each value under it.
+        // A form can be far larger than its JSON, since a name is repeated for each value under it.
         if self.text.len() > self.limit {
             return Err("as a form it is larger than the ledger's size limit");
         }

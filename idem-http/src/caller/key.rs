@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'#');
 const LONGEST_REFERENCE: usize = 4096;
-/// What a key has left beside `#` and the largest revision.
+/// How many bytes of a key are left for the reference, beside `#` and the largest revision.
 const ROOM: usize = 255 - 11;
 
 /// `reference#revision`. A reference too long for that gives its start, `#` and its hash, and no

@@ -88,7 +88,8 @@ impl<S: JobStore> Caller<S> {
         supplier: Supplier,
         client: ClientBuilder,
     ) -> Result<Self, SetupError> {
-        // A lookup and then two calls, each after its credentials, and time for the database.
+        // A run may make a lookup and two calls. Each waits for its credentials and then for its
+        // reply, and the database needs time too.
         let time_limit = supplier.timeout * 6 + Duration::from_secs(60);
         let exchange = Arc::new(Exchange::new(supplier, client, ledger.size_limit())?);
         let sender = exchange.clone();
@@ -122,8 +123,8 @@ impl<S: JobStore> Caller<S> {
     /// `PO-17#1`, percent-encoded, and a long one ends in a hash.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if the reference is empty, is over 4,096 bytes, holds a control
-    /// character or has white space at an end, or as [`RequestId::new`].
+    /// [`Error::InvalidArgument`] if the reference is empty, is over 4,096 bytes, contains a
+    /// control character or has white space at an end, or as [`RequestId::new`].
     pub fn id(&self, scope: Scope, reference: &str, revision: u32) -> Result<RequestId, Error> {
         RequestId::new(scope, self.job.operation(), key::of(reference, revision)?)
     }
@@ -154,7 +155,8 @@ impl<S: JobStore> Caller<S> {
             Err(Error::JobInterrupted { .. }) => Ok(Status::AwaitingConfirmation),
             Err(Error::NeedsReconciliation { .. }) => Ok(Status::NeedsReconciliation),
             Err(error @ Error::JobFailed { .. }) => self.status(id).await?.ok_or(error),
-            // A rival that has yet to commit may never save the request.
+            // The other attempt may not have committed, and may never. So the request is awaiting
+            // confirmation only if it is found to be saved.
             Err(error @ Error::InProgress { .. }) => self.status(id).await?.ok_or(error),
             Err(error) => Err(error),
         }

@@ -69,7 +69,8 @@ pub(super) fn in_body(body: String, field: &str, key: &str) -> Result<String, &'
             let comma = if has_others { "," } else { "" };
             Ok(body.replacen('{', &format!("{{{field}:{key}{comma}"), 1))
         }
-        // It was saved before the field was declared, and the supplier may know it by that key.
+        // The body was saved with a key of its own, before the field was declared. The supplier may
+        // know the request by that key, so it stays.
         Err(_) if has_own_key(&body, field) => Ok(body),
         Err(why) => Err(why),
     }

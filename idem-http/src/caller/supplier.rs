@@ -135,8 +135,8 @@ impl Supplier {
     }
 
     /// Adds the scope's credentials to each attempt and each lookup. They are never stored or
-    /// logged, and nor is this function's error, which could hold them. After an error, nothing is
-    /// sent until the next attempt.
+    /// logged, and nor is this function's error, which could contain them. After an error, nothing
+    /// is sent until the next attempt.
     ///
     /// It is given the finished request, with its key and its body, so a signature can cover them.
     /// Read them with [`RequestBuilder::build_split`].
@@ -198,8 +198,9 @@ pub(super) fn is_loopback(url: &Url) -> bool {
     })
 }
 
-/// Without TLS, reqwest hands an https request to a proxy in the clear. No `cfg` sees another crate's
-/// features, but its builder has `tls_info` only with TLS, and an inherent method hides a trait's.
+/// Whether reqwest was built with TLS. Without it, reqwest hands an https request to a proxy in the
+/// clear. No `cfg` can see another crate's features. But the builder has its own `tls_info` only
+/// with TLS, and otherwise the call below reaches the trait's, whose result has no size.
 fn has_tls() -> bool {
     #[allow(dead_code, reason = "it is unused when reqwest has TLS")]
     trait WithoutTls: Sized {

@@ -103,7 +103,8 @@ fn by_default(reply: Received, headers: &HeaderMap, in_doubt: bool) -> Result<Re
     let (go_on, stop) = (advice == Some(true), advice == Some(false));
     let invites_retry = go_on || headers.contains_key(RETRY_AFTER);
     let plain = format!("the supplier answered {status}");
-    // Only for the codes named below: any other is the supplier's own text.
+    // Only the codes that are named below go into a note. Any other is the supplier's own text,
+    // which could quote the request.
     let coded = || format!("{plain} {code}");
 
     let again = match (status, code) {
@@ -123,7 +124,8 @@ fn by_default(reply: Received, headers: &HeaderMap, in_doubt: bool) -> Result<Re
         (408 | 499 | 500..600, _) => plain.as_str().into(),
         // The IETF draft's "in progress" is a bare 409, which a gateway's own retry can draw.
         (409, _) if code.is_empty() || invites_retry => plain.as_str().into(),
-        // The advice is about these credentials, and the next attempt gets its own.
+        // Even advice not to retry is ignored here. It is about these credentials, and the next
+        // attempt gets new ones.
         (401, _) if in_doubt => return Err(says_nothing(&plain)),
         (400..500, _) if in_doubt => says_nothing(&plain),
         (400..500, _) if invites_retry && !stop => {

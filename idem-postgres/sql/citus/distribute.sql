@@ -7,16 +7,17 @@ BEGIN
     RETURN EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = 'idem_requests'::regclass AND partmethod = 'h');
 END $$;
 
--- Puts the overlay in place, and the ledger's functions on every node. Workers get no search path from
--- Citus, so it is bound. Changing each function also makes every session compile it again, for the
--- account's new type.
+-- Puts the overlay in place, and the ledger's functions on every node. Citus does not pass the
+-- search path to workers, so each function is given its own. Changing each function also makes
+-- every session compile it again, for the account's new type.
 CREATE OR REPLACE FUNCTION idem_distribute_functions() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ledger constant regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = 'idem_requests'::regclass);
     path constant text := current_setting('search_path');
     own record;
 BEGIN
-    -- They arrive in no order.
+    -- The functions reach a worker in no order, so it must not check that what each one calls
+    -- exists.
     SET LOCAL citus.propagate_set_commands = 'local';
     SET LOCAL check_function_bodies = off;
     PERFORM set_config('search_path', ledger::text, true), idem_overlay();

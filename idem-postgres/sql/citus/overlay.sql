@@ -1,14 +1,16 @@
 
 -- Replaces the hooks, once the ledger is distributed. Each keeps its signature, and so its grants.
 --
--- A worker logs the text of a statement that fails. Citus writes the parameters into that text if it
--- takes its fast path and the account is one of them. A FROM keeps an UPDATE off that path, and here an
--- INSERT of contents names its account by a literal. It also writes them in if a change calls a function
--- or an operator that is not IMMUTABLE.
+-- A worker logs the text of a statement that fails. So no payload or result may end up in that
+-- text. Citus writes a statement's parameters into it if the statement takes Citus's fast path and
+-- the account is a parameter. A FROM keeps an UPDATE off that path, and here an INSERT of contents
+-- names its account by a literal. Citus also writes them in if a change calls a function or an
+-- operator that is not IMMUTABLE.
 --
--- The claim is not delegated to the worker, although that would save two trips. The coordinator would hold no lock
--- on the shard, so a claim could deadlock with a move or arrive after it. And a change of the number of shards
--- leaves the workers with the function's old colocation, after which they refuse every call.
+-- The claim is not delegated to the worker, although that would save two trips. The coordinator
+-- would have no lock on the shard, so a claim could deadlock with a move or arrive after it. And a
+-- change of the number of shards leaves the workers with the function's old colocation, after which
+-- they refuse every call.
 --
 -- A batch goes a row at a time. Citus would run one insert's rows in no order, which deadlocks, and
 -- would commit even one account's in two phases.
@@ -179,7 +181,8 @@ BEGIN
     USING p_user, p_operation, p_key, p_position, p_content;
 END $$;
 
--- A query of many shards can lock nothing. It finds more than the limit, since other workers may be taking the earliest.
+-- A query of many shards can lock nothing, so this finds the jobs first and then locks each. It
+-- finds more than the limit, since other workers may be taking the earliest.
 CREATE OR REPLACE FUNCTION idem_pick_due(p_operation text, p_version bigint, p_limit bigint, p_now timestamptz)
 RETURNS SETOF text[] LANGUAGE plpgsql AS $$
 DECLARE

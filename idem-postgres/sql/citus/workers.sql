@@ -1,8 +1,10 @@
 
--- What the overlay does on an account's worker. Citus sends a statement that names one
--- account to that worker whole, with the functions in its select list. No row has the address (0,0).
+-- What the overlay does on an account's worker. Citus sends a statement that names one account to
+-- that worker whole, with the functions in its select list. No row has the address (0,0), so a
+-- statement that asks for it reads nothing, and serves only to run those functions there.
 
--- Whether this is the type's one way to write a value. 7 and 007 must not share their keys.
+-- Whether the account is written as its type would print it. Otherwise the accounts 7 and 007 would
+-- be stored as one, and share their keys.
 CREATE OR REPLACE FUNCTION idem_is_canonical(p_account text, p_type regtype) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN p_type = 'uuid'::regtype THEN p_account ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'
                 WHEN p_type <> 'bigint'::regtype THEN true
@@ -30,7 +32,8 @@ DECLARE
     tenant idem_requests.account%TYPE := p_account;
     seen record;
 BEGIN
-    -- Each worker has its own snapshot, and checking a horizon against it would take a two-phase commit.
+    -- Above READ COMMITTED the horizon would have to be checked against each worker's own snapshot,
+    -- and that would take a two-phase commit.
     IF current_setting('transaction_isolation') NOT IN ('read committed', 'read uncommitted') THEN
         RAISE 'a distributed ledger needs READ COMMITTED, and this transaction is %',
             upper(current_setting('transaction_isolation')) USING ERRCODE = 'ID005';
@@ -53,7 +56,8 @@ BEGIN
     FOR tenant IN SELECT DISTINCT unnest(p_accounts) LOOP
         SELECT CASE WHEN p_log THEN idem_log_for_standby() ELSE idem_has_standby() END, idem_make_durable()
         INTO server, ignored FROM (SELECT count(*) FROM idem_requests WHERE account = tenant AND ctid = '(0,0)') w;
-        -- Citus only warns if a worker that has just read is lost at COMMIT.
+        -- This UPDATE changes no row, but makes Citus count the worker as written to. If a worker
+        -- that has only read is lost at COMMIT, Citus merely warns.
         IF p_log AND server IS NOT NULL THEN
             UPDATE idem_requests SET state = state WHERE account = tenant AND ctid = '(0,0)';
         END IF;
@@ -62,7 +66,8 @@ BEGIN
     RETURN servers;
 END $$;
 
--- On a worker: writes WAL if there is a standby. A function there cannot reach a row to lock.
+-- On a worker: writes WAL if there is a standby. It logs a message, since a function on a worker
+-- cannot reach a row of idem_barriers to lock.
 CREATE OR REPLACE FUNCTION idem_log_for_standby() RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     server constant bigint := idem_has_standby();

@@ -26,7 +26,8 @@ BEGIN
         ON CONFLICT DO NOTHING
         RETURNING account, user_id, operation, key, ctid::text AS address, CASE WHEN idem_returns_xmin() THEN xmin::text END AS inserter
     )
-    -- Only a full join is sure not to be a nested loop.
+    -- A full join, since the planner cannot run that as a nested loop, which would take quadratic
+    -- time.
     SELECT array_agg(address ORDER BY n), array_agg(inserter ORDER BY n) INTO addresses, writers
     FROM asked FULL JOIN won USING (account, user_id, operation, key);
 END $$;
@@ -101,7 +102,8 @@ BEGIN
     WHERE reference IS NOT NULL ON CONFLICT DO NOTHING;
 END $$;
 
--- Ends a batch. p_involved has the accounts of its replays too.
+-- Ends a batch. p_involved has the accounts of its claims and of its replays, whose standbys the
+-- commit has to wait for.
 CREATE OR REPLACE FUNCTION idem_receipt_batch(
     p_involved text[], p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_rows text[], p_writers text[],
     p_references text[], p_fingerprints bytea[], p_results bytea[], p_payloads bytea[],

@@ -10,7 +10,7 @@ CREATE OR REPLACE FUNCTION idem_lock_id(p_id text[]) RETURNS bigint LANGUAGE sql
 AS $$ SELECT hash_array_extended(p_id, hashtextextended(idem_schema(), 0)) $$;
 
 -- Queues behind the other attempts at a request, and says whether its turn came. lock_timeout is
--- per lock, so waiting on the row would start afresh each time a holder rolled back.
+-- per lock, so waiting on the row would start afresh each time an earlier attempt rolled back.
 CREATE OR REPLACE FUNCTION idem_await_turn(p_lock bigint, p_wait_ms bigint) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 BEGIN
@@ -25,8 +25,9 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
--- The operation's horizon, for a transaction with one snapshot. Every raise writes the row with the
--- empty name, so inserting that row fails with 40001 if there has been a raise since the snapshot.
+-- The operation's horizon, above READ COMMITTED, where a plain read could miss a raise made after
+-- the snapshot. Every raise writes the row with the empty name, so inserting that row fails with
+-- 40001 if there has been one.
 CREATE OR REPLACE FUNCTION idem_current_horizon(p_operation text) RETURNS timestamptz LANGUAGE plpgsql AS $$
 DECLARE
     absent boolean;
@@ -34,10 +35,11 @@ BEGIN
     BEGIN
         INSERT INTO idem_horizons (operation, horizon) VALUES ('', 'epoch') ON CONFLICT DO NOTHING;
         IF FOUND THEN
-            -- Under SERIALIZABLE, claims that both insert and read here would abort each other.
+            -- No horizon has ever been raised. Test for the operation's row by an insert too, since
+            -- under SERIALIZABLE claims that both insert and read here would abort each other.
             INSERT INTO idem_horizons (operation, horizon) VALUES (p_operation, 'epoch') ON CONFLICT DO NOTHING;
             absent := FOUND;
-            -- Undoes both, or other claims would wait for this transaction.
+            -- This undoes both inserts, or other claims would wait for this transaction.
             RAISE SQLSTATE 'ID003';
         END IF;
     EXCEPTION WHEN SQLSTATE 'ID003' THEN
@@ -54,7 +56,7 @@ AS $$ BEGIN RETURN pg_partition_root('idem_requests') IS NULL; END $$;
 CREATE OR REPLACE FUNCTION idem_writer(p_account text, p_address tid) RETURNS xid LANGUAGE plpgsql STRICT
 AS $$ BEGIN RETURN (SELECT xmin FROM idem_requests WHERE account = p_account AND ctid = p_address); END $$;
 
--- A hook. Claims a request. If it is neither won nor has a record, another attempt still holds it.
+-- A hook. Claims a request. If it is neither won nor has a record, another attempt still has it.
 -- The SET clause keeps lock_timeout from leaking into the handler.
 CREATE OR REPLACE FUNCTION idem_claim_key(
     p_account text, p_user text, p_operation text, p_key text, p_keep_ms bigint,
@@ -86,7 +88,8 @@ BEGIN
         END IF;
         lock_id := idem_lock_id(ARRAY[p_account, p_user, p_operation, p_key]);
         IF NOT pg_try_advisory_xact_lock(lock_id) THEN
-            -- Under SERIALIZABLE the lock's holder may only be replaying, so look before waiting.
+            -- Under SERIALIZABLE the attempt that has the lock may only be replaying, so look
+            -- before waiting.
             IF level = 'serializable' AND must_read IS NULL THEN
                 must_read := true;
                 CONTINUE;
@@ -120,7 +123,8 @@ BEGIN
 END $$;
 
 -- Locks a record. An upsert finds the row without a predicate lock, and gives it this transaction's
--- xmin for the receipt. What it inserts can never commit.
+-- xmin for the receipt. If there is no record it inserts a placeholder, which the guard keeps from
+-- committing without a receipt.
 CREATE OR REPLACE FUNCTION idem_lock_key(
     p_account text, p_user text, p_operation text, p_key text, p_busy_ms bigint, p_hold_ms bigint, p_checkpoints bigint
 ) RETURNS bytea[] LANGUAGE plpgsql SET lock_timeout = 0 SET enable_seqscan = off SET row_security = off AS $$

@@ -6,7 +6,8 @@
 CREATE OR REPLACE FUNCTION idem_scheduled_at(p_waits bigint, p_place bigint, p_now timestamptz) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE AS $$ SELECT CASE WHEN p_waits = 0 AND coalesce(p_place, 1) = 1 THEN p_now END $$;
 
--- A hook. Under a custom plan the arrays would be flat constants, and each subscript would search one.
+-- A hook. It forces a generic plan. A custom one would make the arrays constants, and each
+-- subscript would then search its array from the start.
 CREATE OR REPLACE FUNCTION idem_insert_follow_ups(
     p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_requests bigint[],
     p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[], p_waits bigint[],
@@ -23,8 +24,9 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- Stores them after this position. With none it takes the time, since a request that was deleted by
--- hand may have left some.
+-- Stores the follow-ups at the positions after p_after. If that is null it counts from the time in
+-- microseconds, and not from zero, since a request that was deleted by hand may have left
+-- follow-ups under this id.
 CREATE OR REPLACE FUNCTION idem_add_follow_ups(
     p_accounts text[], p_users text[], p_operations text[], p_keys text[], p_requests bigint[],
     p_ids text[], p_topics text[], p_bodies bytea[], p_lines text[], p_delays_ms bigint[], p_waits bigint[],
@@ -43,9 +45,10 @@ END $$;
 
 -- Gives a job's last position, and makes the first new follow-up of its own line wait for an earlier one.
 --
--- With the last one locked, either its settling is seen here, or that settling waits and then sees the
--- new ones. Only a change of the primary key conflicts with this lock, so a failure above READ COMMITTED
--- means that it was settled since the snapshot.
+-- It locks the last follow-up of that line. Either it then sees that one as settled, or the
+-- settlement waits for this commit and sees the new ones. Only a change of the primary key
+-- conflicts with the lock, and only settling changes that key. So a serialisation failure here
+-- means that the follow-up was settled since the snapshot.
 CREATE OR REPLACE FUNCTION idem_follow_earlier(
     p_account text, p_user text, p_operation text, p_key text, p_lines text[], p_delays_ms bigint[],
     OUT last_position bigint, INOUT waits bigint[]

@@ -4,7 +4,8 @@
 CREATE OR REPLACE FUNCTION idem_stricter(p_timeout text, p_ms bigint) RETURNS text LANGUAGE sql STABLE
 AS $$ SELECT CASE WHEN p_timeout = '0' OR p_timeout::interval > idem_span(p_ms) THEN p_ms::text ELSE p_timeout END $$;
 
--- A transaction_timeout that is running starts again only by way of zero.
+-- Lowers transaction_timeout to p_ms. A timer that is already running takes a new value only if it
+-- is set to zero first.
 CREATE OR REPLACE FUNCTION idem_limit_whole_transaction(p_ms bigint) RETURNS text LANGUAGE sql AS $$
     SELECT CASE WHEN current_setting('transaction_timeout') = '0' THEN set_config('transaction_timeout', p_ms::text, true)
                 WHEN current_setting('transaction_timeout')::interval > idem_span(p_ms)
@@ -19,8 +20,9 @@ AS $$ SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_conf
 CREATE OR REPLACE FUNCTION idem_is_fenced() RETURNS boolean LANGUAGE sql
 AS $$ SELECT current_setting('default_transaction_read_only') = 'on' $$;
 
--- The ledger begins READ WRITE to get past a fence, which a role or a connection sets for itself. A
--- whole database or server is made read-only to stop every write, as before a move, so that stands.
+-- Makes this transaction read-only if the whole database or server is, since that is an order to
+-- stop every write, as before a move. A role or a connection is made read-only by default only to
+-- stop a handler's stray writes, and the ledger's BEGIN READ WRITE rightly overrules that.
 CREATE OR REPLACE FUNCTION idem_obey_freeze() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     by_role boolean;
@@ -43,7 +45,8 @@ BEGIN
     END IF;
 END $$;
 
--- With no fence the session ends too, or the handler's next statement would commit by itself.
+-- Raises the guard's error. Unless the session is read-only by default, that ends it too, or the
+-- handler's next statement would commit by itself.
 CREATE OR REPLACE FUNCTION idem_refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('exit_on_error', (NOT idem_is_fenced())::text, true);
@@ -58,8 +61,9 @@ AS $$ BEGIN RETURN current_setting('server_version_num')::int >= 170000; END $$;
 
 -- Sets the timeouts that free a key whose client is frozen or gone.
 --
--- Each expression that is reached is set up afresh in every transaction, at a cost for each call in
--- it, made or not. So here and in the claim and the plain receipt, what is rare has its own statement.
+-- PL/pgSQL sets up each expression that it reaches afresh in every transaction. That costs time for
+-- each call in the expression, even in a branch that is not taken. So here, in the claim and in the
+-- plain receipt, what is rare has a statement of its own.
 CREATE OR REPLACE FUNCTION idem_limit_transaction(p_hold_ms bigint) RETURNS integer LANGUAGE plpgsql STRICT AS $$
 DECLARE
     hold constant text := p_hold_ms::text;
@@ -86,14 +90,15 @@ BEGIN
     RETURN ignored;
 END $$;
 
--- Prepares the transaction to be handed to a handler, and gives its id and its session's if a write could
--- escape from it.
--- A caller's transaction gives no limit: it has a guard of its own, and keeps its own timeouts.
+-- Prepares the transaction to be handed to a handler, and gives its id and its session's if a write
+-- could escape from it. For a caller's transaction p_hold_ms is null, and this does nothing. That
+-- transaction has a guard of its own, and keeps its own timeouts.
 CREATE OR REPLACE FUNCTION idem_guard_transaction(p_hold_ms bigint) RETURNS text LANGUAGE plpgsql STRICT AS $$
 DECLARE
     ignored integer := idem_limit_transaction(p_hold_ms);
 BEGIN
-    -- COMMIT runs a held cursor to its end, so it fails until the receipt has closed this one.
+    -- COMMIT runs a cursor declared WITH HOLD to its end, so it fails until the receipt has closed
+    -- this one.
     EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
     IF idem_is_fenced() THEN
         RETURN NULL;

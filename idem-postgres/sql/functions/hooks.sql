@@ -1,7 +1,7 @@
 
--- Where an account's rows are on this server, these have little or nothing to do. citus/overlay.sql
--- replaces them, and the others that are marked as hooks. So that it need replace no others, all the
--- functions keep three rules:
+-- Hooks: the functions that citus/overlay.sql replaces. Those in this file have little or nothing
+-- to do without Citus, and others elsewhere are marked "A hook". The rest of the functions have to
+-- work on Citus unchanged, so they all keep three rules:
 --
 -- 1. An account is compared as a value of its column's type, which is not always text.
 -- 2. A statement that locks or changes a row names its account.
@@ -17,25 +17,27 @@ CREATE OR REPLACE FUNCTION idem_before_locking(p_account text) RETURNS text LANG
 CREATE OR REPLACE FUNCTION idem_after_locking(p_account text, p_saved text, p_hold_ms bigint) RETURNS text LANGUAGE sql
 AS 'SELECT NULL';
 
--- Follows idem_begin_upkeep's settings.
+-- Runs after idem_begin_upkeep has made its settings.
 CREATE OR REPLACE FUNCTION idem_after_settings() RETURNS text LANGUAGE sql AS 'SELECT NULL';
 
 -- idem_has_standby() for the servers that keep these accounts.
 CREATE OR REPLACE FUNCTION idem_standby_of(p_accounts text[]) RETURNS bigint LANGUAGE sql AS 'SELECT idem_has_standby()';
 
--- For a transaction that changes these accounts' rows. It gives idem_standby_of().
+-- Called before the commit of a transaction that changes these accounts' rows. It gives
+-- idem_standby_of().
 CREATE OR REPLACE FUNCTION idem_before_commit(p_accounts text[]) RETURNS bigint LANGUAGE sql AS 'SELECT idem_has_standby()';
 
--- Makes the ledger's own commit wait for these accounts' standby, and says whether p_server is still
--- the run of their server.
+-- Makes the ledger's own commit wait for these accounts' standby, and says whether their server is
+-- still the one that started at p_server.
 CREATE OR REPLACE FUNCTION idem_pass_barrier(p_server bigint, p_accounts text[]) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF p_server <> idem_ms(pg_postmaster_start_time()) THEN
         RETURN false;
     END IF;
     PERFORM idem_require_standby();
-    -- Only a commit that wrote WAL waits. A row lock writes some, yet leaves no dead row and no change
-    -- for logical decoding. A waiting commit outlives its client, so the slots also keep those few.
+    -- Only a commit that wrote WAL waits. A row lock writes some, yet leaves no dead row and no
+    -- change for logical decoding. A waiting commit outlives its client, so having only 32 slots
+    -- also bounds how many can pile up.
     INSERT INTO idem_barriers (slot) VALUES (floor(random() * 32))
     ON CONFLICT (slot) DO UPDATE SET slot = 0 WHERE false;
     RETURN true;

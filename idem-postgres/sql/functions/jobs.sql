@@ -1,5 +1,5 @@
 
--- An element of a bytea[] that holds values of several types. Text is UTF-8, a number is its digits,
+-- An element of a bytea[] that has values of several types. Text is UTF-8, a number is its digits,
 -- and an empty element is null.
 CREATE OR REPLACE FUNCTION idem_text(p_bytes bytea) RETURNS text LANGUAGE sql STABLE
 AS $$ SELECT convert_from(nullif(p_bytes, ''), 'UTF8') $$;

@@ -2,9 +2,10 @@
 -- A request in a caller's transaction. Each of these takes and gives one bytea[], so that any
 -- driver can call it. idem_text says how its elements are written.
 
--- Takes the id's four parts, and the times that idem_claim_key does, whether it is inside a handler,
--- and its guard's name. Its report follows the ledger's schema and the role, which a hold will need. It
--- sets no timeout, which would outlast the request.
+-- Claims the request. It takes the id's four parts, the first three times that idem_claim_key
+-- takes, whether it is inside a handler, and its guard's name. It gives the ledger's schema and the
+-- role, which holding the key will need, and then the report. It sets no timeout, which would
+-- outlast the request.
 CREATE OR REPLACE FUNCTION idem_claim_part(p bytea[]) RETURNS bytea[] LANGUAGE plpgsql AS $$
 DECLARE
     session constant bytea[] := ARRAY[convert_to(idem_schema(), 'UTF8'), convert_to(current_setting('role'), 'UTF8')];
@@ -12,12 +13,14 @@ DECLARE
     claimed bytea[];
     context text;
 BEGIN
-    -- A driver may send this before it knows that the guard was declared. With no transaction, a claim would commit.
+    -- This fails unless the guard is open. A driver may send the claim before it knows that, and
+    -- outside a transaction the claim would commit by itself.
     MOVE FORWARD 0 FROM guard;
     claimed := idem_claim_key(
         idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]),
         idem_text(p[5])::bigint, idem_text(p[6])::bigint, idem_text(p[7])::bigint, NULL);
-    -- The transaction of a handler has that handler's guard beside this request's.
+    -- A claim that is won inside a handler must be in that handler's transaction. If it is, that
+    -- handler's guard is open beside this request's.
     IF p[8] = '1' AND claimed[1] IS NOT NULL THEN
         IF (SELECT count(*) FROM pg_cursors WHERE name = 'idem_guard' OR starts_with(name, 'idem_part_')) < 2 THEN
             RAISE 'this is not the transaction of the handler that made the call' USING ERRCODE = 'ID007';
@@ -92,14 +95,15 @@ BEGIN
         NULL, idem_text(p[1]), convert_from(p[2], 'UTF8'), idem_text(p[3]), idem_text(p[4]), idem_text(address[1]), idem_text(address[2]),
         'completed', idem_text(p[7]), NULL, NULL, p[8], p[9], nullif(p[10], ''), NULL,
         ids, topics, bodies, lines, delays, waits, '{}', '{}', NULL, p[last + 1:]);
-    -- Each open savepoint keeps a lock, and slows every later statement a little. And a rollback to one that
-    -- the handler left open would undo the receipt, but not the claim. Only inside such a savepoint
-    -- is the receipt's transaction id later than the claim's, in their circular order.
+    -- The savepoint has to be released in two cases. One is when many are open, since each keeps a
+    -- lock and slows later statements a little. The other is when the handler left a savepoint of
+    -- its own open, since a rollback to that would undo the receipt but not the claim. Only then is
+    -- the receipt's transaction id later than the claim's, in their circular order.
     must_release := left_open >= 16 OR (writer - idem_text(address[2])::bigint) & 2147483648 = 0;
     IF NOT must_release THEN
         ignored := set_config('idem.savepoints', (left_open + 1)::text, true);
     END IF;
-    -- Last, since no rollback opens it again.
+    -- The guard is closed last, since a rollback after a failure would not open it again.
     CLOSE guard;
     RETURN ARRAY[int8send(must_release::integer)];
 END $$;

@@ -1,9 +1,9 @@
 
 -- A relay's exchange. tables.sql says what ripe and waiting follow-ups are.
 
--- Restarts the pauses from before the clock stepped back, and moves on the lines that a settlement could
--- not. Of any topic, since a line's next follow-up may have a relay although the last one has none. It
--- gives the topics of those next ones.
+-- Restarts the pauses from before the clock stepped back, and moves on the lines that a settlement
+-- could not. It does so for every topic, since a line's next follow-up may have a relay even if the
+-- settled one's topic has none. It gives the topics of those next ones.
 CREATE OR REPLACE FUNCTION idem_mend_schedules() RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     now timestamptz := idem_now();
@@ -16,7 +16,8 @@ BEGIN
         SELECT account, ctid AS address, line, place, settled, due_from, scheduled_at FROM idem_follow_ups
         WHERE scheduled_at > now AND (due_from > scheduled_at OR scheduled_at = 'infinity') ORDER BY scheduled_at LIMIT 500
     LOOP
-        -- Here and below, a row is judged by a time read after it was. It may have been written since the first.
+        -- Here and below, read the time again after reading a row. The row may have been written
+        -- since the first reading, and would seem to be from the future.
         now := idem_now();
         CONTINUE WHEN seen.scheduled_at <= now;
         PERFORM FROM idem_follow_ups
@@ -122,7 +123,8 @@ BEGIN
         SELECT * INTO settled, topics, left_work
         FROM idem_settle(p_accounts, p_users, p_operations, p_keys, p_ids, p_fences, p_states, p_due_ms, p_errors, p_sent, p_by);
     END IF;
-    -- After the settlements, which must hold no line while they wait.
+    -- This locks lines, so it comes after the settlements, which could deadlock if they waited for
+    -- a row with a line locked.
     IF cardinality(p_topics) > 0 THEN
         topics := topics || idem_mend_schedules();
     END IF;
@@ -136,7 +138,8 @@ BEGIN
             after := CASE tried WHEN 1 THEN p_retries_after[n] ELSE p_first_after[n] END;
             since := coalesce(CASE tried WHEN 0 THEN idem_time(p_since_ms[n]) END, '-infinity');
             room := p_rooms[n];
-            -- This bounds the statements of one round.
+            -- How many an account gets in one turn. It grows with what is wanted, so that a round
+            -- takes about 64 statements at most.
             share := 1 + wanted / 64;
             turns := CASE after WHEN '' THEN 0 END;
             WHILE wanted > 0 AND (places > 0 OR room > 0) LOOP

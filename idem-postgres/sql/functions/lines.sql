@@ -1,13 +1,14 @@
 
 -- Named lines of follow-ups.
 --
--- A receipt holds its lines' rows until it commits, so places are given out in commit order. It locks
--- them by account and then by name. A settlement never waits for a line: it marks the follow-up
--- with a scheduled_at of infinity, and exchanges try again until the line has moved on.
+-- A receipt keeps its lines' rows locked until it commits, so places are given out in commit order.
+-- It locks them by account and then by name. A settlement never waits for a line: it marks the
+-- follow-up with a scheduled_at of infinity, and exchanges try again until the line has moved on.
 
--- Gives a place to each follow-up that names a line. p_requests has the index of each one's account.
--- An upsert sees the latest row under any snapshot, or fails with 40001. A caller's transaction may
--- hold a line for long, and the timeout makes that a certain failure while the client still listens.
+-- Gives a place to each follow-up that names a line. p_requests has the index of each one's
+-- account. An upsert sees the latest row under any snapshot, or fails with 40001. A caller's
+-- transaction may keep a line locked for long. The timeout turns that into a definite error, before
+-- the client would give up and be left in doubt.
 CREATE OR REPLACE FUNCTION idem_take_places(p_accounts text[], p_requests bigint[], p_lines text[])
 RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
 DECLARE

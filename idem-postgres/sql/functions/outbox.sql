@@ -1,8 +1,9 @@
 
 -- Settling follow-ups, and deleting them later.
 --
--- Here and in leases.sql, FOR UPDATE would look like a settling to the lock in idem_follow_earlier. A
--- coalesce keeps the planner from finding a row again through the index of the whole backlog.
+-- Here and in leases.sql, unsettled rows are locked FOR NO KEY UPDATE. FOR UPDATE would conflict
+-- with the lock in idem_follow_earlier, which would take it for a settlement. Conditions are
+-- wrapped in coalesce so that the planner cannot use them to search the index of the whole backlog.
 
 -- A hook. It settles together the usual ones, which were delivered without an error and are in no named line, and gives
 -- their ids. Whatever it leaves goes a row at a time.
@@ -42,8 +43,9 @@ BEGIN
     SELECT array_agg(topic) INTO released FROM promoted;
 END $$;
 
--- Applies each settlement whose condition holds, and counts them. An operator's has no request or fence.
--- One that is given back has the state 'unstarted', and a retry that has to find it stuck has 'unstuck'.
+-- Applies each settlement whose condition is met, and counts them. An operator's has no request or
+-- fence. One that is given back has the state 'unstarted', and a retry that has to find it stuck
+-- has 'unstuck'.
 CREATE OR REPLACE FUNCTION idem_settle(
     p_accounts text[], p_users text[], p_operations text[], p_keys text[],
     p_ids text[], p_fences bigint[], p_states text[], p_due_ms bigint[], p_errors bytea[], p_sent bigint[], p_by bytea[],
@@ -91,7 +93,7 @@ BEGIN
         UPDATE idem_follow_ups
         SET state = given.state, error = coalesce(given.error, error), retried_by = coalesce(given.retried_by, retried_by),
             sent = coalesce(sent, attempts) + CASE WHEN given.fence IS NULL THEN 0 ELSE given.sent - coalesce(leased, 1) END, leased = NULL,
-            -- In UTC, the sum is IMMUTABLE.
+            -- The sum is made in UTC so that it is IMMUTABLE, which rule 3 of hooks.sql asks.
             due_from = CASE WHEN unstarted
                 THEN least(timezone('UTC', timezone('UTC', created_at) + coalesce(delay_ms, 0) * interval '1 ms'), due) ELSE due END,
             scheduled_at = CASE WHEN given.due_ms IS NOT NULL THEN now END, fence = fence + 1,

@@ -96,7 +96,7 @@ BEGIN
         ignored := idem_start_jobs(p_jobs, now);
     END IF;
     IF cardinality(p_ids) > 0 THEN
-        -- Only a job has earlier follow-ups.
+        -- Only a job can have follow-ups from an earlier commit.
         IF p_journal IS NOT NULL THEN
             SELECT * INTO last_position, p_waits
             FROM idem_follow_earlier(p_account, p_user, p_operation, p_key, p_lines, p_delays_ms, p_waits);

@@ -28,7 +28,7 @@ BEGIN
     FOR req IN SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys) AS i (account, user_id, operation, key) LOOP
         tenant := req.account;
         IF p_change = 'stamp' THEN
-            -- In a fixed time zone the sum is immutable.
+            -- The sum is made in UTC so that it is IMMUTABLE, as Citus needs of a change.
             UPDATE idem_requests SET expires_at = (created_at AT TIME ZONE 'UTC' + keep) AT TIME ZONE 'UTC'
             WHERE (account, user_id, operation, key) = (tenant, req.user_id, req.operation, req.key)
               AND state IN ('completed', 'failed') AND expires_at IS NULL;

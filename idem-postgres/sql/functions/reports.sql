@@ -2,9 +2,9 @@
 -- Whatever claims, locks or reads a request reports in one array, since a dozen columns would cost
 -- more to parse, plan and describe than the claim takes.
 --
--- The address and the writer are the row's ctid and xmin, if this transaction now holds it. Then come
--- idem_guard_transaction(), and idem_has_standby() if that matters. The record is null if there is
--- none, and may have a job's checkpoints after it.
+-- The address and the writer are the row's ctid and xmin, if this transaction has now locked it.
+-- Then come idem_guard_transaction(), and idem_has_standby() if that matters. The record is null if
+-- there is none, and may have a job's checkpoints after it.
 CREATE OR REPLACE FUNCTION idem_report(
     p_now timestamptz, p_address text DEFAULT NULL, p_writer text DEFAULT NULL, p_unfenced text DEFAULT NULL,
     p_standby bigint DEFAULT NULL, p_horizon timestamptz DEFAULT NULL, p_record bytea[] DEFAULT NULL

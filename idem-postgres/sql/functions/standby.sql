@@ -6,11 +6,13 @@ BEGIN
            THEN idem_ms(pg_postmaster_start_time()) END;
 END $$;
 
--- If this session's commits wait for a synchronous standby, a number for this run of the server.
+-- If this session's commits wait for a synchronous standby, the time at which the server started,
+-- by which a barrier can tell that it is still the same one. Otherwise null.
 CREATE OR REPLACE FUNCTION idem_has_standby() RETURNS bigint LANGUAGE sql
 AS $$ SELECT CASE WHEN current_setting('synchronous_standby_names') <> '' THEN idem_awaits_standby() END $$;
 
--- A wait that is never begun cannot be cancelled.
+-- Fails at once if no standby is connected. The commit would otherwise wait, and if someone
+-- cancelled that wait it would report success.
 CREATE OR REPLACE FUNCTION idem_require_standby() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_stat_get_wal_senders()) THEN

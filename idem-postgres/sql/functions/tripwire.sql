@@ -2,10 +2,11 @@
 -- Once a handler has sent its own ROLLBACK, each of its statements would commit by itself, and behind
 -- a pooler on any connection. So the session has to end first.
 --
--- The server reports changed settings just before it says that it is idle. idem_arm commits settings
--- whose report fails, which exit_on_error makes fatal: a time zone named with a character that the
--- client's encoding lacks. idem_mask hides them for the handler's transaction, and any ending of
--- that but the ledger's own uncovers them. The read-only default covers the rest of that message.
+-- The server reports changed settings just before it says that it is idle. idem_arm commits
+-- settings whose report fails, which exit_on_error makes fatal: a time zone named with a character
+-- that the client's encoding lacks. idem_mask hides them for the handler's transaction, and any
+-- ending of that but the ledger's own uncovers them. The statements that follow the ROLLBACK in the
+-- same message still run, so the session is also made read-only by default.
 
 -- Keeps what to restore in idem.tripwire. A null there is a setting's default, which has to go on
 -- following the server's configuration.

@@ -7,7 +7,9 @@ LOCK TABLE idem_requests, idem_follow_ups;
 -- Each call of an earlier version names one of these columns, or a function that format 3 lacks, so
 -- a process that still runs it fails from here on.
 --
--- Citus sends the workers the whole message of a rename or a new index, and in a block each is a message of its own.
+-- These are in DO blocks for Citus. For a rename or a new index it sends the workers the whole
+-- message that the statement came in, and inside a block each statement counts as a message of its
+-- own.
 DO $$
 BEGIN
     ALTER TABLE idem_requests RENAME due_set_at TO scheduled_at;

@@ -31,7 +31,8 @@ use crate::error::{Failure, ServerError};
 
 /// The statements around one kind of transaction.
 struct Frame {
-    /// Fails unless the transaction is still the one that began, or is in a failed one.
+    /// A statement whose error shows that the handler has ended the transaction. In one that has
+    /// merely failed, it succeeds or gives another error.
     check: &'static str,
     commit: &'static str,
     rollback: &'static str,
@@ -45,8 +46,9 @@ const ARMED: Frame = Frame {
     rollback: "ROLLBACK; SELECT idem_disarm()",
 };
 
-/// A direct connection can simply be made read-only, which costs less than the tripwire and survives
-/// an error at `COMMIT`.
+/// Begins a handler's transaction on a direct connection. The session is made read-only, so that
+/// nothing can be written after a handler's `ROLLBACK`. That costs less than the tripwire and
+/// survives an error at `COMMIT`.
 ///
 /// The setting commits first, so that it outlives a handler's `ROLLBACK`. The chained transaction
 /// is as writable as the first was.
@@ -57,8 +59,10 @@ const FENCED: Frame = Frame {
     rollback: "ROLLBACK; RESET default_transaction_read_only",
 };
 
-/// The driver names an encoding when it connects, which a pooler that makes its own connections does
-/// not. The last column is false where the session is already read-only, or `RESET` would make it so.
+/// Finds out whether a connection is direct. The first column is the server's process id. The
+/// second says whether the client set the encoding at login: the driver does, and a pooler that
+/// makes its own connections does not. The last is false where the session is already read-only, or
+/// `RESET` would make it so.
 const PROBE: &str =
     "SELECT pg_backend_pid(), bool_or(name = 'client_encoding' AND source = 'client'),
         bool_or(name <> 'client_encoding' AND setting = 'off' AND reset_val = 'off')
@@ -66,7 +70,8 @@ const PROBE: &str =
 
 pub struct Deadpool {
     pool: Pool,
-    /// Whether each connection is direct, by the address of its cache, which goes when it does.
+    /// Whether each connection is direct. A connection is known by the address of its statement
+    /// cache, which is dropped with it.
     direct: Mutex<HashMap<usize, (Weak<StatementCache>, bool)>>,
     signs: Arc<Signs>,
 }
@@ -76,7 +81,8 @@ pub struct Deadpool {
 struct Signs {
     /// The application deallocates statements, as a pool that recycles with `DISCARD ALL` does.
     loses_names: AtomicBool,
-    /// It goes through a pooler, although a connection that the pooler opened just for it looks direct.
+    /// The pool goes through a pooler. This is kept for the whole pool, since a connection that the
+    /// pooler has just opened for this client looks direct.
     is_pooled: AtomicBool,
 }
 
@@ -141,7 +147,7 @@ impl Deadpool {
     }
 }
 
-/// deadpool never rolls back, so this does.
+/// A borrowed connection. It rolls back on drop, which deadpool does not do.
 pub struct Pooled {
     client: Discard,
     /// It has one server process to itself, so no other client meets its settings.
@@ -190,8 +196,9 @@ impl Drop for Pooled {
         match self.state {
             State::Spoiled => {}
             State::Settled if self.frame.is_none() => self.client.hand_back(),
-            // One poll queues it ahead of whatever the next borrower sends. A pooler may free the
-            // server at its answer, with the next transaction already on the way there.
+            // One poll queues the rollback ahead of whatever the next borrower sends. That is safe
+            // only on a direct connection. A pooler may give the server to another client once the
+            // rollback is answered, although our next transaction is already on its way there.
             State::Settled if self.direct => {
                 let _ = self.batch_execute(rollback).now_or_never();
                 self.client.hand_back();
@@ -351,7 +358,8 @@ impl Session for Pooled {
         self.state = State::Spoiled;
         let Frame { check, rollback, .. } = self.frame.unwrap_or(&PLAIN);
         let (check, rollback) = (self.batch_execute(check), self.batch_execute(rollback));
-        // With no fence the check goes first, or a lost reply to ROLLBACK would look like an escape.
+        // Through a pooler the check is answered before ROLLBACK is sent. Otherwise a lost reply to
+        // ROLLBACK would look as if the handler had ended the transaction.
         let (checked, undone) = match self.direct {
             true => join(check, rollback.map(Some)).await,
             false => (check.await, timeout(CLEAN_UP / 2, rollback).await.ok()),
@@ -441,7 +449,8 @@ impl HandlerError for PoolError {
     }
 }
 
-/// The driver also reports what it cannot encode or parse as an I/O error.
+/// Whether the connection was lost. Not every I/O error means that, since the driver also uses one
+/// for what it cannot encode or parse.
 fn is_lost(error: &tokio_postgres::Error) -> bool {
     let kind = error.source().and_then(|cause| cause.downcast_ref()).map(io::Error::kind);
     error.is_closed()

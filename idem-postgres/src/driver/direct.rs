@@ -11,7 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::Client;
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
-/// The driver shows the id only in a request to cancel, which this writes to memory.
+/// The process id that the client was given. The driver reveals it only in a request to cancel, so
+/// this has one written to memory, and sends nothing.
 pub(super) async fn process_id(client: &Client) -> Option<i32> {
     let mut request = Vec::new();
     client.cancel_token().cancel_query_raw(Memory(&mut request), NoHandshake).await.ok()?;
@@ -19,7 +20,7 @@ pub(super) async fn process_id(client: &Client) -> Option<i32> {
     Some(i32::from_be_bytes(id))
 }
 
-/// A server that agrees to TLS, and keeps what it is sent.
+/// A stand-in for the server, which agrees to TLS, and keeps what it is sent.
 struct Memory<'a>(&'a mut Vec<u8>);
 
 impl AsyncRead for Memory<'_> {

@@ -21,9 +21,9 @@ pub(crate) use row::{Row, unexpected};
 /// How long an abandoned connection has to answer its `ROLLBACK` before it is closed instead.
 const CLEAN_UP: Duration = Duration::from_secs(1);
 
-/// At this level a statement of the ledger's neither fails on a conflict, nor makes the
-/// application's transactions fail, and a migration sees a rival's. `READ WRITE` overrules a role
-/// that is read-only by default, and a standby refuses it.
+/// Begins a transaction that has no handler. At this isolation level a statement of the ledger's
+/// neither fails on a conflict, nor makes the application's transactions fail, and a migration sees
+/// a rival's. `READ WRITE` overrules a role that is read-only by default, and a standby refuses it.
 pub(crate) const BEGIN_BATCH: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE";
 
 /// Begins a handler's transaction where the session's settings may reach other clients. Any ending

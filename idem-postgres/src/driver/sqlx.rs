@@ -28,10 +28,12 @@ use super::{
 };
 use crate::error::{Failure, ServerError};
 
-/// A connection that has just been given back is still being pinged.
+/// The least time to wait for the pool. It pings a connection that has just been given back, and
+/// seems exhausted meanwhile.
 const HANDOVER: Duration = Duration::from_millis(250);
 
-/// sqlx's own `ROLLBACK` would set off the tripwire, so this leaves it an empty transaction to end.
+/// Rolls back and disarms the tripwire in one message, since sqlx's bare `ROLLBACK` would set it
+/// off. It leaves an empty transaction open, which sqlx then ends to bring its count to zero.
 const DISARM: &str = "ROLLBACK; BEGIN; SELECT idem_disarm(); COMMIT AND CHAIN";
 
 /// The pool closes a connection whose `acquire` is dropped midway, and under overload that is every
@@ -86,8 +88,8 @@ impl Sqlx {
     }
 }
 
-/// The pool pings a returned connection with no time limit, so it gets only those that have just
-/// ended their transaction.
+/// A borrowed connection. It goes back to the pool only if it has just ended its transaction, since
+/// the pool pings it with no time limit.
 pub struct Pooled {
     loan: Loan,
     state: State,
@@ -98,7 +100,7 @@ enum State {
     Idle,
     /// A transaction may be open, or a statement running.
     Open,
-    /// So too, and it is for a handler.
+    /// As `Open`, with the tripwire armed for a handler.
     Armed,
     /// The handler has the connection.
     Lent,
@@ -120,7 +122,8 @@ impl Loan {
         self.connection.as_mut().expect("the connection is taken only on drop")
     }
 
-    /// With a count left over, the next borrower's `COMMIT` would not be sent.
+    /// Hands it back only if sqlx counts no open transaction. Otherwise the next borrower's
+    /// `COMMIT` would not be sent.
     fn hand_back(&mut self) {
         self.connection.take_if(|connection| Manager::get_transaction_depth(connection) == 0);
     }
@@ -279,15 +282,17 @@ impl Session for Pooled {
     async fn rollback(&mut self) -> Result<bool, Failure> {
         let state = std::mem::replace(&mut self.state, State::Spoiled);
         if state == State::Ended || self.depth() == 0 {
-            // sqlx only queues its own `ROLLBACK`. That is how a request ends when it is dropped inside
-            // a `begin`, and while it is still queued, nothing can have been written after it.
+            // sqlx has rolled back by itself, as it does when a request is dropped inside a nested
+            // `begin`. It only queues that `ROLLBACK`. While that is still unsent, no write can
+            // have followed it.
             return Ok(state == State::Ended || !self.should_flush());
         }
         // What the handler left unread must not be taken for the answer to the check.
         while let Err(sqlx::Error::Database(_)) = self.loan.get().ping().await {}
         let checked = self.loan.get().execute(FIND_MARK).await;
         let ended = checked.is_err_and(|error| Failure::from(error).is_out_of_transaction());
-        // The answer is known by now, so a stall must not leave it in doubt.
+        // Whether the handler ended the transaction is known by now, so a rollback that stalls must
+        // not turn that into an error.
         let undone = timeout(CLEAN_UP / 2, self.undo(state)).await.unwrap_or(Ok(()));
         if ended { Ok(true) } else { undone.map(|()| false) }
     }

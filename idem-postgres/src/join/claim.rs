@@ -23,7 +23,9 @@ pub(super) async fn send<Via>(
     claim: &Claim<'_>,
     guesses: &Guesses,
 ) -> Result<Answer, SqlError> {
-    // The guard has to outlast a rollback to the savepoint. The first savepoint is in case it collides.
+    // The guard is declared before the part's savepoint, so that a rollback to that leaves it open.
+    // Declaring it fails if another request has its name, and the first savepoint lets the caller's
+    // transaction survive that.
     let (name, guard) = (&part.name, part.declare_guard());
     let open = format!("SAVEPOINT {name}; {guard}; RELEASE {name}; SAVEPOINT {name}");
     let (asked, operation) = (argument(part, claim), claim.id.operation());
@@ -75,7 +77,9 @@ fn argument(part: &Part, claim: &Claim<'_>) -> Vec<Vec<u8>> {
     argument
 }
 
-/// The server keeps the row's address for the receipt. Nothing is decided by the time of a claim that is won.
+/// The answer for a claim that was won as guessed. The row's address is left empty, since the
+/// server has kept it for the receipt. The time is this process's, since nothing is decided by the
+/// time of a claim that is won.
 fn won_as([schema, role, horizon]: Guess) -> Answer {
     let (unknown, now) = (Some(Vec::new()), timestamp(SystemTime::now()).to_be_bytes());
     let horizon = Some(horizon).filter(|horizon| !horizon.is_empty());

@@ -12,7 +12,8 @@ use super::{Sql, SqlError};
 use crate::driver::HandlerError;
 use crate::error::{Failure, ServerError};
 
-/// A query that the connection may keep prepared. It prepares each `sql_query` anew, in a round trip of its own.
+/// A query that the connection may keep prepared. diesel's own `sql_query` would be prepared anew
+/// each time, in a round trip of its own.
 struct Call(&'static str, Vec<Vec<u8>>);
 
 impl Query for Call {

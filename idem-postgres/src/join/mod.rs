@@ -43,9 +43,11 @@ macro_rules! reopen {
     };
 }
 
-/// Any error ends the session, since the commit of a transaction that has failed reports success.
+/// Here any error ends the session. Otherwise a refused write would leave the transaction failed,
+/// and PostgreSQL reports success for the commit of a failed one.
 const REOPEN: &str = reopen!("SET LOCAL exit_on_error = on; ");
-/// The request around this one has yet to find that its own part is gone, and to hold its key.
+/// For a request inside another's handler. Errors must not end the session here, since the outer
+/// request has yet to find that its own part is gone, and to hold its key.
 const REOPEN_INSIDE: &str = reopen!("");
 
 /// Runs the ledger's SQL on your driver's transaction, which lets `execute_in` join it.
@@ -114,7 +116,8 @@ impl SqlError {
         Self(Failure::connection(error))
     }
 
-    /// `otherwise` has what is not particular to a caller's transaction.
+    /// Turns it into the ledger's error. `otherwise` converts the failures that mean nothing
+    /// special in a caller's transaction.
     fn report(self, otherwise: impl FnOnce(Failure) -> Error) -> Error {
         let misuse = |reason| Error::InvalidArgument { what: "transaction", reason };
         match self.0 {
@@ -152,13 +155,14 @@ impl std::fmt::Debug for SqlError {
 
 #[derive(Debug)]
 pub struct Part {
-    /// Of both its savepoint and its guard. Two requests that overlap at one depth collide on it.
+    /// The name of both its savepoint and its guard. Two requests that overlap at one depth collide
+    /// on it.
     name: String,
     held: Receipt,
     reopen: &'static str,
     /// The driver's count of open transactions when it began.
     depth: usize,
-    /// Empty if only the server knows it.
+    /// The address of the claimed row. It is empty if only the server knows it.
     row: Address,
     /// The ledger's schema and the role, which the caller may have set for its transaction alone.
     session: [Vec<u8>; 2],
@@ -182,7 +186,8 @@ enum Stage {
 }
 
 impl Part {
-    /// With no parameters, so that one poll sends it.
+    /// The statements that hold the key for an operator. They have no parameters, so that one poll
+    /// sends them from a `Drop`.
     fn hold(&self, select: &str) -> String {
         let [schema, role] = self.session.each_ref().map(|name| literal(name));
         let fingerprint = self.held.fingerprint.as_deref().unwrap_or_default();
@@ -203,8 +208,9 @@ impl Part {
         format!("ROLLBACK; {BEGIN_BATCH}; {}; COMMIT; {}", self.hold("SELECT"), self.reopen)
     }
 
-    /// Ends the session if the condition holds, so that the caller's commit fails. Outside a
-    /// transaction it stores the hold first. Inside one its `COMMIT` is the error.
+    /// A statement that ends the session if `condition` is true, so that the caller's commit fails.
+    /// Outside a transaction it first commits the held receipt. Inside one, its own `COMMIT` is
+    /// refused, and that error ends the session.
     fn end_session_if(&self, condition: &str) -> String {
         format!(
             "DO $$ BEGIN IF {condition} THEN
@@ -241,7 +247,8 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
                 part.stage = Stage::Closed;
                 return Err(error.report(Error::from));
             }
-            // Another request has the name. Its guard refuses a commit only if the transaction has not failed.
+            // Another request has the guard's name, and the collision has failed the transaction.
+            // Mend that, since the other's guard cannot refuse the commit of a failed transaction.
             Err(error) if error.0.code() == "42P03" => {
                 part.stage = Stage::Closed;
                 run(transaction, &format!("ROLLBACK TO {0}; RELEASE {0}", part.name)).await?;
@@ -295,7 +302,8 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
     }
 
     async fn undo_in(&self, transaction: &mut C, part: &mut Part) -> Result<(), Error> {
-        // A guard that is missing would not show that the handler had ended the transaction.
+        // The receipt may have closed the guard. The undo would then find it missing, and wrongly
+        // blame the handler for ending the transaction.
         if part.stage == Stage::Finishing {
             let source = "the database did not confirm the request's receipt".into();
             return Err(Error::RetryTransaction { source });
@@ -323,8 +331,9 @@ impl<P: Pool, C: Sql<Via>, Via: 'static> JoinStore<C, Via> for Store<P> {
         }
     }
 
-    /// The guard refuses the commit of a transaction that is whole, unless a statement has failed in
-    /// it. `ROLLBACK TO` mends that, and the guard is declared again if it is missing.
+    /// Leaves the guard open, to refuse the caller's commit. It cannot do so in a transaction that
+    /// has failed, whose commit reports success. So `ROLLBACK TO` first mends any failure, and the
+    /// guard is declared again if it is missing.
     fn abandon_in(&self, transaction: &mut C, part: &Part) {
         let name = &part.name;
         let is_gone = format!("NOT EXISTS (SELECT FROM pg_cursors WHERE name = '{name}')");

@@ -46,8 +46,9 @@ impl Sql for PgTransaction<'_> {
 
     /// A nested `begin` that is dropped rolls back twice: itself, and the transaction around it.
     fn restore_depth(&mut self, depth: usize, begin: &'static str) {
-        // While a reply is unread, sqlx queues only a savepoint and its undo. If they fail, the
-        // caller's commit reads that error.
+        // Queue a statement that fails if the transaction has failed, so that the caller's commit
+        // reads that error. While a reply is unread, sqlx will queue nothing but a savepoint and
+        // its undo.
         let found = <Self as Sql>::depth(self);
         if found >= depth {
             let _ = Manager::begin(self, None).now_or_never();

@@ -20,7 +20,7 @@ CREATE INDEX idem_follow_ups_due_set ON idem_follow_ups (topic, due_set_at) WHER
 CREATE INDEX idem_requests_by_state ON idem_requests (state, account, user_id, operation, key)
 WHERE state IN ('running', 'held', 'failed', 'voided');
 
--- A follow-up with neither is in its request's line.
+-- A follow-up with neither a line nor a delay is in its request's line.
 ALTER TABLE idem_follow_ups ADD line TEXT;
 ALTER TABLE idem_follow_ups ADD delay_ms INTEGER;
 CREATE INDEX idem_follow_ups_by_line ON idem_follow_ups (account, line) WHERE line IS NOT NULL AND settled_at IS NULL;

@@ -25,7 +25,7 @@ DROP INDEX idem_requests_by_state;
 CREATE INDEX idem_requests_by_state ON idem_requests (state, account, user_id, operation, key)
 WHERE state NOT IN ('completed', 'expired');
 
--- Lets the backlog read a delay without the body that may lie before it.
+-- Lets the backlog read a delay without reading the body, which comes before it in this table.
 CREATE INDEX idem_follow_ups_delays ON idem_follow_ups (id, delay_ms) WHERE delay_ms IS NOT NULL AND settled_since IS NULL;
 
 CREATE INDEX idem_follow_ups_settled_ids ON idem_follow_ups (id) WHERE settled_since IS NOT NULL;

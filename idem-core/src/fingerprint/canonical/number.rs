@@ -15,7 +15,8 @@ impl Writer {
     pub(super) fn integer(&mut self, integer: impl itoa::Integer) -> Step {
         let mut buffer = itoa::Buffer::new();
         let text = buffer.format(integer);
-        // A map key is a string, and has to equal the same digits given as a string.
+        // A long integer in a map key gets no exponent. The key is a string, and has to equal the
+        // same digits given as a string.
         if text.len() <= PLAIN_DIGITS || self.in_name {
             self.push(text.as_bytes())
         } else {
@@ -61,7 +62,8 @@ impl Writer {
         };
         // The value is 0.DIGITS times ten to this power.
         let point = i128::from(exponent) + unpadded.len() as i128 - fraction.len() as i128;
-        // RFC 8785 has no say over digits that no double has, so there a 128-bit integer stays an integer.
+        // RFC 8785 covers only doubles. A number with more digits than any double is written
+        // without an exponent for longer, so that a 128-bit integer stays an integer.
         let plain = if digits.len() > DOUBLE_DIGITS { INTEGER_DIGITS } else { PLAIN_DIGITS };
 
         let zeros = |count: usize| &"000000000000000000000"[..count];

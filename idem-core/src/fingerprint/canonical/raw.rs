@@ -81,7 +81,8 @@ impl<'a> Reader<'a> {
                 Some(_) => end += 1,
                 None => return self.writer.refuse(BAD_RAW),
             }
-            // At best six bytes (`\u0041`) become one, so a huge string is refused before it is read or copied.
+            // Decoding shrinks a string to a sixth at most (`\u0041` becomes `A`). So a huge one
+            // can be refused here, before it is read to its end or copied.
             self.writer.check_room(end / 6)?;
         }
         self.rest = &text[end + 1..];

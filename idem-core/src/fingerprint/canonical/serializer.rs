@@ -8,8 +8,9 @@ use super::set::is_unordered;
 use super::writer::{Part, Parts, Step, Stop, Writer};
 use super::{BAD_RAW, UNPAIRED, raw};
 
-/// serde_json passes JSON text as the one field of a struct with one of these names. Only a struct's own name
-/// counts, which data cannot choose: a member so named is a member.
+/// serde_json passes JSON text as the one field of a struct with one of these names. Only the name
+/// of a Rust struct counts, since a client cannot choose that. A map's member with such a name is
+/// an ordinary member.
 const RAW_STRUCTS: [&str; 2] = ["$serde_json::private::Number", "$serde_json::private::RawValue"];
 
 macro_rules! integers {
@@ -253,7 +254,8 @@ impl ser::SerializeMap for Members<'_> {
     }
 }
 
-// An unoptimised build would give each inlined field its own stack, at every level.
+// Fields are inlined only in optimised builds. Elsewhere each would take stack space of its own, at
+// every level of nesting.
 impl ser::SerializeStructVariant for Members<'_> {
     type Ok = ();
     type Error = Stop;

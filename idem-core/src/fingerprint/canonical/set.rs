@@ -3,10 +3,11 @@
 use super::writer::{Parts, Step, Writer};
 
 const UNORDERED_TYPES: [&str; 3] = ["HashSet", "DashSet", "BinaryHeap"];
-/// For their iterators, which serde_with and `serialize_with` functions pass in place of the collection.
+/// The modules of those types' iterators. `serde_with` and `serialize_with` functions pass an
+/// iterator in place of the collection.
 const UNORDERED_MODULES: [&str; 3] =
     ["std::collections::hash::", "hashbrown::", "alloc::collections::binary_heap::"];
-/// Each keeps the order of its first parameter, and adds none of its own.
+/// Iterator adapters, each of which is unordered if the iterator that it wraps is.
 const ADAPTERS: [&str; 5] = ["Map", "Cloned", "Copied", "Filter", "FilterMap"];
 
 /// How to arrange the elements of sets.
@@ -19,7 +20,8 @@ pub(crate) enum Order {
     Nth(usize),
 }
 
-/// A type's path without its references and parameters, and what follows that. A slice has none.
+/// Splits a type's name into its path and its parameters, and drops any leading `&`. A slice's path
+/// is empty.
 #[inline]
 pub(crate) fn split_type(name: &str) -> (&str, &str) {
     let name = name.trim_start_matches('&');

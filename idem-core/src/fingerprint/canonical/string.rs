@@ -58,7 +58,7 @@ const fn is_plain(byte: u8) -> bool {
     (byte >= 0x20) & (byte != b'"') & (byte != b'\\')
 }
 
-/// For one byte at a time, this is quicker.
+/// [`is_plain`] as a table, which is quicker for one byte at a time.
 const PLAIN: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], 0);
     while byte < 256 {
@@ -101,8 +101,9 @@ fn sort_key(written: &[u8]) -> impl Iterator<Item = u8> {
             b'u' => ((bytes.nth(2)? & 1) << 4) | char::from(bytes.next()?).to_digit(16)? as u8,
             itself => itself,
         }),
-        // These lead U+E000 to U+FFFF, which UTF-16 puts after the surrogate pairs (led by F0 to F4 here).
-        // Everywhere else UTF-8 and UTF-16 sort alike.
+        // These bytes start the characters U+E000 to U+FFFF. UTF-16 sorts those after the surrogate
+        // pairs, whose UTF-8 starts with F0 to F4, so they are moved up. Everywhere else the two
+        // encodings sort alike.
         lead @ (0xee | 0xef) => Some(lead | 0xf0),
         byte => Some(byte),
     })

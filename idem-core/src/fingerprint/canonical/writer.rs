@@ -57,7 +57,7 @@ pub(super) struct Parts {
 pub(super) struct Writer {
     pub(super) out: Vec<u8>,
     limit: usize,
-    /// Those of the open objects and sets, outermost first.
+    /// The parts of the open objects and sets, outermost first.
     pub(super) parts: Vec<Part>,
     pub(super) order: Order,
     pub(super) orders: usize,
@@ -111,7 +111,7 @@ impl Writer {
         Ok(())
     }
 
-    /// The only way into a user's `Serialize`.
+    /// Every call of a user's `Serialize` goes through this, which bounds the recursion.
     pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Step {
         self.check_running()?;
         if self.calls == MAX_CALLS {
@@ -124,7 +124,7 @@ impl Writer {
         written.or_else(|Stop| self.refuse(FAILED))
     }
 
-    /// Writes a string that holds JSON text as the value that it spells.
+    /// Writes a string that contains JSON text as the value that it spells.
     pub(super) fn raw_value<T: Serialize + ?Sized>(&mut self, text: &T) -> Step {
         self.expects_raw = true;
         self.value(text)?;
@@ -177,7 +177,8 @@ impl Writer {
         Ok(Part { simple_name, ..part })
     }
 
-    /// The same for a struct's field. Inlined, the test of its name is left to the compiler.
+    /// [`begin_member`](Self::begin_member) for a struct's field. It is inlined so that the
+    /// compiler can test the constant name once.
     #[inline(always)]
     pub(super) fn begin_field(&mut self, name: &str) -> Step<Part> {
         if !is_simple(name.as_bytes()) {
@@ -207,7 +208,8 @@ impl Writer {
 
     /// Puts the members in order.
     pub(super) fn close_object(&mut self, object: Parts) -> Step {
-        // After a swallowed error, `parts` may still hold those of an object that never closed.
+        // If a user's `Serialize` ignored an error, `parts` may still have the members of an object
+        // that was never closed.
         self.check_running()?;
         let (out, members) = (&self.out[..], &mut self.parts[object.first..]);
         let order = |a: &Part, b: &Part| a.compare_names(b, out);

@@ -8,9 +8,11 @@ use crate::background::{doubled, note};
 use crate::model::journal::{Doubt, Journal, Step};
 use crate::model::milliseconds;
 
-/// About how often a job is offered again while only code that lacks its last step takes it.
+/// The pause after a run whose code lacks a step that the job has begun. Newer code may take the
+/// job after it.
 const OUTDATED_PAUSE: Duration = Duration::from_secs(5);
-/// After this long, that step is taken to have been removed.
+/// If no newer code has come for this long, the step is taken to have been removed, and the job is
+/// held.
 const OUTDATED_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 /// The job's result, or why there is none yet.
@@ -19,7 +21,7 @@ pub(super) type Stop = Result<Vec<u8>, JobError>;
 /// Where a run stands.
 #[derive(Clone, Default)]
 pub(super) enum Phase {
-    /// It is between steps or in one, and has made no call that lacks a checkpoint.
+    /// It has no call under way, and every answer that it got is stored.
     #[default]
     Working,
     /// It has made a call that has no answer. With `repeat`, an earlier call is in doubt too.
@@ -40,7 +42,8 @@ pub(super) struct Progress {
     pub step: Option<String>,
     /// A step's error, which overrules whatever the code goes on to do.
     pub step_error: Option<JobError>,
-    /// The present age, if the code has asked for it since its last step.
+    /// The age that `Steps::age` has given since the last step, if the code has asked. It gives the
+    /// same until the next step.
     pub age_given: Option<u64>,
 }
 
@@ -68,23 +71,27 @@ impl Earlier {
         self.steps.last()?.doubt
     }
 
-    /// The attempts that still count after a probe has answered: those of the calls themselves.
+    /// How many attempts the job had used when it made the call in doubt. It goes back to this
+    /// count once a probe has answered, so that the probes use none.
     pub fn attempts_of_calls(&self) -> u32 {
         self.doubt().map_or(self.attempts, |doubt| doubt.attempts.min(self.attempts))
     }
 
-    /// What it means that the code returned this, given the steps that it did not reach.
+    /// The run's real outcome. That is what the code returned, unless a step failed, or the code
+    /// ended before a step that an earlier run began.
     pub fn judge(&self, progress: &Progress, returned: Stop) -> Stop {
         if let Some(error) = &progress.step_error {
             return Err(error.clone());
         }
-        // Only the last step can have had no effect, so the first of these speaks for them all.
+        // Every stored step but the last has finished. So if any step that this run did not reach
+        // may have had its effect, the first of them did.
         let Some(step) = self.steps.get(progress.position) else { return returned };
         let (name, reason) = (&step.name, returned.as_ref().err().map(|it| note(&*it.source)));
         let ended = format!("the code ended before step {name:?}, which an earlier run began");
         match returned {
             Err(error) if error.kind != Kind::Fail => Err(error),
-            // Code that has just asked for the age has met a deadline, and is not merely older.
+            // Ending early suggests older code. But code that has just asked for the job's age is
+            // taken to have ended on purpose, at a deadline.
             Ok(_) if progress.age_given.is_none() => Err(JobError::new(Kind::Outdated, ended)),
             _ if step.stands() => {
                 let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -123,7 +130,8 @@ impl Ending<'_> {
                 self.drop_unreached(journal);
                 Next::Failed
             }
-            // That may have been its last step, which only another run can tell.
+            // The job was cancelled, but the step that seemed to fail has finished. Only another
+            // run can tell whether that was the last one, and so whether the job has completed.
             (Kind::Retry, Some(_)) if self.is_step_stored(journal) => Next::Running(Duration::ZERO),
             (_, cancellation @ Some(_)) => {
                 journal.note = cancellation;
@@ -175,7 +183,8 @@ impl Ending<'_> {
                 journal.doubt().into_iter().for_each(|doubt| doubt.stopped |= !repeat);
             }
             Phase::Working if !unreached => {}
-            // The run has not gone on from an operator's result, so that may still be corrected.
+            // Taking the job made an operator's result final. This run never used that result, so
+            // the operator may correct it again.
             Phase::Working | Phase::Misresolved => {
                 let last = self.earlier.steps.split_last().filter(|(step, _)| step.resolved);
                 if let Some((step, before)) = last {

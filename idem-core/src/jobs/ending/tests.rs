@@ -41,7 +41,7 @@ impl Case {
         self
     }
 
-    /// This run stopped in it.
+    /// An earlier run began this step, and this run stopped in it.
     fn at(self, step: Step) -> Self {
         self.before(step).with(|case| case.progress.position = 1)
     }

@@ -1,4 +1,5 @@
-//! One topic's places: what to lease for them, and what goes next. There is no I/O here.
+//! One topic's places, each of which runs one delivery at a time: what to lease for them, and what
+//! goes next. There is no I/O here.
 
 use std::time::{Duration, SystemTime};
 
@@ -29,7 +30,7 @@ pub(super) struct Topic {
     asked: Ask,
     ahead: Ahead,
     progress: Progress,
-    /// For the next exchange to hand in.
+    /// The settlements for the next exchange to store.
     ended: Vec<Settlement>,
 }
 
@@ -53,8 +54,9 @@ struct Ask {
     ahead: u32,
 }
 
-/// How far a backlog of first attempts has been leased. While an old snapshot is open, a store that
-/// started from the head each time would pass everything that has been delivered since.
+/// How far a backlog of first attempts has been leased, so that the store can go on from there.
+/// While an old snapshot is open, PostgreSQL keeps the index entries of delivered follow-ups, and a
+/// search from the start would walk them all.
 #[derive(Default)]
 struct Progress {
     /// The oldest that was leased in the last whole round of the accounts.
@@ -70,7 +72,8 @@ impl Lane {
 
     fn note(&mut self, leased: &[Leased], is_full: bool) {
         self.has_backlog = is_full;
-        // An earlier exchange may yet come back short, and end the backlog.
+        // An exchange that was sent earlier may yet return less than it asked for, and clear
+        // `has_backlog`. This makes sure that the topic still asks once more.
         self.has_news |= is_full;
         if let Some(last) = leased.last() {
             last.follow_up.request.account().clone_into(&mut self.after);
@@ -115,7 +118,8 @@ impl Topic {
         self.ahead.stale_at()
     }
 
-    /// The places that retries get although first attempts are waiting, and the most that they get.
+    /// How many places retries get while first attempts are waiting too, and how many they get at
+    /// most.
     fn shares_of_retries(&self) -> (u32, u32) {
         match self.limits.concurrency {
             1 => (u32::from(self.last_started == Kind::First), 1),
@@ -180,7 +184,8 @@ impl Topic {
         self.asked.ahead -= wanted.ahead;
     }
 
-    /// It asks no more until it is woken or polled.
+    /// Takes the failure of an exchange. The topic then asks for nothing until it is woken or
+    /// polled.
     pub fn fail(&mut self, wanted: &Wanted) {
         self.answered(wanted);
         (self.first.has_backlog, self.retries.has_backlog) = (false, false);
@@ -215,7 +220,8 @@ impl Topic {
         if is_full {
             self.progress.note(&first, &wanted.first_attempts_after);
         } else {
-            // A commit that came late may have been overlooked.
+            // A search from `since` misses an older follow-up that committed late, so search once
+            // more from the start.
             self.first.has_news |= wanted.since.is_some();
             self.progress = Progress::default();
         }
