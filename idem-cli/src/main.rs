@@ -3,6 +3,7 @@
 mod actions;
 mod age;
 mod arguments;
+mod commands;
 mod connect;
 mod console;
 mod fingerprint;
@@ -27,20 +28,20 @@ use clap::Parser;
 use idem::Ledger;
 use idem::store::HistoryStore;
 
-use arguments::{Arguments, Command, LedgerCommand};
+use commands::{Command, Invocation, LedgerCommand};
 use connect::Database;
 use output::Output;
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
-        Ok(arguments) => arguments,
+    let invocation = match Invocation::try_parse() {
+        Ok(invocation) => invocation,
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => {
             output::usage_error(&error);
             return ExitCode::from(2);
         }
     };
-    match start(arguments) {
+    match start(invocation) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::error(&error);
@@ -49,15 +50,15 @@ fn main() -> ExitCode {
     }
 }
 
-fn start(arguments: Arguments) -> Result<()> {
+fn start(invocation: Invocation) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(run(arguments));
+    let result = runtime.block_on(run(invocation));
     // Dropping the runtime would wait for a name look-up that has already timed out.
     runtime.shutdown_background();
     result
 }
 
-async fn run(Arguments { database, json, command }: Arguments) -> Result<()> {
+async fn run(Invocation { database, json, command }: Invocation) -> Result<()> {
     let database = Database::new(database);
     let output = &Output::new(json);
     match command {

@@ -6,7 +6,7 @@ use clap_complete::Shell;
 use idem::sqlite::SqliteStore;
 use serde_json::json;
 
-use crate::arguments::{Arguments, Dialect};
+use crate::commands::{Dialect, Invocation};
 use crate::connect::{self, Database};
 use crate::output::Output;
 
@@ -71,6 +71,6 @@ pub fn schema(
 pub fn completions(shell: Shell, output: &Output) -> Result<()> {
     // The generator panics if a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "idem", &mut script);
+    clap_complete::generate(shell, &mut Invocation::command(), "idem", &mut script);
     output.verbatim(script)
 }
