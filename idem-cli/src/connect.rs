@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use idem::postgres::{PostgresStore, deadpool_postgres::PoolError, pool_builder};
 use idem::sqlite::SqliteStore;
 
-use crate::secrets::may_hold_password;
+use crate::secrets::may_contain_password;
 
 /// Not `Debug`, since a URL can contain a password.
 pub enum Database {
@@ -26,7 +26,7 @@ impl Database {
             return Ok(Self::Postgres(url.to_owned()));
         }
         ensure!(
-            !may_hold_password(&argument),
+            !may_contain_password(&argument),
             "the database is neither an existing file nor a postgres:// URL (it is not shown, in case it contains a password); name a SQLite file by its plain path, or a server as postgres://USER:PASSWORD@HOST/NAME"
         );
         Ok(Self::Sqlite(argument.into()))

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::output::{Output, inert};
 use crate::payload;
-use crate::secrets::may_hold_password;
+use crate::secrets::may_contain_password;
 
 pub fn run(file: &Path, canonical: bool, output: &Output) -> Result<()> {
     let payload = read(file)?;
@@ -30,7 +30,7 @@ fn read(file: &Path) -> Result<Value> {
     if file == Path::new("-") {
         return payload::read(io::stdin()).context("cannot read standard input");
     }
-    let name = if may_hold_password(file) { "the file".into() } else { format!("{file:?}") };
+    let name = if may_contain_password(file) { "the file".into() } else { format!("{file:?}") };
     let payload = File::open(file).map_err(Into::into).and_then(payload::read);
     payload.with_context(|| format!("cannot read {name}"))
 }

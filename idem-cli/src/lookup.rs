@@ -36,10 +36,10 @@ pub async fn run(
 
 /// Says where the first few requests with one key stand.
 pub fn note_each(requests: &[Summary], output: &Output) {
-    requests.iter().take(MOST_SHOWN).for_each(|request| output.note(&line(request)));
+    requests.iter().take(MOST_SHOWN).for_each(|request| output.note(&sentence(request)));
 }
 
-fn line(Summary { id, state, reference, .. }: &Summary) -> String {
+fn sentence(Summary { id, state, reference, .. }: &Summary) -> String {
     let user = match id.user() {
         "" => "no --user".into(),
         user => format!("--user {user}"),

@@ -10,7 +10,7 @@ use comfy_table::Table;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::secrets::may_hold_password;
+use crate::secrets::may_contain_password;
 
 /// Answers go to standard output, and all else to standard error.
 pub struct Output {
@@ -64,9 +64,9 @@ impl Output {
     }
 }
 
-fn tell(line: &str) {
+fn tell(message: &str) {
     // A failure here has nowhere left to be reported.
-    let _ = writeln!(io::stderr(), "{}", inert(line));
+    let _ = writeln!(io::stderr(), "{}", inert(message));
 }
 
 pub fn error(error: &anyhow::Error) {
@@ -78,7 +78,7 @@ pub fn usage_error(error: &clap::Error) {
     let mut message = error.to_string();
     for (_, value) in error.context() {
         if let ContextValue::String(text) = value
-            && may_hold_password(text)
+            && may_contain_password(text)
         {
             message = message.replace(&format!("{text}'"), "(not shown)'");
         }

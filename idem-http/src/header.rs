@@ -21,7 +21,7 @@ pub(crate) fn key<'a>(mut values: impl Iterator<Item = Option<&'a str>>) -> Resu
     if values.next().is_some() {
         return Ok(Err("it was sent more than once"));
     }
-    Ok(value.ok_or("it holds a character outside printable ASCII").and_then(parse))
+    Ok(value.ok_or("it contains a character outside printable ASCII").and_then(parse))
 }
 
 /// The IETF draft's `"abc"`, or a bare `abc`.

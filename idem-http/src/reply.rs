@@ -53,7 +53,7 @@ fn has_no_body(status: StatusCode) -> bool {
 
 fn header_value(value: &str) -> Result<String, Error> {
     if value.contains(|c: char| c.is_control() && c != '\t' || "\u{2028}\u{2029}".contains(c)) {
-        return Err(refuse("a header's value holds a line break or another control character"));
+        return Err(refuse("a header's value contains a line break or another control character"));
     }
     Ok(value.trim_ascii().into())
 }
@@ -163,8 +163,9 @@ impl Reply {
         name: impl AsRef<str>,
         value: impl AsRef<str>,
     ) -> Result<Self, Error> {
-        let name = HeaderName::try_from(name.as_ref())
-            .map_err(|_| refuse("a header's name is empty or holds a character that none may"))?;
+        let name = HeaderName::try_from(name.as_ref()).map_err(|_| {
+            refuse("a header's name is empty or contains a character that none may")
+        })?;
         let value = header_value(value.as_ref())?;
         if let Some(reason) = forbidden(name.as_str()) {
             return Err(refuse(reason));

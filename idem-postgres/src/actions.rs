@@ -4,7 +4,7 @@ use idem_core::Error;
 use idem_core::store::{Deed, NewAction, StoredAction, timestamp};
 use tokio::time::Instant;
 
-use crate::driver::{BEGIN_BATCH, Param, Pool, Row, Session, parts};
+use crate::driver::{BEGIN_UPKEEP, Param, Pool, Row, Session, parts};
 use crate::jobs::RELEASE;
 use crate::outbox::Settlements;
 use crate::store::{Store, lock_wait};
@@ -43,7 +43,7 @@ impl<P: Pool> Store<P> {
         deadline: Instant,
     ) -> Result<u64, Error> {
         let (id, mut session) = (Param::from(&*action.id), self.session(deadline).await?);
-        session.begin(BEGIN_BATCH, "SELECT idem_begin_upkeep($1)", &[lock_wait(deadline)]).await?;
+        session.begin(BEGIN_UPKEEP, "SELECT idem_begin_upkeep($1)", &[lock_wait(deadline)]).await?;
         if !matches!(deed, Deed::Finish(_)) {
             insert(&mut session, action, None).await?;
         }
@@ -89,6 +89,6 @@ impl<P: Pool> Store<P> {
                 (row.some(Row::text)?, row.some(Row::time)?, row.some(Row::bytes)?);
             Ok(StoredAction::new(id, at, content, row.int()?.map(i64::unsigned_abs)))
         };
-        self.batch(SELECT, &params, deadline).await?.0.into_iter().map(action).collect()
+        self.upkeep(SELECT, &params, deadline).await?.0.into_iter().map(action).collect()
     }
 }

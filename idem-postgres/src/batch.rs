@@ -7,7 +7,7 @@ use idem_core::{Content, Error, RequestId};
 
 use crate::driver::{Param, Pool, id_columns, unexpected};
 use crate::report::Report;
-use crate::requests::hold;
+use crate::requests::hold_limit;
 use crate::store::{Store, lock_wait};
 use crate::transaction::Transaction;
 use crate::{outbox, started};
@@ -34,7 +34,7 @@ impl<P: Pool> BatchStore for Store<P> {
                 keys,
                 Param::Ints(&keeps),
                 lock_wait(deadlines.store),
-                hold(deadlines),
+                hold_limit(deadlines),
                 i64::try_from(room).unwrap_or(i64::MAX).into(),
             ]
         };
@@ -48,7 +48,7 @@ impl<P: Pool> BatchStore for Store<P> {
         let mut answers = Vec::with_capacity(claims.len());
         for (Claim { id, .. }, row) in claims.iter().zip(rows) {
             let mut report = Report::read(row.unpack()?)?;
-            transaction.unfenced = report.unfenced.take();
+            transaction.exposed = report.exposed.take();
             answers.push(report.claimed(id).map(|claimed| {
                 transaction.accounts.push(id.parts()[0].into());
                 match claimed {
@@ -130,6 +130,6 @@ impl<P: Pool> BatchStore for Store<P> {
             waits,
             Param::Blobs(&started),
         ];
-        self.finish(transaction.session, RECEIPT, &params, &involved, transaction.hold).await
+        self.finish(transaction.session, RECEIPT, &params, &involved, transaction.hold_limit).await
     }
 }

@@ -2,7 +2,7 @@
 
 use idem_core::Error;
 
-use crate::driver::{BEGIN_BATCH, Pool, Row, Session};
+use crate::driver::{BEGIN_UPKEEP, Pool, Row, Session};
 use crate::migrate::{CHANGING_LIMIT, within};
 use crate::store::Store;
 
@@ -49,7 +49,7 @@ impl<P: Pool> Store<P> {
         within(CHANGING_LIMIT, async {
             let mut session = self.session(tokio::time::Instant::now() + CHANGING_LIMIT).await?;
             let distribute = "SELECT idem_distribute($1) FROM idem_obey_freeze()";
-            let rows = session.begin(BEGIN_BATCH, distribute, &[table.into()]).await?;
+            let rows = session.begin(BEGIN_UPKEEP, distribute, &[table.into()]).await?;
             let moved = Row::only(rows)?.count()?;
             session.commit("SELECT idem_make_durable()", &[]).await?;
             Ok(moved > 0)

@@ -171,8 +171,8 @@ impl ServerError {
     /// Notes whether the statement was waiting for a row. The error's context then starts with a
     /// sentence that has the row's address, such as `(0,1)`, in every language.
     pub(crate) fn within(self, context: Option<&str>) -> Self {
-        let line = context.and_then(|context| context.lines().next()).unwrap_or_default();
-        let address = line.split(['(', ')']).nth(1).and_then(|address| address.split_once(','));
+        let first = context.and_then(|context| context.lines().next()).unwrap_or_default();
+        let address = first.split(['(', ')']).nth(1).and_then(|address| address.split_once(','));
         Self {
             waited_for_row: address.is_some_and(|(page, _)| page.parse::<u32>().is_ok()),
             ..self

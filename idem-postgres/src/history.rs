@@ -78,7 +78,7 @@ impl<P: Pool> HistoryStore for Store<P> {
             [account, topic, line].map(|text| Param::Text(text.as_deref()));
         let (state, stuck) = (Param::Text(state.map(Delivery::as_str)), i64::from(*stuck).into());
         let params = [account, after.into(), topic, line, state, stuck, i64::from(limit).into()];
-        let (mut rows, now) = self.batch(sql, &params, deadline).await?;
+        let (mut rows, now) = self.upkeep(sql, &params, deadline).await?;
         let mut found = rows.iter_mut().map(with_history).collect::<Result<Vec<_>, _>>()?;
         end_lapsed_leases(&mut found, now);
         Ok(found)
@@ -90,7 +90,7 @@ impl<P: Pool> HistoryStore for Store<P> {
             let error = String::from_utf8_lossy(&error).into_owned();
             Ok(Stuck::new(topic, error, row.count()?, row.count()?, row.some(Row::text)?))
         };
-        self.batch(STUCK, &[i64::from(limit).into()], deadline)
+        self.upkeep(STUCK, &[i64::from(limit).into()], deadline)
             .await?
             .0
             .into_iter()
@@ -102,6 +102,6 @@ impl<P: Pool> HistoryStore for Store<P> {
         let columns = follow_ups.iter().map(|it| (Some(it.request.account()), Some(&*it.id)));
         let (accounts, ids): (Vec<_>, Vec<_>) = columns.unzip();
         let params = [Param::Texts(&accounts), Param::Texts(&ids)];
-        Row::only(self.batch("SELECT idem_blank($1, $2)", &params, deadline).await?.0)?.count()
+        Row::only(self.upkeep("SELECT idem_blank($1, $2)", &params, deadline).await?.0)?.count()
     }
 }

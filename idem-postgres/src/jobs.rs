@@ -10,7 +10,7 @@ use idem_core::{Error, RequestId};
 use tokio::time::Instant;
 
 use crate::driver::{
-    BEGIN_BATCH, Driver, Param, Pool, Row, Session, account, id_columns, parts, unexpected,
+    BEGIN_UPKEEP, Driver, Param, Pool, Row, Session, account, id_columns, parts, unexpected,
 };
 use crate::report::Report;
 use crate::standby::has_standby;
@@ -79,7 +79,7 @@ impl<P: Pool> JobStore for Store<P> {
         let mut session = self.session(deadline).await?;
         let params = [operation.into(), version, limit, lock_wait(deadline)];
         let (mut writes, mut left) = (Vec::new(), Vec::new());
-        for row in session.begin(BEGIN_BATCH, LOCK_DUE, &params).await? {
+        for row in session.begin(BEGIN_UPKEEP, LOCK_DUE, &params).await? {
             let mut row = row.unpack()?;
             let id = row.id()?;
             match start(&id, Report::read(row)?.reading) {
@@ -106,7 +106,7 @@ impl<P: Pool> JobStore for Store<P> {
         deadline: Instant,
     ) -> Result<Vec<Unfinished>, Error> {
         let params = [&parts(after)[..], &[i64::from(limit).into()]].concat();
-        let (rows, now) = self.batch(UNFINISHED, &params, deadline).await?;
+        let (rows, now) = self.upkeep(UNFINISHED, &params, deadline).await?;
         let unfinished = |mut row: Row| {
             let (id, state) = (row.id()?, row.some(Row::text)?.parse().map_err(|_| unexpected())?);
             Ok(Unfinished::new(id, state, row.some(Row::time)?, now))
@@ -121,7 +121,7 @@ impl<P: Pool> JobStore for Store<P> {
         deadline: Instant,
     ) -> Result<bool, Error> {
         let params = [&parts(id)[..], &[timestamp(created_at).into()]].concat();
-        Ok(Row::only(self.batch(RELEASE, &params, deadline).await?.0)?.count()? > 0)
+        Ok(Row::only(self.upkeep(RELEASE, &params, deadline).await?.0)?.count()? > 0)
     }
 }
 
@@ -164,7 +164,7 @@ impl<P: Pool> Store<P> {
         params.extend([Param::Ints(&positions), Param::Blobs(&checkpoints)]);
         let rows = match session {
             Some(mut session) => session.commit(WRITE, &params).await?,
-            None => self.batch(WRITE, &params, deadline).await?.0,
+            None => self.upkeep(WRITE, &params, deadline).await?.0,
         };
         let mut row = Row::only(rows)?.unpack()?;
         if let Some(server) = has_standby(&mut row)? {

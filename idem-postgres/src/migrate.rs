@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use idem_core::Error;
 
-use crate::driver::{BEGIN_BATCH, Driver, Row, Session};
+use crate::driver::{BEGIN_UPKEEP, Driver, Row, Session};
 use crate::error::{ServerError, missing};
 
 macro_rules! sql {
@@ -119,7 +119,7 @@ pub(crate) async fn run(pool: &impl Driver, place: Place) -> Result<(), Error> {
         return Ok(());
     }
     within(CHANGING_LIMIT, async {
-        session.begin(BEGIN_BATCH, LOCK, &[]).await?;
+        session.begin(BEGIN_UPKEEP, LOCK, &[]).await?;
         let change = match find(&mut session, place).await? {
             Found::UpToDate if number(&mut session, EXPOSED).await? == 0 => return Ok(()),
             Found::UpToDate => sql!("upgrade/enter", "grants/functions"),
@@ -128,8 +128,8 @@ pub(crate) async fn run(pool: &impl Driver, place: Place) -> Result<(), Error> {
             Found::Missing(others) if others.is_empty() || place == Place::FirstSchema => SCHEMA,
             Found::Missing(others) => return Err(elsewhere(&others)),
         };
-        session.batch(change).await?;
-        session.batch(FINISH).await?;
+        session.script(change).await?;
+        session.script(FINISH).await?;
         Ok(session.commit("SELECT 1::bigint", &[]).await.map(drop)?)
     })
     .await

@@ -58,7 +58,7 @@ impl<P: Pool> OutboxStore for Store<P> {
         ];
         let params = [&settlements.params()[..], &wants].concat();
         let (mut exchanged, mut standby) = (Exchanged::default(), None);
-        for mut row in self.batch(EXCHANGE, &params, deadline).await?.0 {
+        for mut row in self.upkeep(EXCHANGE, &params, deadline).await?.0 {
             match (row.int()?, row.int()?, has_standby(&mut row)?, row.text()?) {
                 (Some(settled), unfinished, server, _) => {
                     exchanged.settled = settled.unsigned_abs();
@@ -106,7 +106,7 @@ impl<P: Pool> OutboxStore for Store<P> {
         };
         let ages = Backlog::AGES.map(|age| Some(milliseconds(age)));
         let (rows, _) =
-            self.batch_at(BACKLOG, |now| vec![now, Param::Ints(&ages)], deadline).await?;
+            self.upkeep_at(BACKLOG, |now| vec![now, Param::Ints(&ages)], deadline).await?;
         rows.into_iter().map(topic).collect()
     }
 
@@ -118,7 +118,7 @@ impl<P: Pool> OutboxStore for Store<P> {
         deadline: Instant,
     ) -> Result<u64, Error> {
         let params = [topic.into(), i64::from(limit).into(), age.into()];
-        Row::only(self.batch(CLEAN, &params, deadline).await?.0)?.count()
+        Row::only(self.upkeep(CLEAN, &params, deadline).await?.0)?.count()
     }
 }
 

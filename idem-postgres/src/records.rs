@@ -126,7 +126,7 @@ impl<P: Pool> RecordStore for Store<P> {
             params.extend((sql == LAPSED).then_some(now));
             params
         };
-        let (rows, now) = self.batch_at(sql, with_time, deadline).await?;
+        let (rows, now) = self.upkeep_at(sql, with_time, deadline).await?;
         let entry = |mut row: Row| {
             let mut entry =
                 Entry::new(row.id()?, row.some(Row::header)?, row.count()?, row.count()?);
@@ -152,7 +152,7 @@ impl<P: Pool> RecordStore for Store<P> {
         let [accounts, users, operations, keys] =
             columns.each_ref().map(|column| Param::Texts(column));
         let params = [accounts, users, operations, keys, name.into(), Param::Int(value)];
-        Row::only(self.batch(CHANGE, &params, deadline).await?.0)?.count()
+        Row::only(self.upkeep(CHANGE, &params, deadline).await?.0)?.count()
     }
 
     async fn raise_horizon(
@@ -163,7 +163,7 @@ impl<P: Pool> RecordStore for Store<P> {
     ) -> Result<(), Error> {
         // Citus may report a commit that a worker has yet to make. The second raise waits for that.
         for _ in 0..2 {
-            self.batch(RAISE, &[operation.into(), timestamp(to).into()], deadline).await?;
+            self.upkeep(RAISE, &[operation.into(), timestamp(to).into()], deadline).await?;
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ pub(crate) struct Report {
     row: Option<String>,
     writer: Option<String>,
     /// The transaction's id and the session's, if a write could escape from it.
-    pub unfenced: Option<String>,
+    pub exposed: Option<String>,
     /// The time at which the server started, if its standby has to confirm what was found. The
     /// barrier checks by it that the server is still the same.
     pub standby: Option<i64>,
@@ -25,7 +25,7 @@ pub(crate) struct Report {
 impl Report {
     /// Takes the rest of the row.
     pub fn read(mut row: Row) -> Result<Self, Error> {
-        let (address, writer, unfenced, standby) =
+        let (address, writer, exposed, standby) =
             (row.text()?, row.text()?, row.text()?, row.int()?);
         let mut reading = Reading::new(None, row.some(Row::time)?);
         reading.extras.horizon = row.time()?;
@@ -34,7 +34,7 @@ impl Report {
             reading.record = Some(Record::new(header, row.bytes()?, row.bytes()?, row.bytes()?));
             reading.extras.job = row.bytes()?.map(|journal| job(journal, row)).transpose()?;
         }
-        Ok(Self { row: address, writer, unfenced, standby, reading })
+        Ok(Self { row: address, writer, exposed, standby, reading })
     }
 
     /// With neither the row nor a record, another attempt has the key, or its record was deleted

@@ -26,7 +26,7 @@ const READ: &str = "SELECT idem_read_key($1, $2, $3, $4, $5)";
 
 /// The server's timeouts are this much longer than the hold limit, so that the ledger's own fires
 /// first. Its error is the clearer one.
-const HOLD_MARGIN: Duration = Duration::from_millis(500);
+const HOLD_LIMIT_MARGIN: Duration = Duration::from_millis(500);
 
 const ROLLBACK_WAIT: Duration = Duration::from_secs(1);
 
@@ -42,7 +42,16 @@ impl<P: Pool> IdempotencyStore for Store<P> {
         let keep = Param::Int(claim.keep.map(milliseconds));
         let params = || {
             let wait = (deadlines.duplicate - Instant::now()).into();
-            [account, user, operation, key, keep, wait, lock_wait(deadlines.store), hold(deadlines)]
+            [
+                account,
+                user,
+                operation,
+                key,
+                keep,
+                wait,
+                lock_wait(deadlines.store),
+                hold_limit(deadlines),
+            ]
         };
         let failed = |failure: Failure| failure.at_claim(claim.id);
         Ok(match self.open(claim.id, CLAIM, params, deadlines, failed).await? {
@@ -70,7 +79,8 @@ impl<P: Pool> IdempotencyStore for Store<P> {
 
     async fn commit(&self, transaction: Transaction<P>, mut receipt: Receipt) -> Result<(), Error> {
         let started = started::elements(std::mem::take(&mut receipt.jobs));
-        let Transaction { mut session, row, claimed, hold, follow_ups, job, .. } = transaction;
+        let Transaction { mut session, row, claimed, hold_limit, follow_ups, job, .. } =
+            transaction;
         if let Some(action) = &receipt.action {
             actions::insert(&mut session, action, Some(1)).await?;
         }
@@ -94,7 +104,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
                     PLAIN_RECEIPT,
                     &[account, row, writer, fingerprint, result],
                     &accounts,
-                    hold,
+                    hold_limit,
                 )
                 .await;
         }
@@ -131,13 +141,13 @@ impl<P: Pool> IdempotencyStore for Store<P> {
             Param::Int(job.map(|job| job.version.into())),
             Param::Blobs(&started),
         ];
-        self.finish(session, RECEIPT, &params, &accounts, hold).await
+        self.finish(session, RECEIPT, &params, &accounts, hold_limit).await
     }
 
     async fn rollback(&self, transaction: Transaction<P>) -> Result<(), Error> {
-        let Transaction { mut session, unfenced, .. } = transaction;
+        let Transaction { mut session, exposed, .. } = transaction;
         let mut rolling_back = pin!(session.rollback());
-        let ended = match (timeout(ROLLBACK_WAIT, &mut rolling_back).await, unfenced) {
+        let ended = match (timeout(ROLLBACK_WAIT, &mut rolling_back).await, exposed) {
             (Ok(ended), _) => ended?,
             (Err(_), None) => false,
             // A statement is still running, so ask on another connection whether it runs in the
@@ -162,7 +172,7 @@ impl<P: Pool> IdempotencyStore for Store<P> {
     }
 
     fn is_fenced(transaction: &Transaction<P>) -> bool {
-        transaction.unfenced.is_none()
+        transaction.exposed.is_none()
     }
 
     async fn read(
@@ -211,7 +221,7 @@ impl<P: Pool> Store<P> {
         let [account, user, operation, key] = parts(id);
         let checkpoints = i64::from(detail == Detail::Checkpoints).into();
         let params =
-            || [account, user, operation, key, lock_wait(wait), hold(deadlines), checkpoints];
+            || [account, user, operation, key, lock_wait(wait), hold_limit(deadlines), checkpoints];
         match self.open(id, LOCK, params, deadlines, failed).await? {
             Claimed::Won(transaction, reading) => Ok((transaction, reading)),
             Claimed::Found(_) => Err(unexpected()),
@@ -257,7 +267,7 @@ impl<P: Pool> Store<P> {
         sql: &'static str,
         params: &[Param<'_>],
         accounts: &[Option<&str>],
-        hold: Duration,
+        hold_limit: Duration,
     ) -> Result<(), Error> {
         if session.is_closed() {
             let source =
@@ -268,7 +278,7 @@ impl<P: Pool> Store<P> {
         let rows = match session.commit(sql, params).await {
             Ok(rows) => rows,
             Err(failure @ Failure::BeforeCommit(_)) => {
-                return Err(match timeout(hold, session.rollback()).await {
+                return Err(match timeout(hold_limit, session.rollback()).await {
                     Ok(Ok(true)) => Error::TransactionEnded,
                     _ => failure.at_commit(),
                 });
@@ -277,7 +287,7 @@ impl<P: Pool> Store<P> {
         };
         drop(session);
         if let Some(server) = has_standby(&mut Row::only(rows)?)? {
-            self.barrier(server, accounts, Instant::now() + hold).await?;
+            self.barrier(server, accounts, Instant::now() + hold_limit).await?;
         }
         Ok(())
     }
@@ -288,15 +298,16 @@ impl<P: Pool> Store<P> {
         id: &RequestId,
         sql: &'static str,
         params: impl Fn() -> [Param<'a>; N],
-        Deadlines { store: deadline, hold, .. }: Deadlines,
+        Deadlines { store: deadline, hold: hold_limit, .. }: Deadlines,
         failed: impl FnOnce(Failure) -> Error,
     ) -> Result<Claimed<Transaction<P>>, Error> {
         let (session, rows) = self.begin(sql, params, deadline).await?;
         let mut report = Report::read(Row::only(rows.map_err(failed)?)?.unpack()?)?;
-        let (unfenced, standby) = (report.unfenced.take(), report.standby);
+        let (exposed, standby) = (report.exposed.take(), report.standby);
         match report.claimed(id)? {
             Claimed::Won(row, reading) => {
-                let transaction = Transaction { row, unfenced, ..Transaction::new(session, hold) };
+                let transaction =
+                    Transaction { row, exposed, ..Transaction::new(session, hold_limit) };
                 Ok(Claimed::Won(transaction, reading))
             }
             Claimed::Found(reading) => {
@@ -310,6 +321,6 @@ impl<P: Pool> Store<P> {
     }
 }
 
-pub(crate) fn hold(deadlines: Deadlines) -> Param<'static> {
-    (deadlines.hold + HOLD_MARGIN).into()
+pub(crate) fn hold_limit(deadlines: Deadlines) -> Param<'static> {
+    (deadlines.hold + HOLD_LIMIT_MARGIN).into()
 }

@@ -36,7 +36,7 @@ impl<P: Pool> Store<P> {
         let deadline = deadline.max(Instant::now() + SHORTEST_WAIT);
         let why = match timeout_at(
             deadline,
-            self.batch(
+            self.upkeep(
                 "SELECT idem_barrier($1, $2)",
                 &[server.into(), Param::Texts(accounts)],
                 deadline,

@@ -8,7 +8,7 @@ use idem_core::Error;
 use idem_core::store::timestamp;
 use tokio::time::Instant;
 
-use crate::driver::{BEGIN_BATCH, Driver, Param, Pool, Row, Session};
+use crate::driver::{BEGIN_UPKEEP, Driver, Param, Pool, Row, Session};
 use crate::guesses::Guesses;
 use crate::migrate::{self, Place};
 
@@ -81,7 +81,7 @@ impl<P: Pool> Store<P> {
 
     /// Runs one statement in a transaction of its own, and gives the database's time too. On
     /// tokio-postgres that takes one round trip.
-    pub(crate) async fn batch(
+    pub(crate) async fn upkeep(
         &self,
         sql: &'static str,
         params: &[Param<'_>],
@@ -94,14 +94,14 @@ impl<P: Pool> Store<P> {
 
     /// [`upkeep`](Self::upkeep) for a statement that takes the time as a parameter, since on Citus
     /// each worker would otherwise read its own clock. It takes a round trip more.
-    pub(crate) async fn batch_at<'a>(
+    pub(crate) async fn upkeep_at<'a>(
         &self,
         sql: &'static str,
         params: impl FnOnce(Param<'a>) -> Vec<Param<'a>>,
         deadline: Instant,
     ) -> Result<(Vec<Row>, SystemTime), Error> {
         let mut session = self.session(deadline).await?;
-        let begun = session.begin(BEGIN_BATCH, UPKEEP, &[lock_wait(deadline)]).await?;
+        let begun = session.begin(BEGIN_UPKEEP, UPKEEP, &[lock_wait(deadline)]).await?;
         let now = Row::only(begun)?.some(Row::time)?;
         Ok((session.commit(sql, &params(timestamp(now).into())).await?, now))
     }

@@ -9,7 +9,7 @@ use idem_core::Error;
 use idem_core::store::{Instant, async_trait};
 use idem_core::testing::Clock;
 
-use crate::driver::{BEGIN_BATCH, Pool, Session};
+use crate::driver::{BEGIN_UPKEEP, Pool, Session};
 use crate::store::Store;
 
 /// The lock is the one that migrations take. Citus replaces a function only over one connection to each worker.
@@ -41,14 +41,14 @@ END $do$";
 impl<P: Pool> Clock for Store<P> {
     async fn move_clock(&self, by: Duration, deadline: Instant) -> Result<(), Error> {
         let mut session = self.session(deadline).await?;
-        session.begin(BEGIN_BATCH, LOCK, &[by.into()]).await?;
+        session.begin(BEGIN_UPKEEP, LOCK, &[by.into()]).await?;
         if !session.query(OLD_REQUEST, &[]).await?.is_empty() {
             return Err(Error::InvalidArgument {
                 what: "ledger",
                 reason: "it has requests that are over an hour old, so its clock was not moved; give the test a database of its own",
             });
         }
-        session.batch(MOVE).await?;
+        session.script(MOVE).await?;
         Ok(session.commit("SELECT 1::bigint", &[]).await.map(drop)?)
     }
 }

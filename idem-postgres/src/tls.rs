@@ -143,9 +143,9 @@ fn read_roots(path: &Path) -> Result<RootCertStore, Box<dyn std::error::Error>> 
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(pem.strip_prefix(BOM).unwrap_or(&pem)) {
         let added = certificate.ok().and_then(|certificate| roots.add(certificate).ok());
-        added.ok_or("it holds a broken certificate")?;
+        added.ok_or("it contains a broken certificate")?;
     }
-    if roots.is_empty() { Err("it holds no PEM certificate".into()) } else { Ok(roots) }
+    if roots.is_empty() { Err("it contains no PEM certificate".into()) } else { Ok(roots) }
 }
 
 const BOM: &[u8] = "\u{feff}".as_bytes();

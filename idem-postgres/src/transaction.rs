@@ -25,15 +25,15 @@ pub struct Transaction<P: Pool> {
     /// Whether the row is a claim's, which already has a completed request's state and times.
     pub(crate) claimed: bool,
     /// The transaction's id and the session's, if a write could escape from it.
-    pub(crate) unfenced: Option<String>,
+    pub(crate) exposed: Option<String>,
     /// The hold limit, which also bounds the wait for a standby.
-    pub(crate) hold: Duration,
+    pub(crate) hold_limit: Duration,
     pub(crate) follow_ups: Vec<Enqueued>,
     pub(crate) job: Option<JobUpdate>,
 }
 
 impl<P: Pool> Transaction<P> {
-    pub(crate) fn new(mut session: <P::Driver as Driver>::Session, hold: Duration) -> Self {
+    pub(crate) fn new(mut session: <P::Driver as Driver>::Session, hold_limit: Duration) -> Self {
         session.lend();
         Self {
             session,
@@ -41,8 +41,8 @@ impl<P: Pool> Transaction<P> {
             rows: HashMap::new(),
             accounts: Vec::new(),
             claimed: false,
-            unfenced: None,
-            hold,
+            exposed: None,
+            hold_limit,
             follow_ups: Vec::new(),
             job: None,
         }
@@ -66,15 +66,15 @@ impl<P: Pool<Driver: Driver<Session: DerefMut>>> DerefMut for Transaction<P> {
 #[async_trait]
 impl<P: Pool> Savepoints for Transaction<P> {
     async fn save(&mut self) -> Result<(), Error> {
-        Ok(self.session.batch(SAVE).await?)
+        Ok(self.session.script(SAVE).await?)
     }
 
     async fn release(&mut self) -> Result<(), Error> {
-        Ok(self.session.batch(RELEASE).await?)
+        Ok(self.session.script(RELEASE).await?)
     }
 
     async fn undo(&mut self) -> Result<(), Error> {
-        Ok(self.session.batch(UNDO).await?)
+        Ok(self.session.script(UNDO).await?)
     }
 }
 

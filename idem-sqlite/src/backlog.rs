@@ -34,6 +34,7 @@ pub(crate) fn by_topic(connection: &Connection) -> Result<Vec<Backlog>> {
             <(String, bool, bool, bool, Option<i64>, i64, Option<i64>)>::try_from(row)?;
         let new = |topic: &String| Backlog::new(topic.clone(), 0, 0, Duration::ZERO);
         let found = topics.entry(topic).or_insert_with_key(new);
+        // The rule of `FollowUp::standing`, without the cost of building a follow-up for each row.
         match due_from {
             _ if is_dead => found.dead += 1,
             None => found.waiting_in_line += 1,

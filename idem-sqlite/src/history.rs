@@ -18,7 +18,7 @@ const BLANK: &str =
 impl HistoryStore for SqliteStore {
     async fn act(&self, action: &NewAction, deed: Deed, deadline: Instant) -> Result<u64, Error> {
         let action = action.clone();
-        self.write_batch(deadline, move |transaction| actions::act(transaction, &action, deed))
+        self.write_alone(deadline, move |transaction| actions::act(transaction, &action, deed))
             .await?
     }
 
@@ -30,7 +30,7 @@ impl HistoryStore for SqliteStore {
         _: Instant,
     ) -> Result<Vec<StoredAction>, Error> {
         let values = (account.map(String::from), after.map(String::from), limit);
-        self.read_batch(|connection| actions::select(connection, values)).await
+        self.read_off_thread(|connection| actions::select(connection, values)).await
     }
 
     async fn follow_ups(
@@ -53,16 +53,16 @@ impl HistoryStore for SqliteStore {
         let clauses = format!("{start} AND settled_since {settled} AND {MATCHES}");
         let values =
             (account, after.to_owned(), topic, line, state.map(Delivery::as_str), stuck, limit);
-        self.read_batch(move |connection| outbox::select(connection, &clauses, values)).await
+        self.read_off_thread(move |connection| outbox::select(connection, &clauses, values)).await
     }
 
     async fn stuck(&self, limit: u32, _: Instant) -> Result<Vec<Stuck>, Error> {
-        self.read_batch(move |connection| backlog::stuck(connection, limit)).await
+        self.read_off_thread(move |connection| backlog::stuck(connection, limit)).await
     }
 
     async fn blank(&self, follow_ups: &[FollowUp], deadline: Instant) -> Result<u64, Error> {
         let ids = Vec::from_iter(follow_ups.iter().map(|found| found.id.clone()));
-        self.write_batch(deadline, move |transaction| {
+        self.write_alone(deadline, move |transaction| {
             transaction.empty_log_on_commit();
             let mut blank = transaction.prepare_cached(BLANK)?;
             let mut was_leased = |id| blank.query_one([id], |row| row.get::<_, bool>(0)).optional();

@@ -66,7 +66,7 @@ impl JobStore for SqliteStore {
         _: Instant,
     ) -> Result<Vec<RequestId>, Error> {
         let values = (operation.to_owned(), limit, version);
-        self.read_batch(|connection| {
+        self.read_off_thread(|connection| {
             connection
                 .prepare_cached(DUE)?
                 .query_map(values, |row| Columns::of(row).id())?
@@ -82,7 +82,7 @@ impl JobStore for SqliteStore {
         _: Instant,
     ) -> Result<Vec<Unfinished>, Error> {
         let after = after.clone();
-        self.read_batch(move |connection| {
+        self.read_off_thread(move |connection| {
             let ([account, user, operation, key], now) = (after.parts(), time(now(connection)?));
             let mut select = connection.prepare_cached(&format!(
                 "{IN_RARE_STATE} AND state = 'running' UNION ALL {IN_RARE_STATE} AND state = 'held'
@@ -104,7 +104,7 @@ impl JobStore for SqliteStore {
         deadline: Instant,
     ) -> Result<bool, Error> {
         let id = id.clone();
-        self.write_batch(
+        self.write_alone(
             deadline,
             move |transaction| Ok(release(transaction, &id, created_at)? > 0),
         )

@@ -36,8 +36,8 @@ pub(crate) struct Locks {
 impl Locks {
     pub fn take(database: &Path, shm: &Path) -> io::Result<Self> {
         let this = Self { database: Descriptor::open(database)?, shm: Descriptor::open(shm)? };
-        this.database.hold(DATABASE_IS_OPEN)?;
-        this.shm.hold(SHM_IS_OPEN)?;
+        this.database.share(DATABASE_IS_OPEN)?;
+        this.shm.share(SHM_IS_OPEN)?;
         Ok(this)
     }
 
@@ -71,10 +71,10 @@ impl Descriptor {
     }
 
     /// Takes a shared lock, if the system has locks of this kind.
-    fn hold(&self, bytes: Bytes) -> io::Result<()> {
+    fn share(&self, bytes: Bytes) -> io::Result<()> {
         match self.set(F_RDLCK, bytes) {
             Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
-            held => held,
+            locked => locked,
         }
     }
 

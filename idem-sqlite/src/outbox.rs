@@ -65,14 +65,14 @@ impl OutboxStore for SqliteStore {
         _deadline: Instant,
     ) -> Result<Vec<FollowUp>, Error> {
         let values = (after.to_owned(), limit);
-        self.read_batch(|connection| {
+        self.read_off_thread(|connection| {
             select(connection, "id > ?1 AND settled_since IS NULL ORDER BY id LIMIT +?2", values)
         })
         .await
     }
 
     async fn backlog(&self, _deadline: Instant) -> Result<Vec<Backlog>, Error> {
-        self.read_batch(backlog::by_topic).await
+        self.read_off_thread(backlog::by_topic).await
     }
 
     async fn clean(
@@ -88,7 +88,7 @@ impl OutboxStore for SqliteStore {
         }
         let delete = format!("DELETE FROM idem_follow_ups WHERE position IN ({OLD} LIMIT +?3)");
         let values = (topic.to_owned(), age, limit);
-        self.write_batch(deadline, move |transaction| {
+        self.write_alone(deadline, move |transaction| {
             Ok(transaction.prepare_cached(&delete)?.execute(values)? as u64)
         })
         .await

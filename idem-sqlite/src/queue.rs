@@ -24,14 +24,14 @@ pub(crate) const OFFER_LASTS: Duration = Duration::from_millis(50);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 
 pub(crate) struct Queue {
-    line: Mutex<Line>,
+    waiters: Mutex<Waiters>,
     tickets: AtomicU64,
     /// Waiters only try this lock. A group's committer blocks on it, and so gets it ahead of them.
     writer: Arc<AsyncMutex<Writer>>,
 }
 
 #[derive(Default)]
-struct Line {
+struct Waiters {
     /// By ticket. One that is woken leaves, and comes back to the same place when it is polled.
     waiting: BTreeMap<u64, Waker>,
     /// Which ticket was woken to take the writer, and when.
@@ -55,7 +55,7 @@ struct OfferOnDrop(Arc<Queue>);
 impl Queue {
     pub fn new(writer: Writer) -> Arc<Self> {
         let writer = Arc::new(AsyncMutex::new(writer));
-        Arc::new(Self { line: Mutex::default(), tickets: AtomicU64::new(0), writer })
+        Arc::new(Self { waiters: Mutex::default(), tickets: AtomicU64::new(0), writer })
     }
 
     pub fn ticket(self: &Arc<Self>) -> Ticket<'_> {
@@ -69,7 +69,7 @@ impl Queue {
 
     /// A turn, if nobody is using the writer or waits for it, and it has no uncommitted writes.
     pub fn if_idle(self: &Arc<Self>) -> Option<Turn> {
-        if self.line().is_occupied() {
+        if self.waiters().is_occupied() {
             return None;
         }
         let writer = self.writer.clone().try_lock_owned().ok()?;
@@ -77,12 +77,12 @@ impl Queue {
             .filter(|it| it.writer.group.is_none())
     }
 
-    fn line(&self) -> MutexGuard<'_, Line> {
-        self.line.lock().unwrap_or_else(PoisonError::into_inner)
+    fn waiters(&self) -> MutexGuard<'_, Waiters> {
+        self.waiters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Line {
+impl Waiters {
     fn is_occupied(&self) -> bool {
         self.offer.is_some() || !self.waiting.is_empty()
     }
@@ -125,9 +125,9 @@ impl Ticket<'_> {
     }
 
     fn poll_writer(&self, may_share: bool, waker: &Waker) -> Poll<OwnedMutexGuard<Writer>> {
-        let mut line = self.queue.line();
-        line.waiting.remove(&self.number);
-        if line.lets_through(self.number)
+        let mut waiters = self.queue.waiters();
+        waiters.waiting.remove(&self.number);
+        if waiters.lets_through(self.number)
             && let Ok(mut writer) = self.queue.writer.clone().try_lock_owned()
         {
             let rest = writer.rest();
@@ -142,23 +142,23 @@ impl Ticket<'_> {
                 // The writer is resting for too short a time to sleep. Keep the offer, and yield
                 // until that is over.
                 None => {
-                    line.offer = Some((self.number, Instant::now()));
+                    waiters.offer = Some((self.number, Instant::now()));
                     waker.wake_by_ref();
                     return Poll::Pending;
                 }
             }
         }
-        line.waiting.insert(self.number, waker.clone());
+        waiters.waiting.insert(self.number, waker.clone());
         Poll::Pending
     }
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        let mut line = self.queue.line();
-        line.waiting.remove(&self.number);
-        if line.offer.take_if(|(offered, _)| *offered == self.number).is_some() {
-            line.make_offer();
+        let mut waiters = self.queue.waiters();
+        waiters.waiting.remove(&self.number);
+        if waiters.offer.take_if(|(offered, _)| *offered == self.number).is_some() {
+            waiters.make_offer();
         }
     }
 }
@@ -169,12 +169,12 @@ impl Turn {
     }
 
     pub fn others_wait(&self) -> bool {
-        self.queue().line().is_occupied()
+        self.queue().waiters().is_occupied()
     }
 }
 
 impl Drop for OfferOnDrop {
     fn drop(&mut self) {
-        self.0.line().make_offer();
+        self.0.waiters().make_offer();
     }
 }

@@ -75,7 +75,7 @@ impl RecordStore for SqliteStore {
                 vec![timestamp(from).into()],
             ),
         };
-        self.read_batch(move |connection| {
+        self.read_off_thread(move |connection| {
             let mut select = connection.prepare_cached(&format!("{ENTRIES} {clauses} LIMIT +?"))?;
             let values = values.into_iter().chain([limit.into()]);
             let entries = select.query_map(params_from_iter(values), |row| {
@@ -96,7 +96,7 @@ impl RecordStore for SqliteStore {
         deadline: Instant,
     ) -> Result<u64, Error> {
         let ids = ids.to_vec();
-        self.write_batch(deadline, move |transaction| {
+        self.write_alone(deadline, move |transaction| {
             // A sweep and `forget` empty the log too. A later erasure would pass over their
             // records, and leave the old contents in the log.
             if !matches!(change, Change::Stamp(_)) {
@@ -116,7 +116,7 @@ impl RecordStore for SqliteStore {
         let raise = "INSERT INTO idem_horizons (operation, horizon) VALUES (?1, ?2)
             ON CONFLICT DO UPDATE SET horizon = max(horizon, ?2)";
         let values = (operation.to_owned(), timestamp(to));
-        self.write_batch(deadline, move |transaction| transaction.execute(raise, values).map(drop))
+        self.write_alone(deadline, move |transaction| transaction.execute(raise, values).map(drop))
             .await
     }
 }

@@ -183,7 +183,7 @@ impl SqliteStore {
         })
     }
 
-    pub(crate) async fn read_batch<T: Send + 'static>(
+    pub(crate) async fn read_off_thread<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
@@ -192,7 +192,7 @@ impl SqliteStore {
     }
 
     /// Runs `write` in a transaction of its own.
-    pub(crate) async fn write_batch<T: Send + 'static>(
+    pub(crate) async fn write_alone<T: Send + 'static>(
         &self,
         deadline: Instant,
         write: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,

@@ -18,7 +18,7 @@ use crate::waiting::blocking;
 
 /// Statements are interrupted this long after the hold limit. The ledger's own timer starts a
 /// moment later, and before it fires an interrupt would be reported as the handler's error.
-const HOLD_MARGIN: Duration = Duration::from_millis(500);
+const HOLD_LIMIT_MARGIN: Duration = Duration::from_millis(500);
 
 /// An open write transaction. It derefs to the connection, and rolls back if dropped before
 /// [`commit`](Self::commit). Every other writer waits for it, so keep it short.
@@ -106,9 +106,9 @@ impl Transaction {
     }
 
     /// Makes it a request's. Any statement that is still running after `hold_limit` is interrupted.
-    pub(crate) fn lend(mut self, hold: Duration) -> Self {
+    pub(crate) fn lend(mut self, hold_limit: Duration) -> Self {
         self.lent = true;
-        let limit = Instant::now() + hold + HOLD_MARGIN;
+        let limit = Instant::now() + hold_limit + HOLD_LIMIT_MARGIN;
         self.turn.writer.watch.with(|watch| watch.interrupt_at = Some(limit));
         self
     }

@@ -19,9 +19,9 @@ const REDECODES: usize = 40;
 const TOO_DEEP: &str = "it is nested more than 127 levels deep, which could not be decoded";
 const NOT_JSON: &str = "it does not serialise as JSON";
 const UNDECODABLE: &str = "its JSON does not decode to the same type, so it could not be replayed";
-const LOST_SOME: &str = "it holds a Some that JSON writes as null, such as Some(()) or Some(None), which would come back as None";
+const LOST_SOME: &str = "it contains a Some that JSON writes as null, such as Some(()) or Some(None), which would come back as None";
 const OTHER_VARIANT: &str = "it would come back as another variant or with other fields; look for an untagged enum in which an earlier variant fits too, or a field that is not deserialised";
-const OTHER_VALUE: &str = "part of it would come back as another value; look for skip_deserializing, a one-way rename, an untagged enum, or a Some that holds null and would be None";
+const OTHER_VALUE: &str = "part of it would come back as another value; look for skip_deserializing, a one-way rename, an untagged enum, or a Some that contains null and would be None";
 const OTHER_ORDER: &str = "a list in it would come back in another order";
 
 /// The bytes to store of a value that is not decoded here to check it, such as a follow-up's body.

@@ -85,7 +85,7 @@ impl<S: JobStore> Ledger<S> {
     ) -> Result<(OpenClaim<S>, Reading), Error> {
         nesting::check_write(self, Some(id))?;
         let deadlines =
-            Deadlines::new(Instant::now(), self.settings.patience(), self.settings.hold);
+            Deadlines::new(Instant::now(), self.settings.patience(), self.settings.hold_limit);
         let claim = Claim { may_share, ..Claim::new(id, None, deadlines) };
         let (transaction, reading) =
             bounded(deadlines.store, self.store().lock_job(&claim, detail)).await?;

@@ -8,7 +8,7 @@ use crate::ledger::acting::check_decision;
 use crate::ledger::settings::bounded;
 use crate::model::journal::Step;
 use crate::model::{Content, Error, RequestId, Scope, State, Target, milliseconds, timestamp};
-use crate::store::{BATCH_ROWS, Deed, Detail, JobStore, Unfinished};
+use crate::store::{CHUNK_ROWS, Deed, Detail, JobStore, Unfinished};
 use crate::upkeep::Lookup;
 
 /// What an operator found out about a held job or request.
@@ -77,8 +77,8 @@ impl<S: JobStore> Ledger<S> {
         mut visit: impl FnMut(Unfinished) -> bool,
     ) -> Result<(), Error> {
         let mut next = Some(after.cloned().unwrap_or_else(|| Scope::account("").start()));
-        while let Some(batch) = self.next_unfinished(&mut next).await? {
-            if !batch.into_iter().all(&mut visit) {
+        while let Some(chunk) = self.next_unfinished(&mut next).await? {
+            if !chunk.into_iter().all(&mut visit) {
                 break;
             }
         }
@@ -92,10 +92,10 @@ impl<S: JobStore> Ledger<S> {
     ) -> Result<Option<Vec<Unfinished>>, Error> {
         let Some(after) = cursor.take() else { return Ok(None) };
         let deadline = self.settings.patience();
-        let batch =
-            bounded(deadline, self.store().unfinished(&after, BATCH_ROWS, deadline)).await?;
-        *cursor = batch.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
-        Ok(Some(batch))
+        let chunk =
+            bounded(deadline, self.store().unfinished(&after, CHUNK_ROWS, deadline)).await?;
+        *cursor = chunk.get(CHUNK_ROWS as usize - 1).map(|last| last.id.clone());
+        Ok(Some(chunk))
     }
 
     /// Resolves the job or request that `held` shows, and stores who did so, when and why. Unless a

@@ -4,7 +4,7 @@ use super::Resolution;
 use crate::ledger::Ledger;
 use crate::ledger::acting::check_decision;
 use crate::model::{Error, RequestId, Scope, State, check_name};
-use crate::store::{BATCH_ROWS, JobStore, RecordStore};
+use crate::store::{CHUNK_ROWS, JobStore, RecordStore};
 use crate::upkeep::{Filter, Listed, Lookup};
 
 impl<S: JobStore> Ledger<S> {
@@ -42,8 +42,8 @@ impl<S: JobStore> Ledger<S> {
     ) -> Result<u64, Error> {
         check_name("operation", operation)?;
         let (mut cursor, mut count) = (Some(Scope::account("").start()), 0);
-        while let Some(batch) = self.next_unfinished(&mut cursor).await? {
-            for found in batch {
+        while let Some(chunk) = self.next_unfinished(&mut cursor).await? {
+            for found in chunk {
                 (self.settings.progress)(1);
                 if found.state == State::Held && found.id.operation() == operation {
                     count += self.resume_one(&found.id, decision).await?;
@@ -116,11 +116,11 @@ impl<S: JobStore + RecordStore> Ledger<S> {
         let resuming = async {
             let (mut after, mut count) = (None, 0);
             loop {
-                let ids = self.job_ids(scope, &held, after.as_ref(), BATCH_ROWS as usize).await?;
+                let ids = self.job_ids(scope, &held, after.as_ref(), CHUNK_ROWS as usize).await?;
                 for id in &ids {
                     count += self.resume_one(id, decision).await?;
                 }
-                after = ids.get(BATCH_ROWS as usize - 1).cloned();
+                after = ids.get(CHUNK_ROWS as usize - 1).cloned();
                 if after.is_none() {
                     return Ok(count);
                 }

@@ -205,7 +205,7 @@ impl<S: JobStore> Run<S> {
     pub fn gives_up_at(&self) -> Instant {
         let live = lock(&self.live);
         let calling = matches!(live.progress.phase, Phase::Calling { .. } | Phase::Answered(..));
-        live.leased_until + if calling { self.ledger.settings.hold } else { Duration::ZERO }
+        live.leased_until + if calling { self.ledger.settings.hold_limit } else { Duration::ZERO }
     }
 
     /// Renews the lease, and returns when the run has to stop.

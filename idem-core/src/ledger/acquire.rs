@@ -37,7 +37,7 @@ impl<S: IdempotencyStore> Ledger<S> {
         match waited {
             Waited::Turn => {}
             Waited::Seen(reading) => return Ok(Acquired::Lost(reading)),
-            Waited::BehindHolder => return Err(in_progress()),
+            Waited::BehindClaim => return Err(in_progress()),
             // The attempt ahead of this one was still queueing for the single writer. So the
             // database is busy, and the request is not in progress.
             Waited::BehindUnknown if S::SINGLE_WRITER && !self.settings.wait.is_zero() => {

@@ -10,7 +10,7 @@ use super::settings::bounded;
 use super::{Ledger, nesting};
 use crate::encoding;
 use crate::model::{Action, Content, Error, Scope, Target, check_argument, new_key};
-use crate::store::{BATCH_ROWS, Deed, HistoryStore, IdempotencyStore, NewAction, StoredAction};
+use crate::store::{CHUNK_ROWS, Deed, HistoryStore, IdempotencyStore, NewAction, StoredAction};
 
 /// Who a ledger acts as.
 pub(super) struct Actor<S> {
@@ -95,14 +95,14 @@ impl<S: HistoryStore> Ledger<S> {
         after.map_or(Ok(()), |id| check_argument("action's id", id))?;
         let mut page = Vec::<Action>::new();
         loop {
-            let rows = (limit - page.len()).min(BATCH_ROWS as usize);
+            let rows = (limit - page.len()).min(CHUNK_ROWS as usize);
             let (after, deadline) =
                 (page.last().map(|it| &*it.id).or(after), self.settings.patience());
-            let batch =
+            let chunk =
                 bounded(deadline, self.store().actions(account, after, rows as u32, deadline));
-            let batch = batch.await?;
-            let is_last = batch.len() < BATCH_ROWS as usize;
-            page.extend(batch.into_iter().take(rows).map(read).collect::<Result<Vec<_>, _>>()?);
+            let chunk = chunk.await?;
+            let is_last = chunk.len() < CHUNK_ROWS as usize;
+            page.extend(chunk.into_iter().take(rows).map(read).collect::<Result<Vec<_>, _>>()?);
             if is_last {
                 return Ok(page);
             }

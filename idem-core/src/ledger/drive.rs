@@ -61,15 +61,15 @@ impl<S> Ledger<S> {
         let handled = timeout_at(until, nesting::inside(self, ids, owner, handling)).await;
         // A store interrupts a statement at the limit, and the handler then returns that as its own
         // error. So the limit is checked first, to report the real cause.
-        self.check_hold(until)?;
+        self.check_hold_limit(until)?;
         handled.map_err(|_| self.held_too_long())?.map_err(Stopped::Handler)
     }
 
-    pub(super) fn check_hold(&self, until: Instant) -> Result<(), Error> {
+    pub(super) fn check_hold_limit(&self, until: Instant) -> Result<(), Error> {
         if Instant::now() < until { Ok(()) } else { Err(self.held_too_long()) }
     }
 
     fn held_too_long(&self) -> Error {
-        Error::HeldTooLong { limit: self.settings.hold }
+        Error::HeldTooLong { limit: self.settings.hold_limit }
     }
 }

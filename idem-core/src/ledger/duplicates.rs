@@ -12,15 +12,15 @@ use crate::model::RequestId;
 use crate::store::Reading;
 
 #[derive(Default)]
-pub(crate) struct Duplicates(Mutex<HashMap<RequestId, Line>>);
+pub(crate) struct Duplicates(Mutex<HashMap<RequestId, Queue>>);
 
 #[derive(Default)]
-struct Line {
+struct Queue {
     turn: Arc<AsyncMutex<Option<Seen>>>,
     members: usize,
     last_ticket: u64,
     /// While the attempt whose turn it is has the claim, this is when its hold limit passes.
-    held_until: Option<Instant>,
+    claimed_until: Option<Instant>,
 }
 
 /// A record that one attempt read. The attempts that were already queueing when it began to read
@@ -46,25 +46,25 @@ pub(crate) enum Waited {
     /// An attempt ahead read the record.
     Seen(Arc<Reading>),
     /// The deadline passed behind an attempt that has the claim.
-    BehindHolder,
+    BehindClaim,
     /// The deadline passed behind an attempt that may only be replaying.
     BehindUnknown,
 }
 
 impl Duplicates {
     pub async fn join(self: &Arc<Self>, id: &RequestId, deadline: Instant) -> (Place, Waited) {
-        let (turn, ticket, held_until) = {
-            let mut lines = lock(&self.0);
-            let line = lines.entry(id.clone()).or_default();
-            line.members += 1;
-            line.last_ticket += 1;
-            (line.turn.clone(), line.last_ticket, line.held_until)
+        let (turn, ticket, claimed_until) = {
+            let mut queues = lock(&self.0);
+            let queue = queues.entry(id.clone()).or_default();
+            queue.members += 1;
+            queue.last_ticket += 1;
+            (queue.turn.clone(), queue.last_ticket, queue.claimed_until)
         };
         let mut place =
             Place { duplicates: self.clone(), id: id.clone(), ticket, speaks_for: 0, turn: None };
         // An `Attempt` that its caller keeps past the hold limit still has the turn, though the
         // store may have freed its key. So do not wait for it.
-        if held_until.is_some_and(|until| until <= Instant::now()) {
+        if claimed_until.is_some_and(|until| until <= Instant::now()) {
             return (place, Waited::Turn);
         }
         // Try without awaiting first. Tokio makes a busy task yield even at a free lock, and a wait
@@ -73,15 +73,16 @@ impl Duplicates {
             Ok(turn) => Some(turn),
             Err(_) => timeout_at(deadline, turn.lock_owned()).await.ok(),
         };
-        let (last_ticket, held) =
-            place.line(|line| (line.last_ticket, line.held_until.is_some())).unwrap_or_default();
+        let (last_ticket, is_claimed) = place
+            .queue(|queue| (queue.last_ticket, queue.claimed_until.is_some()))
+            .unwrap_or_default();
         place.speaks_for = last_ticket;
         let waited = match place.turn.as_deref() {
             Some(Some(seen)) if place.ticket <= seen.up_to_ticket => {
                 Waited::Seen(seen.reading.clone())
             }
             Some(_) => Waited::Turn,
-            None if held => Waited::BehindHolder,
+            None if is_claimed => Waited::BehindClaim,
             None => Waited::BehindUnknown,
         };
         (place, waited)
@@ -89,13 +90,13 @@ impl Duplicates {
 }
 
 impl Place {
-    fn line<T>(&self, visit: impl FnOnce(&mut Line) -> T) -> Option<T> {
+    fn queue<T>(&self, visit: impl FnOnce(&mut Queue) -> T) -> Option<T> {
         lock(&self.duplicates.0).get_mut(&self.id).map(visit)
     }
 
-    pub fn hold_until(&self, until: Instant) {
+    pub fn claim_until(&self, until: Instant) {
         if self.turn.is_some() {
-            self.line(|line| line.held_until = Some(until));
+            self.queue(|queue| queue.claimed_until = Some(until));
         }
     }
 
@@ -111,14 +112,14 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let mut lines = lock(&self.duplicates.0);
-        let Some(line) = lines.get_mut(&self.id) else { return };
+        let mut queues = lock(&self.duplicates.0);
+        let Some(queue) = queues.get_mut(&self.id) else { return };
         if self.turn.is_some() {
-            line.held_until = None;
+            queue.claimed_until = None;
         }
-        line.members -= 1;
-        if line.members == 0 {
-            lines.remove(&self.id);
+        queue.members -= 1;
+        if queue.members == 0 {
+            queues.remove(&self.id);
         }
     }
 }
@@ -139,11 +140,11 @@ mod tests {
             tokio::select! { biased; _ = joining => panic!("got a turn that was taken"), () = async {} => {} }
         };
 
-        let (holder, _) = join().await;
+        let (first, _) = join().await;
         let (mut reader, mut early, mut late) = (join(), join(), join());
         enter(&mut reader).await;
         enter(&mut early).await;
-        drop(holder);
+        drop(first);
         let (mut reader, _) = reader.await;
         enter(&mut late).await;
         reader.share(Reading::new(None, SystemTime::UNIX_EPOCH));

@@ -67,7 +67,7 @@ pub(crate) struct Tries<'a> {
 
 impl<'a> Tries<'a> {
     pub fn new<S>(ledger: &Ledger<S>, id: &'a RequestId) -> Self {
-        Self { id, until: Instant::now() + ledger.settings.hold, held: false }
+        Self { id, until: Instant::now() + ledger.settings.hold_limit, held: false }
     }
 
     /// Ends one try, whose result says whether the key is now held. It gives the error to report,

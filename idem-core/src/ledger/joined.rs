@@ -264,24 +264,25 @@ impl<S: IdempotencyStore> Ledger<S> {
             let claim =
                 Claim { nested, ..Claim::new(id, settings.window(id.operation()), deadlines) };
             let claiming = async { Ok(store.claim_in(transaction, part, &claim).await) };
-            let reading = match bounded(deadlines.store, claiming).await.map_err(in_doubt)?? {
-                Claimed::Won((), reading) => reading,
-                Claimed::Found(reading) => {
-                    ScopeGuard::into_inner(guard);
-                    return Ok(request.replay(&reading)?);
-                }
-            };
+            let reading =
+                match bounded(deadlines.store, claiming).await.map_err(must_roll_back)?? {
+                    Claimed::Won((), reading) => reading,
+                    Claimed::Found(reading) => {
+                        ScopeGuard::into_inner(guard);
+                        return Ok(request.replay(&reading)?);
+                    }
+                };
             let Some(rival) = self.exposed().rival([id]) else { break reading };
             self.undo(&mut **transaction, part, id, settings.patience()).await?;
             if S::SINGLE_WRITER {
                 // The rival needs the write lock to hold its key, and only the end of the caller's
                 // whole transaction frees that lock.
-                return Err(in_doubt(Error::InProgress { id: id.clone() }).into());
+                return Err(must_roll_back(Error::InProgress { id: id.clone() }).into());
             }
             rival.outlast(deadline).await?;
         };
 
-        let (ids, until) = (Arc::<[_]>::from([id.clone()]), Instant::now() + settings.hold);
+        let (ids, until) = (Arc::<[_]>::from([id.clone()]), Instant::now() + settings.hold_limit);
         exposure = self.exposed().enter(ids.clone(), until);
         let carrying_out = async {
             decision::check_horizon(id, &won)?;
@@ -296,7 +297,7 @@ impl<S: IdempotencyStore> Ledger<S> {
             let follow_ups = joined.notes.take(&mut receipt);
             self.shared.joined_starts_jobs.fetch_or(!receipt.jobs.is_empty(), Relaxed);
             let finishing = store.finish_in(transaction, part, receipt, follow_ups);
-            bounded(Instant::now() + settings.hold, finishing).await?;
+            bounded(Instant::now() + settings.hold_limit, finishing).await?;
             Ok(outcome)
         };
         let mut outcome = carrying_out.await;
@@ -304,7 +305,8 @@ impl<S: IdempotencyStore> Ledger<S> {
             exposure.keep_until_dropped();
             // Past the hold limit, a statement of the handler's may still be running, for any
             // length of time. The undo would queue behind it, so it gets only the grace period.
-            let deadline = self.check_hold(until).map_or(Instant::now(), |()| settings.patience());
+            let deadline =
+                self.check_hold_limit(until).map_or(Instant::now(), |()| settings.patience());
             match self.undo(&mut **transaction, part, id, deadline).await {
                 Err(unknown @ Error::RetryTransaction { .. }) => return Err(unknown.into()),
                 Err(escaped) => outcome = Err(escaped.into()),
@@ -329,7 +331,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     {
         match bounded(deadline, self.store().undo_in(transaction, part)).await.into() {
             Undone::Clean => Ok(()),
-            Undone::Unknown(cause) => Err(in_doubt(cause)),
+            Undone::Unknown(cause) => Err(must_roll_back(cause)),
             Undone::Escaped => {
                 let mut tries = Tries::new(self, id);
                 loop {
@@ -346,7 +348,7 @@ impl<S: IdempotencyStore> Ledger<S> {
 
 /// Wraps `cause` as `RetryTransaction`, for a transaction that the caller has to roll back. After
 /// any other error the caller may think it safe to commit.
-fn in_doubt(cause: Error) -> Error {
+fn must_roll_back(cause: Error) -> Error {
     match cause {
         Error::RetryTransaction { .. } => cause,
         _ => Error::RetryTransaction { source: cause.into() },

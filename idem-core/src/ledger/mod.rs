@@ -139,7 +139,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// at most. The commit then has as long again before it is [`Error::CommitUnknown`].
     #[must_use]
     pub fn with_hold_limit(mut self, limit: Duration) -> Self {
-        Arc::make_mut(&mut self.settings).hold = limit.min(LONGEST);
+        Arc::make_mut(&mut self.settings).hold_limit = limit.min(LONGEST);
         self
     }
 

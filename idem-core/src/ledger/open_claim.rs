@@ -37,7 +37,7 @@ pub(crate) struct Parts<S: IdempotencyStore> {
 /// What the end of the transaction has to allow for.
 enum Footing<S> {
     /// Nothing can be stored unless it commits.
-    Fenced,
+    Confined,
     /// It may contain other requests' writes, which its handler may have read.
     Shared,
     /// A handler has had it, and could have ended it. Whatever the handler wrote after that has
@@ -77,18 +77,18 @@ impl<S: IdempotencyStore> OpenClaim<S> {
         let request = ids.first().cloned().unwrap_or_else(|| Scope::account("").start());
         let parts = Parts {
             tx: Tx::new(transaction, Notes::new(ledger, &request)),
-            footing: Footing::Fenced,
+            footing: Footing::Confined,
             place: None,
             ledger: ledger.clone(),
             ids,
-            until: Instant::now() + ledger.settings.hold,
+            until: Instant::now() + ledger.settings.hold_limit,
         };
         Self(scopeguard::guard(parts, Parts::abandon))
     }
 
     /// Keeps this process's duplicates waiting until it ends.
     pub fn keep(&mut self, place: Place) {
-        place.hold_until(self.until);
+        place.claim_until(self.until);
         self.place = Some(place);
     }
 
@@ -121,7 +121,7 @@ impl<S: IdempotencyStore> OpenClaim<S> {
 
     /// Commits with these writes, unless the handler has spoiled the transaction.
     pub async fn commit(self, writes: impl Commit<S>) -> Result<(), Error> {
-        let checked = self.ledger.check_hold(self.until);
+        let checked = self.ledger.check_hold_limit(self.until);
         if let Err(error) = checked.and_then(|()| self.tx.notes.check(&self.ledger, &self.ids)) {
             return Err(self.give_up(error).await);
         }
@@ -160,7 +160,8 @@ impl<S: IdempotencyStore> Parts<S> {
         let committing = writes.commit(ledger.store(), self.tx);
         let late =
             |_| Error::CommitUnknown { source: "the database did not answer in time".into() };
-        let committed = timeout(ledger.settings.hold + GRACE, committing).await.map_err(late)?;
+        let committed =
+            timeout(ledger.settings.hold_limit + GRACE, committing).await.map_err(late)?;
         let work = match committed.inspect_err(|error| ledger.blame(ids, error)) {
             Err(Error::TransactionEnded) => return Err(self.footing.ended(ledger).await),
             committed => committed?,
@@ -176,8 +177,8 @@ impl<S: IdempotencyStore> Parts<S> {
     async fn roll_back(self) -> Result<(), Error> {
         let (ledger, ids) = (&self.ledger, &self.ids);
         let deadline = match self.footing {
-            Footing::Fenced => Instant::now(),
-            Footing::Shared => Instant::now() + ledger.settings.hold,
+            Footing::Confined => Instant::now(),
+            Footing::Shared => Instant::now() + ledger.settings.hold_limit,
             // The answer decides whether to hold the key, so it is worth a wait.
             Footing::Exposed(..) => ledger.settings.patience(),
         };
@@ -209,7 +210,7 @@ impl<S> Footing<S> {
     async fn ended(&self, ledger: &Ledger<S>) -> Error {
         match self {
             Self::Exposed(stake, _) => stake.hold(ledger).await,
-            Self::Fenced | Self::Shared => Error::TransactionEnded,
+            Self::Confined | Self::Shared => Error::TransactionEnded,
         }
     }
 }

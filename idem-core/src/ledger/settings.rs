@@ -29,7 +29,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub wait: Duration,
-    pub hold: Duration,
+    pub hold_limit: Duration,
     pub size: usize,
     pub shared_commits: bool,
     pub window: Option<Duration>,
@@ -43,7 +43,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             wait: DEFAULT_WAIT,
-            hold: Duration::from_secs(60),
+            hold_limit: Duration::from_secs(60),
             size: DEFAULT_SIZE_LIMIT,
             shared_commits: true,
             window: None,
@@ -58,7 +58,7 @@ impl Default for Settings {
 impl Settings {
     pub fn deadlines(&self, duplicate: Instant) -> Deadlines {
         let store = duplicate.max(Instant::now() + SHORTEST_STORE_WAIT);
-        Deadlines { duplicate, store, hold: self.hold }
+        Deadlines { duplicate, store, hold: self.hold_limit }
     }
 
     /// The deadline for a call to the store that is not a claim. It is at least 5 seconds away,

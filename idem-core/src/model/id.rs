@@ -139,7 +139,7 @@ impl RequestId {
 
 pub(crate) fn check_key(key: &str) -> Result<(), Error> {
     check_name("key", key)?;
-    let reason = "it holds a character outside printable ASCII";
+    let reason = "it contains a character outside printable ASCII";
     if key.is_ascii() { Ok(()) } else { Err(Error::InvalidId { part: "key", reason }) }
 }
 
@@ -159,7 +159,7 @@ pub(crate) fn flaw(text: &str) -> Option<&'static str> {
     } else if text.len() > MAX_BYTES {
         Some("it is longer than 255 bytes")
     } else {
-        text.contains(char::is_control).then_some("it holds a control character")
+        text.contains(char::is_control).then_some("it contains a control character")
     }
 }
 

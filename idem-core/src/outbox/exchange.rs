@@ -47,9 +47,9 @@ impl<S: OutboxStore> Relay<S> {
         stop: watch::Receiver<bool>,
     ) {
         let lapsed = Instant::now() + self.limits.lease;
-        let (mut batches, mut failures) = (vec![settlements], 0);
-        while let Some(batch) = batches.pop() {
-            let settled = self.ledger.settle(batch.clone()).await;
+        let (mut groups, mut failures) = (vec![settlements], 0);
+        while let Some(group) = groups.pop() {
+            let settled = self.ledger.settle(group.clone()).await;
             let may_pass = settled.as_ref().err().map(Error::is_retryable);
             logged("settling follow-ups", settled);
             match may_pass {
@@ -57,11 +57,11 @@ impl<S: OutboxStore> Relay<S> {
                 Some(true) => {
                     failures += 1;
                     sleep(backoff(FIRST_PAUSE, failures).min(POLL)).await;
-                    batches.push(batch);
+                    groups.push(group);
                 }
                 // The database may be refusing only one of them, so try each by itself.
-                Some(false) if batch.len() > 1 => {
-                    batches.extend(batch.into_iter().map(|settlement| vec![settlement]));
+                Some(false) if group.len() > 1 => {
+                    groups.extend(group.into_iter().map(|settlement| vec![settlement]));
                 }
                 Some(false) | None => {}
             }

@@ -8,7 +8,7 @@ use crate::background::logged;
 use crate::ledger::lock;
 use crate::ledger::settings::bounded;
 use crate::model::{Backlog, Error, Standing};
-use crate::store::{BATCH_ROWS, OutboxStore};
+use crate::store::{CHUNK_ROWS, OutboxStore};
 
 impl<S: OutboxStore> Relay<S> {
     /// `reported` has the topics whose gauges must go back to zero when their backlog is gone.
@@ -34,8 +34,8 @@ impl<S: OutboxStore> Relay<S> {
     async fn clean(&self, topic: &str) -> Result<(), Error> {
         loop {
             let deadline = self.ledger.settings.patience();
-            let cleaning = self.ledger.store().clean(topic, self.limits.keep, BATCH_ROWS, deadline);
-            if bounded(deadline, cleaning).await? < BATCH_ROWS.into() {
+            let cleaning = self.ledger.store().clean(topic, self.limits.keep, CHUNK_ROWS, deadline);
+            if bounded(deadline, cleaning).await? < CHUNK_ROWS.into() {
                 return Ok(());
             }
         }

@@ -6,7 +6,7 @@ use crate::ledger::settings::bounded;
 use crate::model::{
     Delivery, Error, FollowUp, RequestId, Scope, Stuck, check_argument, is_own_topic,
 };
-use crate::store::{BATCH_ROWS, HistoryStore, Settlement, Which};
+use crate::store::{CHUNK_ROWS, HistoryStore, Settlement, Which};
 use crate::upkeep::{Filter, Listed};
 
 /// How many skips go in one transaction. It may apply only one for each line, and the rest are then
@@ -47,12 +47,12 @@ impl<S: HistoryStore> Ledger<S> {
         filter.check(Listed::FollowUps, scope)?;
         after.map_or(Ok(()), |id| check_argument("message id", id))?;
         let (mut page, mut cursor) = (Vec::new(), Some(after.unwrap_or_default().to_owned()));
-        let mut rows = limit.clamp(1, BATCH_ROWS as usize) as u32;
+        let mut rows = limit.clamp(1, CHUNK_ROWS as usize) as u32;
         while page.len() < limit
-            && let Some(batch) = self.next_matching(scope, filter, &mut cursor, rows).await?
+            && let Some(chunk) = self.next_matching(scope, filter, &mut cursor, rows).await?
         {
-            page.extend(batch);
-            rows = BATCH_ROWS;
+            page.extend(chunk);
+            rows = CHUNK_ROWS;
         }
         page.truncate(limit);
         Ok(page)
@@ -87,7 +87,7 @@ impl<S: HistoryStore> Ledger<S> {
     /// # Errors
     /// The database's failure.
     pub async fn stuck_follow_ups(&self, limit: usize) -> Result<Vec<Stuck>, Error> {
-        let (rows, deadline) = (limit.min(BATCH_ROWS as usize) as u32, self.settings.patience());
+        let (rows, deadline) = (limit.min(CHUNK_ROWS as usize) as u32, self.settings.patience());
         let mut groups = bounded(deadline, self.store().stuck(rows, deadline)).await?;
         groups.retain(|group| !is_own_topic(&group.topic));
         Ok(groups)
@@ -109,10 +109,10 @@ impl<S: HistoryStore> Ledger<S> {
         filter.check(Listed::FollowUps, scope)?;
         let retrying = async {
             let (stuck, mut cursor, mut count) = (filter.clone().stuck(), Some(String::new()), 0);
-            while let Some(batch) =
-                self.next_matching(scope, &stuck, &mut cursor, BATCH_ROWS).await?
+            while let Some(chunk) =
+                self.next_matching(scope, &stuck, &mut cursor, CHUNK_ROWS).await?
             {
-                let idle = batch.into_iter().filter(|found| !found.leased);
+                let idle = chunk.into_iter().filter(|found| !found.leased);
                 let retries = Vec::from_iter(idle.map(|found| self.retry_of_stuck(found.id)));
                 count += match filter.dry_run || retries.is_empty() {
                     true => retries.len() as u64,
@@ -143,10 +143,10 @@ impl<S: HistoryStore> Ledger<S> {
         filter.check(Listed::FollowUps, scope)?;
         if filter.dry_run {
             let (mut cursor, mut count) = (Some(String::new()), 0);
-            while let Some(batch) =
-                self.next_matching(scope, filter, &mut cursor, BATCH_ROWS).await?
+            while let Some(chunk) =
+                self.next_matching(scope, filter, &mut cursor, CHUNK_ROWS).await?
             {
-                count += batch.iter().filter(|found| !found.state.is_settled()).count() as u64;
+                count += chunk.iter().filter(|found| !found.state.is_settled()).count() as u64;
             }
             return Ok(count);
         }
@@ -167,22 +167,22 @@ impl<S: HistoryStore> Ledger<S> {
     ) -> Result<u64, Error> {
         // A first pass fixes where to stop, or new follow-ups could keep this going for ever.
         let (mut cursor, mut end, mut count) = (Some(String::new()), String::new(), 0);
-        while let Some(mut batch) =
-            self.next_matching(scope, filter, &mut cursor, BATCH_ROWS).await?
+        while let Some(mut chunk) =
+            self.next_matching(scope, filter, &mut cursor, CHUNK_ROWS).await?
         {
-            end = batch.pop().map_or(end, |last| last.id);
+            end = chunk.pop().map_or(end, |last| last.id);
         }
         // Only the first of a line can be skipped, so a pass can leave some for the next. That is
         // rare, since ids are nearly in the order of their lines.
         loop {
             let (mut cursor, before) = (Some(String::new()), count);
-            while let Some(mut batch) =
-                self.next_matching(scope, filter, &mut cursor, BATCH_ROWS).await?
+            while let Some(mut chunk) =
+                self.next_matching(scope, filter, &mut cursor, CHUNK_ROWS).await?
             {
                 cursor.take_if(|after| *after > end);
-                batch.retain(|found| found.id <= end && is_meant(&found.request));
-                for chunk in batch.chunks(SKIPPED_AT_ONCE) {
-                    count += self.skip_each(chunk).await?;
+                chunk.retain(|found| found.id <= end && is_meant(&found.request));
+                for few in chunk.chunks(SKIPPED_AT_ONCE) {
+                    count += self.skip_each(few).await?;
                 }
             }
             if count == before {
@@ -191,9 +191,9 @@ impl<S: HistoryStore> Ledger<S> {
         }
     }
 
-    async fn skip_each(&self, chunk: &[FollowUp]) -> Result<u64, Error> {
+    async fn skip_each(&self, follow_ups: &[FollowUp]) -> Result<u64, Error> {
         let skips = Vec::from_iter(
-            chunk.iter().map(|it| Settlement::new(it.id.clone(), Delivery::Skipped)),
+            follow_ups.iter().map(|it| Settlement::new(it.id.clone(), Delivery::Skipped)),
         );
         let mut count = 0;
         loop {
@@ -217,16 +217,16 @@ impl<S: HistoryStore> Ledger<S> {
         let Some(after) = cursor.take() else { return Ok(None) };
         let Filter { topic, line, delivery: state, stuck, .. } = filter.clone();
         let account = scope.map(|scope| scope.start().account().to_owned());
-        let mut batch = self
+        let mut chunk = self
             .find_follow_ups(&Which { account, topic, line, state, stuck }, &after, rows)
             .await?;
-        (self.settings.progress)(batch.len() as u64);
-        *cursor = batch.get(rows as usize - 1).map(|last| last.id.clone());
-        batch.retain(|FollowUp { request, topic, created_at, .. }| {
+        (self.settings.progress)(chunk.len() as u64);
+        *cursor = chunk.get(rows as usize - 1).map(|last| last.id.clone());
+        chunk.retain(|FollowUp { request, topic, created_at, .. }| {
             let is_in_scope = scope.is_none_or(|scope| scope.covers(request));
             is_in_scope && filter.admits(request, *created_at) && !is_own_topic(topic)
         });
-        Ok(Some(batch))
+        Ok(Some(chunk))
     }
 
     async fn find_follow_ups(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::ledger::Ledger;
 use crate::ledger::settings::bounded;
 use crate::model::{Backlog, Delivery, Error, FollowUp, Target, check_argument, is_own_topic};
-use crate::store::{BATCH_ROWS, Deed, OutboxStore, Settlement};
+use crate::store::{CHUNK_ROWS, Deed, OutboxStore, Settlement};
 
 impl<S: OutboxStore> Ledger<S> {
     /// Up to `limit` unsettled follow-ups of every account, oldest first: the pending, the dead or
@@ -27,10 +27,10 @@ impl<S: OutboxStore> Ledger<S> {
             && let Some(after) = next
         {
             let deadline = self.settings.patience();
-            let batch =
-                bounded(deadline, self.store().unsettled(&after, BATCH_ROWS, deadline)).await?;
-            next = batch.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
-            let shown = batch.into_iter().filter(|found| !is_own_topic(&found.topic));
+            let chunk =
+                bounded(deadline, self.store().unsettled(&after, CHUNK_ROWS, deadline)).await?;
+            next = chunk.get(CHUNK_ROWS as usize - 1).map(|last| last.id.clone());
+            let shown = chunk.into_iter().filter(|found| !is_own_topic(&found.topic));
             page.extend(shown.filter(|found| state.is_none_or(|state| found.state == state)));
         }
         page.truncate(limit);
@@ -88,10 +88,10 @@ impl<S: OutboxStore> Ledger<S> {
         let (mut after, mut retried) = (None::<String>, 0);
         loop {
             let page = self
-                .follow_ups(Some(Delivery::Dead), after.as_deref(), BATCH_ROWS as usize)
+                .follow_ups(Some(Delivery::Dead), after.as_deref(), CHUNK_ROWS as usize)
                 .await?;
             (self.settings.progress)(page.len() as u64);
-            after = page.get(BATCH_ROWS as usize - 1).map(|last| last.id.clone());
+            after = page.get(CHUNK_ROWS as usize - 1).map(|last| last.id.clone());
             let dead = page.into_iter().filter(|dead| dead.topic == topic);
             let retries = Vec::from_iter(dead.map(|dead| self.retry_of_stuck(dead.id)));
             if !retries.is_empty() {

@@ -90,4 +90,4 @@ pub use requests::{Claim, Claimed, Deadlines, IdempotencyStore, Purpose};
 pub use savepoints::Savepoints;
 
 /// How many rows the ledger asks a store for at once.
-pub(crate) const BATCH_ROWS: u32 = 500;
+pub(crate) const CHUNK_ROWS: u32 = 500;

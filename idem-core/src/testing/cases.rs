@@ -150,8 +150,8 @@ async fn case<T>(
     playing.await.map_err(|problem| FailedCase { case, problem })
 }
 
-fn require(holds: bool, problem: impl Into<String>) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(problem.into()) }
+fn require(is_met: bool, problem: impl Into<String>) -> Result<(), String> {
+    if is_met { Ok(()) } else { Err(problem.into()) }
 }
 
 fn text(error: impl Display) -> String {

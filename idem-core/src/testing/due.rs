@@ -6,7 +6,7 @@ use crate::background::note;
 use crate::jobs::Worker;
 use crate::model::{Delivery, Error};
 use crate::outbox::Relay;
-use crate::store::{BATCH_ROWS, JobStore, OutboxStore};
+use crate::store::{CHUNK_ROWS, JobStore, OutboxStore};
 
 /// Where to give up, since each delivery or job may start another for ever.
 const MOST: usize = 100_000;
@@ -76,7 +76,7 @@ pub async fn run_due_jobs<S: JobStore>(worker: &Worker<S>) -> Result<Report, Err
         report.failed.extend(deliver_due(&wakes).await?.failed);
         wakes.clean_up().await;
         // A job that stopped short may be due again and listed first, so ask for that many more.
-        let mut due = worker.due(BATCH_ROWS + report.failed.len() as u32).await?;
+        let mut due = worker.due(CHUNK_ROWS + report.failed.len() as u32).await?;
         due.retain(|id| seen.insert(id.clone()));
         if due.is_empty() {
             return Ok(report);

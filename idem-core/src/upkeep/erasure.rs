@@ -9,7 +9,7 @@ use super::walk::Walk;
 use crate::ledger::settings::bounded;
 use crate::ledger::{Ledger, nesting};
 use crate::model::{Error, RequestId, Scope, State, Target, is_own_topic};
-use crate::store::{BATCH_ROWS, Change, Deed, Entry, HistoryStore, Purpose, Reading, RecordStore};
+use crate::store::{CHUNK_ROWS, Change, Deed, Entry, HistoryStore, Purpose, Reading, RecordStore};
 
 /// What [`Ledger::erase_with`] is to erase.
 ///
@@ -219,17 +219,17 @@ impl<S: HistoryStore> Ledger<S> {
         let (mut cursor, mut counts) = (Some(String::new()), [0, 0]);
         let is_meant = |id: &RequestId| plan.request.as_ref().is_none_or(|meant| meant == id);
         let (scope, all) = (Some(&plan.scope), Filter::default());
-        while let Some(mut batch) = self.next_matching(scope, &all, &mut cursor, BATCH_ROWS).await?
+        while let Some(mut chunk) = self.next_matching(scope, &all, &mut cursor, CHUNK_ROWS).await?
         {
-            batch.retain(|found| is_meant(&found.request) && !dropped.contains(&found.id));
-            counts[0] += batch.len() as u64;
-            counts[1] += if drops && !batch.is_empty() {
+            chunk.retain(|found| is_meant(&found.request) && !dropped.contains(&found.id));
+            counts[0] += chunk.len() as u64;
+            counts[1] += if drops && !chunk.is_empty() {
                 nesting::check_write(self, None)?;
-                dropped.extend(batch.iter().map(|found| found.id.clone()));
+                dropped.extend(chunk.iter().map(|found| found.id.clone()));
                 let deadline = self.settings.patience();
-                bounded(deadline, self.store().blank(&batch, deadline)).await?
+                bounded(deadline, self.store().blank(&chunk, deadline)).await?
             } else {
-                batch.iter().filter(|found| found.leased).count() as u64
+                chunk.iter().filter(|found| found.leased).count() as u64
             };
         }
         if drops {

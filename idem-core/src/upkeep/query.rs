@@ -10,7 +10,7 @@ use super::Filter;
 use super::walk::Walk;
 use crate::ledger::{Ledger, decision};
 use crate::model::{Error, RequestId, Scope, State, shown, time};
-use crate::store::{BATCH_ROWS, Entry, Purpose, RecordStore, Selection};
+use crate::store::{CHUNK_ROWS, Entry, Purpose, RecordStore, Selection};
 
 /// How many older requests a page of the newest is compared with, for equal payloads.
 const NEIGHBOURS: usize = 100;
@@ -99,10 +99,10 @@ impl<S: RecordStore> Ledger<S> {
         // read them all, and sort them by time here.
         let (mut page, mut after) = (Vec::new(), None);
         loop {
-            let batch =
-                self.by_id(Some(scope), filter, after.as_ref(), BATCH_ROWS as usize).await?;
-            after = batch.get(BATCH_ROWS as usize - 1).map(|last| last.summary.id.clone());
-            page.extend(batch.into_iter().filter(|row| row.position() < before));
+            let chunk =
+                self.by_id(Some(scope), filter, after.as_ref(), CHUNK_ROWS as usize).await?;
+            after = chunk.get(CHUNK_ROWS as usize - 1).map(|last| last.summary.id.clone());
+            page.extend(chunk.into_iter().filter(|row| row.position() < before));
             page.sort_by_cached_key(|row| Reverse(row.position()));
             page.truncate(limit);
             if after.is_none() {
@@ -146,7 +146,7 @@ impl<S: RecordStore> Ledger<S> {
         limit: usize,
     ) -> Result<Vec<Summary>, Error> {
         let (mut page, mut older) = (Vec::new(), Vec::new());
-        let mut rows = limit.saturating_add(NEIGHBOURS).min(BATCH_ROWS as usize) as u32;
+        let mut rows = limit.saturating_add(NEIGHBOURS).min(CHUNK_ROWS as usize) as u32;
         // A cursor from another account gives an empty page, and not that account's requests.
         while older.len() < NEIGHBOURS && id.account() == scope.start().account() {
             let scan = self.scan(Selection::Newest { before: (created_at, &id) }, rows).await?;
@@ -162,7 +162,7 @@ impl<S: RecordStore> Ledger<S> {
                 }
             }
             let Some(next) = next else { break };
-            ((created_at, id), rows) = (next, BATCH_ROWS);
+            ((created_at, id), rows) = (next, CHUNK_ROWS);
         }
         older.retain(|row| scope.covers(&row.summary.id));
         Ok(marked(page, older))

@@ -9,7 +9,7 @@ use crate::background::logged;
 use crate::ledger::Ledger;
 use crate::ledger::settings::LONGEST_WINDOW;
 use crate::model::Error;
-use crate::store::{BATCH_ROWS, Change, Entry, IdempotencyStore, RecordStore, Selection};
+use crate::store::{CHUNK_ROWS, Change, Entry, IdempotencyStore, RecordStore, Selection};
 
 impl<S: IdempotencyStore> Ledger<S> {
     /// How long new results replay; after that their keys are [`Error::Expired`]. By default, or
@@ -88,8 +88,8 @@ impl<S: RecordStore> Ledger<S> {
         let (mut from, mut swept) = (Some(SystemTime::UNIX_EPOCH), 0);
         while let Some(deadline) = from {
             let entries =
-                self.scan(Selection::Lapsed { from: deadline }, BATCH_ROWS).await?.entries;
-            from = entries.get(BATCH_ROWS as usize - 1).and_then(|last| last.header.expires_at);
+                self.scan(Selection::Lapsed { from: deadline }, CHUNK_ROWS).await?.entries;
+            from = entries.get(CHUNK_ROWS as usize - 1).and_then(|last| last.header.expires_at);
             let seen = entries.len() as u64;
             let changed = self.change(Change::Expire, entries).await?;
             metrics::counter!("idem_swept_total").increment(changed);

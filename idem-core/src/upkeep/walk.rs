@@ -7,13 +7,13 @@ use std::time::SystemTime;
 use crate::ledger::settings::bounded;
 use crate::ledger::{Ledger, nesting};
 use crate::model::{Error, RequestId, Scope, State};
-use crate::store::{BATCH_ROWS, Change, Entry, RecordStore, Scan, Selection};
+use crate::store::{CHUNK_ROWS, Change, Entry, RecordStore, Scan, Selection};
 
 /// The most bytes of contents to change in one transaction. Dropping large results takes time,
 /// during which SQLite's other writers wait.
-const BATCH_BYTES: u64 = 4 << 20;
+const CHUNK_BYTES: u64 = 4 << 20;
 
-/// The smallest batch that a walk shrinks to while it seeks an operation or a key.
+/// The smallest chunk that a walk shrinks to while it seeks an operation or a key.
 const SEEKING_ROWS: u32 = 8;
 
 /// The records of a scope, or of the whole ledger, by id.
@@ -22,7 +22,7 @@ pub(crate) struct Walk<'a, S> {
     scope: Option<&'a Scope>,
     only: Option<Only<'a>>,
     operation: Option<&'a str>,
-    /// The size of the next batch.
+    /// The size of the next chunk.
     rows: u32,
     /// `None` at the end.
     after: Option<RequestId>,
@@ -39,7 +39,7 @@ impl<'a, S: RecordStore> Walk<'a, S> {
     pub fn new(ledger: &'a Ledger<S>, scope: Option<&'a Scope>) -> Result<Self, Error> {
         scope.map_or(Ok(()), Scope::check)?;
         let after = Some(scope.unwrap_or(&Scope::account("")).start());
-        Ok(Self { ledger, scope, only: None, operation: None, rows: BATCH_ROWS, after })
+        Ok(Self { ledger, scope, only: None, operation: None, rows: CHUNK_ROWS, after })
     }
 
     pub fn with_reference(self, reference: &'a str) -> Self {
@@ -69,9 +69,9 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         Self { operation, ..self }
     }
 
-    /// Starts with a batch of no more than this many records, and doubles it from there.
+    /// Starts with a chunk of no more than this many records, and doubles it from there.
     pub fn expecting(self, records: usize) -> Self {
-        Self { rows: records.clamp(1, BATCH_ROWS as usize) as u32, ..self }
+        Self { rows: records.clamp(1, CHUNK_ROWS as usize) as u32, ..self }
     }
 
     /// Starts after this id, but never before the start of the scope.
@@ -84,19 +84,19 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         self.after = self.after.take().map(|after| after.max(id));
     }
 
-    /// Passes over the other keys of the user and operation that ended `batch`.
-    pub fn skip_toward_key(&mut self, batch: &[Entry], key: &str) {
-        let Some(Entry { id: last, .. }) = batch.last() else { return };
+    /// Passes over the other keys of the user and operation that ended `chunk`.
+    pub fn skip_toward_key(&mut self, chunk: &[Entry], key: &str) {
+        let Some(Entry { id: last, .. }) = chunk.last() else { return };
         // If a whole chunk spans only one or two operations, most of it was read for nothing, so
         // the next is small.
-        if batch.chunk_by(|a, b| a.id.parts()[..3] == b.id.parts()[..3]).count() <= 2 {
+        if chunk.chunk_by(|a, b| a.id.parts()[..3] == b.id.parts()[..3]).count() <= 2 {
             self.rows = SEEKING_ROWS;
         }
         let to = if last.key() < key { just_before(key) } else { PAST_EVERY_KEY.into() };
         self.skip_to(RequestId::of(last.scope().clone(), last.operation().into(), to));
     }
 
-    /// The next batch, which is never empty.
+    /// The next chunk, which is never empty.
     pub async fn next(&mut self) -> Result<Option<Scan>, Error> {
         let Some(after) = &self.after.take() else { return Ok(None) };
         let selection = match self.only {
@@ -113,16 +113,16 @@ impl<'a, S: RecordStore> Walk<'a, S> {
         self.rows = if self.seek(&scan.entries) {
             SEEKING_ROWS.max(self.rows / 2)
         } else {
-            BATCH_ROWS.min(2 * self.rows)
+            CHUNK_ROWS.min(2 * self.rows)
         };
         (self.ledger.settings.progress)(scan.entries.len() as u64);
         Ok(Some(scan).filter(|scan| !scan.entries.is_empty()))
     }
 
-    /// If `batch` ends outside the operation, skips to where that can next start. It says whether
+    /// If `chunk` ends outside the operation, skips to where that can next start. It says whether
     /// the chunk spanned only one or two users, in which case a smaller one would waste less.
-    fn seek(&mut self, batch: &[Entry]) -> bool {
-        let Some((operation, Entry { id: last, .. })) = self.operation.zip(batch.last()) else {
+    fn seek(&mut self, chunk: &[Entry]) -> bool {
+        let Some((operation, Entry { id: last, .. })) = self.operation.zip(chunk.last()) else {
             return false;
         };
         let scope = match last.operation().cmp(operation) {
@@ -132,7 +132,7 @@ impl<'a, S: RecordStore> Walk<'a, S> {
             Ordering::Greater => Scope::user(last.account(), format!("{}\x01", last.user())),
         };
         self.skip_to(RequestId::of(scope, operation.into(), String::new()));
-        batch.chunk_by(|a, b| a.id.user() == b.id.user()).count() <= 2
+        chunk.chunk_by(|a, b| a.id.user() == b.id.user()).count() <= 2
     }
 }
 
@@ -148,7 +148,7 @@ fn just_before(key: &str) -> String {
 }
 
 impl<S: RecordStore> Ledger<S> {
-    /// Calls `report` with the size of each batch that long work, such as a sweep, goes through.
+    /// Calls `report` with the size of each chunk that long work, such as a sweep, goes through.
     #[must_use]
     pub fn with_progress(mut self, report: impl Fn(u64) + Send + Sync + 'static) -> Self {
         Arc::make_mut(&mut self.settings).progress = Arc::new(report);
@@ -174,7 +174,7 @@ impl<S: RecordStore> Ledger<S> {
         while let Some(entry) = entries.next() {
             ids.push(entry.id);
             bytes += entry.bytes;
-            if bytes >= BATCH_BYTES || entries.len() == 0 {
+            if bytes >= CHUNK_BYTES || entries.len() == 0 {
                 let deadline = self.settings.patience();
                 changed += bounded(deadline, self.store().change(change, &ids, deadline)).await?;
                 (ids, bytes) = (Vec::new(), 0);

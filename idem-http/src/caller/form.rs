@@ -78,7 +78,8 @@ impl Form {
 }
 
 fn read<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Result<T, &'static str> {
-    serde_json::from_str(value.get()).map_err(|_| "it holds a number or a text that a form cannot")
+    serde_json::from_str(value.get())
+        .map_err(|_| "it contains a number or a text that a form cannot")
 }
 
 /// Brackets stay, so a member of the body itself can be given its nested name directly.

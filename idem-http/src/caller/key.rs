@@ -19,7 +19,7 @@ pub(super) fn of(reference: &str, revision: u32) -> Result<String, Error> {
     } else if reference.len() > LONGEST_REFERENCE {
         return refuse("it is longer than 4096 bytes");
     } else if reference.contains(char::is_control) {
-        return refuse("it holds a control character");
+        return refuse("it contains a control character");
     } else if reference.trim() != reference {
         return refuse("it starts or ends with white space, which would make it another request");
     }

@@ -6,7 +6,7 @@ use reqwest::Request;
 
 /// Shorter words of a credential, such as `Bearer`, are no secret.
 const SHORTEST_SECRET: usize = 8;
-/// A header or a parameter with one of these in its name holds a secret, marked so or not.
+/// A header or a parameter with one of these in its name has a secret, marked so or not.
 const SECRET_NAMES: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "sig", "token"];
 /// A name that ends in one of these says when a request was signed, or what the signature covers. A
 /// reply often has the same second, or the same word, for reasons of its own.

@@ -176,7 +176,7 @@ impl Supplier {
         let url = Url::parse(url).map_err(|_| SetupError::Url("it is not an absolute URL"))?;
         Err(SetupError::Url(match url.scheme() {
             _ if !url.username().is_empty() || url.password().is_some() => {
-                "it holds a user or a password; give those to with_credentials"
+                "it contains a user or a password; give those to with_credentials"
             }
             "https" if !has_tls() => {
                 "reqwest was built without TLS; turn on its default features, `rustls` or `native-tls`"

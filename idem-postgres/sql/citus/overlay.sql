@@ -42,7 +42,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_after_locking(p_account text, p_saved text, p_hold_ms bigint) RETURNS text LANGUAGE sql
-AS $$ SELECT idem_hold_worker(p_account, NULL, p_hold_ms, p_saved)::text $$;
+AS $$ SELECT idem_prepare_worker(p_account, NULL, p_hold_ms, p_saved)::text $$;
 
 -- Citus sends a SET LOCAL, but not a set_config, to each worker that the transaction uses.
 CREATE OR REPLACE FUNCTION idem_after_settings() RETURNS text LANGUAGE plpgsql AS $$
@@ -107,7 +107,7 @@ BEGIN
         ON CONFLICT DO NOTHING RETURNING ctid AS address, xmin AS writer INTO won;
         EXIT WHEN FOUND;
     END LOOP;
-    forgotten := idem_hold_worker(p_account, p_operation, p_hold_ms, saved);
+    forgotten := idem_prepare_worker(p_account, p_operation, p_hold_ms, saved);
     RETURN idem_report(claimed_at, won.address::text, won.writer::text, idem_guard_transaction(p_hold_ms), p_horizon => forgotten);
 END $$;
 

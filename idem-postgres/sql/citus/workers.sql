@@ -26,7 +26,7 @@ BEGIN
 END $$;
 
 -- Prepares the account's worker for a handler, and reads the operation's horizon there.
-CREATE OR REPLACE FUNCTION idem_hold_worker(p_account text, p_operation text, p_hold_ms bigint, p_lock_timeout text)
+CREATE OR REPLACE FUNCTION idem_prepare_worker(p_account text, p_operation text, p_hold_ms bigint, p_lock_timeout text)
 RETURNS timestamptz LANGUAGE plpgsql AS $$
 DECLARE
     tenant idem_requests.account%TYPE := p_account;

@@ -43,7 +43,7 @@ DECLARE
     ignored text := set_config('lock_timeout', p_busy_ms::text, true);
     now constant timestamptz := idem_now();
     claims constant record := idem_insert_claims(p_accounts, p_users, p_operations, p_keys, p_keep_ms, p_hold_ms, now);
-    unfenced text;
+    exposed text;
     horizons jsonb;
     asked record;
     stored bytea[];
@@ -52,7 +52,7 @@ BEGIN
         WHEN 'read committed' THEN (SELECT horizon FROM idem_horizons WHERE operation = name)
         ELSE idem_current_horizon(name) END))
     INTO horizons FROM (SELECT DISTINCT unnest(p_operations)) AS o (name);
-    unfenced := idem_guard_transaction(p_hold_ms);
+    exposed := idem_guard_transaction(p_hold_ms);
 
     FOR asked IN
         SELECT * FROM unnest(p_accounts, p_users, p_operations, p_keys, claims.addresses, claims.writers)
@@ -68,7 +68,7 @@ BEGIN
             END IF;
         END IF;
         RETURN NEXT idem_report(
-            now, asked.address, coalesce(asked.writer, idem_writer(asked.account, asked.address::tid)::text), unfenced,
+            now, asked.address, coalesce(asked.writer, idem_writer(asked.account, asked.address::tid)::text), exposed,
             p_horizon => idem_time((horizons ->> asked.operation)::bigint), p_record => stored);
     END LOOP;
 END $$;

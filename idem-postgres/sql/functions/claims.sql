@@ -132,7 +132,7 @@ DECLARE
     tenant idem_requests.account%TYPE;
     now constant timestamptz := idem_now();
     saved text;
-    held record;
+    locked_row record;
     checkpoints bytea[];
 BEGIN
     saved := set_config('lock_timeout', p_busy_ms::text, true);
@@ -141,14 +141,14 @@ BEGIN
     INSERT INTO idem_requests AS r (account, user_id, operation, key, state, created_at)
     VALUES (tenant, p_user, p_operation, p_key, 'not_recorded', now)
     ON CONFLICT (account, user_id, operation, key) DO UPDATE SET state = r.state
-    RETURNING r.*, ctid AS address, CASE WHEN idem_returns_xmin() THEN xmin END AS writer INTO held;
-    held.writer := coalesce(held.writer, idem_writer(p_account, held.address));
+    RETURNING r.*, ctid AS address, CASE WHEN idem_returns_xmin() THEN xmin END AS writer INTO locked_row;
+    locked_row.writer := coalesce(locked_row.writer, idem_writer(p_account, locked_row.address));
     IF p_checkpoints = 1 THEN
         checkpoints := ARRAY(
             SELECT content FROM idem_checkpoints
             WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key) ORDER BY position);
     END IF;
     saved := idem_after_locking(p_account, saved, p_hold_ms);
-    RETURN idem_report(idem_now(), held.address::text, held.writer::text, idem_guard_transaction(p_hold_ms),
-                       p_record => CASE WHEN held.state <> 'not_recorded' THEN idem_record(held) || checkpoints END);
+    RETURN idem_report(idem_now(), locked_row.address::text, locked_row.writer::text, idem_guard_transaction(p_hold_ms),
+                       p_record => CASE WHEN locked_row.state <> 'not_recorded' THEN idem_record(locked_row) || checkpoints END);
 END $$;

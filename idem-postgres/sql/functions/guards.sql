@@ -17,7 +17,7 @@ CREATE OR REPLACE FUNCTION idem_make_durable() RETURNS text LANGUAGE sql
 AS $$ SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END $$;
 
 -- Whether the statements that follow this transaction can write only by asking to.
-CREATE OR REPLACE FUNCTION idem_is_fenced() RETURNS boolean LANGUAGE sql
+CREATE OR REPLACE FUNCTION idem_defaults_to_read_only() RETURNS boolean LANGUAGE sql
 AS $$ SELECT current_setting('default_transaction_read_only') = 'on' $$;
 
 -- Makes this transaction read-only if the whole database or server is, since that is an order to
@@ -28,7 +28,7 @@ DECLARE
     by_role boolean;
     by_database boolean;
 BEGIN
-    IF NOT idem_is_fenced() THEN
+    IF NOT idem_defaults_to_read_only() THEN
         RETURN;
     END IF;
     -- The role's setting hides the database's from pg_settings, which is also far slower.
@@ -49,7 +49,7 @@ END $$;
 -- handler's next statement would commit by itself.
 CREATE OR REPLACE FUNCTION idem_refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM set_config('exit_on_error', (NOT idem_is_fenced())::text, true);
+    PERFORM set_config('exit_on_error', (NOT idem_defaults_to_read_only())::text, true);
     RAISE 'a request in this transaction belongs to the ledger and has not finished, so it cannot commit' USING ERRCODE = 'ID001';
 END $$;
 
@@ -66,18 +66,18 @@ AS $$ BEGIN RETURN current_setting('server_version_num')::int >= 170000; END $$;
 -- plain receipt, what is rare has a statement of its own.
 CREATE OR REPLACE FUNCTION idem_limit_transaction(p_hold_ms bigint) RETURNS integer LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    hold constant text := p_hold_ms::text;
+    hold_limit constant text := p_hold_ms::text;
     -- num_nulls is the cheapest way to make several calls.
     ignored integer := num_nulls(
         CASE WHEN idem_has_transaction_timeout() THEN idem_limit_whole_transaction(2 * p_hold_ms) END,
         CASE WHEN idem_on_linux() THEN set_config('tcp_keepalives_idle', '10', true) END,
         CASE WHEN idem_on_linux() THEN set_config('tcp_keepalives_interval', '10', true) END,
-        CASE WHEN idem_on_linux() THEN set_config('tcp_user_timeout', hold, true) END);
+        CASE WHEN idem_on_linux() THEN set_config('tcp_user_timeout', hold_limit, true) END);
 BEGIN
     IF '0' = ALL (ARRAY[current_setting('idle_in_transaction_session_timeout'), current_setting('statement_timeout'),
                         current_setting('client_connection_check_interval')]) THEN
         ignored := num_nulls(
-            set_config('idle_in_transaction_session_timeout', hold, true), set_config('statement_timeout', hold, true),
+            set_config('idle_in_transaction_session_timeout', hold_limit, true), set_config('statement_timeout', hold_limit, true),
             CASE WHEN idem_on_linux() THEN set_config('client_connection_check_interval', '1000', true) END);
     ELSE
         ignored := num_nulls(
@@ -100,7 +100,7 @@ BEGIN
     -- COMMIT runs a cursor declared WITH HOLD to its end, so it fails until the receipt has closed
     -- this one.
     EXECUTE 'DECLARE idem_guard NO SCROLL CURSOR WITH HOLD FOR SELECT idem_refuse_commit()';
-    IF idem_is_fenced() THEN
+    IF idem_defaults_to_read_only() THEN
         RETURN NULL;
     ELSIF idem_is_armed() THEN
         RETURN NULL;

@@ -6,10 +6,10 @@
 -- Then come idem_guard_transaction(), and idem_has_standby() if that matters. The record is null if
 -- there is none, and may have a job's checkpoints after it.
 CREATE OR REPLACE FUNCTION idem_report(
-    p_now timestamptz, p_address text DEFAULT NULL, p_writer text DEFAULT NULL, p_unfenced text DEFAULT NULL,
+    p_now timestamptz, p_address text DEFAULT NULL, p_writer text DEFAULT NULL, p_exposed text DEFAULT NULL,
     p_standby bigint DEFAULT NULL, p_horizon timestamptz DEFAULT NULL, p_record bytea[] DEFAULT NULL
 ) RETURNS bytea[] LANGUAGE sql STABLE AS $$
-    SELECT ARRAY[textsend(p_address), textsend(p_writer), textsend(p_unfenced), int8send(p_standby),
+    SELECT ARRAY[textsend(p_address), textsend(p_writer), textsend(p_exposed), int8send(p_standby),
                  int8send(idem_ms(p_now)), int8send(idem_ms(p_horizon))] || p_record
 $$;
 

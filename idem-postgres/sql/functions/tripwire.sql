@@ -14,7 +14,7 @@ CREATE OR REPLACE FUNCTION idem_arm() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ignored integer;
 BEGIN
-    IF idem_is_fenced() THEN
+    IF idem_defaults_to_read_only() THEN
         PERFORM idem_obey_freeze();
     ELSIF getdatabaseencoding() = 'UTF8' THEN
         ignored := num_nulls(

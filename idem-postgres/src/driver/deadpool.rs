@@ -24,7 +24,7 @@ use tokio_postgres::types::{ToSql, Type, WrongType};
 
 use super::row::{Row, Value};
 use super::{
-    BEGIN_ARMED, BEGIN_BATCH, CLEAN_UP, Call, Driver, FIND_MARK, HandlerError, Param, Rows,
+    BEGIN_ARMED, BEGIN_UPKEEP, CLEAN_UP, Call, Driver, FIND_MARK, HandlerError, Param, Rows,
     Session, direct,
 };
 use crate::error::{Failure, ServerError};
@@ -52,8 +52,8 @@ const ARMED: Frame = Frame {
 ///
 /// The setting commits first, so that it outlives a handler's `ROLLBACK`. The chained transaction
 /// is as writable as the first was.
-const BEGIN_FENCED: &str = "BEGIN; SET default_transaction_read_only = on; COMMIT AND CHAIN";
-const FENCED: Frame = Frame {
+const BEGIN_DIRECT: &str = "BEGIN; SET default_transaction_read_only = on; COMMIT AND CHAIN";
+const DIRECT: Frame = Frame {
     check: "MOVE 0 IN idem_guard",
     commit: "RESET default_transaction_read_only; COMMIT",
     rollback: "ROLLBACK; RESET default_transaction_read_only",
@@ -294,10 +294,10 @@ impl Session for Pooled {
             return self.open((BEGIN_ARMED, &ARMED), sql, None, params).await;
         }
         let named = named?;
-        match self.open((BEGIN_FENCED, &FENCED), sql, named, params).await {
+        match self.open((BEGIN_DIRECT, &DIRECT), sql, named, params).await {
             Err(failure) if failure.code() == SqlState::INVALID_SQL_STATEMENT_NAME.code() => {
-                self.batch_execute(FENCED.rollback).await?;
-                self.open((BEGIN_FENCED, &FENCED), sql, None, params).await
+                self.batch_execute(DIRECT.rollback).await?;
+                self.open((BEGIN_DIRECT, &DIRECT), sql, None, params).await
             }
             rows => rows,
         }
@@ -309,7 +309,7 @@ impl Session for Pooled {
         self.answered(state, rows)
     }
 
-    async fn batch(&mut self, sql: &'static str) -> Result<(), Failure> {
+    async fn script(&mut self, sql: &'static str) -> Result<(), Failure> {
         let state = std::mem::replace(&mut self.state, State::Running);
         let done = self.batch_execute(sql).await.map_err(Failure::from);
         self.answered(state, done)
@@ -318,7 +318,7 @@ impl Session for Pooled {
     async fn commit(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows {
         self.state = State::Running;
         let commit = self.frame.unwrap_or(&PLAIN).commit;
-        let named = match commit == FENCED.commit {
+        let named = match commit == DIRECT.commit {
             true => self
                 .name(sql, params)
                 .await
@@ -340,7 +340,7 @@ impl Session for Pooled {
     ) -> Result<(Vec<Row>, Vec<Row>), Failure> {
         (self.frame, self.state) = (Some(&PLAIN), State::Running);
         let (begun, first, last, ended) = join4(
-            self.batch_execute(BEGIN_BATCH),
+            self.batch_execute(BEGIN_UPKEEP),
             self.rows(first.0, None, first.1),
             self.rows(last.0, None, last.1),
             self.batch_execute(PLAIN.commit),

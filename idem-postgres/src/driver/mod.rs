@@ -24,7 +24,7 @@ const CLEAN_UP: Duration = Duration::from_secs(1);
 /// Begins a transaction that has no handler. At this isolation level a statement of the ledger's
 /// neither fails on a conflict, nor makes the application's transactions fail, and a migration sees
 /// a rival's. `READ WRITE` overrules a role that is read-only by default, and a standby refuses it.
-pub(crate) const BEGIN_BATCH: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE";
+pub(crate) const BEGIN_UPKEEP: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE";
 
 /// Begins a handler's transaction where the session's settings may reach other clients. Any ending
 /// but the ledger's own then ends the session; `functions/tripwire.sql` says how. The savepoint keeps a
@@ -122,19 +122,19 @@ pub trait Session: Deref + Send + Sized + 'static {
     async fn query(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows;
 
     /// Runs statements that have no parameters.
-    async fn batch(&mut self, sql: &'static str) -> Result<(), Failure>;
+    async fn script(&mut self, sql: &'static str) -> Result<(), Failure>;
 
     /// Runs the transaction's last statement, and commits. After [`Failure::BeforeCommit`] it may
     /// still be open.
     async fn commit(&mut self, sql: &'static str, params: &[Param<'_>]) -> Rows;
 
-    /// Runs a whole transaction of two statements, begun by [`BEGIN_BATCH`].
+    /// Runs a whole transaction of two statements, begun by [`BEGIN_UPKEEP`].
     async fn run(
         &mut self,
         first: Call<'_>,
         last: Call<'_>,
     ) -> Result<(Vec<Row>, Vec<Row>), Failure> {
-        Ok((self.begin(BEGIN_BATCH, first.0, first.1).await?, self.commit(last.0, last.1).await?))
+        Ok((self.begin(BEGIN_UPKEEP, first.0, first.1).await?, self.commit(last.0, last.1).await?))
     }
 
     /// Rolls back a handler's transaction, and says whether the handler had already ended it.

@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::row::{Row, Value};
 use super::{
-    BEGIN_ARMED, BEGIN_BATCH, CLEAN_UP, Driver, FIND_MARK, HandlerError, Param, Rows, Session,
+    BEGIN_ARMED, BEGIN_UPKEEP, CLEAN_UP, Driver, FIND_MARK, HandlerError, Param, Rows, Session,
 };
 use crate::error::{Failure, ServerError};
 
@@ -251,12 +251,12 @@ impl Session for Pooled {
         }
         // sqlx prepares in one round trip and executes in the next. Outside a transaction, a pooler
         // may send the two to different servers.
-        let rows = self.begin(BEGIN_BATCH, sql, params).await?;
+        let rows = self.begin(BEGIN_UPKEEP, sql, params).await?;
         self.undo(State::Open).await?;
         Ok(rows)
     }
 
-    async fn batch(&mut self, sql: &'static str) -> Result<(), Failure> {
+    async fn script(&mut self, sql: &'static str) -> Result<(), Failure> {
         self.execute(sql).await?;
         Ok(())
     }

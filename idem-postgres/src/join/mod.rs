@@ -25,7 +25,7 @@ use idem_core::store::{
     Claim, Claimed, Enqueued, JoinStore, Receipt, Savepoints, async_trait, milliseconds,
 };
 
-use crate::driver::{BEGIN_BATCH, HandlerError, Pool, Row};
+use crate::driver::{BEGIN_UPKEEP, HandlerError, Pool, Row};
 use crate::error::{Failure, ServerError};
 use crate::report::Address;
 use crate::store::Store;
@@ -205,7 +205,7 @@ impl Part {
     }
 
     fn hold_and_reopen(&self) -> String {
-        format!("ROLLBACK; {BEGIN_BATCH}; {}; COMMIT; {}", self.hold("SELECT"), self.reopen)
+        format!("ROLLBACK; {BEGIN_UPKEEP}; {}; COMMIT; {}", self.hold("SELECT"), self.reopen)
     }
 
     /// A statement that ends the session if `condition` is true, so that the caller's commit fails.

@@ -22,15 +22,15 @@ pub(crate) enum Refusal {
     Invalid(&'static str),
 }
 
-const NOT_FINITE: Refusal = Refusal::Invalid("it holds NaN or an infinity");
+const NOT_FINITE: Refusal = Refusal::Invalid("it contains NaN or an infinity");
 const HUGE_EXPONENT: Refusal =
-    Refusal::Invalid("it holds a number whose exponent does not fit in 64 bits");
-const DUPLICATE: Refusal = Refusal::Invalid("it holds an object with a duplicate member name");
+    Refusal::Invalid("it contains a number whose exponent does not fit in 64 bits");
+const DUPLICATE: Refusal = Refusal::Invalid("it contains an object with a duplicate member name");
 const BAD_NAME: Refusal =
-    Refusal::Invalid("it holds a map key that is not a string, a number or a boolean");
+    Refusal::Invalid("it contains a map key that is not a string, a number or a boolean");
 pub(crate) const TOO_DEEP: Refusal = Refusal::Invalid("it is nested more than 128 levels deep");
 const BAD_RAW: Refusal =
-    Refusal::Invalid("it holds raw JSON that is malformed or has an unpaired surrogate");
+    Refusal::Invalid("it contains raw JSON that is malformed or has an unpaired surrogate");
 const UNPAIRED: Refusal =
     Refusal::Invalid("its Serialize implementation did not pair each map key with one value");
 const FAILED: Refusal = Refusal::Invalid("its Serialize implementation returned an error");

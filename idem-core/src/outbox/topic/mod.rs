@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::ahead::Ahead;
 use super::relay::Limits;
-use crate::store::{BATCH_ROWS, Exchange, Leased, Settlement, Wanted};
+use crate::store::{CHUNK_ROWS, Exchange, Leased, Settlement, Wanted};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -138,11 +138,11 @@ impl Topic {
     }
 
     fn ask(&self, now: Instant) -> Ask {
-        let places = self.free().saturating_sub(self.asked.places).min(BATCH_ROWS);
+        let places = self.free().saturating_sub(self.asked.places).min(CHUNK_ROWS);
         let (least, most) = self.shares_of_retries();
         let retries = self.retries_to_fill(if self.first.has_backlog { least } else { most });
         let ahead = self.ahead.lacks(now).saturating_sub(self.asked.ahead);
-        Ask { places, retries: retries.min(places), ahead: ahead.min(BATCH_ROWS - places) }
+        Ask { places, retries: retries.min(places), ahead: ahead.min(CHUNK_ROWS - places) }
     }
 
     /// If it has a reason for an exchange, how many follow-ups that is likely to move.
@@ -154,7 +154,7 @@ impl Topic {
     }
 
     pub fn hand_in(&mut self, exchange: &mut Exchange) {
-        let count = self.ended.len().min(BATCH_ROWS as usize);
+        let count = self.ended.len().min(CHUNK_ROWS as usize);
         exchange.settlements.extend(self.ended.drain(..count));
     }
 
