@@ -10,7 +10,11 @@ use crate::BACKGROUND;
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 
 /// Connects on the background runtime, so that the client works from any other.
-pub(crate) async fn connect(url: &str) -> Result<Client> {
+///
+/// # Errors
+///
+/// If the server refuses the connection or does not answer.
+pub async fn connect(url: &str) -> Result<Client> {
     let url = url.to_owned();
     let connecting = BACKGROUND.spawn(async move {
         let (client, connection) =

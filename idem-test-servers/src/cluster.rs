@@ -3,12 +3,11 @@
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::folder::Folder;
+use crate::polling::block_until;
 use crate::{installed, random_token};
 
 /// Durability is traded for speed, since the data never outlives the process.
@@ -18,9 +17,6 @@ pub(crate) const FAST_SETTINGS: [(&str, &str); 3] =
 pub(crate) const INSTALL_HINT: &str = "install the PostgreSQL server (`apt install postgresql`, \
     `dnf install postgresql-server` or `brew install postgresql@18`), and set \
     IDEM_TEST_POSTGRES_BIN to its bin folder if that is in an unusual place";
-
-/// Longer than a closed connection can keep its port.
-const PATIENCE: Duration = Duration::from_secs(90);
 
 /// A private PostgreSQL server in a temporary folder, listening on 127.0.0.1.
 ///
@@ -85,7 +81,7 @@ impl Cluster {
     /// If it is running, or does not start.
     pub fn resume(&self) -> Result<()> {
         // While the server was down, an outgoing connection may have been given its port.
-        until("the server's port is free again", || self.folder.start())
+        block_until("the server's port is free again", || self.folder.start())
     }
 
     /// [`crash`](Self::crash), then [`resume`](Self::resume).
@@ -127,7 +123,7 @@ impl Cluster {
             "SELECT sync_state FROM pg_stat_replication \
              WHERE application_name = '{name}' AND state = 'streaming'"
         );
-        until("the standby is streaming", || Ok(self.ask(&state)? == wanted))?;
+        block_until("the standby is streaming", || Ok(self.ask(&state)? == wanted))?;
         // Commits start to wait only when the checkpointer has read the setting.
         self.ask("CHECKPOINT")?;
         Ok(standby)
@@ -142,7 +138,10 @@ impl Cluster {
     pub fn promote(&self) -> Result<()> {
         self.folder.run("pg_ctl", "promote --pgdata=data --wait --silent")?;
         // pg_ctl watches the control file, which changes a moment before writes are allowed.
-        until("the standby is promoted", || Ok(self.ask("SELECT pg_is_in_recovery()")? == "f"))
+        block_until(
+            "the standby is promoted",
+            || Ok(self.ask("SELECT pg_is_in_recovery()")? == "f"),
+        )
     }
 
     /// The URL without its password, which other users could read from a command line.
@@ -181,15 +180,6 @@ impl Cluster {
             folder,
         })
     }
-}
-
-fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds()? {
-        ensure!(Instant::now() < deadline, "gave up waiting until {what}");
-        sleep(Duration::from_millis(20));
-    }
-    Ok(())
 }
 
 fn free_port() -> io::Result<u16> {

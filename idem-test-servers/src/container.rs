@@ -1,7 +1,6 @@
 //! A throwaway server in a container.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use testcontainers::bollard::models::PortBinding;
@@ -10,9 +9,7 @@ use testcontainers::{ContainerAsync, GenericImage, ImageExt};
 
 use crate::cluster::FAST_SETTINGS;
 use crate::watchdog::Watchdog;
-use crate::{client, random_token};
-
-const STARTUP_LIMIT: Duration = Duration::from_secs(120);
+use crate::{client, random_token, try_until};
 
 // The engine may still be creating the container for a process that was killed.
 const REMOVE: &str =
@@ -66,13 +63,12 @@ async fn wait_until_ready(
 ) -> Result<String> {
     let port = container.get_host_port_ipv4(5432).await?;
     let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres");
-    let deadline = Instant::now() + STARTUP_LIMIT;
-    while let Err(error) = client::connect(&url).await {
-        if Instant::now() > deadline || !container.is_running().await? {
-            return Err(error.context("the container did not accept connections"));
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    let connects = async || match client::connect(&url).await {
+        Ok(_) => Ok(true),
+        Err(_) if container.is_running().await? => Ok(false),
+        Err(error) => Err(error.context("the container has stopped")),
+    };
+    try_until("the container accepts connections", connects).await?;
     Ok(url)
 }
 

@@ -39,6 +39,7 @@ use std::sync::LazyLock;
 use tokio::runtime::{Builder, Runtime};
 
 pub use citus::CitusSchema;
+pub use client::connect;
 pub use cluster::{Cluster, Replication};
 pub use database::{Spares, TestDatabase};
 pub use polling::{try_until, until};

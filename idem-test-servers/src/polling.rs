@@ -1,9 +1,13 @@
 //! Waiting for something that a server, a process or a task does, and does not announce.
 
+use std::future::ready;
 use std::time::Duration;
+use std::{panic, thread};
 
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep, timeout};
+
+use crate::BACKGROUND;
 
 /// Long enough for a busy machine, and longer than a closed connection can keep its port.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -46,4 +50,14 @@ pub async fn until<F: Future<Output = bool>>(what: &str, mut check: impl FnMut()
         async { Ok(checked.await) }
     };
     try_until(what, checking).await.unwrap_or_else(|error| panic!("{error}"));
+}
+
+/// [`try_until`] for code that blocks, inside or outside a runtime.
+pub(crate) fn block_until(
+    what: &str,
+    mut check: impl FnMut() -> Result<bool> + Send,
+) -> Result<()> {
+    // On a thread of its own, since `block_on` panics on one that is running a runtime.
+    let polling = || BACKGROUND.block_on(try_until(what, || ready(check())));
+    thread::scope(|scope| scope.spawn(polling).join()).unwrap_or_else(|it| panic::resume_unwind(it))
 }

@@ -1,22 +1,21 @@
 //! A throwaway PgBouncer in front of a test database.
 
+use std::env;
 use std::fs::{self, DirBuilder, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{self, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio_postgres::Config;
 use url::Url;
 
+use crate::polling::block_until;
 use crate::random_token;
 use crate::watchdog::Watchdog;
 
 const PORT_ATTEMPTS: usize = 10;
-const START_LIMIT: Duration = Duration::from_secs(30);
 const STOP_AND_REMOVE: &str = r#"read -r pid < "$1/pid" && kill -KILL "$pid"; rm -rf "$1""#;
 
 /// PgBouncer on 127.0.0.1 in transaction mode, with its defaults for everything else.
@@ -110,20 +109,15 @@ impl Pooler {
         let process = self.process.insert(process);
         fs::write(self.folder.join("pid"), format!("{}\n", process.id()))?;
 
-        let started = Instant::now();
-        loop {
-            let ended = process.try_wait()?.is_some();
-            let log = fs::read_to_string(&log_path)?;
-            if ended {
-                ensure!(log.contains("cannot listen"), "{log}");
-                return Ok(false);
-            }
-            if log.contains("process up") {
-                return Ok(true);
-            }
-            ensure!(started.elapsed() < START_LIMIT, "it did not listen in time: {log}");
-            thread::sleep(Duration::from_millis(5));
-        }
+        let mut ended = false;
+        let waited = block_until("it listens", || {
+            ended = process.try_wait()?.is_some();
+            Ok(ended || fs::read_to_string(&log_path)?.contains("process up"))
+        });
+        let log = fs::read_to_string(&log_path)?;
+        waited.with_context(|| log.clone())?;
+        ensure!(!ended || log.contains("cannot listen"), "{log}");
+        Ok(!ended)
     }
 }
 

@@ -4,16 +4,15 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
-use tokio_postgres::{Client, NoTls};
+use tokio_postgres::Client;
 use x509_cert::der::{Decode, Encode};
 
-use crate::{Cluster, installed};
+use crate::{Cluster, connect, installed, try_until};
 
 const ACCESS: &str = "local all all password
 hostnossl all tls_only all reject
@@ -80,20 +79,16 @@ impl TlsCluster {
 
         let url = url::Url::parse(cluster.url())?;
         let password = url.password().context("the cluster has no password")?;
-        let client = connect(&cluster).await?;
+        let client = connect(cluster.url()).await?;
         for role in ["tls_only", "plain_only"] {
             let sql = format!("CREATE ROLE {role} SUPERUSER LOGIN PASSWORD '{password}'");
             client.batch_execute(&sql).await?;
         }
         client.batch_execute("SELECT pg_reload_conf()").await?;
         // The server passes the signal on once it has loaded the files itself.
-        for _ in 0..3000 {
-            if client.query_one("SHOW ssl", &[]).await?.get::<_, &str>(0) == "on" {
-                return Ok(Self { cluster, client, roots });
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        bail!("PostgreSQL did not turn TLS on")
+        let is_on = async || Ok(client.query_one("SHOW ssl", &[]).await?.get::<_, &str>(0) == "on");
+        try_until("PostgreSQL has turned TLS on", is_on).await?;
+        Ok(Self { cluster, client, roots })
     }
 
     /// The superuser's URL, with `host` as the server's name and `options` after the `?`.
@@ -131,10 +126,4 @@ fn authority(name: &str) -> Result<CertifiedIssuer<'static, KeyPair>> {
     params.distinguished_name.push(DnType::CommonName, name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
-}
-
-async fn connect(cluster: &Cluster) -> Result<Client> {
-    let (client, connection) = tokio_postgres::connect(cluster.url(), NoTls).await?;
-    tokio::spawn(connection);
-    Ok(client)
 }
