@@ -6,10 +6,11 @@ use idem::sqlite::SqliteStore;
 use idem::store::{BatchStore, async_trait};
 use idem::{Ledger, RequestId};
 use idem_test_servers::{Pooler, Proxy};
+use idem_test_shop::id;
 use sqlx::{AssertSqlSafe, Executor};
 
 use crate::driver::Driver;
-use crate::shop::{NO_CACHE, PAYLOAD, Shop, code, id, with_ledger};
+use crate::shop::{DriverShop, NO_CACHE, PAYLOAD, code, with_ledger};
 
 #[async_trait]
 trait Store: BatchStore {
@@ -49,7 +50,7 @@ async fn batch_on<S: Store>(
             fresh.enqueue("mail", "")?;
         }
         let rows = Vec::from_iter(fresh.iter().map(|fresh| format!("('{}')", fresh.id.key())));
-        S::run(tx, &format!("INSERT INTO orders VALUES {}", rows.join(","))).await?;
+        S::run(tx, &format!("INSERT INTO orders (key) VALUES {}", rows.join(","))).await?;
         anyhow::Ok(Vec::from_iter(fresh.iter().map(|fresh| format!("secret {}", fresh.id.key()))))
     });
     let answers = answers.await?.into_iter().zip(requests).map(|(answer, (id, _))| match answer {
@@ -62,7 +63,7 @@ async fn batch_on<S: Store>(
     Ok(answers.collect())
 }
 
-impl Shop {
+impl DriverShop {
     async fn batch(&self, keys: &[&str]) -> Result<Vec<&'static str>> {
         let requests = Vec::from_iter(keys.iter().map(|key| (id(key), PAYLOAD)));
         with_ledger!(self, ledger => batch_on(ledger, &requests).await)
@@ -74,7 +75,7 @@ const STORES: [Driver; 3] = [Driver::Sqlx, Driver::Deadpool, Driver::Sqlite];
 #[tokio::test]
 async fn a_repeat_of_a_refused_request_is_judged_by_itself() -> Result<()> {
     for driver in STORES {
-        let shop = Shop::open(driver).await?;
+        let shop = DriverShop::open(driver).await?;
         shop.order("old").await?;
         with_ledger!(shop, ledger => drop(ledger.void(&id("voided")).await?));
         let large = &*"secret".repeat(20).leak();
@@ -97,7 +98,7 @@ async fn a_repeat_of_a_refused_request_is_judged_by_itself() -> Result<()> {
         });
         assert_eq!(answers, expected, "{driver:?}");
         assert!(shop.has("new").await? && shop.order("new").await?);
-        assert_eq!(shop.count("orders").await?, 2);
+        assert_eq!(shop.count("orders").await, 2);
     }
     Ok(())
 }
@@ -105,7 +106,7 @@ async fn a_repeat_of_a_refused_request_is_judged_by_itself() -> Result<()> {
 #[tokio::test]
 async fn round_trips_do_not_grow_with_the_batch() -> Result<()> {
     for driver in [Driver::Sqlx, Driver::Deadpool] {
-        let shop = Shop::open(driver).await?;
+        let shop = DriverShop::open(driver).await?;
         let proxy = Proxy::start(&shop.url).await;
         let counted = shop.through(proxy.url(), 1)?;
         counted.batch(&["old"]).await?;
@@ -117,7 +118,7 @@ async fn round_trips_do_not_grow_with_the_batch() -> Result<()> {
         // The count includes the pool's pings, and pipelined messages that a reply overtook.
         let trips = proxy.round_trips() - before;
         assert!(trips <= 12, "{driver:?} took {trips}");
-        assert!(shop.has("K999").await? && shop.count("idem_follow_ups").await? == 2002);
+        assert!(shop.has("K999").await? && shop.count("idem_follow_ups").await == 2002);
     }
     Ok(())
 }
@@ -126,7 +127,7 @@ async fn round_trips_do_not_grow_with_the_batch() -> Result<()> {
 #[ignore = "needs PgBouncer"]
 async fn pgbouncer_passes_a_batch() -> Result<()> {
     for driver in [Driver::Sqlx, Driver::Deadpool] {
-        let shop = Shop::open(driver).await?;
+        let shop = DriverShop::open(driver).await?;
         let pooler = Pooler::start(&shop.url);
         let pooled = shop.through(&format!("{}{NO_CACHE}", pooler.url()), 2)?;
         assert_eq!(pooled.batch(&["K1"]).await?, ["created"]);

@@ -2,28 +2,29 @@
 
 use anyhow::Result;
 use idem::Error;
+use idem_test_shop::id;
 use tokio::sync::oneshot;
 
 use crate::driver::{Driver, body};
-use crate::shop::{NOTE, PAYLOAD, Shop, code, id};
+use crate::shop::{DriverShop, NOTE, PAYLOAD, code};
 
 on_drivers! { postgres:
     a_duplicate_replays_or_is_told_to_retry_its_transaction,
     a_deadlock_tells_one_caller_to_retry_its_transaction,
-    a_key_that_another_request_or_a_batch_holds_is_in_progress,
+    a_key_that_another_request_or_a_batch_has_claimed_is_in_progress,
 }
 
 async fn a_duplicate_replays_or_is_told_to_retry_its_transaction(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     for level in ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"] {
-        let holder = shop.hold(level).await?;
+        let open = shop.begin_order(level).await?;
         let duplicate = shop.transaction(body!(tx => {
             tx.run(&format!("SET TRANSACTION ISOLATION LEVEL {level}")).await?;
             assert!(tx.order(level).await?.replayed);
         }));
         let (duplicate, committed) = tokio::join!(duplicate, async {
-            shop.until_waiting("advisory").await?;
-            holder.commit().await
+            shop.until_waiting("advisory").await;
+            open.commit().await
         });
         committed?;
         if level == "READ COMMITTED" {
@@ -40,7 +41,7 @@ async fn a_duplicate_replays_or_is_told_to_retry_its_transaction(driver: Driver)
 }
 
 async fn a_deadlock_tells_one_caller_to_retry_its_transaction(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let ((a, a_ready), (b, b_ready)) = (oneshot::channel(), oneshot::channel());
     let caller = |first, second, ready: oneshot::Sender<()>, other: oneshot::Receiver<()>| {
         shop.transaction(body!(tx => {
@@ -59,9 +60,11 @@ async fn a_deadlock_tells_one_caller_to_retry_its_transaction(driver: Driver) ->
     Ok(())
 }
 
-async fn a_key_that_another_request_or_a_batch_holds_is_in_progress(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
-    let (impatient, holder) = (shop.impatient(), shop.hold("K1").await?);
+async fn a_key_that_another_request_or_a_batch_has_claimed_is_in_progress(
+    driver: Driver,
+) -> Result<()> {
+    let shop = DriverShop::open(driver).await?;
+    let (impatient, open) = (shop.impatient(), shop.begin_order("K1").await?);
     let requests = [(id("K2"), PAYLOAD)];
     let batch = shop.on_deadpool().execute_batch(&requests, async |_, _| {
         let single =
@@ -81,8 +84,8 @@ async fn a_key_that_another_request_or_a_batch_holds_is_in_progress(driver: Driv
         anyhow::Ok(vec![()])
     });
     batch.await?;
-    holder.commit().await?;
-    assert_eq!([shop.count("orders").await?, shop.count("notes").await?], [1, 1]);
+    open.commit().await?;
+    assert_eq!([shop.count("orders").await, shop.count("notes").await], [1, 1]);
 
     let mut migration = shop.on_sqlx().store().pool().begin().await?;
     sqlx::query("LOCK TABLE idem_requests").execute(&mut *migration).await?;

@@ -1,12 +1,11 @@
 //! Roles, row-level security, the smallest pool and a pooler.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
-use idem_test_servers::{Pooler, TestDatabase};
+use idem_test_servers::Pooler;
+use idem_test_shop::postgres;
 
 use crate::driver::{Driver, body};
-use crate::shop::{NO_CACHE, NOTE, Shop};
+use crate::shop::{DriverShop, NO_CACHE, NOTE};
 
 on_drivers! { postgres:
     a_tenants_role_needs_only_grants_and_keeps_its_policies,
@@ -19,15 +18,14 @@ on_drivers! { postgres:
 async fn a_tenants_role_needs_only_grants_and_keeps_its_policies(driver: Driver) -> Result<()> {
     // A role that every server has, so that the test leaves none behind. It has no rights on tables.
     const AS_TENANT: &str = "SET LOCAL ROLE pg_signal_backend; SET LOCAL shop.tenant = 'K1'";
-    let shop = Shop::open(driver).await?;
-    shop.run(
+    let shop = DriverShop::open(driver).await?;
+    shop.sql(
         "ALTER TABLE orders ENABLE ROW LEVEL SECURITY;
          CREATE POLICY own ON orders USING (key = current_setting('shop.tenant'));
          GRANT SELECT, INSERT ON orders, idem_references, idem_horizons, idem_barriers TO pg_signal_backend;
          GRANT SELECT, INSERT, UPDATE ON idem_requests TO pg_signal_backend;
          GRANT INSERT ON idem_follow_ups TO pg_signal_backend",
-    )
-    .await?;
+    ).await;
     shop.order("K0").await?;
     shop.transaction(body!(tx => {
         tx.run(&format!("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; {AS_TENANT}")).await?;
@@ -50,8 +48,7 @@ async fn no_key_is_misread_whatever_the_encoding_and_the_settings_for_text(
     const SETTINGS: &str =
         "SET LOCAL standard_conforming_strings = off; SET LOCAL bytea_output = escape";
     const KEY: &str = r"''); $$ $1 \\x";
-    let database = Arc::new(TestDatabase::in_latin1().await);
-    let shop = Shop::at(driver, database.url(), 2, database.clone())?.created().await?;
+    let shop = DriverShop::on_postgres(driver, postgres::Shop::in_latin1().await).await?;
     for key in ["first", KEY] {
         shop.transaction(body!(tx => {
             tx.run(SETTINGS).await?;
@@ -65,7 +62,7 @@ async fn no_key_is_misread_whatever_the_encoding_and_the_settings_for_text(
 }
 
 async fn a_pool_of_one_is_enough(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let shop = shop.through(&shop.url, 1)?;
     assert!(!shop.order("K1").await? && shop.order("K1").await?);
     assert!(shop.confirm("K1").await? && shop.has("K1").await?);
@@ -73,7 +70,7 @@ async fn a_pool_of_one_is_enough(driver: Driver) -> Result<()> {
 }
 
 async fn pgbouncer_passes_requests_and_their_guards(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let pooler = Pooler::start(&shop.url);
     // sqlx names its statements alike on every connection, which an older PgBouncer cannot share.
     let url = match driver {
@@ -99,6 +96,6 @@ async fn pgbouncer_passes_requests_and_their_guards(driver: Driver) -> Result<()
         committing.await.flatten().unwrap_err();
         assert!(shop.has(key).await? && !shop.has("early").await?);
     }
-    assert_eq!(shop.count("notes").await?, 3);
+    assert_eq!(shop.count("notes").await, 3);
     Ok(())
 }

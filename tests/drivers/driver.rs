@@ -10,8 +10,9 @@ use idem::postgres::{PostgresStore, SqlxStore, deadpool_postgres, tokio_postgres
 use idem::sqlite::SqliteStore;
 use idem::store::{JoinStore, async_trait};
 use idem::{Ledger, Outcome};
+use idem_test_shop::id;
 
-use crate::shop::{PAYLOAD, Shop, Stores, id};
+use crate::shop::{DriverShop, PAYLOAD, Stores};
 
 pub type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 pub type Body = Box<dyn for<'a> FnOnce(&'a mut dyn Open) -> Boxed<'a, ()> + Send>;
@@ -30,7 +31,7 @@ pub enum Driver {
     Sqlite,
 }
 
-impl Shop {
+impl DriverShop {
     /// Runs `body` in a transaction of the shop's driver, and commits if it succeeds.
     pub fn transaction(&self, body: Body) -> Boxed<'_, Committed> {
         match self.driver {
@@ -116,7 +117,7 @@ where
         tx.enqueue("warehouse", key)?;
         tx.enqueue("mail", key)?;
         let mut tx = Caller(ledger, &mut **tx);
-        tx.run(&format!("INSERT INTO orders VALUES ('{key}')")).await?;
+        tx.run(&format!("INSERT INTO orders (key) VALUES ('{key}')")).await?;
         rest(&mut tx).await?;
         Ok(format!("secret {key}"))
     });
@@ -134,34 +135,34 @@ macro_rules! committing {
     }};
 }
 
-fn sqlx(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
+fn sqlx(shop: &DriverShop, body: Body) -> Boxed<'_, Committed> {
     let ledger = shop.on_sqlx();
     Box::pin(async move { committing!(ledger, ledger.store().pool().begin().await?, body) })
 }
 
-fn tokio_postgres(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
+fn tokio_postgres(shop: &DriverShop, body: Body) -> Boxed<'_, Committed> {
     Box::pin(async move {
         let mut pooled = shop.on_deadpool().store().pool().get().await?;
         committing!(shop.on_deadpool(), tokio_pg::Client::transaction(&mut pooled).await?, body)
     })
 }
 
-fn deadpool(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
+fn deadpool(shop: &DriverShop, body: Body) -> Boxed<'_, Committed> {
     Box::pin(async move {
         let mut pooled = shop.on_deadpool().store().pool().get().await?;
         committing!(shop.on_deadpool(), pooled.transaction().await?, body)
     })
 }
 
-fn sea(shop: &Shop) -> ::sea_orm::DatabaseConnection {
+fn sea(shop: &DriverShop) -> ::sea_orm::DatabaseConnection {
     ::sea_orm::SqlxPostgresConnector::from_sqlx_postgres_pool(shop.on_sqlx().store().pool().clone())
 }
 
-fn sea_orm(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
+fn sea_orm(shop: &DriverShop, body: Body) -> Boxed<'_, Committed> {
     Box::pin(async move { committing!(shop.on_sqlx(), sea(shop).begin().await?, body) })
 }
 
-fn sea_orm_closure(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
+fn sea_orm_closure(shop: &DriverShop, body: Body) -> Boxed<'_, Committed> {
     Box::pin(async move {
         let (ledger, sea) = (shop.on_sqlx().clone(), sea(shop));
         let ended = sea.transaction(|mut tx| {
@@ -175,7 +176,7 @@ fn sea_orm_closure(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
     })
 }
 
-fn diesel(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
+fn diesel(shop: &DriverShop, body: Body) -> Boxed<'_, Committed> {
     Box::pin(async move {
         let mut connection = AsyncPgConnection::establish(&shop.url).await?;
         let mut ran = false;
@@ -189,7 +190,7 @@ fn diesel(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
     })
 }
 
-fn sqlite(shop: &Shop, body: Body) -> Boxed<'_, Committed> {
+fn sqlite(shop: &DriverShop, body: Body) -> Boxed<'_, Committed> {
     let Stores::Sqlite(ledger, pool) = &shop.stores else { panic!("not on SQLite") };
     Box::pin(async move { committing!(ledger, pool.begin().await?, body) })
 }

@@ -7,11 +7,12 @@ use anyhow::{Result, bail};
 use futures_util::FutureExt;
 use idem::{Error, Resolution, State};
 use idem_test_servers::{Pooler, Proxy};
+use idem_test_shop::id;
 use sqlx::{Connection, Executor};
 use tokio::sync::oneshot;
 
 use crate::driver::{Driver, Open, body};
-use crate::shop::{NO_CACHE, NOTE, PAYLOAD, Shop, Stores, code, id, with_ledger};
+use crate::shop::{DriverShop, NO_CACHE, NOTE, PAYLOAD, Stores, code, with_ledger};
 
 on_drivers! {
     a_write_after_the_end_is_made_once_and_its_key_is_held,
@@ -50,7 +51,7 @@ fn endings(driver: Driver) -> Vec<(&'static str, &'static str)> {
     endings
 }
 
-impl Shop {
+impl DriverShop {
     /// The code of an attempt whose handler ignores what `end` and `then` answer.
     async fn escape(&self, key: &str, (end, then): (&'static str, &'static str)) -> &'static str {
         let key = key.to_owned();
@@ -72,20 +73,20 @@ impl Shop {
 
     async fn assert_each_ending_is_held(&self, caller: &Self) -> Result<()> {
         for (number, ending) in endings(self.driver).into_iter().enumerate() {
-            let (key, before) = (format!("''K{number}\\"), self.count("notes").await?);
+            let (key, before) = (format!("''K{number}\\"), self.count("notes").await);
             assert_eq!(caller.escape(&key, ending).await, "transaction_ended", "{ending:?}");
             for _ in 0..2 {
                 assert_eq!(caller.escape(&key, ending).await, "needs_reconciliation");
             }
             let escaped = i64::from(ending.0 != "ROLLBACK TO mine");
-            assert_eq!(self.count("notes").await?, before + escaped, "{ending:?}");
+            assert_eq!(self.count("notes").await, before + escaped, "{ending:?}");
         }
         Ok(())
     }
 }
 
 async fn a_write_after_the_end_is_made_once_and_its_key_is_held(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let caller = if driver == Driver::Sqlite { shop.clone() } else { shop.through(&shop.url, 1)? };
     shop.assert_each_ending_is_held(&caller).await?;
     assert!(!caller.order("next").await? && shop.has("next").await?);
@@ -93,7 +94,7 @@ async fn a_write_after_the_end_is_made_once_and_its_key_is_held(driver: Driver) 
 }
 
 async fn pgbouncer_passes_the_hold(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let pooler = Pooler::start(&shop.url);
     let on_sqlx = matches!(driver, Driver::Sqlx | Driver::SeaOrm | Driver::SeaOrmClosure);
     let url = format!("{}{}", pooler.url(), if on_sqlx { NO_CACHE } else { "" });
@@ -103,7 +104,7 @@ async fn pgbouncer_passes_the_hold(driver: Driver) -> Result<()> {
 async fn a_commit_after_the_end_fails(driver: Driver) -> Result<()> {
     // The second is what a nested transaction of the caller's sends when it is dropped.
     for ignored in ["SELECT 1", "ROLLBACK TO mine"] {
-        let shop = Shop::open(driver).await?;
+        let shop = DriverShop::open(driver).await?;
         let committed = shop.transaction(body!(tx => {
             tx.order("K1").await?;
             let ended = tx.order_and("K2", body!(tx => { tx.run("ROLLBACK").await? })).await;
@@ -111,7 +112,7 @@ async fn a_commit_after_the_end_fails(driver: Driver) -> Result<()> {
             let _ = tx.run(ignored).await;
         }));
         assert!(committed.await?.is_err());
-        assert_eq!([shop.count("idem_requests").await?, shop.count(HELD).await?], [1, 1]);
+        assert_eq!([shop.count("idem_requests").await, shop.count(HELD).await], [1, 1]);
         assert!(!shop.has("K1").await?);
     }
     Ok(())
@@ -120,9 +121,9 @@ async fn a_commit_after_the_end_fails(driver: Driver) -> Result<()> {
 async fn the_hold_goes_to_the_ledger_on_the_transactions_own_search_path(
     driver: Driver,
 ) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let path = r#"SET LOCAL search_path = "Their's", public"#;
-    shop.run(&format!(r#"CREATE SCHEMA "Their's"; {path}; {}"#, idem::postgres::SCHEMA)).await?;
+    shop.sql(&format!(r#"CREATE SCHEMA "Their's"; {path}; {}"#, idem::postgres::SCHEMA)).await;
     // What the store saw of this request is not true of the next.
     shop.order("K0").await?;
     let attempt = shop.transaction(body!(tx => {
@@ -130,17 +131,17 @@ async fn the_hold_goes_to_the_ledger_on_the_transactions_own_search_path(
         tx.order_and("K1", body!(tx => { tx.run("ROLLBACK").await? })).await?
     }));
     assert_eq!(code(attempt.await), "transaction_ended");
-    assert_eq!(shop.count(r#""Their's".idem_requests WHERE state = 'held'"#).await?, 1);
-    assert_eq!(shop.count("public.idem_requests").await?, 1);
+    assert_eq!(shop.count(r#""Their's".idem_requests WHERE state = 'held'"#).await, 1);
+    assert_eq!(shop.count("public.idem_requests").await, 1);
     Ok(())
 }
 
 async fn a_held_key_that_is_resolved_as_happened_replays(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let end = if driver == Driver::Sqlite { "COMMIT" } else { "ROLLBACK" };
     for key in ["K1", "held by 0.2.0"] {
         assert_eq!(shop.escape(key, (end, "SELECT 1")).await, "transaction_ended");
-        shop.run("UPDATE idem_requests SET fingerprint = NULL WHERE key <> 'K1'").await?;
+        shop.sql("UPDATE idem_requests SET fingerprint = NULL WHERE key <> 'K1'").await;
         with_ledger!(shop, ledger => {
             let happened = Resolution::Happened(format!("\"secret {key}\""));
             ledger.resolve(&ledger.lookup(&id(key)).await?, happened, "ana", "it is there").await?;
@@ -151,12 +152,12 @@ async fn a_held_key_that_is_resolved_as_happened_replays(driver: Driver) -> Resu
         let changed = ledger.execute(&id("K1"), "secret change", async |_| Ok::<_, Error>(())).await;
         assert_eq!(code(changed), "request_key_reused");
     });
-    assert_eq!(shop.count("notes").await?, 2);
+    assert_eq!(shop.count("notes").await, 2);
     Ok(())
 }
 
 async fn a_hold_that_cannot_be_written_is_reported(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let refuse = match driver {
         Driver::Sqlite => {
             "CREATE TRIGGER refuse BEFORE INSERT ON idem_requests BEGIN SELECT RAISE(ABORT, 'no'); END"
@@ -164,7 +165,7 @@ async fn a_hold_that_cannot_be_written_is_reported(driver: Driver) -> Result<()>
         _ => "ALTER TABLE idem_requests ADD CHECK (state <> 'held')",
     };
     assert_eq!(shop.escape("K1", ("ROLLBACK", refuse)).await, "key_not_held");
-    assert_eq!((shop.state("K1").await?, shop.count("notes").await?), (State::NotRecorded, 1));
+    assert_eq!((shop.state("K1").await?, shop.count("notes").await), (State::NotRecorded, 1));
     Ok(())
 }
 
@@ -185,7 +186,7 @@ async fn drop_after(tx: &mut dyn Open, sql: &'static str) -> Result<()> {
 async fn a_dropped_call_holds_its_key_only_if_the_transaction_had_ended(
     driver: Driver,
 ) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     for (sql, held) in [("SELECT 1", 0), ("ROLLBACK", 1)] {
         let dropped = shop.transaction(body!(tx => {
             drop_after(tx, sql).await?;
@@ -194,9 +195,9 @@ async fn a_dropped_call_holds_its_key_only_if_the_transaction_had_ended(
             bail!("the client hung up")
         }));
         dropped.await.flatten().unwrap_err();
-        assert_eq!(shop.count(HELD).await?, held);
+        assert_eq!(shop.count(HELD).await, held);
     }
-    assert_eq!(shop.count("notes").await?, 1);
+    assert_eq!(shop.count("notes").await, 1);
     Ok(())
 }
 
@@ -209,14 +210,14 @@ async fn a_commit_after_a_drop_stores_what_came_before_or_fails(driver: Driver) 
         _ => vec!["SELECT * FROM nowhere", "ROLLBACK TO mine; SELECT * FROM nowhere"],
     };
     for sql in ["SELECT 1", "ROLLBACK TO mine", "ROLLBACK"].into_iter().chain(failing) {
-        let shop = Shop::open(driver).await?;
+        let shop = DriverShop::open(driver).await?;
         let committed = shop.transaction(body!(tx => {
             tx.order("K1").await?;
             tx.run("SAVEPOINT mine").await?;
             drop_after(tx, sql).await?;
         }));
         assert_eq!(committed.await?.is_ok(), shop.has("K1").await?, "{sql}");
-        assert_eq!(shop.count("notes").await?, shop.count(HELD).await?, "{sql}");
+        assert_eq!(shop.count("notes").await, shop.count(HELD).await, "{sql}");
     }
     Ok(())
 }
@@ -224,7 +225,7 @@ async fn a_commit_after_a_drop_stores_what_came_before_or_fails(driver: Driver) 
 async fn a_request_after_a_dropped_one_lets_no_commit_lose_those_before(
     driver: Driver,
 ) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let committed = shop.transaction(body!(tx => {
         tx.order("K1").await?;
         drop_after(tx, "SELECT 1").await?;
@@ -235,7 +236,7 @@ async fn a_request_after_a_dropped_one_lets_no_commit_lose_those_before(
 }
 
 async fn an_end_inside_a_nested_request_holds_both_keys(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let committed = shop.transaction(body!(tx => {
         let outer = tx.order_and("outer", body!(tx => {
             let _ = tx.order_and("inner", body!(tx => { tx.run("ROLLBACK").await? })).await;
@@ -243,12 +244,12 @@ async fn an_end_inside_a_nested_request_holds_both_keys(driver: Driver) -> Resul
         assert_eq!(code(outer.await), "transaction_ended");
     }));
     assert!(committed.await?.is_err());
-    assert_eq!([shop.count("orders").await?, shop.count(HELD).await?], [0, 2]);
+    assert_eq!([shop.count("orders").await, shop.count(HELD).await], [0, 2]);
     Ok(())
 }
 
 async fn a_retry_in_the_same_process_does_not_beat_the_hold(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let ((escape, escaped), (go_on, told)) = (oneshot::channel(), oneshot::channel());
     let first = shop.transaction(body!(tx => {
         let order = tx.order_and("K1", body!(tx => {
@@ -274,14 +275,14 @@ async fn a_retry_in_the_same_process_does_not_beat_the_hold(driver: Driver) -> R
     }
     assert_eq!(code(first), "transaction_ended");
     assert_eq!(code(shop.order("K1").await), "needs_reconciliation");
-    assert_eq!([shop.count("orders").await?, shop.count("notes").await?], [0, 1]);
+    assert_eq!([shop.count("orders").await, shop.count("notes").await], [0, 1]);
     Ok(())
 }
 
 async fn a_statement_that_outlasts_the_hold_limit_asks_for_a_new_transaction(
     driver: Driver,
 ) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     // Each waits for a lock that the test keeps until the call has answered.
     let folder = tempfile::tempdir()?;
     let file = folder.path().join("other.db");
@@ -313,7 +314,7 @@ async fn a_statement_that_outlasts_the_hold_limit_asks_for_a_new_transaction(
 
 /// Stores K1, and drops K2 inside its handler's `begin`.
 async fn drop_inside_begin(
-    shop: &Shop,
+    shop: &DriverShop,
     proxy: &Proxy,
     tx: &mut sqlx::PgTransaction<'_>,
 ) -> Result<()> {
@@ -332,7 +333,7 @@ async fn drop_inside_begin(
 async fn a_commit_after_a_drop_inside_sqlxs_nested_begin_stores_the_first_request_or_fails()
 -> Result<()> {
     for nested in [false, true] {
-        let shop = Shop::open(Driver::Sqlx).await?;
+        let shop = DriverShop::open(Driver::Sqlx).await?;
         let proxy = Proxy::start(&shop.url).await;
         let caller = shop.through(proxy.url(), 1)?;
         let mut tx = caller.on_sqlx().store().pool().begin().await?;
@@ -345,7 +346,7 @@ async fn a_commit_after_a_drop_inside_sqlxs_nested_begin_stores_the_first_reques
             drop_inside_begin(&caller, &proxy, &mut tx).await?;
         }
         let committed = committed.and(tx.commit().await);
-        assert_eq!(shop.count("idem_requests").await?, i64::from(committed.is_ok()));
+        assert_eq!(shop.count("idem_requests").await, i64::from(committed.is_ok()));
         assert!(!caller.order("K2").await? && shop.has("K2").await?);
     }
     Ok(())
@@ -354,7 +355,7 @@ async fn a_commit_after_a_drop_inside_sqlxs_nested_begin_stores_the_first_reques
 #[tokio::test]
 async fn a_commit_fails_after_a_nested_begin_is_dropped_on_sqlite() -> Result<()> {
     for hangs_up in [true, false] {
-        let shop = Shop::open(Driver::Sqlite).await?;
+        let shop = DriverShop::open(Driver::Sqlite).await?;
         let Stores::Sqlite(ledger, pool) = &shop.stores else { unreachable!() };
         let (mut tx, [first, second]) = (pool.begin().await?, ["K1", "K2"].map(id));
         ledger.execute_in(&mut tx, &first, PAYLOAD, async |_| anyhow::Ok(())).await?;
@@ -375,7 +376,7 @@ async fn a_commit_fails_after_a_nested_begin_is_dropped_on_sqlite() -> Result<()
         }
         assert!(tx.commit().await.is_err());
         assert_eq!(
-            [shop.count("idem_requests").await?, shop.count(HELD).await?],
+            [shop.count("idem_requests").await, shop.count(HELD).await],
             [!hangs_up as i64; 2]
         );
         assert!(!shop.order("K1").await? && shop.has("K1").await?);

@@ -9,10 +9,10 @@ use idem::http::{Answer, Idempotency, Problem, Reply};
 use idem::postgres::store_error;
 
 use crate::driver::Driver;
-use crate::shop::Shop;
+use crate::shop::DriverShop;
 
 async fn create_order(
-    State(shop): State<Shop>,
+    State(shop): State<DriverShop>,
     key: Idempotency,
     Json(sku): Json<String>,
 ) -> Result<Answer, Problem> {
@@ -20,7 +20,7 @@ async fn create_order(
     let begin = ledger.store().pool().begin_with("BEGIN ISOLATION LEVEL SERIALIZABLE");
     let mut tx = begin.await.map_err(store_error)?;
     let answer = key.execute_in(ledger, &mut tx, scope.clone(), "create_order", &sku, async |tx| {
-        let insert = sqlx::query("INSERT INTO orders VALUES ($1)").bind(&sku);
+        let insert = sqlx::query("INSERT INTO orders (key) VALUES ($1)").bind(&sku);
         insert.execute(&mut ***tx).await.map_err(store_error)?;
         Ok::<_, Problem>(Reply::created(&1042)?)
     });
@@ -32,7 +32,7 @@ async fn create_order(
 
 #[tokio::test]
 async fn a_joined_request_answers_over_http_as_any_other() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlx).await?;
+    let shop = DriverShop::open(Driver::Sqlx).await?;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/orders", listener.local_addr()?);
     let app = Router::new().route("/orders", post(create_order)).with_state(shop.clone());
@@ -53,13 +53,13 @@ async fn a_joined_request_answers_over_http_as_any_other() -> Result<()> {
     let (status, _, body) = send("K1", "secret change").await?;
     assert!(status == 422 && !body.contains("secret"), "{status} {body}");
 
-    let holder = shop.hold("K2").await?;
+    let open = shop.begin_order("K2").await?;
     let (conflict, committed) = tokio::join!(send("K2", "secret"), async {
-        shop.until_waiting("advisory").await?;
-        holder.commit().await
+        shop.until_waiting("advisory").await;
+        open.commit().await
     });
     let (status, _, body) = committed.and(conflict)?;
     assert!(status == 503 && body.contains("retry_transaction"), "{status} {body}");
-    assert_eq!(shop.count("orders").await?, 2);
+    assert_eq!(shop.count("orders").await, 2);
     Ok(())
 }

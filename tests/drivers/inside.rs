@@ -6,11 +6,12 @@ use anyhow::{Result, bail};
 use idem::http::caller::{Caller, Supplier};
 use idem::store::{BatchStore, JobStore, RecordStore};
 use idem::{Error, Job, Ledger, RequestId, Scope, State};
+use idem_test_shop::id;
 use sqlx::{Connection, Executor};
 use tokio::net::TcpListener;
 
 use crate::driver::{Driver, body};
-use crate::shop::{NOTE, PAYLOAD, Shop, code, id, with_ledger};
+use crate::shop::{DriverShop, NOTE, PAYLOAD, code, with_ledger};
 
 on_drivers! { every_write_inside_a_joined_handler_is_refused }
 
@@ -61,17 +62,17 @@ where
     bail!("declined")
 }
 
-impl Shop {
+impl DriverShop {
     async fn assert_only_prepared(&self) -> Result<()> {
-        assert_eq!(self.count("idem_requests").await?, 2);
-        assert_eq!(self.count("idem_requests WHERE state IN ('running', 'completed')").await?, 2);
-        assert_eq!(self.count("idem_follow_ups WHERE state = 'pending'").await?, 1);
+        assert_eq!(self.count("idem_requests").await, 2);
+        assert_eq!(self.count("idem_requests WHERE state IN ('running', 'completed')").await, 2);
+        assert_eq!(self.count("idem_follow_ups WHERE state = 'pending'").await, 1);
         Ok(())
     }
 }
 
 async fn every_write_inside_a_joined_handler_is_refused(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     with_ledger!(shop, ledger => prepare(ledger).await?);
     let inner = shop.clone();
     let failed = shop.transaction(body!(tx => {
@@ -87,7 +88,7 @@ async fn every_write_inside_a_joined_handler_is_refused(driver: Driver) -> Resul
 #[tokio::test]
 async fn every_write_inside_the_ledgers_own_transaction_is_refused() -> Result<()> {
     for driver in [Driver::Sqlx, Driver::Deadpool, Driver::Sqlite] {
-        let (shop, outer) = (Shop::open(driver).await?, [(id("outer"), PAYLOAD)]);
+        let (shop, outer) = (DriverShop::open(driver).await?, [(id("outer"), PAYLOAD)]);
         let failures = with_ledger!(shop, ledger => {
             prepare(ledger).await?;
             let writes = || Box::pin(refuse_every_write(ledger.clone()));
@@ -104,7 +105,7 @@ async fn every_write_inside_the_ledgers_own_transaction_is_refused() -> Result<(
 
 #[tokio::test]
 async fn a_handler_can_join_its_own_transaction_and_no_other() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlx).await?;
+    let shop = DriverShop::open(Driver::Sqlx).await?;
     let (ledger, [outer, inner]) = (shop.on_sqlx(), ["outer", "inner"].map(id));
     shop.order("done").await?;
     let order = ledger.execute(&outer, PAYLOAD, async |tx| {
@@ -116,13 +117,13 @@ async fn a_handler_can_join_its_own_transaction_and_no_other() -> Result<()> {
     });
     order.await?;
     assert!(!shop.has("other").await?);
-    assert_eq!(shop.count("idem_requests").await?, 3);
+    assert_eq!(shop.count("idem_requests").await, 3);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_joined_handler_with_savepoints_can_be_spawned() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlx).await?;
+    let shop = DriverShop::open(Driver::Sqlx).await?;
     let ledger = shop.on_sqlx().clone();
     let spawned = tokio::spawn(async move {
         let (mut tx, id) = (ledger.store().pool().begin().await?, id("K1"));
@@ -135,6 +136,6 @@ async fn a_joined_handler_with_savepoints_can_be_spawned() -> Result<()> {
         anyhow::Ok(tx.commit().await?)
     });
     spawned.await??;
-    assert_eq!(shop.count("notes").await?, 1);
+    assert_eq!(shop.count("notes").await, 1);
     Ok(())
 }

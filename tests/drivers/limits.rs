@@ -3,9 +3,10 @@
 use anyhow::Result;
 use idem::store::{BatchStore, Claim, Deadlines, Instant};
 use idem::{Error, Ledger};
+use idem_test_shop::id;
 
 use crate::driver::Driver;
-use crate::shop::{LONG, PAYLOAD, Shop, code, id, with_ledger};
+use crate::shop::{DriverShop, LONG, PAYLOAD, code, with_ledger};
 
 const MIB: usize = 1 << 20;
 
@@ -21,7 +22,7 @@ async fn batch<S: BatchStore>(ledger: &Ledger<S>, keys: &[&str]) -> Result<usize
 #[tokio::test]
 async fn the_payloads_that_a_batch_finds_count_too() -> Result<()> {
     for driver in [Driver::Deadpool, Driver::Sqlite] {
-        let (shop, id) = (Shop::open(driver).await?, id("K1"));
+        let (shop, id) = (DriverShop::open(driver).await?, id("K1"));
         with_ledger!(shop, ledger => {
             let keeping = ledger.clone().with_payload_kept(id.operation());
             keeping.execute(&id, &"x".repeat(9000), async |_| Ok::<_, Error>(())).await?;
@@ -37,11 +38,11 @@ async fn the_payloads_that_a_batch_finds_count_too() -> Result<()> {
 #[tokio::test]
 async fn a_batch_with_too_much_to_replay_is_refused_and_can_be_split() -> Result<()> {
     for driver in [Driver::Sqlx, Driver::Deadpool, Driver::Sqlite] {
-        let shop = Shop::open(driver).await?;
+        let shop = DriverShop::open(driver).await?;
         with_ledger!(shop, ledger => {
             let ledger = ledger.clone().with_size_limit(MIB + 2);
             assert_eq!(code(batch(&ledger, &["K1"; 10_000]).await), "too_large");
-            assert_eq!(shop.count("idem_requests").await?, 0);
+            assert_eq!(shop.count("idem_requests").await, 0);
             assert_eq!(batch(&ledger, &["K1", "K2"]).await?, 0);
             assert_eq!(code(batch(&ledger, &["K1"; 10_000]).await), "too_large");
             assert_eq!(batch(&ledger, &["K1"; 8]).await?, 8);
@@ -53,7 +54,7 @@ async fn a_batch_with_too_much_to_replay_is_refused_and_can_be_split() -> Result
             claims.iter_mut().for_each(|claim| claim.room = 2 * MIB + 3);
             assert_eq!(code(ledger.store().claim_all(&claims).await.map(drop)), "too_large");
         });
-        assert_eq!(shop.count("idem_requests").await?, 2);
+        assert_eq!(shop.count("idem_requests").await, 2);
     }
     Ok(())
 }

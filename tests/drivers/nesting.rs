@@ -2,11 +2,12 @@
 
 use anyhow::{Result, bail};
 use idem::Error;
+use idem_test_shop::id;
 use sea_orm::{ConnectionTrait, SqlxPostgresConnector, TransactionTrait};
 use tokio::sync::oneshot;
 
 use crate::driver::{Driver, body};
-use crate::shop::{PAYLOAD, Shop, code, id};
+use crate::shop::{DriverShop, PAYLOAD, code};
 
 on_drivers! {
     a_nested_request_stands_or_falls_with_the_one_around_it,
@@ -22,7 +23,7 @@ on_drivers! { postgres:
 async fn a_savepoint_that_the_handler_left_open_cannot_split_its_request(
     driver: Driver,
 ) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     shop.transaction(body!(tx => {
         tx.order("kept").await?;
         tx.run("SAVEPOINT mine").await?;
@@ -39,7 +40,7 @@ async fn many_requests_in_one_transaction_leave_few_savepoints_open(driver: Driv
     // The transaction, and each savepoint that is open, has a lock on its id.
     const FEW: &str = "DO $$ BEGIN ASSERT (SELECT count(*) FROM pg_locks
         WHERE pid = pg_backend_pid() AND locktype = 'transactionid') = 1 + 16; END $$";
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     shop.transaction(body!(tx => {
         for number in 0..40 {
             tx.order(&format!("K{number}")).await?;
@@ -50,14 +51,14 @@ async fn many_requests_in_one_transaction_leave_few_savepoints_open(driver: Driv
     }))
     .await??;
 
-    assert_eq!([shop.count("orders").await?, shop.count("idem_requests").await?], [40, 40]);
+    assert_eq!([shop.count("orders").await, shop.count("idem_requests").await], [40, 40]);
     Ok(())
 }
 
 async fn a_request_in_a_failed_transaction_leaves_the_earlier_ones_alone(
     driver: Driver,
 ) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     shop.transaction(body!(tx => {
         tx.order("kept").await?;
         tx.run("SAVEPOINT mine; SELECT 1 / 0").await.unwrap_err();
@@ -71,7 +72,7 @@ async fn a_request_in_a_failed_transaction_leaves_the_earlier_ones_alone(
 }
 
 async fn a_nested_request_stands_or_falls_with_the_one_around_it(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     shop.transaction(body!(tx => {
         tx.order_and("outer", body!(tx => {
             assert_eq!(code(tx.order("outer").await), "nested_request");
@@ -95,7 +96,7 @@ async fn a_nested_request_stands_or_falls_with_the_one_around_it(driver: Driver)
 }
 
 async fn a_request_follows_the_callers_own_savepoint(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     shop.transaction(body!(tx => {
         tx.run("SAVEPOINT mine").await?;
         tx.order("undone").await?;
@@ -113,7 +114,7 @@ async fn a_request_follows_the_callers_own_savepoint(driver: Driver) -> Result<(
 /// Only a shared reference lets two requests overlap in one transaction.
 #[tokio::test]
 async fn a_request_that_overlaps_another_is_refused_and_harms_nothing() -> Result<()> {
-    let shop = Shop::open(Driver::SeaOrm).await?;
+    let shop = DriverShop::open(Driver::SeaOrm).await?;
     let ledger = shop.on_sqlx();
     let tx = SqlxPostgresConnector::from_sqlx_postgres_pool(ledger.store().pool().clone())
         .begin()
@@ -122,7 +123,7 @@ async fn a_request_that_overlaps_another_is_refused_and_harms_nothing() -> Resul
     let (mut one, mut other, k1, k2) = (&tx, &tx, id("K1"), id("K2"));
 
     let first = ledger.execute_in(&mut one, &k1, PAYLOAD, async |tx| {
-        tx.execute_unprepared("INSERT INTO orders VALUES ('K1')").await?;
+        tx.execute_unprepared("INSERT INTO orders (key) VALUES ('K1')").await?;
         let _ = start.send(());
         anyhow::Ok(collided.await?)
     });
@@ -137,6 +138,6 @@ async fn a_request_that_overlaps_another_is_refused_and_harms_nothing() -> Resul
     tx.commit().await?;
 
     assert!(!first?.replayed && code(second) == "invalid_argument");
-    assert_eq!([shop.count("orders").await?, shop.count("idem_requests").await?], [1, 1]);
+    assert_eq!([shop.count("orders").await, shop.count("idem_requests").await], [1, 1]);
     Ok(())
 }

@@ -1,16 +1,18 @@
-//! A database with orders and notes, and the ledgers that its drivers use.
+//! A shop as one driver reaches it, with the ledgers that such a driver joins.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use idem::postgres::{PostgresStore, SqlxStore, pool_builder};
 use idem::sqlite::SqliteStore;
-use idem::{Error, Ledger, RequestId, Scope};
-use idem_test_servers::TestDatabase;
+use idem::{Error, Ledger};
+use idem_test_servers::until;
+use idem_test_shop::{AnyShop, id, postgres};
+use sqlx::SqlitePool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
-use sqlx::{AssertSqlSafe, SqlitePool};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -19,14 +21,11 @@ use crate::driver::{Committed, Driver, body};
 pub const PAYLOAD: &str = "secret payload";
 /// A write of the caller's own.
 pub const NOTE: &str = "INSERT INTO notes VALUES (1)";
-/// Ends a URL, to have sqlx name no statement.
+const NOTES: &str = "CREATE TABLE notes (number integer)";
+/// The end of a URL under which sqlx prepares no named statement.
 pub const NO_CACHE: &str = "?statement-cache-capacity=0";
 /// A wait that does not run out on a busy machine.
 pub const LONG: Duration = Duration::from_secs(60);
-
-pub fn id(key: &str) -> RequestId {
-    RequestId::new(Scope::account("A7"), "create_order", key).unwrap()
-}
 
 /// The code of the ledger's error, which must show no payload or result.
 #[track_caller]
@@ -59,38 +58,51 @@ macro_rules! with_ledger {
 pub(crate) use with_ledger;
 
 #[derive(Clone)]
-pub struct Shop {
+pub struct DriverShop {
     pub driver: Driver,
     pub url: String,
     pub stores: Stores,
-    _place: Arc<dyn Send + Sync>,
+    shop: Arc<AnyShop>,
+}
+
+impl Deref for DriverShop {
+    type Target = AnyShop;
+
+    fn deref(&self) -> &AnyShop {
+        &self.shop
+    }
 }
 
 /// A transaction that stays open, on a task of its own, until it is told to commit.
-pub struct Holder(oneshot::Sender<()>, JoinHandle<Result<Committed>>);
+pub struct OpenOrder(oneshot::Sender<()>, JoinHandle<Result<Committed>>);
 
-impl Holder {
+impl OpenOrder {
     pub async fn commit(self) -> Result<()> {
         let _ = self.0.send(());
         self.1.await??
     }
 }
 
-impl Shop {
+impl DriverShop {
     pub async fn open(driver: Driver) -> Result<Self> {
         if driver != Driver::Sqlite {
-            let database = Arc::new(TestDatabase::new().await);
-            return Self::at(driver, database.url(), 4, database.clone())?.created().await;
+            return Self::on_postgres(driver, postgres::Shop::new().await).await;
         }
-        let folder = tempfile::tempdir()?;
-        let path = folder.path().join("shop.db");
-        let ledger = Ledger::new(SqliteStore::open(&path).await?).with_wait(LONG);
-        let options = SqliteConnectOptions::new().filename(&path).busy_timeout(LONG);
-        let stores = Stores::Sqlite(ledger, SqlitePoolOptions::new().connect_lazy_with(options));
-        Self { driver, url: String::new(), stores, _place: Arc::new(folder) }.created().await
+        let (store, shop) = AnyShop::on_sqlite().await;
+        shop.sql(NOTES).await;
+        let options = SqliteConnectOptions::new().filename(shop.address()).busy_timeout(LONG);
+        let pool = SqlitePoolOptions::new().connect_lazy_with(options);
+        let stores = Stores::Sqlite(Ledger::new(store).with_wait(LONG), pool);
+        Ok(Self { driver, url: String::new(), stores, shop: shop.into() })
     }
 
-    pub fn at(driver: Driver, url: &str, size: u8, _place: Arc<dyn Send + Sync>) -> Result<Self> {
+    pub async fn on_postgres(driver: Driver, shop: postgres::Shop) -> Result<Self> {
+        shop.sql(NOTES).await;
+        let url = shop.url().to_owned();
+        Self::at(driver, &url, 4, AnyShop::Postgres(shop.into()).into())
+    }
+
+    fn at(driver: Driver, url: &str, size: u8, shop: Arc<AnyShop>) -> Result<Self> {
         // An older PgBouncer refuses that start-up parameter.
         let options = url.parse::<PgConnectOptions>()?.extra_float_digits(None);
         let sqlx = PgPoolOptions::new().max_connections(size.into()).connect_lazy_with(options);
@@ -101,20 +113,12 @@ impl Shop {
             Ledger::new(SqlxStore::new(sqlx)).with_wait(LONG),
             Ledger::new(PostgresStore::new(deadpool)).with_wait(LONG),
         );
-        Ok(Self { driver, url: url.into(), stores, _place })
+        Ok(Self { driver, url: url.into(), stores, shop })
     }
 
     /// The same PostgreSQL database, on new pools of `size` connections to `url`.
     pub fn through(&self, url: &str, size: u8) -> Result<Self> {
-        Self::at(self.driver, url, size, self._place.clone())
-    }
-
-    pub async fn created(self) -> Result<Self> {
-        if let Stores::Postgres(ledger, _) = &self.stores {
-            ledger.store().migrate().await?;
-        }
-        self.run("CREATE TABLE orders (key text); CREATE TABLE notes (number integer)").await?;
-        Ok(self)
+        Self::at(self.driver, url, size, self.shop.clone())
     }
 
     pub fn impatient(&self) -> Self {
@@ -136,49 +140,26 @@ impl Shop {
         ledger
     }
 
-    pub async fn run(&self, sql: &str) -> Result<()> {
-        let sql = sqlx::raw_sql(AssertSqlSafe(sql));
-        match &self.stores {
-            Stores::Postgres(ledger, _) => _ = sql.execute(ledger.store().pool()).await?,
-            Stores::Sqlite(_, pool) => _ = sql.execute(pool).await?,
-        }
-        Ok(())
-    }
-
-    pub async fn count(&self, from: &str) -> Result<i64> {
-        let sql = AssertSqlSafe(format!("SELECT count(*) FROM {from}"));
-        Ok(match &self.stores {
-            Stores::Postgres(it, _) => sqlx::query_scalar(sql).fetch_one(it.store().pool()).await?,
-            Stores::Sqlite(_, pool) => sqlx::query_scalar(sql).fetch_one(pool).await?,
-        })
-    }
-
     /// Whether all of the request is stored. It fails unless that is all or none.
     pub async fn has(&self, key: &str) -> Result<bool> {
         let mut rows = Vec::new();
         for table in ["orders", "idem_requests", "idem_follow_ups"] {
-            rows.push(self.count(&format!("{table} WHERE key = '{key}'")).await?);
+            rows.push(self.count(&format!("{table} WHERE key = '{key}'")).await);
         }
         rows.push(
-            self.count(&format!("idem_requests WHERE key = '{key}' AND result IS NOT NULL"))
-                .await?,
+            self.count(&format!("idem_requests WHERE key = '{key}' AND result IS NOT NULL")).await,
         );
         ensure!(rows == [0; 4] || rows == [1, 1, 2, 1], "{key} is half stored: {rows:?}");
         Ok(rows[0] == 1)
     }
 
     /// Returns once a session of this database waits for `event`, or for that type of event.
-    pub async fn until_waiting(&self, event: &str) -> Result<()> {
+    pub async fn until_waiting(&self, event: &str) {
         let waiting = format!(
             "pg_stat_activity WHERE datname = current_database() AND '{event}' IN (wait_event, wait_event_type)"
         );
-        let watching = async {
-            while self.count(&waiting).await? == 0 {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-            Ok(())
-        };
-        tokio::time::timeout(LONG, watching).await?
+        until(&format!("a session waits for {event}"), async || self.count(&waiting).await > 0)
+            .await;
     }
 
     /// Commits an order, and says whether it was replayed.
@@ -194,7 +175,7 @@ impl Shop {
     }
 
     /// Makes an order, and keeps its transaction open.
-    pub async fn hold(&self, key: &'static str) -> Result<Holder> {
+    pub async fn begin_order(&self, key: &'static str) -> Result<OpenOrder> {
         let (shop, (ready, is_ready), (end, ended)) =
             (self.clone(), oneshot::channel(), oneshot::channel());
         let task = tokio::spawn(async move {
@@ -206,7 +187,7 @@ impl Shop {
             .await
         });
         is_ready.await?;
-        Ok(Holder(end, task))
+        Ok(OpenOrder(end, task))
     }
 
     pub async fn confirm(&self, key: &str) -> Result<bool, Error> {

@@ -7,19 +7,20 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use idem::Error;
 use idem::sqlite::store_error;
+use idem_test_shop::id;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::driver::{Driver, body};
-use crate::shop::{NOTE, PAYLOAD, Shop, Stores, code, id};
+use crate::shop::{DriverShop, NOTE, PAYLOAD, Stores, code};
 
 #[tokio::test]
 async fn a_deferred_transaction_that_has_read_is_told_to_retry() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlite).await?;
+    let shop = DriverShop::open(Driver::Sqlite).await?;
     let other = shop.clone();
     let stale = shop.transaction(body!(tx => {
         tx.run("SELECT * FROM notes").await?;
-        other.run(NOTE).await?;
+        other.sql(NOTE).await;
         tx.order("K1").await?
     }));
     assert_eq!(code(stale.await), "retry_transaction");
@@ -29,15 +30,15 @@ async fn a_deferred_transaction_that_has_read_is_told_to_retry() -> Result<()> {
 
 #[tokio::test]
 async fn a_duplicate_waits_for_the_write_lock_and_a_replay_takes_none() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlite).await?;
-    let holder = shop.hold("K1").await?;
+    let shop = DriverShop::open(Driver::Sqlite).await?;
+    let open = shop.begin_order("K1").await?;
     let duplicate = shop.transaction(body!(tx => {
-        let (duplicate, committed) = tokio::join!(biased; tx.order("K1"), holder.commit());
+        let (duplicate, committed) = tokio::join!(biased; tx.order("K1"), open.commit());
         assert!(committed.and(duplicate)?.replayed);
     }));
     duplicate.await??;
 
-    let replay = shop.hold("K1").await?;
+    let replay = shop.begin_order("K1").await?;
     assert!(!shop.order("K2").await?);
     replay.commit().await?;
     assert!(shop.has("K1").await? && shop.has("K2").await?);
@@ -46,7 +47,7 @@ async fn a_duplicate_waits_for_the_write_lock_and_a_replay_takes_none() -> Resul
 
 #[tokio::test]
 async fn the_callers_connection_gets_the_time_and_deletes_securely() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlite).await?;
+    let shop = DriverShop::open(Driver::Sqlite).await?;
     let Stores::Sqlite(ledger, pool) = &shop.stores else { unreachable!() };
     let day = Duration::from_secs(24 * 60 * 60);
     let (ledger, before) = (ledger.clone().with_retention(day), SystemTime::now());
@@ -67,7 +68,7 @@ async fn the_callers_connection_gets_the_time_and_deletes_securely() -> Result<(
 
 #[tokio::test]
 async fn joining_from_a_handler_that_has_the_write_lock_is_refused_at_once() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlite).await?;
+    let shop = DriverShop::open(Driver::Sqlite).await?;
     let Stores::Sqlite(ledger, _) = &shop.stores else { unreachable!() };
     let inner =
         async |_: &mut _| Ok::<_, Error>(code(shop.impatient().order("inner").await).to_owned());
@@ -79,7 +80,7 @@ async fn joining_from_a_handler_that_has_the_write_lock_is_refused_at_once() -> 
 #[tokio::test]
 async fn a_saturated_ledger_leaves_the_write_lock_to_a_joined_request() -> Result<()> {
     for sharing in [true, false] {
-        let shop = Shop::open(Driver::Sqlite).await?;
+        let shop = DriverShop::open(Driver::Sqlite).await?;
         let Stores::Sqlite(ledger, _) = &shop.stores else { unreachable!() };
         let (keys, noted) = (Arc::new(AtomicI64::new(0)), watch::Sender::new(0));
         let (mut clients, mut watching) = (JoinSet::new(), noted.subscribe());
@@ -100,7 +101,7 @@ async fn a_saturated_ledger_leaves_the_write_lock_to_a_joined_request() -> Resul
         drop(watching);
         clients.join_all().await;
         assert!(shop.has("K1").await?);
-        assert_eq!(shop.count("notes").await?, *noted.borrow());
+        assert_eq!(shop.count("notes").await, *noted.borrow());
     }
     Ok(())
 }

@@ -6,12 +6,14 @@ use anyhow::Result;
 use idem::postgres::{Sql, SqlError};
 use idem::store::{BatchStore, JobStore};
 use idem::{Begin, Error, Job, Joined, Ledger, Steps};
-use idem_test_servers::Proxy;
+use idem_test_servers::{Proxy, until};
+use idem_test_shop::id;
 
 use crate::driver::{Driver, body};
-use crate::shop::{PAYLOAD, Shop, id};
+use crate::shop::{DriverShop, PAYLOAD};
 
-/// The first prepares statements. A reply that nobody waited for can add to any other count, so the fewest is taken.
+/// Each mode runs once for each key, and its lowest count is taken. The first run also prepares
+/// statements, and a late reply that nobody waited for can be counted in any other.
 const KEYS: [&str; 5] = ["K1", "K2", "K3", "K4", "K5"];
 
 macro_rules! fewest {
@@ -30,7 +32,7 @@ macro_rules! fewest {
 on_drivers! { postgres: execute_in_adds_two }
 
 async fn execute_in_adds_two(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let kept = Arc::new(Proxy::start(&shop.url).await);
     let proxy = kept.clone();
     let replay = if matches!(driver, Driver::SeaOrm | Driver::SeaOrmClosure) { 3 } else { 2 };
@@ -66,7 +68,7 @@ impl Sql for Plain<'_> {
 
 #[tokio::test]
 async fn execute_in_adds_three_through_a_plain_adapter() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlx).await?;
+    let shop = DriverShop::open(Driver::Sqlx).await?;
     let proxy = Proxy::start(&shop.url).await;
     let counted = shop.through(proxy.url(), 1)?;
     let ledger = counted.on_sqlx();
@@ -81,7 +83,7 @@ async fn execute_in_adds_three_through_a_plain_adapter() -> Result<()> {
         assert_eq!(trips, 3);
     }
     tx.0.commit().await?;
-    assert_eq!(shop.count("idem_requests WHERE result IS NOT NULL").await?, 5);
+    assert_eq!(shop.count("idem_requests WHERE result IS NOT NULL").await, 5);
     Ok(())
 }
 
@@ -125,7 +127,7 @@ async fn count<S: BatchStore + JobStore>(
 
 #[tokio::test]
 async fn on_tokio_postgres_the_claim_and_the_receipt_travel_with_begin_and_commit() -> Result<()> {
-    let shop = Shop::open(Driver::Deadpool).await?;
+    let shop = DriverShop::open(Driver::Deadpool).await?;
     let proxy = Arc::new(Proxy::start(&shop.url).await);
     let counted = shop.through(proxy.url(), 1)?;
     let ledger = counted.on_deadpool();
@@ -136,15 +138,13 @@ async fn on_tokio_postgres_the_claim_and_the_receipt_travel_with_begin_and_commi
 
 #[tokio::test]
 async fn on_sqlx_each_statement_has_its_own() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlx).await?;
+    let shop = DriverShop::open(Driver::Sqlx).await?;
     let proxy = Arc::new(Proxy::start(&shop.url).await);
     let counted = shop.through(proxy.url(), 1)?;
     let (ledger, pool) = (counted.on_sqlx(), counted.on_sqlx().store().pool());
     // The pool pings a connection that it lends, which is counted, and one that it takes back.
     let settle = async || {
-        while pool.num_idle() < pool.size() as usize {
-            tokio::task::yield_now().await;
-        }
+        until("the pool is idle", async || pool.num_idle() >= pool.size() as usize).await;
         Ok(())
     };
     assert_eq!(count(ledger, proxy, settle).await?, [[5, 3], [5, 3], [5, 5], [6, 3]]);

@@ -5,9 +5,10 @@ use idem::postgres::tokio_postgres;
 use idem::sqlite::rusqlite::{self, functions::FunctionFlags};
 use idem::sqlite::{SqlError, SqliteStore};
 use idem::{Error, Ledger, postgres, sqlite};
+use idem_test_shop::id;
 
 use crate::driver::{Driver, body};
-use crate::shop::{PAYLOAD, Shop, Stores, id, with_ledger};
+use crate::shop::{DriverShop, PAYLOAD, Stores, with_ledger};
 
 on_drivers!(
     a_statements_error_names_its_cause_and_no_value,
@@ -76,24 +77,24 @@ fn through_store_error(driver: Driver, error: anyhow::Error) -> Result<Error> {
 }
 
 async fn a_statements_error_names_its_cause_and_no_value(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     let (schema, failures) = match driver {
         Driver::Sqlite => (ON_SQLITE, SQLITE_FAILURES),
         _ => (ON_POSTGRES, POSTGRES_FAILURES),
     };
-    shop.run(schema).await?;
+    shop.sql(schema).await;
     for (sql, causes) in failures {
         let failed = shop.transaction(body!(tx => { tx.run(sql).await? })).await.unwrap_err();
         let error = through_store_error(driver, failed)?;
         assert_shows(&error, causes);
         assert_eq!(error.is_retryable(), causes.contains(&"40001"), "{sql}");
     }
-    assert_eq!(shop.count("cards").await?, 0);
+    assert_eq!(shop.count("cards").await, 0);
     Ok(())
 }
 
 async fn a_trigger_on_the_ledger_puts_no_value_in_its_errors(driver: Driver) -> Result<()> {
-    let shop = Shop::open(driver).await?;
+    let shop = DriverShop::open(driver).await?;
     shop.order("K1").await?;
     let (trigger, cause) = match driver {
         Driver::Sqlite => (
@@ -111,7 +112,7 @@ async fn a_trigger_on_the_ledger_puts_no_value_in_its_errors(driver: Driver) -> 
             "23514",
         ),
     };
-    shop.run(trigger).await?;
+    shop.sql(trigger).await;
 
     assert_shows(&shop.order("K2").await.unwrap_err().downcast()?, &[cause]);
     with_ledger!(shop, ledger => {
@@ -125,12 +126,12 @@ async fn a_trigger_on_the_ledger_puts_no_value_in_its_errors(driver: Driver) -> 
 
 #[tokio::test]
 async fn a_deferred_trigger_puts_no_value_in_a_rejected_commit() -> Result<()> {
-    let shop = Shop::open(Driver::Sqlx).await?;
+    let shop = DriverShop::open(Driver::Sqlx).await?;
     let trigger = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
         AS $$ BEGIN RAISE 'bad card secret' USING ERRCODE = 'check_violation'; END $$;
         CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON idem_requests INITIALLY DEFERRED
         FOR EACH ROW EXECUTE FUNCTION refuse()";
-    shop.run(trigger).await?;
+    shop.sql(trigger).await;
     let id = id("K1");
     for rejected in [
         shop.on_sqlx().execute(&id, PAYLOAD, async |_| Ok::<_, Error>(())).await.unwrap_err(),
@@ -173,8 +174,9 @@ async fn rusqlites_errors_and_an_adapters_quote_no_value() -> Result<()> {
 #[tokio::test]
 async fn another_databases_error_is_not_taken_for_a_lost_connection() -> Result<()> {
     for driver in [Driver::Sqlite, Driver::Sqlx] {
-        let shop = Shop::open(driver).await?;
-        let failed = shop.run("SELECT 'secret").await.unwrap_err();
+        let shop = DriverShop::open(driver).await?;
+        let failed =
+            shop.transaction(body!(tx => { tx.run("SELECT 'secret").await? })).await.unwrap_err();
         let other =
             if let Stores::Sqlite(..) = shop.stores { Driver::Sqlx } else { Driver::Sqlite };
         let error = through_store_error(other, failed)?;
@@ -187,7 +189,7 @@ async fn another_databases_error_is_not_taken_for_a_lost_connection() -> Result<
 #[tokio::test]
 async fn a_session_that_ends_over_an_encoding_means_that_the_transaction_was_ended() -> Result<()> {
     for driver in [Driver::Sqlx, Driver::Deadpool] {
-        let shop = Shop::open(driver).await?;
+        let shop = DriverShop::open(driver).await?;
         for (fatal, code) in [("off", "store_failure"), ("on", "transaction_ended")] {
             let sql =
                 format!("SET exit_on_error = {fatal}; SELECT convert_to(U&'\\20AC', 'LATIN1')");

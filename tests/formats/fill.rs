@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use idem::store::{JobStore, OutboxStore, RecordStore};
 use idem::{Delivery, DeliveryError, Error, Forget, Ledger, Message, Relay, Resolution};
+use idem_test_shop::until_lookup;
 
-use crate::shop::{DAY, FORGOTTEN, Provider, checkout, id, order, post, until};
+use crate::shop::{DAY, FORGOTTEN, Provider, checkout, id, order, post};
 
 /// Returns the crashed job's owner, which names this machine.
 pub async fn every_state<S: RecordStore + JobStore + OutboxStore>(store: S) -> Result<String> {
@@ -59,7 +60,9 @@ async fn follow_ups<S: RecordStore + JobStore + OutboxStore>(ledger: &Ledger<S>)
             "dead" => Err(DeliveryError::permanent("no such shelf")),
             _ => Ok(()),
         })
-        .run(until(ledger, id("ship", "stuck"), |it| it.follow_ups[2].state == Delivery::Dead))
+        .run(until_lookup(ledger, &id("ship", "stuck"), |it| {
+            it.follow_ups[2].state == Delivery::Dead
+        }))
         .await;
     enqueue("due", &["due"]).await.map(drop)
 }

@@ -12,10 +12,11 @@ use idem::http::{AsSent, Idempotency, Reply, StatusCode};
 use idem::store::{JobStore, OutboxStore, time};
 use idem::{Error, Job, JobError, Ledger, Lookup, Message, Relay, RequestId, Resolution};
 use idem::{Schedule, Scope, State, Steps};
+use idem_test_shop::until_lookup;
 use serde::Serialize;
 use tokio::net::TcpListener;
 
-use crate::shop::{DAY, WRITTEN_AT, order, until};
+use crate::shop::{DAY, WRITTEN_AT, order};
 
 const HALF_AN_HOUR: Duration = Duration::from_secs(30 * 60);
 
@@ -81,8 +82,8 @@ async fn follow_ups<S: JobStore + OutboxStore>(ledger: &Ledger<S>) -> Result<()>
             std::future::ready(sender.send(message.body).map_err(Into::into))
         })
         .run(async {
-            until(ledger, id("announce", "K0"), settled).await;
-            until(ledger, id("announce", "K3"), settled).await;
+            until_lookup(ledger, &id("announce", "K0"), settled).await;
+            until_lookup(ledger, &id("announce", "K3"), settled).await;
         })
         .await;
     let (delayed, line): (Vec<_>, Vec<_>) = received.try_iter().partition(|it| it == "review");

@@ -6,9 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 use idem::Ledger;
-use idem::postgres::deadpool_postgres::{Manager, Pool};
-use idem::postgres::{PostgresStore, tokio_postgres::NoTls, upgrade_from};
-use idem_test_servers::TestDatabase;
+use idem::postgres::{PostgresStore, upgrade_from};
+use idem_test_shop::postgres::Shop;
 
 use crate::shop::{READ_AT, WRITTEN_AT};
 use crate::{Definitions, Upgrade, fill, output_of, replay, require_the_same};
@@ -36,17 +35,17 @@ const DEFINITIONS: &str = "
 const NOT_PORTABLE: [&str; 3] = ["\\restrict", "\\unrestrict", "SET transaction_timeout"];
 
 pub async fn write(folder: &Path) -> Result<()> {
-    let database = TestDatabase::new().await;
-    let (store, client) = (migrate(&database).await?, database.connect().await);
-    let real_clock = definitions(&database).await?["idem_now()"].clone();
-    stop_clock(&database, WRITTEN_AT).await?;
+    let shop = Shop::empty().await;
+    let store = migrate(&shop).await?;
+    let real_clock = definitions(&shop).await?["idem_now()"].clone();
+    shop.stop_clock(WRITTEN_AT).await;
     let owner = fill::every_state(store).await?;
-    client.batch_execute(&real_clock).await?;
+    shop.sql(&real_clock).await;
     let rename = "UPDATE idem_requests
         SET journal = convert_to(replace(convert_from(journal, 'UTF8'), $1, 'shop-1'), 'UTF8')";
-    client.execute(rename, &[&owner]).await?;
+    shop.raw.execute(rename, &[&owner]).await?;
 
-    let options = ["--column-inserts", "--no-owner", "--no-privileges", database.url()];
+    let options = ["--column-inserts", "--no-owner", "--no-privileges", shop.url()];
     let dump = output_of(Command::new("pg_dump").args(options))?;
     let portable = |line: &&str| !NOT_PORTABLE.iter().any(|start| line.starts_with(start));
     let dump = String::from_iter(dump.split_inclusive('\n').filter(portable));
@@ -55,7 +54,7 @@ pub async fn write(folder: &Path) -> Result<()> {
 
 pub async fn check(folder: &Path, format: i64, way: Upgrade) -> Result<()> {
     let dump = folder.join("postgres.sql");
-    let (loaded, fresh) = (TestDatabase::new().await, TestDatabase::new().await);
+    let (loaded, fresh) = (Shop::empty().await, Shop::empty().await);
     loaded.connect().await.batch_execute(&fs::read_to_string(&dump)?).await?;
     if way != Upgrade::Migrate {
         let theirs = loaded.connect().await;
@@ -68,35 +67,23 @@ pub async fn check(folder: &Path, format: i64, way: Upgrade) -> Result<()> {
                 .await
                 .unwrap_err();
         }
-        let found = Ledger::new(open(&loaded)?).stats(None).await;
+        let found = Ledger::new(loaded.store()).stats(None).await;
         assert_eq!(found.is_ok(), way == Upgrade::ExportedSql, "{found:?}");
     }
     let (store, ..) = tokio::try_join!(migrate(&loaded), migrate(&loaded), migrate(&loaded))?;
     migrate(&fresh).await?;
     require_the_same(&dump, &definitions(&loaded).await?, &definitions(&fresh).await?)?;
-    stop_clock(&loaded, READ_AT).await?;
+    loaded.stop_clock(READ_AT).await;
     replay::every_state(store, format).await
 }
 
-fn open(database: &TestDatabase) -> Result<PostgresStore> {
-    let manager = Manager::new(database.url().parse()?, NoTls);
-    Ok(PostgresStore::new(Pool::builder(manager).build()?))
-}
-
-async fn migrate(database: &TestDatabase) -> Result<PostgresStore> {
-    let store = open(database)?;
+async fn migrate(shop: &Shop) -> Result<PostgresStore> {
+    let store = shop.store();
     store.migrate().await?;
     Ok(store)
 }
 
-async fn stop_clock(database: &TestDatabase, now: i64) -> Result<()> {
-    let replace = format!(
-        "CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql AS 'SELECT idem_time({now})'"
-    );
-    Ok(database.connect().await.batch_execute(&replace).await?)
-}
-
-async fn definitions(database: &TestDatabase) -> Result<Definitions> {
-    let rows = database.connect().await.query(DEFINITIONS, &[]).await?;
+async fn definitions(shop: &Shop) -> Result<Definitions> {
+    let rows = shop.raw.query(DEFINITIONS, &[]).await?;
     Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
 }

@@ -4,8 +4,9 @@ use anyhow::Result;
 use idem::Delivery::{Dead, Delivered, Pending, Skipped};
 use idem::store::{JobStore, OutboxStore, RecordStore, time};
 use idem::{Error, Ledger, Lookup, Message, Relay, Resolution, Scope, State, Worker};
+use idem_test_shop::until_lookup;
 
-use crate::shop::{DAY, FORGOTTEN, Provider, WRITTEN_AT, checkout, id, order, post, until};
+use crate::shop::{DAY, FORGOTTEN, Provider, WRITTEN_AT, checkout, id, order, post};
 
 pub async fn every_state<S: RecordStore + JobStore + OutboxStore>(
     store: S,
@@ -81,7 +82,7 @@ async fn follow_ups<S: RecordStore + JobStore + OutboxStore>(ledger: &Ledger<S>)
             .topic("warehouse", move |message: Message<String>| {
                 std::future::ready(sender.send((message.id, message.body)).map_err(Into::into))
             })
-            .run(until(ledger, id("ship", key), settled))
+            .run(until_lookup(ledger, &id("ship", key), settled))
             .await;
         Vec::from_iter(received.try_iter())
     };
@@ -118,7 +119,8 @@ async fn jobs<S: RecordStore + JobStore>(ledger: &Ledger<S>) -> Result<()> {
         assert_eq!((Some(call.key), call.in_doubt), (before.job.unwrap().key_in_doubt, in_doubt));
     }
 
-    let completed = until(ledger, id("checkout", "accepted"), |it| it.state == State::Completed);
+    let accepted = id("checkout", "accepted");
+    let completed = until_lookup(ledger, &accepted, |it| it.state == State::Completed);
     Worker::new(ledger).job(&job).run(completed).await;
     assert_eq!(retry("accepted").await?.value, "5 as 99, paid by ch_99");
     assert_eq!(calls.len(), 1);

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use axum::http::{HeaderMap, HeaderValue, Method, Response};
 use idem::http::{Idempotency, Reply};
 use idem::store::JobStore;
-use idem::{Call, Error, Job, JobError, Ledger, Lookup, RequestId, Scope, Steps};
+use idem::{Call, Error, Job, JobError, Ledger, RequestId, Scope, Steps};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -79,15 +79,4 @@ pub async fn post<S: JobStore>(ledger: &Ledger<S>, number: u32) -> Result<Respon
         Ok::<_, Error>(Reply::created(&[number])?.with_location(format!("/orders/{number}")))
     });
     Ok(answer.await?.into())
-}
-
-/// For a relay's or a worker's `shutdown`. It panics after a minute.
-pub async fn until<S: JobStore>(ledger: &Ledger<S>, id: RequestId, done: fn(&Lookup) -> bool) {
-    for _ in 0..6000 {
-        if done(&ledger.lookup(&id).await.unwrap()) {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    panic!("{id:?} never got there");
 }

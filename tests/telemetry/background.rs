@@ -27,7 +27,7 @@ pub async fn relay_on(store: impl OutboxStore) -> Result<()> {
         _ => Ok(()),
     };
     let relay = Relay::new(&ledger).with_backoff(HOUR).topic("mail", deliver);
-    relay.run(capture::until("idem_deliveries_total", 4)).await;
+    relay.run(capture::until_samples("idem_deliveries_total", 4)).await;
     let (counted, log) = counters_and_log();
     let outcomes = ["dead", "delivered", "failed", "failed"];
     assert_eq!(
@@ -53,7 +53,7 @@ pub async fn relay_on(store: impl OutboxStore) -> Result<()> {
     // A relay reports every topic that has a backlog, and its own when they have none.
     tokio::time::sleep(WAIT).await;
     let relay = Relay::new(&ledger).topic("idle", deliver);
-    relay.run(capture::until("idem_oldest_due_seconds", 2)).await;
+    relay.run(capture::until_samples("idem_oldest_due_seconds", 2)).await;
     gauges(
         started,
         &[
@@ -137,7 +137,7 @@ pub async fn worker_on(store: impl JobStore) -> Result<()> {
             counters_and_log(),
             (vec![requests("accepted")], vec![close(&accepted, "accepted")])
         );
-        Worker::new(&ledger).job(&job).run(capture::until("idem_job_runs_total", 1)).await;
+        Worker::new(&ledger).job(&job).run(capture::until_samples("idem_job_runs_total", 1)).await;
         let span = format!(
             r#"idem.job{{operation="create_order" account="A7" user="u12" key="{accepted}"}}"#
         );
@@ -145,7 +145,7 @@ pub async fn worker_on(store: impl JobStore) -> Result<()> {
         assert_eq!(counters_and_log(), (vec![runs], log));
     }
 
-    // The time that an inline job takes is held, not waited.
+    // The time that an inline job takes counts in `idem_hold_seconds`, not in `idem_wait_seconds`.
     let slow = Job::new("create_order", async |_, ()| {
         tokio::time::sleep(WAIT).await;
         Ok(())
@@ -156,7 +156,7 @@ pub async fn worker_on(store: impl JobStore) -> Result<()> {
     assert!(held.is_some_and(|(_, seconds)| *seconds >= WAIT.as_secs_f64()), "{samples:?}");
 
     tokio::time::sleep(WAIT).await;
-    Worker::new(&ledger).job(&job).run(capture::until("idem_job", 4)).await;
+    Worker::new(&ledger).job(&job).run(capture::until_samples("idem_job", 4)).await;
     gauges(
         started,
         &[

@@ -1,9 +1,9 @@
 //! Collects every metric and every line of tracing in the process, from any thread.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 use std::{io, mem};
 
+use idem_test_servers::until;
 use metrics::{Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata};
 use metrics::{Recorder, SharedString, Unit};
 use tracing_subscriber::fmt::format::FmtSpan;
@@ -29,13 +29,9 @@ pub fn take() -> (Vec<(String, f64)>, String) {
 }
 
 /// Returns once `count` samples whose names start with `name` wait to be taken.
-pub async fn until(name: &str, count: usize) {
+pub async fn until_samples(name: &str, count: usize) {
     let seen = || SAMPLES.lock().unwrap().iter().filter(|(is, _)| is.starts_with(name)).count();
-    let started = Instant::now();
-    while seen() < count {
-        assert!(started.elapsed() < Duration::from_secs(60), "{name} never came: {:?}", take());
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
+    until(&format!("{name} has {count} samples"), async || seen() >= count).await;
 }
 
 struct Capture;

@@ -7,11 +7,10 @@ mod modes;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use idem::postgres::deadpool_postgres::{Manager, Pool};
-use idem::postgres::{PostgresStore, tokio_postgres::NoTls};
 use idem::store::IdempotencyStore;
-use idem::{Begin, Error, Ledger, Outcome, RequestId, Scope, sqlite::SqliteStore};
-use idem_test_servers::{Fault, Proxy, TestDatabase};
+use idem::{Begin, Error, Ledger, Outcome, RequestId, Scope};
+use idem_test_servers::{Fault, Proxy};
+use idem_test_shop::{AnyShop, postgres};
 
 const PAYLOAD: &str = "secret payload";
 const RESULT: &str = "secret result";
@@ -20,12 +19,10 @@ const WAIT: Duration = Duration::from_millis(50);
 // One test, since the recorder and the subscriber belong to the whole process.
 #[tokio::test]
 async fn each_attempt_reports_its_outcome_once_and_none_of_its_contents() -> Result<()> {
-    let (folder, database) = (tempfile::tempdir()?, TestDatabase::new().await);
-    let proxy = Proxy::start(database.url()).await;
-    let sqlite = SqliteStore::open(folder.path().join("shop.db")).await?;
-    let postgres =
-        PostgresStore::new(Pool::builder(Manager::new(proxy.url().parse()?, NoTls)).build()?);
-    postgres.migrate().await?;
+    let (sqlite, _on_sqlite) = AnyShop::on_sqlite().await;
+    let on_postgres = postgres::Shop::new().await;
+    let proxy = Proxy::start(on_postgres.url()).await;
+    let postgres = postgres::store(proxy.url(), 4);
     capture::install();
 
     background::relay_on(sqlite.clone()).await?;
@@ -41,7 +38,7 @@ async fn each_attempt_reports_its_outcome_once_and_none_of_its_contents() -> Res
     proxy.arm(b"COMMIT\0", Fault::CutAfter);
     let lost = order(&Ledger::new(postgres), "lost").await;
     assert!(matches!(lost, Err(Error::CommitUnknown { .. })), "{lost:?}");
-    reported("lost", "commit_unknown", Held::Yes);
+    reported("lost", "commit_unknown", Claimed::Yes);
     Ok(())
 }
 
@@ -49,36 +46,36 @@ async fn outcomes_on(store: impl IdempotencyStore) -> Result<()> {
     let ledger = Ledger::new(store).with_payload_kept("create_order");
 
     order(&ledger, "first").await?;
-    reported("first", "created", Held::Yes);
+    reported("first", "created", Claimed::Yes);
     order(&ledger, "first").await?;
-    reported("first", "replayed", Held::No);
+    reported("first", "replayed", Claimed::No);
     ledger.begin::<_, String>(&id("first"), "secret change").await.err().unwrap();
-    reported("first", "mismatch", Held::No);
+    reported("first", "mismatch", Claimed::No);
 
-    let Begin::First(holder) = ledger.begin::<_, String>(&id("slow"), PAYLOAD).await? else {
+    let Begin::First(first) = ledger.begin::<_, String>(&id("slow"), PAYLOAD).await? else {
         bail!("a new key was replayed");
     };
     order(&ledger.clone().with_wait(WAIT), "slow").await.unwrap_err();
-    let duplicate = reported("slow", "in_progress", Held::No);
-    drop(holder);
-    let holder = reported("slow", "abandoned", Held::Yes);
-    // The holder had its claim for all of the duplicate's wait.
-    assert!(WAIT.as_secs_f64() <= duplicate.waited && duplicate.waited <= holder.held);
+    let duplicate = reported("slow", "in_progress", Claimed::No);
+    drop(first);
+    let first = reported("slow", "abandoned", Claimed::Yes);
+    // The first attempt had its claim for all of the duplicate's wait.
+    assert!(WAIT.as_secs_f64() <= duplicate.waited && duplicate.waited <= first.claimed);
 
     let failing = async |_: &mut _| -> Result<String> { bail!("secret failure") };
     ledger.execute(&id("failing"), PAYLOAD, failing).await.unwrap_err();
-    reported("failing", "handler_error", Held::Yes);
+    reported("failing", "handler_error", Claimed::Yes);
 
     order(&ledger.clone().with_retention(Duration::ZERO), "late").await?;
-    reported("late", "created", Held::Yes);
+    reported("late", "created", Claimed::Yes);
     order(&ledger, "late").await.unwrap_err();
-    reported("late", "expired", Held::No);
+    reported("late", "expired", Claimed::No);
 
     ledger.void(&id("unwanted")).await?;
     ledger.lookup(&id("first")).await?;
     assert_eq!(capture::take(), (vec![], String::new()), "support's calls are not attempts");
     order(&ledger, "unwanted").await.unwrap_err();
-    reported("unwanted", "voided", Held::No);
+    reported("unwanted", "voided", Claimed::No);
 
     let talking = async |_: &mut _| {
         tracing::info!("hello");
@@ -102,21 +99,22 @@ async fn order(
     ledger.execute(&id(key), PAYLOAD, async |_| Ok(RESULT.to_owned())).await
 }
 
+/// Whether the attempt had the claim, and so reports `idem_hold_seconds`.
 #[derive(PartialEq)]
-enum Held {
+enum Claimed {
     Yes,
     No,
 }
 
 struct Seconds {
     waited: f64,
-    held: f64,
+    claimed: f64,
 }
 
 /// Checks all that was emitted since the last call. It compares whole lines and whole sets of
 /// labels, so a payload or an id that got in would fail it in any encoding.
 #[track_caller]
-fn reported(key: &str, outcome: &str, held: Held) -> Seconds {
+fn reported(key: &str, outcome: &str, claimed: Claimed) -> Seconds {
     let (samples, log) = capture::take();
     let fields = format!(
         r#"operation="create_order" account="A7" user="u12" key="{key}" outcome="{outcome}""#
@@ -131,14 +129,14 @@ fn reported(key: &str, outcome: &str, held: Held) -> Seconds {
 
     let series = |name| format!("{name} operation=create_order outcome={outcome}");
     let mut expected = vec![series("idem_requests_total"), series("idem_wait_seconds")];
-    if held == Held::Yes {
+    if claimed == Claimed::Yes {
         expected.insert(0, series("idem_hold_seconds"));
     }
     let (names, values): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
     assert_eq!(names, expected);
     match values[..] {
-        [held, 1.0, waited] => Seconds { waited, held },
-        [1.0, waited] => Seconds { waited, held: 0.0 },
+        [claimed, 1.0, waited] => Seconds { waited, claimed },
+        [1.0, waited] => Seconds { waited, claimed: 0.0 },
         _ => panic!("not counted once: {values:?}"),
     }
 }

@@ -5,7 +5,7 @@ use idem::postgres::PostgresStore;
 use idem::store::BatchStore;
 use idem::{Error, Ledger};
 
-use crate::{Held, PAYLOAD, RESULT, capture, id, reported};
+use crate::{Claimed, PAYLOAD, RESULT, capture, id, reported};
 
 pub async fn joined_on(store: PostgresStore) -> Result<()> {
     let ledger = Ledger::new(store).with_payload_kept("create_order");
@@ -14,21 +14,21 @@ pub async fn joined_on(store: PostgresStore) -> Result<()> {
     let (joined, failing) = (id("joined"), id("joined failing"));
     capture::take();
 
-    for (payload, outcome, held) in [
-        (PAYLOAD, "joined", Held::Yes),
-        (PAYLOAD, "replayed", Held::No),
-        ("secret change", "mismatch", Held::No),
+    for (payload, outcome, claimed) in [
+        (PAYLOAD, "joined", Claimed::Yes),
+        (PAYLOAD, "replayed", Claimed::No),
+        ("secret change", "mismatch", Claimed::No),
     ] {
         let _ = ledger
             .execute_in(&mut tx, &joined, payload, async |_| Ok::<_, Error>(RESULT.to_owned()))
             .await;
-        reported("joined", outcome, held);
+        reported("joined", outcome, claimed);
     }
     let failed = ledger.execute_in(&mut tx, &failing, PAYLOAD, async |_| -> Result<()> {
         bail!("secret failure")
     });
     failed.await.unwrap_err();
-    reported("joined failing", "handler_error", Held::Yes);
+    reported("joined failing", "handler_error", Claimed::Yes);
     Ok(tx.commit().await?)
 }
 
@@ -43,20 +43,20 @@ pub async fn batches_on(store: impl BatchStore) -> Result<()> {
     };
     capture::take();
 
-    for (payload, outcome, held) in [
-        (PAYLOAD, "created", Held::Yes),
-        (PAYLOAD, "replayed", Held::No),
-        ("secret change", "mismatch", Held::No),
+    for (payload, outcome, claimed) in [
+        (PAYLOAD, "created", Claimed::Yes),
+        (PAYLOAD, "replayed", Claimed::No),
+        ("secret change", "mismatch", Claimed::No),
     ] {
         order(&[(id("member"), payload)]).await?;
-        reported("member", outcome, held);
+        reported("member", outcome, claimed);
     }
     let failing = [(id("failing member"), PAYLOAD)];
     ledger
         .execute_batch(&failing, async |_, _| -> Result<Vec<()>> { bail!("secret failure") })
         .await
         .unwrap_err();
-    reported("failing member", "handler_error", Held::Yes);
+    reported("failing member", "handler_error", Claimed::Yes);
 
     order(&["B1", "B2", "B1", "member"].map(|key| (id(key), PAYLOAD))).await?;
     let counted = capture::take().0.into_iter().filter_map(|(series, _)| {

@@ -6,15 +6,18 @@ use std::time::Duration;
 use anyhow::Result;
 use idem::store::Instant;
 use idem::testing::{Report, advance, call, deliver_due, lose_next_reply, message, run_due_jobs};
-use idem::{DeliveryError, Job, JobError, Ledger, Message, Relay, Schedule, State, Steps, Worker};
+use idem::{
+    DeliveryError, Job, JobError, Ledger, Lookup, Message, Relay, Schedule, State, Steps, Worker,
+};
+use idem_test_shop::{id, until_lookup};
 
-use crate::shop::{HOUR, Shop, id};
+use crate::stores::{HOUR, Store};
 
 on_stores!(
     follow_ups_go_in_order_and_a_failure_is_tried_once,
     a_lease_lapses_when_time_is_moved,
     a_delay_ends_when_time_is_moved,
-    an_unordered_follow_up_neither_waits_nor_holds_up_another,
+    an_unordered_follow_up_neither_waits_nor_delays_another,
     jobs_run_once_each_and_resume_when_time_is_moved,
     a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply,
     a_cancelled_job_whose_last_attempt_crashed_fails,
@@ -33,7 +36,7 @@ async fn send(message: Message<String>) -> Result<(), DeliveryError> {
     }
 }
 
-async fn follow_ups_go_in_order_and_a_failure_is_tried_once<S: Shop>(
+async fn follow_ups_go_in_order_and_a_failure_is_tried_once<S: Store>(
     ledger: Ledger<S>,
 ) -> Result<()> {
     let seen = Arc::new(Mutex::new(Vec::new()));
@@ -52,7 +55,7 @@ async fn follow_ups_go_in_order_and_a_failure_is_tried_once<S: Shop>(
 
     for error in ["the mailbox is full", "no such address"] {
         let report = deliver_due(&relay).await?;
-        assert!(matches!(&report.failed[..], [line] if line.ends_with(error)), "{report:?}");
+        assert!(matches!(&report.failed[..], [failure] if failure.ends_with(error)), "{report:?}");
     }
     assert_eq!(counts(deliver_due(&relay).await?), (0, 0));
     assert_eq!(*seen.lock().unwrap(), ["first", "flaky", "flaky", "third", "bad"]);
@@ -62,7 +65,7 @@ async fn follow_ups_go_in_order_and_a_failure_is_tried_once<S: Shop>(
     Ok(())
 }
 
-async fn a_lease_lapses_when_time_is_moved<S: Shop>(ledger: Ledger<S>) -> Result<()> {
+async fn a_lease_lapses_when_time_is_moved<S: Store>(ledger: Ledger<S>) -> Result<()> {
     let relay = Relay::new(&ledger).topic("mail", send);
     ledger.execute(&id("K1"), "", async |tx| tx.enqueue("mail", "hello")).await?;
     assert_eq!(ledger.store().lease("mail", 1, HOUR, Instant::now() + HOUR).await?.len(), 1);
@@ -72,7 +75,7 @@ async fn a_lease_lapses_when_time_is_moved<S: Shop>(ledger: Ledger<S>) -> Result
     Ok(())
 }
 
-async fn a_delay_ends_when_time_is_moved<S: Shop>(ledger: Ledger<S>) -> Result<()> {
+async fn a_delay_ends_when_time_is_moved<S: Store>(ledger: Ledger<S>) -> Result<()> {
     let relay = Relay::new(&ledger).topic("mail", send);
     let later = Schedule::after(HOUR);
     ledger.execute(&id("K1"), "", async |tx| tx.enqueue_with("mail", "hello", later)).await?;
@@ -84,7 +87,7 @@ async fn a_delay_ends_when_time_is_moved<S: Shop>(ledger: Ledger<S>) -> Result<(
     Ok(())
 }
 
-async fn an_unordered_follow_up_neither_waits_nor_holds_up_another<S: Shop>(
+async fn an_unordered_follow_up_neither_waits_nor_delays_another<S: Store>(
     ledger: Ledger<S>,
 ) -> Result<()> {
     let enqueue = async |tx: &mut idem::Tx<S>| {
@@ -100,7 +103,7 @@ async fn an_unordered_follow_up_neither_waits_nor_holds_up_another<S: Shop>(
     Ok(())
 }
 
-async fn jobs_run_once_each_and_resume_when_time_is_moved<S: Shop>(
+async fn jobs_run_once_each_and_resume_when_time_is_moved<S: Store>(
     ledger: Ledger<S>,
 ) -> Result<()> {
     let calls = Arc::new(Mutex::new(0));
@@ -121,7 +124,7 @@ async fn jobs_run_once_each_and_resume_when_time_is_moved<S: Shop>(
             charge.probe(|_| async { Ok(None) }).absent_after(Duration::ZERO).await
         }
     };
-    let job = Job::new("order", work).with_backoff(HOUR / 4).with_lease(HOUR);
+    let job = Job::new("create_order", work).with_backoff(HOUR / 4).with_lease(HOUR);
     let worker = Worker::new(&ledger).job(&job);
     for card in ["good", "stolen", "odd", "slow"] {
         ledger.accept_job(&job, &id(card), &card.to_owned()).await?;
@@ -130,9 +133,9 @@ async fn jobs_run_once_each_and_resume_when_time_is_moved<S: Shop>(
     let mut report = run_due_jobs(&worker).await?;
     report.failed.sort();
     let failed = [
-        r#""order" "odd" held: the card is odd"#,
-        r#""order" "slow" stopped: it timed out"#,
-        r#""order" "stolen" failed: the card is stolen"#,
+        r#""create_order" "odd" held: the card is odd"#,
+        r#""create_order" "slow" stopped: it timed out"#,
+        r#""create_order" "stolen" failed: the card is stolen"#,
     ];
     assert_eq!((report.done, report.failed), (1, failed.map(String::from).to_vec()));
     assert_eq!(counts(run_due_jobs(&worker).await?), (0, 0));
@@ -140,18 +143,18 @@ async fn jobs_run_once_each_and_resume_when_time_is_moved<S: Shop>(
     // The pause is over, but the probe's `None` is not believed until a lease has passed.
     advance(&ledger, HOUR / 2).await?;
     let report = run_due_jobs(&worker).await?;
-    assert!(matches!(&report.failed[..], [line] if line.contains("probe")), "{report:?}");
+    assert!(matches!(&report.failed[..], [failure] if failure.contains("probe")), "{report:?}");
     advance(&ledger, HOUR / 2).await?;
     assert_eq!(counts(run_due_jobs(&worker).await?), (1, 0));
     assert_eq!(ledger.lookup(&id("slow")).await?.state, State::Completed);
     Ok(())
 }
 
-async fn a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply<S: Shop>(
+async fn a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply<S: Store>(
     ledger: Ledger<S>,
 ) -> Result<()> {
     let inner = ledger.clone();
-    let job = Job::new("order", move |mut steps: Steps<S>, (): ()| {
+    let job = Job::new("create_order", move |mut steps: Steps<S>, (): ()| {
         let (ledger, same) = (inner.clone(), inner.clone());
         async move {
             let paying = steps.local("pay", async move |_| {
@@ -162,9 +165,8 @@ async fn a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply<S: Shop>(
             if paid.is_err() {
                 let same = ledger.clone();
                 tokio::spawn(async move { same.cancel_job(&id("K1"), "ana", "late").await });
-                while !ledger.lookup(&id("K1")).await?.job.is_some_and(|job| job.cancelled) {
-                    tokio::task::yield_now().await;
-                }
+                let is_cancelled = |it: &Lookup| it.job.as_ref().is_some_and(|job| job.cancelled);
+                until_lookup(&ledger, &id("K1"), is_cancelled).await;
             }
             paid
         }
@@ -175,11 +177,11 @@ async fn a_cancel_does_not_fail_a_job_whose_last_step_lost_its_reply<S: Shop>(
     Ok(())
 }
 
-async fn a_cancelled_job_whose_last_attempt_crashed_fails<S: Shop>(
+async fn a_cancelled_job_whose_last_attempt_crashed_fails<S: Store>(
     ledger: Ledger<S>,
 ) -> Result<()> {
     let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
-    let job = Job::new("order", move |mut steps: Steps<S>, (): ()| {
+    let job = Job::new("create_order", move |mut steps: Steps<S>, (): ()| {
         let is_first = started.send(()).is_ok();
         async move {
             if is_first {
@@ -197,10 +199,10 @@ async fn a_cancelled_job_whose_last_attempt_crashed_fails<S: Shop>(
     Ok(())
 }
 
-async fn a_cancel_does_not_fail_a_job_whose_last_step_an_operator_finished<S: Shop>(
+async fn a_cancel_does_not_fail_a_job_whose_last_step_an_operator_finished<S: Store>(
     ledger: Ledger<S>,
 ) -> Result<()> {
-    let job = Job::new("order", |mut steps: Steps<S>, (): ()| async move {
+    let job = Job::new("create_order", |mut steps: Steps<S>, (): ()| async move {
         steps.remote("pay", async |_| Err::<u32, _>(JobError::hold("no answer"))).await
     });
     let id = id("K1");

@@ -11,27 +11,31 @@ use idem::postgres::PostgresStore;
 use idem::sqlite::{SqliteStore, store_error};
 use idem::testing::{FailedCase, five_cases};
 use idem::{Ledger, RequestId, Scope, new_key};
+use idem_test_shop::sqlite::INSERT_ORDER;
+use idem_test_shop::{AnyShop, id};
 
-use crate::shop::{HOUR, INSERT, Shop, id, order};
+use crate::stores::{HOUR, Store, order};
 
-on_stores!(right_handlers_pass);
+on_stores!(right_handlers_pass(shop));
 
-async fn play<S: Shop, T: PartialEq>(
+async fn play<S: Store, T: PartialEq>(
+    shop: &AnyShop,
     ledger: &Ledger<S>,
     send: impl AsyncFn(&RequestId, &str) -> Result<T>,
 ) -> Result<(), FailedCase> {
     let (scope, skus) = (Scope::account("A7"), ["FILTER", "PUMP"]);
-    let count = async || ledger.store().orders().await;
-    five_cases(ledger, scope, "order", skus, async |id, sku| send(id, sku).await, count).await
+    let count = async || anyhow::Ok(shop.count("orders").await);
+    five_cases(ledger, scope, "create_order", skus, async |id, sku| send(id, sku).await, count)
+        .await
 }
 
-async fn right_handlers_pass<S: Shop>(ledger: Ledger<S>) -> Result<()> {
+async fn right_handlers_pass<S: Store>(ledger: Ledger<S>, shop: &AnyShop) -> Result<()> {
     let brief = ledger.clone().with_retention(HOUR);
     for ledger in [&ledger, &brief, &brief.clone().with_wait(Duration::ZERO)] {
-        play(ledger, async |id, sku| Ok(order(ledger, id, sku).await?.value)).await?;
+        play(shop, ledger, async |id, sku| Ok(order(ledger, id, sku).await?.value)).await?;
     }
-    play(&brief, async |id, sku| Ok(S::joined(&brief, id, sku).await?.value)).await?;
-    assert_eq!(ledger.store().orders().await?, 4 * 5);
+    play(shop, &brief, async |id, sku| Ok(S::joined(&brief, id, sku).await?.value)).await?;
+    assert_eq!(shop.count("orders").await, 4 * 5);
     Ok(())
 }
 
@@ -50,13 +54,14 @@ enum Flaw {
 }
 
 async fn flawed(
+    shop: &AnyShop,
     ledger: &Ledger<PostgresStore>,
     flaw: Flaw,
     given: &RequestId,
     sku: &str,
 ) -> Result<String> {
     let (pool, fresh) = (ledger.store().pool(), id(&new_key()));
-    let outside = || async { anyhow::Ok(pool.get().await?.execute(INSERT, &[]).await?) };
+    let outside = || async { anyhow::Ok(pool.get().await?.execute(INSERT_ORDER, &[]).await?) };
     let id = if flaw == Flaw::IgnoresTheKey { &fresh } else { given };
     ensure!(flaw != Flaw::LeavesOutThePayloadAndHasNoPumps || sku != "PUMP", "out of stock");
     if flaw == Flaw::ExpiresKeysItself {
@@ -78,7 +83,7 @@ async fn flawed(
     let outcome = ledger.execute(id, sku, async |tx| match flaw {
         Flaw::WritesOutsideTx => outside().await.map(|_| 0),
         // The earlier cases order it four times.
-        Flaw::OrdersEachSkuOnce if ledger.store().orders().await? >= 4 => Ok(0),
+        Flaw::OrdersEachSkuOnce if shop.count("orders").await >= 4 => Ok(0),
         _ => PostgresStore::insert(tx).await,
     });
     match (outcome.await, flaw) {
@@ -94,7 +99,7 @@ async fn flawed(
 
 #[tokio::test]
 async fn each_wrong_handler_fails_the_case_that_it_breaks() -> Result<()> {
-    let (store, database) = PostgresStore::create().await?;
+    let (store, shop) = AnyShop::on_postgres().await;
     let ledger = Ledger::new(store).with_retention(HOUR);
     let (again, at_once) = ("The key again", "Two attempts at once");
     let (changed, late) = ("The key with a changed payload", "The key after its retention window");
@@ -112,8 +117,9 @@ async fn each_wrong_handler_fails_the_case_that_it_breaks() -> Result<()> {
         (Flaw::LeavesOutThePayloadAndHasNoPumps, changed, "did not answer request_key_reused"),
         (Flaw::ExpiresKeysItself, late, "did not answer expired"),
     ] {
-        database.connect().await.batch_execute("DELETE FROM orders").await?;
-        let played = play(&ledger, async |id, sku| flawed(&ledger, flaw, id, sku).await).await;
+        shop.sql("DELETE FROM orders").await;
+        let played =
+            play(&shop, &ledger, async |id, sku| flawed(&shop, &ledger, flaw, id, sku).await).await;
         let message = played.err().map(|failed| failed.to_string()).unwrap_or_default();
         assert!(message.contains(case) && message.contains(problem), "{flaw:?}: {message}");
     }
@@ -125,8 +131,8 @@ async fn create_order(
     key: Idempotency,
     Json(sku): Json<String>,
 ) -> Result<Answer, Problem> {
-    key.execute(&ledger, Scope::account("A7"), "order", &sku, async |tx| {
-        tx.execute(INSERT, []).map_err(store_error)?;
+    key.execute(&ledger, Scope::account("A7"), "create_order", &sku, async |tx| {
+        tx.execute(INSERT_ORDER, []).map_err(store_error)?;
         Ok(Reply::created(&tx.last_insert_rowid())?)
     })
     .await
@@ -134,7 +140,7 @@ async fn create_order(
 
 #[tokio::test]
 async fn an_http_handler_passes_over_a_socket() -> Result<()> {
-    let (store, _folder) = SqliteStore::create().await?;
+    let (store, shop) = AnyShop::on_sqlite().await;
     let ledger = Ledger::new(store).with_retention(HOUR);
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/orders", listener.local_addr()?);
@@ -142,7 +148,7 @@ async fn an_http_handler_passes_over_a_socket() -> Result<()> {
     tokio::spawn(axum::serve(listener, app).into_future());
     let client = reqwest::Client::builder().no_proxy().build()?;
 
-    play(&ledger, async |id, sku| {
+    play(&shop, &ledger, async |id, sku| {
         let request = client.post(&url).header("Idempotency-Key", id.key());
         let request = request.header("Content-Type", "application/json").body(format!("{sku:?}"));
         let response = request.send().await?;
@@ -150,6 +156,6 @@ async fn an_http_handler_passes_over_a_socket() -> Result<()> {
         Ok((response.status(), response.text().await?))
     })
     .await?;
-    assert_eq!(ledger.store().orders().await?, 5);
+    assert_eq!(shop.count("orders").await, 5);
     Ok(())
 }

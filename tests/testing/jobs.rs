@@ -8,15 +8,16 @@ use anyhow::Result;
 use idem::store::Instant;
 use idem::testing::{advance, run_due_jobs};
 use idem::{Job, JobError, Ledger, State, Steps, Worker};
+use idem_test_shop::{AnyShop, id};
 
-use crate::shop::{HOUR, Shop, id};
+use crate::stores::{HOUR, Store};
 
 on_stores!(
     a_probe_that_finds_nothing_never_repeats_the_call,
     a_call_is_repeated_only_after_the_declared_delay,
     a_job_outlasts_an_outage_of_three_hours,
     only_failures_in_a_row_count,
-    a_deadline_ends_a_job_unless_its_call_is_in_doubt,
+    a_deadline_ends_a_job_unless_its_call_is_in_doubt(shop),
     a_replayed_step_gets_the_age_that_it_had,
     a_wake_is_deleted_when_it_is_taken,
 );
@@ -24,7 +25,7 @@ on_stores!(
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// Accepts the job, and runs it after each `pause` until it stops for good or `runs` are over.
-async fn drive<S: Shop>(
+async fn drive<S: Store>(
     ledger: &Ledger<S>,
     (key, job): (&str, &Job<S, (), ()>),
     pause: Duration,
@@ -43,9 +44,9 @@ async fn drive<S: Shop>(
 }
 
 /// A refund whose first call times out, and whose probe finds nothing or, every third time, fails.
-fn unreported<S: Shop>(calls: &Arc<AtomicU32>, after: Option<Duration>) -> Job<S, (), ()> {
+fn unreported<S: Store>(calls: &Arc<AtomicU32>, after: Option<Duration>) -> Job<S, (), ()> {
     let (calls, probes) = (calls.clone(), Arc::new(AtomicU32::new(0)));
-    let job = Job::new("order", move |mut steps: Steps<S>, ()| {
+    let job = Job::new("create_order", move |mut steps: Steps<S>, ()| {
         let (calls, probes) = (calls.clone(), probes.clone());
         async move {
             let send = steps.remote("send", async |_| match calls.fetch_add(1, SeqCst) {
@@ -62,7 +63,7 @@ fn unreported<S: Shop>(calls: &Arc<AtomicU32>, after: Option<Duration>) -> Job<S
     job.with_attempts(4)
 }
 
-async fn a_probe_that_finds_nothing_never_repeats_the_call<S: Shop>(
+async fn a_probe_that_finds_nothing_never_repeats_the_call<S: Store>(
     ledger: Ledger<S>,
 ) -> Result<()> {
     let calls = Arc::default();
@@ -74,7 +75,7 @@ async fn a_probe_that_finds_nothing_never_repeats_the_call<S: Shop>(
     Ok(())
 }
 
-async fn a_call_is_repeated_only_after_the_declared_delay<S: Shop>(
+async fn a_call_is_repeated_only_after_the_declared_delay<S: Store>(
     ledger: Ledger<S>,
 ) -> Result<()> {
     let calls = Arc::default();
@@ -88,8 +89,8 @@ async fn a_call_is_repeated_only_after_the_declared_delay<S: Shop>(
     Ok(())
 }
 
-async fn a_job_outlasts_an_outage_of_three_hours<S: Shop>(ledger: Ledger<S>) -> Result<()> {
-    let job = Job::new("order", async |mut steps: Steps<S>, ()| {
+async fn a_job_outlasts_an_outage_of_three_hours<S: Store>(ledger: Ledger<S>) -> Result<()> {
+    let job = Job::new("create_order", async |mut steps: Steps<S>, ()| {
         let is_down = steps.age() < 3 * HOUR;
         let send = async |_| if is_down { Err(JobError::not_sent("it is down")) } else { Ok(()) };
         steps.remote("send", send).await
@@ -98,9 +99,9 @@ async fn a_job_outlasts_an_outage_of_three_hours<S: Shop>(ledger: Ledger<S>) -> 
     Ok(())
 }
 
-async fn only_failures_in_a_row_count<S: Shop>(ledger: Ledger<S>) -> Result<()> {
+async fn only_failures_in_a_row_count<S: Store>(ledger: Ledger<S>) -> Result<()> {
     let polls = Arc::new(AtomicU32::new(0));
-    let job = Job::new("order", move |mut steps: Steps<S>, ()| {
+    let job = Job::new("create_order", move |mut steps: Steps<S>, ()| {
         let answer = match polls.fetch_add(1, SeqCst) {
             12 => Ok(()),
             poll if poll % 3 == 0 => Err(JobError::not_yet(MINUTE)),
@@ -113,10 +114,11 @@ async fn only_failures_in_a_row_count<S: Shop>(ledger: Ledger<S>) -> Result<()> 
     Ok(())
 }
 
-async fn a_deadline_ends_a_job_unless_its_call_is_in_doubt<S: Shop>(
+async fn a_deadline_ends_a_job_unless_its_call_is_in_doubt<S: Store>(
     ledger: Ledger<S>,
+    shop: &AnyShop,
 ) -> Result<()> {
-    let job = Job::new("order", async |mut steps: Steps<S>, ()| {
+    let job = Job::new("create_order", async |mut steps: Steps<S>, ()| {
         let key = steps.id().key().to_owned();
         steps.local("first", async |tx| Ok(S::insert(tx).await.map(drop)?)).await?;
         if steps.age() > HOUR {
@@ -141,14 +143,14 @@ async fn a_deadline_ends_a_job_unless_its_call_is_in_doubt<S: Shop>(
         assert_eq!(drive(&ledger, (key, &job), MINUTE, 1).await?, state, "{key}");
         assert_eq!(ledger.lookup(&id(key)).await?.job.unwrap().steps, steps, "{key}");
     }
-    assert_eq!(ledger.store().orders().await?, 6);
+    assert_eq!(shop.count("orders").await, 6);
     Ok(())
 }
 
-async fn a_replayed_step_gets_the_age_that_it_had<S: Shop>(ledger: Ledger<S>) -> Result<()> {
+async fn a_replayed_step_gets_the_age_that_it_had<S: Store>(ledger: Ledger<S>) -> Result<()> {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
-    let job = Job::new("order", move |mut steps: Steps<S>, ()| {
+    let job = Job::new("create_order", move |mut steps: Steps<S>, ()| {
         let log = log.clone();
         async move {
             let before = steps.age();
@@ -167,8 +169,8 @@ async fn a_replayed_step_gets_the_age_that_it_had<S: Shop>(ledger: Ledger<S>) ->
     Ok(())
 }
 
-async fn a_wake_is_deleted_when_it_is_taken<S: Shop>(ledger: Ledger<S>) -> Result<()> {
-    let job = Job::new("order", async |_: Steps<S>, ()| Err(JobError::not_yet(HOUR)));
+async fn a_wake_is_deleted_when_it_is_taken<S: Store>(ledger: Ledger<S>) -> Result<()> {
+    let job = Job::new("create_order", async |_: Steps<S>, ()| Err(JobError::not_yet(HOUR)));
     drive(&ledger, ("K1", &job), Duration::ZERO, 1).await?;
     let worker = Worker::new(&ledger).job(&job);
     assert_eq!(run_due_jobs(&worker).await?.failed.len(), 0);

@@ -3,13 +3,15 @@
 use anyhow::{Result, bail};
 use idem::testing::{deliver_due, lose_next_reply};
 use idem::{Begin, Error, Ledger, Message, Relay, State};
+use idem_test_shop::{AnyShop, id};
 
-use crate::shop::{Shop, code, id, order};
+use crate::stores::{Store, code, order};
 
-on_stores!(only_the_request_aimed_at_loses_its_reply_and_it_commits);
+on_stores!(only_the_request_aimed_at_loses_its_reply_and_it_commits(shop));
 
-async fn only_the_request_aimed_at_loses_its_reply_and_it_commits<S: Shop>(
+async fn only_the_request_aimed_at_loses_its_reply_and_it_commits<S: Store>(
     ledger: Ledger<S>,
+    shop: &AnyShop,
 ) -> Result<()> {
     lose_next_reply(&ledger.clone(), &id("K1"));
     ledger.execute(&id("other"), "", async |tx| tx.enqueue("mail", &())).await?;
@@ -17,7 +19,7 @@ async fn only_the_request_aimed_at_loses_its_reply_and_it_commits<S: Shop>(
     assert_eq!(deliver_due(&relay).await?.done, 1);
     assert_eq!(code(order(&ledger, &id("K1"), "PUMP").await), "commit_unknown");
     assert!(order(&ledger, &id("K1"), "PUMP").await?.replayed);
-    assert_eq!(ledger.store().orders().await?, 1);
+    assert_eq!(shop.count("orders").await, 1);
 
     lose_next_reply(&ledger, &id("K2"));
     let Begin::First(mut attempt) = ledger.begin(&id("K2"), "PUMP").await? else {
@@ -26,7 +28,7 @@ async fn only_the_request_aimed_at_loses_its_reply_and_it_commits<S: Shop>(
     let number = S::insert(&mut attempt).await?;
     assert!(matches!(attempt.commit(&number).await, Err(Error::CommitUnknown { .. })));
     assert!(order(&ledger, &id("K2"), "PUMP").await?.replayed);
-    assert_eq!(ledger.store().orders().await?, 2);
+    assert_eq!(shop.count("orders").await, 2);
 
     lose_next_reply(&ledger, &id("K4"));
     let batch = [(id("K5"), 5), (id("K4"), 4), (id("K3"), 3)];

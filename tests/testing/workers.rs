@@ -6,22 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idem::sqlite::SqliteStore;
-use idem::store::Instant;
 use idem::testing::advance;
 use idem::{Error, Job, JobError, Ledger, Lookup, Propagator, RequestId, State, Steps, Worker};
+use idem_test_servers::until;
+use idem_test_shop::{AnyShop, id, until_lookup};
 use tokio::runtime::Handle;
 
-use crate::shop::{HOUR, Shop, id};
-
-type Sqlite = Ledger<SqliteStore>;
-
-async fn until(ledger: &Sqlite, id: &RequestId, wanted: impl Fn(&Lookup) -> bool) {
-    let give_up = Instant::now() + Duration::from_secs(60);
-    while !wanted(&ledger.lookup(id).await.unwrap()) {
-        assert!(Instant::now() < give_up, "the job did not get that far");
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-}
+use crate::stores::HOUR;
 
 fn is_completed(found: &Lookup) -> bool {
     found.state == State::Completed
@@ -29,7 +20,7 @@ fn is_completed(found: &Lookup) -> bool {
 
 #[tokio::test]
 async fn an_undone_savepoint_starts_no_job_and_a_commit_wakes_the_worker() -> Result<()> {
-    let (store, _place) = SqliteStore::create().await?;
+    let (store, _shop) = AnyShop::on_sqlite().await;
     let (ledger, job) = (Ledger::new(store), Job::new("refund", async |_, cents: u32| Ok(cents)));
     let ordering = async {
         let handler = async |tx: &mut idem::Tx<SqliteStore>| {
@@ -41,7 +32,7 @@ async fn an_undone_savepoint_starts_no_job_and_a_commit_wakes_the_worker() -> Re
         let keys = ledger.execute(&id("K1"), "", handler).await.unwrap().value;
         let [undone, kept] =
             keys.map(|key| RequestId::new(id("K1").scope().clone(), "refund", key).unwrap());
-        until(&ledger, &kept, is_completed).await;
+        until_lookup(&ledger, &kept, is_completed).await;
         assert_eq!(ledger.lookup(&undone).await.unwrap().state, State::NotRecorded);
     };
     let after_its_first_look = async {
@@ -54,8 +45,8 @@ async fn an_undone_savepoint_starts_no_job_and_a_commit_wakes_the_worker() -> Re
 
 #[tokio::test]
 async fn a_job_with_a_bad_failure_topic_is_refused() -> Result<()> {
-    let (store, _place) = SqliteStore::create().await?;
-    let (ledger, job) = (Ledger::new(store), Job::new("order", async |_, (): ()| Ok(())));
+    let (store, _shop) = AnyShop::on_sqlite().await;
+    let (ledger, job) = (Ledger::new(store), Job::new("create_order", async |_, (): ()| Ok(())));
     let (job, id) = (job.with_failure_topic(""), id("K1"));
     let started = ledger.execute(&id, "", async |tx| tx.start_job(&job, &()).map(drop)).await;
     for error in [started.unwrap_err(), ledger.accept_job(&job, &id, &()).await.unwrap_err()] {
@@ -67,16 +58,16 @@ async fn a_job_with_a_bad_failure_topic_is_refused() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_step_that_blocks_keeps_its_lease() -> Result<()> {
-    let (store, _place) = SqliteStore::create().await?;
+    let (store, _shop) = AnyShop::on_sqlite().await;
     let ledger = Ledger::new(store);
     let watcher = ledger.clone();
-    let job = Job::new("order", move |mut steps: Steps<SqliteStore>, ()| {
+    let job = Job::new("create_order", move |mut steps: Steps<SqliteStore>, ()| {
         let (ledger, id) = (watcher.clone(), steps.id().clone());
         let blocking = move || {
             Handle::current().block_on(async {
                 let due = |found: &Lookup| found.job.as_ref().unwrap().due_at;
                 let first = due(&ledger.lookup(&id).await.unwrap());
-                until(&ledger, &id, |found| due(found) > first).await;
+                until_lookup(&ledger, &id, |found| due(found) > first).await;
             })
         };
         async move {
@@ -108,14 +99,14 @@ impl Propagator for Faulty {
 
 #[tokio::test]
 async fn a_worker_takes_a_job_again_after_its_task_panicked() -> Result<()> {
-    let ((store, _place), panicked) = (SqliteStore::create().await?, Arc::default());
+    let ((store, _shop), panicked) = (AnyShop::on_sqlite().await, Arc::default());
     let ledger = Ledger::new(store).with_propagator(Faulty(Arc::clone(&panicked)));
-    let (job, id) = (Job::new("order", async |_, (): ()| Ok::<_, JobError>(())), id("K1"));
+    let (job, id) = (Job::new("create_order", async |_, (): ()| Ok::<_, JobError>(())), id("K1"));
     ledger.accept_job(&job, &id, &()).await?;
     let watching = async {
-        until(&ledger, &id, |_| panicked.load(SeqCst)).await;
+        until("the task has panicked", async || panicked.load(SeqCst)).await;
         advance(&ledger, HOUR).await.unwrap();
-        until(&ledger, &id, is_completed).await;
+        until_lookup(&ledger, &id, is_completed).await;
     };
     Worker::new(&ledger).job(&job).with_poll(Duration::from_millis(10)).run(watching).await;
     Ok(())
@@ -123,19 +114,18 @@ async fn a_worker_takes_a_job_again_after_its_task_panicked() -> Result<()> {
 
 #[tokio::test]
 async fn a_job_that_the_database_refuses_keeps_no_other_waiting() -> Result<()> {
-    let (store, _place) = SqliteStore::create().await?;
-    let (ledger, job) = (Ledger::new(store), Job::new("order", async |_, (): ()| Ok(())));
+    let (store, shop) = AnyShop::on_sqlite().await;
+    let (ledger, job) = (Ledger::new(store), Job::new("create_order", async |_, (): ()| Ok(())));
     for key in ["refused", "K2"] {
         ledger.accept_job(&job, &id(key), &()).await?;
         advance(&ledger, HOUR).await?;
     }
-    let tx = ledger.store().transaction().await?;
-    tx.execute_batch(
+    shop.sql(
         "CREATE TRIGGER refuse BEFORE UPDATE ON idem_requests WHEN old.key = 'refused'
          BEGIN SELECT RAISE(ABORT, 'no'); END",
-    )?;
-    tx.commit().await?;
+    )
+    .await;
     let worker = Worker::new(&ledger).job(&job).with_concurrency(1).with_poll(HOUR);
-    worker.run(until(&ledger, &id("K2"), is_completed)).await;
+    worker.run(until_lookup(&ledger, &id("K2"), is_completed)).await;
     Ok(())
 }

@@ -5,12 +5,10 @@ mod adapter;
 use std::time::Duration;
 
 use anyhow::Result;
-use idem::postgres::{PostgresStore, deadpool_postgres, tokio_postgres::NoTls};
-use idem::sqlite::SqliteStore;
 use idem::store::JobStore;
 use idem::testing::{Clock, advance, deliver_due, run_due_jobs};
-use idem::{Job, JobError, Ledger, Message, Propagator, Relay, RequestId, Scope, Steps, Worker};
-use idem_test_servers::TestDatabase;
+use idem::{Job, JobError, Ledger, Message, Propagator, Relay, Steps, Worker};
+use idem_test_shop::{AnyShop, id_of};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider};
@@ -21,10 +19,6 @@ use crate::adapter::OpenTelemetry;
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
-fn id(operation: &str, key: &str) -> RequestId {
-    RequestId::new(Scope::account("A7"), operation, key).unwrap()
-}
-
 // One test, since the subscriber belongs to the whole process.
 #[tokio::test]
 async fn deliveries_and_runs_belong_to_their_requests_trace() -> Result<()> {
@@ -34,12 +28,10 @@ async fn deliveries_and_runs_belong_to_their_requests_trace() -> Result<()> {
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))?;
     opentelemetry::global::set_text_map_propagator(TraceContextPropagator::new());
 
-    let (folder, database) = (tempfile::tempdir()?, TestDatabase::new().await);
-    let manager = deadpool_postgres::Manager::new(database.url().parse()?, NoTls);
-    let postgres = PostgresStore::new(deadpool_postgres::Pool::builder(manager).build()?);
-    postgres.migrate().await?;
+    let (postgres, _shop) = AnyShop::on_postgres().await;
     trace(Ledger::new(postgres), &spans).await?;
-    trace(Ledger::new(SqliteStore::open(folder.path().join("shop.db")).await?), &spans).await
+    let (sqlite, _shop) = AnyShop::on_sqlite().await;
+    trace(Ledger::new(sqlite), &spans).await
 }
 
 async fn refund<S: JobStore>(mut steps: Steps<S>, (): ()) -> Result<(), JobError> {
@@ -61,8 +53,9 @@ async fn trace<S: JobStore + Clock>(plain: Ledger<S>, spans: &InMemorySpanExport
         tx.enqueue("mail", "asked")?;
         tx.start_job(&job, &()).map(|started| started.key().to_owned())
     };
-    let started = id("refund", &ledger.execute(&id("order", "K1"), "", start).await?.value);
-    ledger.accept_job(&job, &id("refund", "K2"), &()).await?;
+    let started =
+        id_of("A7", "refund", &ledger.execute(&id_of("A7", "order", "K1"), "", start).await?.value);
+    ledger.accept_job(&job, &id_of("A7", "refund", "K2"), &()).await?;
     for round in 0..4 {
         let _ = (run_due_jobs(&worker).await?, deliver_due(&relay).await?);
         if round == 1 {
@@ -83,10 +76,10 @@ async fn trace<S: JobStore + Clock>(plain: Ledger<S>, spans: &InMemorySpanExport
 
     // A relay with no propagator still delivers, and a text past the limit is left out.
     let relay = Relay::new(&plain).topic("post", async |_: Message<u8>| Ok(()));
-    ledger.execute(&id("order", "K3"), "", async |tx| tx.enqueue("post", &1)).await?;
+    ledger.execute(&id_of("A7", "order", "K3"), "", async |tx| tx.enqueue("post", &1)).await?;
     assert_eq!(deliver_due(&relay).await?.done, 1);
     let wordy = plain.with_propagator(Wordy);
-    wordy.execute(&id("order", "K4"), "", async |tx| tx.enqueue("post", &1)).await?;
+    wordy.execute(&id_of("A7", "order", "K4"), "", async |tx| tx.enqueue("post", &1)).await?;
     let relay = Relay::new(&wordy).topic("post", async |_: Message<u8>| Ok(()));
     assert_eq!(deliver_due(&relay).await?.done, 1);
     Ok(())

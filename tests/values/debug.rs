@@ -21,7 +21,7 @@ fn assert_hidden(value: &impl Debug) {
 
 #[tokio::test]
 async fn a_request_shows_no_content() -> anyhow::Result<()> {
-    let (shop, id) = (Shop::open().await, new_id());
+    let (shop, id) = (Shop::new().await, new_id());
     let outcome = shop.ledger.execute(&id, "secret", async |tx| {
         tx.enqueue("mail", "secret")?;
         assert_hidden(tx);
@@ -44,8 +44,8 @@ async fn a_request_shows_no_content() -> anyhow::Result<()> {
 
 #[tokio::test]
 async fn background_work_shows_no_content() -> anyhow::Result<()> {
-    let shop = Shop::open().await;
-    let job = Job::new("order", async |mut steps: Steps<SqliteStore>, payload: String| {
+    let shop = Shop::new().await;
+    let job = Job::new("create_order", async |mut steps: Steps<SqliteStore>, payload: String| {
         steps
             .local("mail", async |tx| Ok(tx.enqueue("mail", &payload).map(|_| payload.clone())?))
             .await?;
@@ -68,7 +68,7 @@ async fn background_work_shows_no_content() -> anyhow::Result<()> {
 
 #[tokio::test]
 async fn http_shows_no_body_query_or_credential() -> anyhow::Result<()> {
-    let shop = Shop::open().await;
+    let shop = Shop::new().await;
     let headers = HeaderMap::from_iter([
         ("idempotency-key".parse()?, HeaderValue::from_static("K1")),
         ("authorization".parse()?, HeaderValue::from_static("secret")),

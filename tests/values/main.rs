@@ -5,44 +5,23 @@ mod limits;
 mod results;
 mod sets;
 
-use idem::sqlite::SqliteStore;
-use idem::{Error, Ledger, Outcome, RequestId, Scope, State};
+use idem::{Error, Outcome, RequestId, State};
+use idem_test_shop::sqlite::Shop;
 use serde::{Serialize, de::DeserializeOwned};
 
-struct Shop {
-    ledger: Ledger<SqliteStore>,
-    _folder: tempfile::TempDir,
-}
-
 fn new_id() -> RequestId {
-    RequestId::new(Scope::account("A7"), "order", idem::new_key()).unwrap()
+    idem_test_shop::id(&idem::new_key())
 }
 
-impl Shop {
-    async fn open() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let store = SqliteStore::open(folder.path().join("shop.db")).await.unwrap();
-        Self { ledger: Ledger::new(store), _folder: folder }
-    }
+/// Runs a request whose handler returns `result`.
+async fn answer<T: Serialize + DeserializeOwned>(
+    shop: &Shop,
+    id: &RequestId,
+    result: T,
+) -> Result<Outcome<T>, Error> {
+    shop.ledger.execute(id, &(), async |_| Ok(result)).await
+}
 
-    async fn answer<T: Serialize + DeserializeOwned>(
-        &self,
-        id: &RequestId,
-        result: T,
-    ) -> Result<Outcome<T>, Error> {
-        self.ledger.execute(id, &(), async |_| Ok(result)).await
-    }
-
-    /// `"first"`, `"replay"` or the error's code.
-    async fn order(&self, id: &RequestId, payload: &impl Serialize) -> &'static str {
-        match self.ledger.execute(id, payload, async |_| Ok::<_, Error>(())).await {
-            Ok(outcome) if outcome.replayed => "replay",
-            Ok(_) => "first",
-            Err(error) => error.code(),
-        }
-    }
-
-    async fn state(&self, id: &RequestId) -> State {
-        self.ledger.lookup(id).await.unwrap().state
-    }
+async fn state(shop: &Shop, id: &RequestId) -> State {
+    shop.ledger.lookup(id).await.unwrap().state
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwn
 use serde_json::{Value, json, value::RawValue};
 use serde_with::{DisplayFromStr, Seq, serde_as};
 
-use crate::{Shop, new_id};
+use crate::{Shop, answer, new_id, state};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -40,21 +40,22 @@ enum Either<A, B> {
     Second(B),
 }
 
-impl Shop {
-    async fn refuses<T: Serialize + DeserializeOwned + Debug>(&self, result: T, cause: &str) {
-        let id = new_id();
-        let error = self.answer(&id, result).await.unwrap_err();
-        let named = matches!(error, Error::Unstorable { reason, .. } if reason.contains(cause));
-        assert!(named && !format!("{error:?}").contains("secret"), "{cause}: {error}");
-        assert_eq!(self.state(&id).await, State::NotRecorded);
-    }
+async fn refuses<T: Serialize + DeserializeOwned + Debug>(shop: &Shop, result: T, cause: &str) {
+    let id = new_id();
+    let error = answer(shop, &id, result).await.unwrap_err();
+    let named = matches!(error, Error::Unstorable { reason, .. } if reason.contains(cause));
+    assert!(named && !format!("{error:?}").contains("secret"), "{cause}: {error}");
+    assert_eq!(state(shop, &id).await, State::NotRecorded);
+}
 
-    async fn keeps<T: Serialize + DeserializeOwned + Debug + Clone + PartialEq>(&self, result: T) {
-        let id = new_id();
-        for replayed in [false, true] {
-            let outcome = self.answer(&id, result.clone()).await.unwrap();
-            assert_eq!((&outcome.value, outcome.replayed), (&result, replayed));
-        }
+async fn keeps<T: Serialize + DeserializeOwned + Debug + Clone + PartialEq>(
+    shop: &Shop,
+    result: T,
+) {
+    let id = new_id();
+    for replayed in [false, true] {
+        let outcome = answer(shop, &id, result.clone()).await.unwrap();
+        assert_eq!((&outcome.value, outcome.replayed), (&result, replayed));
     }
 }
 
@@ -65,16 +66,16 @@ async fn a_result_that_would_come_back_as_another_variant_is_refused() {
     #[derive(Debug, Serialize, Deserialize)]
     struct Refunded(u32);
 
-    let shop = Shop::open().await;
-    shop.refuses(declined(), "untagged").await;
-    shop.refuses(Charge::Refunded { id: 1 }, "untagged").await;
-    shop.refuses(BTreeMap::from([(1, vec![declined()])]), "untagged").await;
-    shop.refuses([Charge::Declined { id: 1, reason: None }], "untagged").await;
-    shop.refuses([Either::<Paid, _>::Second(Refunded(1))], "untagged").await;
-    shop.refuses([Either::<f64, _>::Second(5)], "untagged").await;
-    shop.refuses([Either::<BTreeSet<u8>, _>::Second(vec![2, 1])], "untagged").await;
-    shop.keeps([Charge::Paid { id: 1 }]).await;
-    shop.keeps(Either::<u8, _>::Second(String::from("5"))).await;
+    let shop = Shop::new().await;
+    refuses(&shop, declined(), "untagged").await;
+    refuses(&shop, Charge::Refunded { id: 1 }, "untagged").await;
+    refuses(&shop, BTreeMap::from([(1, vec![declined()])]), "untagged").await;
+    refuses(&shop, [Charge::Declined { id: 1, reason: None }], "untagged").await;
+    refuses(&shop, [Either::<Paid, _>::Second(Refunded(1))], "untagged").await;
+    refuses(&shop, [Either::<f64, _>::Second(5)], "untagged").await;
+    refuses(&shop, [Either::<BTreeSet<u8>, _>::Second(vec![2, 1])], "untagged").await;
+    keeps(&shop, [Charge::Paid { id: 1 }]).await;
+    keeps(&shop, Either::<u8, _>::Second(String::from("5"))).await;
 }
 
 #[tokio::test]
@@ -95,10 +96,10 @@ async fn a_result_whose_field_would_change_is_refused() {
         Ok(Vec::deserialize(from)?.into_iter().rev().collect())
     }
 
-    let shop = Shop::open().await;
-    shop.refuses(Skipped { note: "secret".into() }, "skip_deserializing").await;
-    shop.refuses(Renamed { gift_note: Some("secret".into()) }, "rename").await;
-    shop.refuses(Reversed(vec![1, 2]), "order").await;
+    let shop = Shop::new().await;
+    refuses(&shop, Skipped { note: "secret".into() }, "skip_deserializing").await;
+    refuses(&shop, Renamed { gift_note: Some("secret".into()) }, "rename").await;
+    refuses(&shop, Reversed(vec![1, 2]), "order").await;
 }
 
 #[tokio::test]
@@ -116,24 +117,24 @@ async fn parts_that_would_change_places_are_refused() {
         Ok(vec![Vec::<Vec<u8>>::deserialize(from)?.concat(), Vec::new()])
     }
 
-    let shop = Shop::open().await;
-    shop.refuses(Crossed { from: 1, to: 2 }, "rename").await;
-    shop.refuses(vec![Crossed { from: 1, to: 2 }, Crossed { from: 2, to: 1 }], "order").await;
-    shop.refuses(Regrouped(vec![vec![1], vec![2]]), "another value").await;
+    let shop = Shop::new().await;
+    refuses(&shop, Crossed { from: 1, to: 2 }, "rename").await;
+    refuses(&shop, vec![Crossed { from: 1, to: 2 }, Crossed { from: 2, to: 1 }], "order").await;
+    refuses(&shop, Regrouped(vec![vec![1], vec![2]]), "another value").await;
 }
 
 #[tokio::test]
 async fn a_some_that_would_come_back_as_none_is_refused() {
-    let shop = Shop::open().await;
-    shop.refuses(Some(()), "None").await;
-    shop.refuses(Some(None::<u8>), "None").await;
-    shop.refuses(vec![Some(json!(1)), Some(Value::Null)], "None").await;
-    shop.refuses([Some(RawValue::from_string("null".into()).unwrap())], "None").await;
-    shop.keeps((None::<()>, Some(Some(1)), None::<Option<u8>>)).await;
+    let shop = Shop::new().await;
+    refuses(&shop, Some(()), "None").await;
+    refuses(&shop, Some(None::<u8>), "None").await;
+    refuses(&shop, vec![Some(json!(1)), Some(Value::Null)], "None").await;
+    refuses(&shop, [Some(RawValue::from_string("null".into()).unwrap())], "None").await;
+    keeps(&shop, (None::<()>, Some(Some(1)), None::<Option<u8>>)).await;
 }
 
 #[tokio::test]
-async fn what_json_cannot_hold_is_refused_by_name() {
+async fn what_json_cannot_express_is_refused_by_name() {
     #[derive(Debug, Serialize, Deserialize)]
     struct Twice {
         secret: u8,
@@ -148,12 +149,12 @@ async fn what_json_cannot_hold_is_refused_by_name() {
         }
     }
 
-    let shop = Shop::open().await;
-    shop.refuses([Some(f32::NAN)], "NaN").await;
-    shop.refuses(Twice { secret: 1, rest: json!({ "secret": 2 }) }, "duplicate").await;
-    shop.refuses(HashMap::from([((1, 2), 3)]), "map key").await;
-    shop.refuses(Endless(true), "levels").await;
-    assert_eq!(shop.answer(&new_id(), Endless(false)).await.unwrap_err().code(), "too_large");
+    let shop = Shop::new().await;
+    refuses(&shop, [Some(f32::NAN)], "NaN").await;
+    refuses(&shop, Twice { secret: 1, rest: json!({ "secret": 2 }) }, "duplicate").await;
+    refuses(&shop, HashMap::from([((1, 2), 3)]), "map key").await;
+    refuses(&shop, Endless(true), "levels").await;
+    assert_eq!(answer(&shop, &new_id(), Endless(false)).await.unwrap_err().code(), "too_large");
 }
 
 #[tokio::test]
@@ -170,17 +171,18 @@ async fn floats_absent_fields_and_json_values_pass() {
         },
     }
 
-    let shop = Shop::open().await;
-    shop.keeps((0.1f32, f32::MAX, -0.0, 0.1 + 0.2, 5e-324, 2.0, u128::MAX, 'é')).await;
-    shop.keeps(json!({ "a": [null, -0.0, 2.0, 2, -2, 0.1f32, u64::MAX], "": {} })).await;
-    shop.keeps(Cow::Borrowed("text")).await;
-    shop.keeps((Ok::<_, ()>(()), std::net::Ipv4Addr::LOCALHOST, Cow::Borrowed(&[1, 2][..]))).await;
+    let shop = Shop::new().await;
+    keeps(&shop, (0.1f32, f32::MAX, -0.0, 0.1 + 0.2, 5e-324, 2.0, u128::MAX, 'é')).await;
+    keeps(&shop, json!({ "a": [null, -0.0, 2.0, 2, -2, 0.1f32, u64::MAX], "": {} })).await;
+    keeps(&shop, Cow::Borrowed("text")).await;
+    keeps(&shop, (Ok::<_, ()>(()), std::net::Ipv4Addr::LOCALHOST, Cow::Borrowed(&[1, 2][..])))
+        .await;
     for note in [None, Some(None), Some(Some(0.1))] {
         let rest = HashMap::from_iter((0..9).map(|n| (n.to_string(), json!(n))));
-        shop.keeps(Event::Noted { note, rest }).await;
+        keeps(&shop, Event::Noted { note, rest }).await;
     }
     let text = r#"{ "kg": 2.50 }"#;
-    let raw = shop.answer(&new_id(), RawValue::from_string(text.into()).unwrap()).await;
+    let raw = answer(&shop, &new_id(), RawValue::from_string(text.into()).unwrap()).await;
     assert_eq!(raw.unwrap().value.get(), text);
 }
 
@@ -209,16 +211,16 @@ async fn unordered_collections_pass_however_they_are_serialised() {
         }
     }
 
-    let shop = Shop::open().await;
+    let shop = Shop::new().await;
     for size in [2, 2, 2, 2, 3, 50] {
         let set = || HashSet::from_iter(0..size);
         let mut roomy = Fixed::with_capacity_and_hasher(4096, Default::default());
         roomy.extend(0..size);
         let pairs = HashMap::from_iter((0..size).map(|n| ((n, n), set())));
-        shop.keeps(vec![Some(Adapted { texts: set(), pairs })]).await;
-        shop.keeps((roomy, HashMap::<_, _>::from_iter((0..size).map(|n| (n, set()))))).await;
-        shop.keeps(Listed(set())).await;
-        let heap = shop.answer(&new_id(), BinaryHeap::from_iter(0..size)).await.unwrap();
+        keeps(&shop, vec![Some(Adapted { texts: set(), pairs })]).await;
+        keeps(&shop, (roomy, HashMap::<_, _>::from_iter((0..size).map(|n| (n, set()))))).await;
+        keeps(&shop, Listed(set())).await;
+        let heap = answer(&shop, &new_id(), BinaryHeap::from_iter(0..size)).await.unwrap();
         assert_eq!(heap.value.into_sorted_vec(), Vec::from_iter(0..size));
     }
 }
@@ -241,15 +243,15 @@ async fn a_field_that_is_sealed_with_a_new_nonce_each_time_passes() {
         }
     }
 
-    let shop = Shop::open().await;
-    shop.keeps(Sealed(7)).await;
-    shop.refuses((Sealed(7), declined()), "untagged").await;
+    let shop = Shop::new().await;
+    keeps(&shop, Sealed(7)).await;
+    refuses(&shop, (Sealed(7), declined()), "untagged").await;
 }
 
 #[tokio::test]
 async fn a_job_never_goes_on_with_a_changed_payload_step_or_result() {
-    let shop = Shop::open().await;
-    let echo = Job::new("order", async |_, charge: Charge| Ok(format!("{charge:?}")));
+    let shop = Shop::new().await;
+    let echo = Job::new("create_order", async |_, charge: Charge| Ok(format!("{charge:?}")));
     let id = new_id();
     assert_eq!(
         shop.ledger.run_job(&echo, &id, &declined()).await.unwrap_err().code(),
@@ -257,13 +259,13 @@ async fn a_job_never_goes_on_with_a_changed_payload_step_or_result() {
     );
     let accepted = shop.ledger.accept_job(&echo, &id, &declined()).await;
     assert_eq!(accepted.unwrap_err().code(), "unstorable");
-    assert_eq!(shop.state(&id).await, State::NotRecorded);
+    assert_eq!(state(&shop, &id).await, State::NotRecorded);
 
     // As when 0.1.0 took it.
     shop.ledger.execute(&id, &declined(), async |_| Ok::<_, Error>(String::new())).await.unwrap();
     assert!(shop.ledger.run_job(&echo, &id, &declined()).await.unwrap().replayed);
 
-    let job = Job::new("order", async |mut steps: Steps<_>, place: u8| match place {
+    let job = Job::new("create_order", async |mut steps: Steps<_>, place: u8| match place {
         0 => steps.local("charge", async |_| Ok(declined())).await,
         1 => steps.remote("charge", async |_| Ok(declined())).await,
         _ => Ok(declined()),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
 
-use idem::{Job, canonical_json};
+use idem::{Error, Job, RequestId, canonical_json};
 use serde::{Serialize, Serializer, ser::SerializeSeq};
 use serde_with::{DisplayFromStr, Seq, serde_as};
 
@@ -14,7 +14,16 @@ fn set(items: impl IntoIterator<Item = u32>) -> HashSet<u32> {
     HashSet::from_iter(items)
 }
 
-/// Sets are told by their types' names, which a new compiler could change.
+/// Runs a request with this payload. Gives `"first"`, `"replay"` or the error's code.
+async fn send(shop: &Shop, id: &RequestId, payload: &impl Serialize) -> &'static str {
+    match shop.ledger.execute(id, payload, async |_| Ok::<_, Error>(())).await {
+        Ok(outcome) if outcome.replayed => "replay",
+        Ok(_) => "first",
+        Err(error) => error.code(),
+    }
+}
+
+/// idem recognises sets by their types' names, which a new compiler could change.
 #[test]
 fn sets_are_sorted_and_lists_are_not() {
     #[serde_as]
@@ -54,15 +63,16 @@ fn sets_are_sorted_and_lists_are_not() {
 
 #[tokio::test]
 async fn a_payload_with_sets_always_replays() {
-    let (shop, id) = (Shop::open().await, new_id());
+    let (shop, id) = (Shop::new().await, new_id());
     let payload = |last| vec![HashMap::from([("a", Some(set(0..3))), ("b", Some(set(0..last)))])];
-    assert_eq!(shop.order(&id, &payload(40)).await, "first");
+    assert_eq!(send(&shop, &id, &payload(40)).await, "first");
     for _ in 0..20 {
-        assert_eq!(shop.order(&id, &payload(40)).await, "replay");
+        assert_eq!(send(&shop, &id, &payload(40)).await, "replay");
     }
-    assert_eq!(shop.order(&id, &payload(41)).await, REUSED);
+    assert_eq!(send(&shop, &id, &payload(41)).await, REUSED);
 
-    let (job, id) = (Job::new("order", async |_, set: HashSet<u32>| Ok(set.len())), new_id());
+    let (job, id) =
+        (Job::new("create_order", async |_, set: HashSet<u32>| Ok(set.len())), new_id());
     assert!(!shop.ledger.accept_job(&job, &id, &set(0..40)).await.unwrap().replayed);
     assert!(shop.ledger.accept_job(&job, &id, &set(0..40)).await.unwrap().replayed);
     for replayed in [false, true] {
@@ -74,22 +84,22 @@ async fn a_payload_with_sets_always_replays() {
 /// 0.1.0 hashed a set as a list, in the order that it iterated.
 #[tokio::test]
 async fn a_set_that_was_stored_unsorted_still_matches() {
-    let (shop, id, large) = (Shop::open().await, new_id(), set(0..40));
-    assert_eq!(shop.order(&id, &Vec::from_iter(&large)).await, "first");
-    assert_eq!(shop.order(&id, &large).await, "replay");
+    let (shop, id, large) = (Shop::new().await, new_id(), set(0..40));
+    assert_eq!(send(&shop, &id, &Vec::from_iter(&large)).await, "first");
+    assert_eq!(send(&shop, &id, &large).await, "replay");
 
     let id = new_id();
-    assert_eq!(shop.order(&id, &([3, 1, 4, 2], [7, 5, 6], [2, 1])).await, "first");
+    assert_eq!(send(&shop, &id, &([3, 1, 4, 2], [7, 5, 6], [2, 1])).await, "first");
     for _ in 0..20 {
-        assert_eq!(shop.order(&id, &(set(1..5), set(5..8), vec![2, 1])).await, "replay");
+        assert_eq!(send(&shop, &id, &(set(1..5), set(5..8), vec![2, 1])).await, "replay");
     }
-    assert_eq!(shop.order(&id, &(set(1..5), set(5..8), vec![1, 2])).await, REUSED);
-    assert_eq!(shop.order(&id, &(set(2..6), set([1, 6, 7]), vec![2, 1])).await, REUSED);
+    assert_eq!(send(&shop, &id, &(set(1..5), set(5..8), vec![1, 2])).await, REUSED);
+    assert_eq!(send(&shop, &id, &(set(2..6), set([1, 6, 7]), vec![2, 1])).await, REUSED);
 }
 
 #[tokio::test]
 async fn a_mismatch_says_that_the_first_request_stands() {
-    let error = || idem::Error::PayloadMismatch { id: new_id() };
+    let error = || Error::PayloadMismatch { id: new_id() };
     for text in [error().to_string(), idem::http::Problem::from(error()).to_string()] {
         assert!(text.contains("first request stands"), "{text}");
     }

@@ -14,7 +14,7 @@ fn silent_server() -> (TcpListener, String) {
 }
 
 #[test]
-fn no_message_holds_a_password_wherever_it_was_typed() {
+fn no_message_shows_a_password_wherever_it_was_typed() {
     let (_server, host) = silent_server();
     let folder = tempfile::tempdir().unwrap();
     for (database, cause) in [

@@ -6,8 +6,8 @@ use reqwest::{Client, RequestBuilder, Response, Url, redirect::Policy};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
+use crate::cli::{Cli, Order};
 use crate::run::Run;
-use crate::shop::{Order, Shop};
 
 on_both!(only_the_token_at_the_address_gets_in_and_acts_under_the_login_name);
 
@@ -22,8 +22,8 @@ struct Served {
 }
 
 impl Served {
-    async fn start(shop: &Shop, line: &str) -> Self {
-        let mut command = Command::from(shop.idem(line));
+    async fn start(cli: &Cli, arguments: &str) -> Self {
+        let mut command = Command::from(cli.idem(arguments));
         let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await;
         let url = Url::parse(&line.unwrap().unwrap()).unwrap();
@@ -55,10 +55,10 @@ async fn send(request: RequestBuilder, status: u16) -> Response {
     response
 }
 
-async fn only_the_token_at_the_address_gets_in_and_acts_under_the_login_name(shop: Shop) {
-    shop.place([Order { result: "\"secret\"", ..Order::new("K1") }]).await;
+async fn only_the_token_at_the_address_gets_in_and_acts_under_the_login_name(cli: Cli) {
+    cli.place([Order { result: "\"secret\"", ..Order::new("K1") }]).await;
     let (full, viewing) =
-        tokio::join!(Served::start(&shop, "console"), Served::start(&shop, "console --read-only"));
+        tokio::join!(Served::start(&cli, "console"), Served::start(&cli, "console --read-only"));
     // A browser sends the cookies of both to each.
     let cookies = format!("{}; {}", viewing.cookie, full.cookie);
     for (served, shows) in [(&full, true), (&viewing, false)] {
@@ -84,13 +84,13 @@ async fn only_the_token_at_the_address_gets_in_and_acts_under_the_login_name(sho
     let other_port = viewing.url.origin().ascii_serialization();
     send(full.void().header("cookie", &cookies).header("origin", other_port), 403).await;
     send(viewing.void().header("cookie", &cookies), 403).await;
-    assert_eq!(shop.rows().await, ["K1 completed+"]);
+    assert_eq!(cli.rows().await, ["K1 completed+"]);
 
     send(full.void().header("cookie", &cookies), 200).await;
-    assert_eq!(shop.rows().await, ["K1 completed+", "K2 voided"]);
+    assert_eq!(cli.rows().await, ["K1 completed+", "K2 voided"]);
     let login = whoami::username().unwrap_or("unknown".into());
-    assert_eq!(shop.idem("actions --json").json()["actions"][0]["by"], login);
+    assert_eq!(cli.idem("actions --json").json()["actions"][0]["by"], login);
 
     let taken = format!("console --listen 127.0.0.1:{}", full.url.port().unwrap());
-    shop.idem(&taken).refusal("cannot listen");
+    cli.idem(&taken).refusal("cannot listen");
 }

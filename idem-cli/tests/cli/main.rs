@@ -1,22 +1,23 @@
 //! Runs the real `idem` binary, on a SQLite file and on PostgreSQL.
 
-/// Makes a test on each database from each `async fn(Shop)`.
+/// Makes a test on each database from each `async fn(Cli)`.
 macro_rules! on_both {
     ($($case:ident),* $(,)?) => {$(
         mod $case {
             #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
             async fn sqlite() {
-                super::$case(crate::shop::Shop::sqlite().await).await;
+                super::$case(crate::cli::Cli::on_sqlite().await).await;
             }
 
             #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
             async fn postgres() {
-                super::$case(crate::shop::Shop::postgres().await).await;
+                super::$case(crate::cli::Cli::on_postgres().await).await;
             }
         }
     )*};
 }
 
+mod cli;
 mod connecting;
 mod console;
 mod fingerprint;
@@ -28,5 +29,4 @@ mod reading;
 mod retention;
 mod run;
 mod set_up;
-mod shop;
 mod tls;

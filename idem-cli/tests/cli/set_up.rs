@@ -24,13 +24,13 @@ fn a_mistyped_path_creates_no_database() {
     // What is already there is a path, however much it looks like part of a URL.
     let inner = folder.path().join("me@home");
     fs::create_dir(&inner).unwrap();
-    let on = |line: &str| {
-        let mut command = idem(line.split(' '));
+    let on = |arguments: &str| {
+        let mut command = idem(arguments.split(' '));
         command.env("DATABASE_URL", inner.join("shop.db"));
         command
     };
-    for line in LEDGER_COMMANDS.into_iter().chain(["migrate"]) {
-        assert!(on(line).refusal("shop.db").contains("migrate --create"));
+    for arguments in LEDGER_COMMANDS.into_iter().chain(["migrate"]) {
+        assert!(on(arguments).refusal("shop.db").contains("migrate --create"));
     }
     assert_eq!(on("schema").text(), idem::sqlite::SCHEMA);
     assert_eq!(fs::read_dir(&inner).unwrap().count(), 0);
@@ -47,8 +47,8 @@ async fn only_migrate_adds_a_ledger_to_a_database() {
     Connection::open(&file).unwrap().execute_batch("CREATE TABLE orders (id)").unwrap();
     let before = fs::read(&file).unwrap();
     for database in [server.url(), file.to_str().unwrap()] {
-        for line in LEDGER_COMMANDS {
-            idem(line.split(' ')).env("DATABASE_URL", database).refusal("idem migrate");
+        for arguments in LEDGER_COMMANDS {
+            idem(arguments.split(' ')).env("DATABASE_URL", database).refusal("idem migrate");
         }
         assert_eq!(fs::read(&file).unwrap(), before);
         idem(["migrate", "--database", database]).text();

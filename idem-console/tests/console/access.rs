@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 
-use crate::shop::{CONTENTS, Shop, Store};
+use crate::desk::{CONTENTS, Desk, Store};
 use crate::site::Page;
 
 crate::on_both!(
@@ -13,9 +13,9 @@ crate::on_both!(
 
 const VOID: &str = "?page=act&do=void&account=A7&operation=create_order&key=K9";
 
-async fn a_viewer_sees_no_contents_and_no_get_changes_anything(shop: Shop<impl Store>) {
-    let before = shop.snapshot().await;
-    let all = shop.site.crawl("operator").await;
+async fn a_viewer_sees_no_contents_and_no_get_changes_anything(desk: Desk<impl Store>) {
+    let before = desk.snapshot().await;
+    let all = desk.site.crawl("operator").await;
     for content in CONTENTS {
         assert!(all.values().any(|page| page.html.contains(content)), "no page has {content}");
     }
@@ -27,7 +27,7 @@ async fn a_viewer_sees_no_contents_and_no_get_changes_anything(shop: Shop<impl S
         }
         assert!(!page.html.contains("<script") && !page.html.contains(" style="), "{link}");
 
-        let page = shop.site.get("viewer", link).await;
+        let page = desk.site.get("viewer", link).await;
         assert_eq!(page.status, if link.starts_with("?page=act&") { 403 } else { 200 }, "{link}");
         for hidden in CONTENTS.iter().chain(&[
             "unknown depot",
@@ -39,10 +39,10 @@ async fn a_viewer_sees_no_contents_and_no_get_changes_anything(shop: Shop<impl S
         }
     }
     let with_fields = format!("{VOID}&why=none&once=1");
-    assert_eq!(shop.site.open(&with_fields).await.status, 200);
-    assert_eq!(shop.snapshot().await, before);
+    assert_eq!(desk.site.open(&with_fields).await.status, 200);
+    assert_eq!(desk.snapshot().await, before);
 
-    let refund = shop.site.get("support", "?page=request&account=A7&operation=refund&key=R1").await;
+    let refund = desk.site.get("support", "?page=request&account=A7&operation=refund&key=R1").await;
     assert!(!refund.says(200, &CONTENTS[2..5]).html.contains("page=act&"));
 }
 
@@ -55,14 +55,14 @@ pub fn has_its_headers(page: &Page) {
     }
 }
 
-async fn each_action_needs_its_role(shop: Shop<impl Store>) {
-    let (site, before) = (&shop.site, shop.snapshot().await);
+async fn each_action_needs_its_role(desk: Desk<impl Store>) {
+    let (site, before) = (&desk.site, desk.snapshot().await);
     let stranger = site.get("nobody", "?page=account&account=A7").await;
     has_its_headers(stranger.says(401, &["not signed in"]));
     assert!(!stranger.text().contains("K1"));
 
     let (job, [message, _]) =
-        ("account=A7&operation=refund&key=R1", shop.messages("A7", "K1").await);
+        ("account=A7&operation=refund&key=R1", desk.messages("A7", "K1").await);
     let on_job = ["happened", "did_not_happen", "resume", "fail", "cancel"]
         .map(|verb| format!("{verb}&{job}"));
     let on_message = ["retry", "skip"].map(|verb| format!("{verb}&id={message}"));
@@ -77,12 +77,12 @@ async fn each_action_needs_its_role(shop: Shop<impl Store>) {
     }
     let void = site.get("support", VOID).await.form();
     assert_eq!(site.post("viewer", &void).await.status, 403);
-    assert_eq!(shop.snapshot().await, before);
+    assert_eq!(desk.snapshot().await, before);
     site.post("support", &void).await.says(200, &["The key is voided"]);
 }
 
-async fn a_form_from_another_origin_is_refused(shop: Shop<impl Store>) {
-    let (site, before) = (&shop.site, shop.snapshot().await);
+async fn a_form_from_another_origin_is_refused(desk: Desk<impl Store>) {
+    let (site, before) = (&desk.site, desk.snapshot().await);
     let form = site.open(VOID).await.form();
     let other_port = format!("http://127.0.0.1:{}", site.url.port().unwrap() - 1);
     for (name, value) in [
@@ -99,7 +99,7 @@ async fn a_form_from_another_origin_is_refused(shop: Shop<impl Store>) {
     }
     let put = Page::of(site.request(Method::PUT, "operator", VOID)).await;
     assert_eq!(put.says(405, &[]).headers["allow"], "GET, HEAD, POST");
-    assert_eq!(shop.snapshot().await, before);
+    assert_eq!(desk.snapshot().await, before);
 
     // A proxy has rewritten `Host`, and the browser knows better.
     let proxied = site.posting("operator", &form).header("origin", "https://admin.example");

@@ -5,7 +5,7 @@
 use serde_json::json;
 
 use crate::chromium::{Chromium, ENTER};
-use crate::shop::Shop;
+use crate::desk::Desk;
 
 /// Waits for the page, and checks that it fits a phone.
 async fn look(browser: &Chromium, name: &str, words: &str) {
@@ -35,8 +35,8 @@ async fn confirm(browser: &Chromium, outcome: &str) {
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
 async fn the_main_tasks_are_done_in_a_browser() {
-    let (shop, browser) = (Shop::on_sqlite().await, &Chromium::start().await);
-    let url = shop.site.url.as_str();
+    let (desk, browser) = (Desk::on_sqlite().await, &Chromium::start().await);
+    let url = desk.site.url.as_str();
     browser
         .devtools("Network.setCookie", json!({ "name": "role", "value": "operator", "url": url }))
         .await;
@@ -56,7 +56,7 @@ async fn the_main_tasks_are_done_in_a_browser() {
     browser.fill("result", "\"re_81\"").await;
     look(browser, "resolve", "If you are wrong").await;
     confirm(browser, "Your decision is recorded").await;
-    shop.work().await;
+    desk.work().await;
     browser.click("Back to the request").await;
     look(browser, "resolved", "re_81").await;
 
@@ -65,8 +65,8 @@ async fn the_main_tasks_are_done_in_a_browser() {
     look(browser, "stuck", "The head of each stuck line").await;
     browser.click("Retry topic").await;
     confirm(browser, "Made 3 follow-ups due").await;
-    assert_eq!(shop.deliver(true).await, 6);
-    let [message, _] = shop.messages("A7", "K1").await;
+    assert_eq!(desk.deliver(true).await, 6);
+    let [message, _] = desk.messages("A7", "K1").await;
     browser.fill("q", &format!("{message}{ENTER}")).await;
     look(browser, "follow-up", "Retried by").await;
 
@@ -78,9 +78,9 @@ async fn the_main_tasks_are_done_in_a_browser() {
     confirm(browser, "The key is voided").await;
 
     // A customer leaves, with messages queued.
-    shop.order("B2", &idem::new_key(), 1).await;
-    shop.order(&"Mill".repeat(60), &"K".repeat(80), 1).await;
-    shop.deliver(false).await;
+    desk.order("B2", &idem::new_key(), 1).await;
+    desk.order(&"Mill".repeat(60), &"K".repeat(80), 1).await;
+    desk.deliver(false).await;
     browser.click("Follow-ups").await;
     look(browser, "long-names", "MillMill").await;
     browser.fill("q", &format!("B2{ENTER}")).await;
@@ -92,7 +92,7 @@ async fn the_main_tasks_are_done_in_a_browser() {
     look(browser, "actions", "Who changed what").await;
 
     assert_eq!(
-        shop.record().await,
+        desk.record().await,
         ["happened 1", "retry 3", "void 1", "erase_including_unsettled 5"]
     );
     assert_eq!(browser.call("/se/log", json!({ "type": "browser" })).await, json!([]));

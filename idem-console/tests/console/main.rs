@@ -4,10 +4,10 @@ mod access;
 mod actions;
 mod browser;
 mod chromium;
+mod desk;
 mod mounting;
 mod outcomes;
 mod pages;
-mod shop;
 mod site;
 
 /// Makes a test for each database from each generic function.
@@ -16,12 +16,12 @@ macro_rules! on_both {
         mod $case {
             #[tokio::test]
             async fn sqlite() {
-                super::$case(crate::shop::Shop::on_sqlite().await).await;
+                super::$case(crate::desk::Desk::on_sqlite().await).await;
             }
 
             #[tokio::test]
             async fn postgres() {
-                super::$case(crate::shop::Shop::on_postgres().await).await;
+                super::$case(crate::desk::Desk::on_postgres().await).await;
             }
         }
     )*};

@@ -5,7 +5,7 @@ use actix_web::{App, HttpMessage, HttpServer, web};
 use idem::console::{Operator, Role};
 
 use crate::access::has_its_headers;
-use crate::shop::{Shop, console};
+use crate::desk::{Desk, console};
 use crate::site::{Page, Site};
 
 /// With and without a slash at the end of its path.
@@ -32,17 +32,17 @@ async fn works(site: &Site) {
 
 #[tokio::test]
 async fn it_mounts_anywhere_in_axum() {
-    let shop = Shop::on_sqlite().await;
+    let desk = Desk::on_sqlite().await;
     for path in ["", "/ledger", "/admin/tools/ledger"] {
-        works(&Site::on_axum(console(&shop.ledger), path).await).await;
+        works(&Site::on_axum(console(&desk.ledger), path).await).await;
     }
-    assert_eq!(shop.record().await, ["void 1"; 6]);
+    assert_eq!(desk.record().await, ["void 1"; 6]);
 }
 
 #[tokio::test]
 async fn it_mounts_anywhere_in_actix_web() {
-    let shop = Shop::on_sqlite().await;
-    let console = console(&shop.ledger);
+    let desk = Desk::on_sqlite().await;
+    let console = console(&desk.ledger);
     let app = move || {
         let signed_in =
             web::scope("/signed-in").service(console.clone()).wrap_fn(|request, next| {
@@ -63,19 +63,19 @@ async fn it_mounts_anywhere_in_actix_web() {
     }
     let page = Site::at(&format!("http://{address}/signed-in")).get("nobody", "").await;
     assert!(page.says(200, &[]).html.contains("from middleware"));
-    assert_eq!(shop.record().await, ["void 1"; 4]);
+    assert_eq!(desk.record().await, ["void 1"; 4]);
     handle.stop(false).await;
 }
 
 #[tokio::test]
 async fn it_answers_with_no_framework_and_refuses_a_huge_form() {
-    let shop = Shop::on_sqlite().await;
-    let console = console(&shop.ledger);
+    let desk = Desk::on_sqlite().await;
+    let console = console(&desk.ledger);
     for (padding, status) in [(1 << 20, 413), (0, 200)] {
         let request = http::Request::post("/x?page=act&do=void&account=A7&operation=pay&key=K9");
         let body = format!("once=1&why=ticket+12&padding={}", "x".repeat(padding));
         let request = request.header("cookie", "role=support").body(body.into_bytes()).unwrap();
         assert_eq!(console.respond(request).await.status(), status);
     }
-    assert_eq!(shop.record().await, ["void 1"]);
+    assert_eq!(desk.record().await, ["void 1"]);
 }

@@ -1,8 +1,9 @@
 //! What the pages say.
 
 use idem::{JobError, RequestId, Scope, State};
+use idem_test_shop::id_of;
 
-use crate::shop::{Shop, Store, id};
+use crate::desk::{Desk, Store};
 
 crate::on_both!(
     the_pages_answer_what_support_is_asked,
@@ -11,8 +12,8 @@ crate::on_both!(
     long_lists_are_paged_and_large_previews_are_counted_on_request,
 );
 
-async fn the_pages_answer_what_support_is_asked(shop: Shop<impl Store>) {
-    let site = &shop.site;
+async fn the_pages_answer_what_support_is_asked(desk: Desk<impl Store>) {
+    let site = &desk.site;
     site.open("?").await.says(
         200,
         &[
@@ -62,12 +63,12 @@ async fn the_pages_answer_what_support_is_asked(shop: Shop<impl Store>) {
     assert!(!failed.says(200, &["R3"]).text().contains("R2"));
     let theirs = site.open("?page=follow_ups&account=B2").await;
     assert!(!theirs.says(200, &["warehouse Dead", "mail Waiting in line"]).text().contains("A7"));
-    let [_, mail] = shop.messages("A7", "K1").await;
+    let [_, mail] = desk.messages("A7", "K1").await;
     let behind = site.open(&format!("?page=follow_up&id={mail}")).await;
     behind.says(200, &["The head of its line", "warehouse Failing"]);
 
-    shop.order("A7", "K4", 1).await;
-    shop.pass(5 * crate::shop::MINUTE).await;
+    desk.order("A7", "K4", 1).await;
+    desk.pass(5 * crate::desk::MINUTE).await;
     site.open("?")
         .await
         .says(200, &["warehouse has stalled. It has 1 follow-up due, the oldest for 5 min"]);
@@ -88,10 +89,10 @@ async fn the_pages_answer_what_support_is_asked(shop: Shop<impl Store>) {
     }
 }
 
-async fn the_search_box_takes_an_account_a_key_a_reference_or_a_message_id(shop: Shop<impl Store>) {
-    shop.order("Mill & Co", "K5", 1).await;
-    shop.ledger.void(&id("A7", "cancel_order", "K2")).await.unwrap();
-    let [message, _] = shop.messages("A7", "K1").await;
+async fn the_search_box_takes_an_account_a_key_a_reference_or_a_message_id(desk: Desk<impl Store>) {
+    desk.order("Mill & Co", "K5", 1).await;
+    desk.ledger.void(&id_of("A7", "cancel_order", "K2")).await.unwrap();
+    let [message, _] = desk.messages("A7", "K1").await;
     let order = "?page=request&account=A7&operation=create_order&key=K1";
     for (words, place) in [
         ("+A7+", "?page=account&account=A7"),
@@ -101,7 +102,7 @@ async fn the_search_box_takes_an_account_a_key_a_reference_or_a_message_id(shop:
         ("Mill+%26+Co+K5", "?page=request&account=Mill+%26+Co&operation=create_order&key=K5"),
         (&message, &format!("?page=follow_up&id={message}")),
     ] {
-        let page = shop.site.open(&format!("?page=search&q={words}")).await;
+        let page = desk.site.open(&format!("?page=search&q={words}")).await;
         assert_eq!(page.says(303, &[]).headers["location"], place);
     }
     for (words, phrase) in [
@@ -112,14 +113,14 @@ async fn the_search_box_takes_an_account_a_key_a_reference_or_a_message_id(shop:
         ("", "No account or message id"),
         ("%00+%01", "No account or message id"),
     ] {
-        shop.site.open(&format!("?page=search&q={words}")).await.says(200, &[phrase]);
+        desk.site.open(&format!("?page=search&q={words}")).await.says(200, &[phrase]);
     }
 }
 
-async fn stored_text_stays_text_and_a_large_result_is_cut(shop: Shop<impl Store>) {
+async fn stored_text_stays_text_and_a_large_result_is_cut(desk: Desk<impl Store>) {
     const ODD: &str = "\"><i>'&\u{202e}\u{2066}";
     let odd = RequestId::new(Scope::user("A7", ODD), ODD, "\"><i>#&?").unwrap();
-    let request = shop.ledger.execute(&odd, &1, async |tx| {
+    let request = desk.ledger.execute(&odd, &1, async |tx| {
         tx.set_reference(ODD)?;
         tx.enqueue_with(ODD, &1, idem::Schedule::now().in_line(ODD))?;
         anyhow::Ok(vec![ODD.to_owned(), "é".repeat(500_000)])
@@ -128,10 +129,10 @@ async fn stored_text_stays_text_and_a_large_result_is_cut(shop: Shop<impl Store>
     let job = idem::Job::new("payout", async |mut steps, _: String| {
         steps.remote(ODD, async |_| Err::<(), _>(JobError::hold(ODD))).await
     });
-    shop.ledger.run_job(&job, &id("A7", "payout", "P1"), &ODD.to_owned()).await.unwrap_err();
-    shop.ledger.acting_as(ODD, ODD).void(&id("A7", ODD, "K9")).await.unwrap();
+    desk.ledger.run_job(&job, &id_of("A7", "payout", "P1"), &ODD.to_owned()).await.unwrap_err();
+    desk.ledger.acting_as(ODD, ODD).void(&id_of("A7", ODD, "K9")).await.unwrap();
 
-    let pages = shop.site.crawl("support").await;
+    let pages = desk.site.crawl("support").await;
     for (link, page) in &pages {
         assert!(!page.html.contains("<i>"), "{link} has stored markup");
         assert!(!page.text().contains(['\u{202e}', '\u{2066}']), "{link} has a bidirectional mark");
@@ -142,11 +143,11 @@ async fn stored_text_stays_text_and_a_large_result_is_cut(shop: Shop<impl Store>
     cut.says(200, &["&lt;i&gt;'&amp;\\u202e\\u2066", "of 1,000,0"]);
 }
 
-async fn long_lists_are_paged_and_large_previews_are_counted_on_request(shop: Shop<impl Store>) {
-    let site = &shop.site;
+async fn long_lists_are_paged_and_large_previews_are_counted_on_request(desk: Desk<impl Store>) {
+    let site = &desk.site;
     for number in 0..55 {
-        let operator = shop.ledger.acting_as("on call", "ticket 12");
-        operator.void(&id("C3", "create_order", &format!("V{number:02}"))).await.unwrap();
+        let operator = desk.ledger.acting_as("on call", "ticket 12");
+        operator.void(&id_of("C3", "create_order", &format!("V{number:02}"))).await.unwrap();
     }
     for (link, next) in
         [("?page=account&account=C3", "Older requests"), ("?page=actions", "Older actions")]
@@ -160,8 +161,8 @@ async fn long_lists_are_paged_and_large_previews_are_counted_on_request(shop: Sh
         assert!(!second.says(200, &["V00"]).html.contains(next));
     }
 
-    let many = id("C3", "announce", "K1");
-    let announce = shop
+    let many = id_of("C3", "announce", "K1");
+    let announce = desk
         .ledger
         .execute(&many, &1, async |tx| (0..520).try_for_each(|n| tx.enqueue("news", &n)));
     announce.await.unwrap();
@@ -176,5 +177,5 @@ async fn long_lists_are_paged_and_large_previews_are_counted_on_request(shop: Sh
             .await
             .says(200, &["520 follow-ups"]);
     }
-    assert_eq!(shop.ledger.lookup(&many).await.unwrap().state, State::Completed);
+    assert_eq!(desk.ledger.lookup(&many).await.unwrap().state, State::Completed);
 }

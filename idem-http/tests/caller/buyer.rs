@@ -9,9 +9,8 @@ use idem_core::store::{JobStore, Purpose, RecordStore, milliseconds, time};
 use idem_core::{JobStatus, Ledger, RequestId, Scope};
 use idem_http::caller::{Caller, Status, Supplier};
 use idem_postgres::PostgresStore;
-use idem_postgres::deadpool_postgres::{Manager, Pool};
-use idem_postgres::tokio_postgres::NoTls;
 use idem_sqlite::{SqliteStore, rusqlite::functions::FunctionFlags};
+use idem_test_shop::{AnyShop, postgres};
 
 use crate::supplier::{Act, Script};
 
@@ -25,7 +24,7 @@ pub struct Buyer<S> {
     pub ledger: Ledger<S>,
     open: Box<dyn Fn() -> BoxFuture<'static, S>>,
     now: Arc<AtomicI64>,
-    postgres: Option<idem_postgres::tokio_postgres::Client>,
+    shop: AnyShop,
 }
 
 fn clock() -> Arc<AtomicI64> {
@@ -33,30 +32,26 @@ fn clock() -> Arc<AtomicI64> {
 }
 
 pub async fn on_sqlite() -> Buyer<SqliteStore> {
-    let (folder, now) = (tempfile::tempdir().unwrap(), clock());
-    let shared = now.clone();
+    let ((_, shop), now) = (AnyShop::on_sqlite().await, clock());
+    let (path, shared) = (shop.address(), now.clone());
     let open = Box::new(move || {
         let now = shared.clone();
-        let opening = SqliteStore::open_with(folder.path().join("buyer.db"), move |connection| {
+        let opening = SqliteStore::open_with(path.clone(), move |connection| {
             let (now, flags) = (now.clone(), FunctionFlags::SQLITE_UTF8);
             connection.create_scalar_function("idem_now", 0, flags, move |_| Ok(now.load(SeqCst)))
         });
         opening.map(Result::unwrap).boxed()
     });
     let (script, ledger) = (Script::start().await, Ledger::new(open().await).with_wait(MINUTE));
-    Buyer { script, ledger, open, now, postgres: None }
+    Buyer { script, ledger, open, now, shop }
 }
 
 pub async fn on_postgres() -> Buyer<PostgresStore> {
-    let database = idem_test_servers::TestDatabase::new().await;
-    let postgres = Some(database.connect().await);
-    let open = Box::new(move || {
-        let manager = Manager::new(database.url().parse().unwrap(), NoTls);
-        std::future::ready(PostgresStore::new(Pool::builder(manager).build().unwrap())).boxed()
-    });
+    let (_, shop) = AnyShop::on_postgres().await;
+    let url = shop.address();
+    let open = Box::new(move || std::future::ready(postgres::store(&url, 8)).boxed());
     let (script, ledger) = (Script::start().await, Ledger::new(open().await).with_wait(MINUTE));
-    ledger.store().migrate().await.unwrap();
-    let buyer = Buyer { script, ledger, open, now: clock(), postgres };
+    let buyer = Buyer { script, ledger, open, now: clock(), shop };
     buyer.pass(Duration::ZERO).await;
     buyer
 }
@@ -89,12 +84,8 @@ impl<S: RecordStore + JobStore> Buyer<S> {
 
     pub async fn pass(&self, pause: Duration) {
         let now = self.now.fetch_add(milliseconds(pause), SeqCst) + milliseconds(pause);
-        if let Some(client) = &self.postgres {
-            let replace = format!(
-                "CREATE OR REPLACE FUNCTION idem_now() RETURNS timestamptz LANGUAGE sql
-                 AS $$ SELECT idem_time({now}) $$"
-            );
-            client.batch_execute(&replace).await.unwrap();
+        if let AnyShop::Postgres(shop) = &self.shop {
+            shop.stop_clock(now).await;
         }
     }
 

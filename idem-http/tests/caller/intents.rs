@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use idem_core::store::{JobStore, RecordStore};
 use idem_core::{Scope, Worker};
 use idem_http::caller::Status;
+use idem_test_servers::until;
 
 use crate::buyer::{Buyer, DAY, MINUTE, ORDER, caller, on_sqlite};
 use crate::supplier::{Act, LOST, problem, reply};
@@ -75,30 +76,25 @@ async fn an_expired_or_voided_record_is_never_sent(buyer: Buyer<impl RecordStore
 async fn a_worker_finishes_what_a_crash_left_in_flight(buyer: Buyer<impl RecordStore + JobStore>) {
     let (first, id) = (buyer.restart(buyer.supplier()).await, buyer.id("PO-1"));
     buyer.script.then(Act::Stall(Vec::new()));
-    let sent = tokio::select! {
-        status = first.send(&id, &ORDER) => panic!("it did not stall: {status:?}"),
-        sent = until(async || buyer.script.seen().pop()) => sent,
+    let mut seen = Vec::new();
+    let has_arrived = || {
+        seen = buyer.script.seen();
+        std::future::ready(!seen.is_empty())
     };
-    assert_eq!(buyer.job(&id).await.key_in_doubt.as_deref(), Some(sent.key()));
+    tokio::select! {
+        status = first.send(&id, &ORDER) => panic!("it did not stall: {status:?}"),
+        () = until("the supplier has the request", has_arrived) => {}
+    }
+    assert_eq!(buyer.job(&id).await.key_in_doubt.as_deref(), Some(seen[0].key()));
 
     buyer.pass(MINUTE).await;
     buyer.script.then(reply(201, "", ""));
     let second = caller(&buyer.ledger, buyer.supplier());
     let confirmed =
-        async || second.status(&id).await.unwrap().filter(|it| it.to_string() == "confirmed");
+        async || matches!(second.status(&id).await.unwrap(), Some(Status::Confirmed(_)));
     let worker = Worker::new(&buyer.ledger).job(second.job()).with_poll(Duration::from_millis(20));
-    worker.run(until(confirmed)).await;
-    assert_eq!(buyer.script.seen(), [sent]);
-}
-
-async fn until<T>(mut find: impl AsyncFnMut() -> Option<T>) -> T {
-    for _ in 0..6000 {
-        if let Some(found) = find().await {
-            return found;
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    panic!("gave up waiting");
+    worker.run(until("it is confirmed", confirmed)).await;
+    assert_eq!(buyer.script.seen(), seen);
 }
 
 #[tokio::test]

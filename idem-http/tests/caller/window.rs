@@ -6,6 +6,7 @@ use idem_core::store::{JobStore, RecordStore};
 use idem_core::{Error, RequestId, Resolution, Scope, Worker};
 use idem_http::caller::{Status, Supplier};
 use idem_http::{Answer, Reply};
+use idem_test_servers::until;
 
 use crate::buyer::{Buyer, DAY, ORDER, caller};
 use crate::supplier::{LOST, reply};
@@ -95,12 +96,8 @@ async fn a_request_that_the_lookup_lacks_is_sent_again_after_a_wait(
     let job = caller.job().clone().with_lease(Duration::from_secs(10));
     buyer.script.then(reply(200, "", absent));
     buyer.script.then(reply(201, "", "anew"));
-    let settled = async {
-        while caller.status(&id).await.unwrap() == Some(Status::AwaitingConfirmation) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    Worker::new(&buyer.ledger).job(&job).run(settled).await;
+    let answered = async || caller.status(&id).await.unwrap() != Some(Status::AwaitingConfirmation);
+    Worker::new(&buyer.ledger).job(&job).run(until("it is answered", answered)).await;
     assert_eq!(caller.status(&id).await.unwrap().unwrap().to_string(), "confirmed");
     let seen = buyer.script.seen();
     assert_eq!((seen.len(), &seen[3]), (4, &seen[0]));

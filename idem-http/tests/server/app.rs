@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use idem_core::{Error, Job, JobError, Ledger, RequestId, Scope, Steps};
+use idem_core::{Error, Job, JobError, Ledger, Scope, Steps};
 use idem_http::{Answer, AsSent, Idempotency, Problem, Reply, Request, StatusCode};
+use idem_test_shop::id;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use crate::backend::Backend;
 
 /// The limit on a body at `/gifts`, `/forms`, `/files` and `/notes`.
 pub const SMALL: usize = 1000;
-const INSERT: &str = "INSERT INTO orders VALUES ('SECRET')";
+const INSERT: &str = "INSERT INTO orders (sku) VALUES ('SECRET')";
 
 /// What the next handler does after it has inserted its order.
 pub enum Script {
@@ -48,10 +49,6 @@ pub struct App<S> {
     pub script: Mutex<Option<Script>>,
     /// What an application would log of its statements' errors.
     pub log: Mutex<Vec<String>>,
-}
-
-pub fn id(key: &str) -> RequestId {
-    RequestId::new(Scope::account("A7"), "create_order", key).unwrap()
 }
 
 /// Tells the client why its body was refused.

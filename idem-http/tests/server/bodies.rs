@@ -2,12 +2,13 @@
 
 use idem_core::Scope;
 use idem_http::{Idempotency, Problem, Reply, StatusCode};
+use idem_test_shop::id;
 use serde_json::json;
 
 use crate::app::SMALL;
 use crate::backend::Backend;
 use crate::client::{keyed, typed};
-use crate::server::{Server, id};
+use crate::server::Server;
 
 crate::on_both! {
     retry_replays_after_a_deploy_adds_a_field_and_moves_to_as_sent,

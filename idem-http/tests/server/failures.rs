@@ -5,9 +5,10 @@ use std::time::Duration;
 use idem_core::{Error, Ledger};
 use idem_postgres::PostgresStore;
 use idem_sqlite::{SqliteStore, rusqlite::Connection};
-use idem_test_servers::{Fault, Proxy, TestDatabase};
+use idem_test_servers::{Fault, Proxy};
+use idem_test_shop::AnyShop;
 
-use crate::backend::{self, Backend};
+use crate::backend::Backend;
 use crate::client::{order, request};
 use crate::server::{Script, Server};
 
@@ -72,7 +73,7 @@ async fn unreadable_result_is_500_and_does_not_run_again<S: Backend>() {
     server.send(&order("K1")).await.assert_created();
     // The JSON text "SECRET".
     let spoil = format!("UPDATE idem_requests SET result = {}", S::blob("2253454352455422"));
-    server.app.ledger.store().outside(&spoil).await;
+    server.shop.sql(&spoil).await;
     for request in [order("K1"), request("GET /requests?key=K1", "", "")] {
         server.send(&request).await.assert_problem(500, "unreadable_result");
     }
@@ -123,10 +124,10 @@ async fn serialisation_failure_at_commit_is_503() {
 }
 
 pub async fn behind_a_proxy() -> (Server<PostgresStore>, Proxy) {
-    let database = TestDatabase::new().await;
-    let proxy = Proxy::start(database.url()).await;
-    let ledger = Ledger::new(backend::postgres(proxy.url()).await);
-    (Server::on(ledger, Box::new(database)).await, proxy)
+    let (_, shop) = AnyShop::on_postgres().await;
+    let proxy = Proxy::start(&shop.address()).await;
+    let ledger = Ledger::new(idem_test_shop::postgres::store(proxy.url(), 4));
+    (Server::on(ledger, shop).await, proxy)
 }
 
 async fn lost_connection_is_503_and_the_retry_settles_it() {

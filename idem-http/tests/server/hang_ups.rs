@@ -1,7 +1,9 @@
 //! A client that goes away leaves one order or none.
 
+use std::cell::Cell;
+
 use idem_sqlite::SqliteStore;
-use idem_test_servers::Fault;
+use idem_test_servers::{Fault, until};
 
 use crate::backend::Backend;
 use crate::client::{ORDER, PATIENCE, Response, order, request};
@@ -20,15 +22,15 @@ crate::on_frameworks! {
 
 /// Sends until the answer is one that a client would stop at.
 async fn retry<S: Backend>(server: &Server<S>, key: &str) -> Response {
-    let retrying = async {
-        loop {
-            let response = server.send(&order(key)).await;
-            if response.header("retry-after").is_none() {
-                return response;
-            }
-        }
-    };
-    tokio::time::timeout(PATIENCE, retrying).await.unwrap()
+    let last = Cell::new(None);
+    until("the answer is final", || async {
+        let response = server.send(&order(key)).await;
+        let is_final = response.header("retry-after").is_none();
+        last.set(Some(response));
+        is_final
+    })
+    .await;
+    last.into_inner().unwrap()
 }
 
 async fn hanging_up_part_way_through_the_request_stores_nothing<S: Backend>() {
@@ -43,7 +45,7 @@ async fn hanging_up_part_way_through_the_request_stores_nothing<S: Backend>() {
 
 async fn hanging_up_during_the_handler_rolls_it_back<S: Backend>() {
     let server = Server::<S>::start().await;
-    let (pending, mut release) = server.hold(&order("K1")).await;
+    let (pending, mut release) = server.pause_in_handler(&order("K1")).await;
     drop(pending);
     tokio::time::timeout(PATIENCE, release.closed()).await.unwrap();
     assert_eq!(server.rows().await, (0, 0));
@@ -74,8 +76,7 @@ async fn hanging_up_during_the_commit_leaves_the_order_to_replay() {
     let (server, proxy) = behind_a_proxy().await;
     proxy.arm(b"COMMIT\0", Fault::StallAfter);
     let pending = server.begin(&order("K1")).await;
-    let committed = async { while server.rows().await != (1, 1) {} };
-    tokio::time::timeout(PATIENCE, committed).await.unwrap();
+    until("it has committed", async || server.rows().await == (1, 1)).await;
     assert_eq!(proxy.fired(), 1);
     drop(pending);
     let retry = retry(&server, "K1").await;
@@ -86,12 +87,13 @@ async fn hanging_up_during_the_commit_leaves_the_order_to_replay() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn run_to_completion_finishes_only_a_request_with_a_key() {
     let server = FRAMEWORK.scope(Framework::AxumToCompletion, Server::<SqliteStore>::start()).await;
-    let (pending, release) = server.hold(&order("K1")).await;
+    let (pending, release) = server.pause_in_handler(&order("K1")).await;
     pending.hang_up().await;
     release.send(()).unwrap();
     assert!(retry(&server, "K1").await.is_replay());
 
-    let (pending, mut release) = server.hold(&request("POST /optional", "", ORDER)).await;
+    let (pending, mut release) =
+        server.pause_in_handler(&request("POST /optional", "", ORDER)).await;
     pending.hang_up().await;
     tokio::time::timeout(PATIENCE, release.closed()).await.unwrap();
     assert_eq!(server.rows().await, (1, 1));
@@ -101,7 +103,7 @@ async fn run_to_completion_finishes_only_a_request_with_a_key() {
 async fn actix_by_default_finishes_a_request_whose_client_hung_up() {
     let server =
         FRAMEWORK.scope(Framework::ActixToCompletion, Server::<SqliteStore>::start()).await;
-    let (pending, release) = server.hold(&order("K1")).await;
+    let (pending, release) = server.pause_in_handler(&order("K1")).await;
     drop(pending);
     // Its one worker sees the hang-up before it answers this.
     server.send(&request("POST /orders", "", ORDER)).await.assert_problem(400, "key_missing");

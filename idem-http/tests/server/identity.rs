@@ -1,8 +1,10 @@
 //! Which requests are the same request.
 
+use idem_test_shop::id;
+
 use crate::backend::Backend;
 use crate::client::{ORDER, keyed, order, request};
-use crate::server::{Server, id};
+use crate::server::Server;
 
 crate::on_both! {
     quoted_and_bare_forms_are_one_key,
@@ -106,5 +108,5 @@ async fn fingerprint_of_a_request_never_changes<S: Backend>() {
     let ledger = &server.app.ledger;
     assert_eq!(ledger.lookup(&id("K1")).await.unwrap().payload.unwrap(), TEXT);
     let rows = format!("idem_requests WHERE fingerprint = {}", S::blob(STORED));
-    assert_eq!(ledger.store().count(&rows).await, 1);
+    assert_eq!(server.shop.count(&rows).await, 1);
 }

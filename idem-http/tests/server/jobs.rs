@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use idem_core::{Scope, Worker};
 use idem_http::Idempotency;
+use idem_test_servers::until;
 use serde_json::json;
 
 use crate::backend::Backend;
-use crate::client::{ORDER, PATIENCE, Response, keyed, request};
+use crate::client::{ORDER, Response, keyed, request};
 use crate::server::{Script, Server};
 
 crate::on_both! {
@@ -22,11 +23,15 @@ async fn look_up<S: Backend>(server: &Server<S>, accepted: &Response) -> Respons
     server.send(&request(&format!("GET {}", accepted.header("location").unwrap()), "", "")).await
 }
 
+async fn until_it_stops<S: Backend>(server: &Server<S>, accepted: &Response) {
+    let stopped = async || look_up(server, accepted).await.json()["state"] != "running";
+    until("the job has stopped running", stopped).await;
+}
+
 /// Runs a worker until the job's lookup no longer says that it is running, and gives that lookup.
 async fn work<S: Backend>(server: &Server<S>, accepted: &Response) -> Response {
-    let ended = async { while look_up(server, accepted).await.json()["state"] == "running" {} };
     let worker = Worker::new(&server.app.ledger).job(&server.app.job);
-    tokio::time::timeout(PATIENCE, worker.run(ended)).await.unwrap();
+    worker.run(until_it_stops(server, accepted)).await;
     look_up(server, accepted).await
 }
 
@@ -72,9 +77,8 @@ async fn retry_of_a_job_replays_after_a_deploy_adds_a_field<S: Backend>() {
     let new = submit("K2", r#"{"sku":"B","unknown":1}"#);
     let accepted = server.send(&new).await;
     assert_eq!((accepted.status, accepted.is_replay()), (202, false));
-    let ended = async { while look_up(&server, &accepted).await.json()["state"] == "running" {} };
     let worker = Worker::new(&app.ledger).job(&app.gift_job);
-    tokio::time::timeout(PATIENCE, worker.run(ended)).await.unwrap();
+    worker.run(until_it_stops(&server, &accepted)).await;
     let done = server.send(&new).await;
     assert_eq!((done.status, done.json()), (201, json!({ "sku": "B", "note": null })));
     assert_eq!(server.rows().await, (0, 2));
@@ -114,8 +118,8 @@ async fn slow_charge_is_202_and_outlives_that_and_a_hang_up<S: Backend>() {
     let server = Server::<S>::with(|ledger| ledger.with_wait(Duration::from_millis(500))).await;
     let (slow, abandoned) =
         (keyed("POST /charges", "K1", ORDER), keyed("POST /charges", "K2", ORDER));
-    let (pending, release) = server.hold(&slow).await;
-    let (gone, release_abandoned) = server.hold(&abandoned).await;
+    let (pending, release) = server.pause_in_handler(&slow).await;
+    let (gone, release_abandoned) = server.pause_in_handler(&abandoned).await;
     gone.hang_up().await;
     let accepted = pending.response().await;
     assert_eq!((accepted.status, accepted.is_replay()), (202, false));
@@ -124,12 +128,8 @@ async fn slow_charge_is_202_and_outlives_that_and_a_hang_up<S: Backend>() {
     // No worker runs, and no lease lapses.
     for (charge, release) in [(slow, release), (abandoned, release_abandoned)] {
         release.send(()).expect("the run was dropped");
-        let mut done = server.send(&charge).await;
-        for _ in 0..40 {
-            if done.status == 202 {
-                done = server.send(&charge).await;
-            }
-        }
+        until("the charge has ended", async || server.send(&charge).await.status != 202).await;
+        let done = server.send(&charge).await;
         assert_eq!((done.status, done.is_replay()), (201, true));
     }
     assert_eq!(server.rows().await, (2, 2));

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use http::StatusCode;
 use idem_http::{Problem, Reply};
+use idem_test_shop::id;
 use serde_json::json;
 
 use crate::backend::Backend;
 use crate::client::{keyed, order, request};
-use crate::server::{Script, Server, id};
+use crate::server::{Script, Server};
 
 crate::on_both! {
     replay_is_identical_but_for_its_mark,
@@ -75,7 +76,7 @@ async fn other_payload_is_422_and_the_first_order_stands<S: Backend>() {
 
 async fn attempt_in_progress_is_409_and_then_replays<S: Backend>() {
     let server = Server::<S>::with(|ledger| ledger.with_wait(Duration::ZERO)).await;
-    let (first, release) = server.hold(&order("K1")).await;
+    let (first, release) = server.pause_in_handler(&order("K1")).await;
     server.send(&order("K1")).await.assert_try_again(409, "in_progress");
     drop(release);
     let first = first.response().await;
@@ -86,7 +87,7 @@ async fn attempt_in_progress_is_409_and_then_replays<S: Backend>() {
 async fn expired_and_voided_keys_are_410<S: Backend>() {
     let server = Server::<S>::start().await;
     server.send(&order("K1")).await.assert_created();
-    server.app.ledger.store().outside("UPDATE idem_requests SET expires_at = created_at").await;
+    server.shop.sql("UPDATE idem_requests SET expires_at = created_at").await;
     let expired = server.send(&order("K1")).await;
     expired.assert_problem(410, "expired");
     assert_eq!(expired.json()["reference"], "order/1");

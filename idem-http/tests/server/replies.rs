@@ -3,11 +3,12 @@
 use idem_core::{Error, Ledger, Scope};
 use idem_http::{Idempotency, Problem, Reply, StatusCode};
 use idem_sqlite::SqliteStore;
+use idem_test_shop::id;
 use serde_json::json;
 
 use crate::backend::Backend;
 use crate::client::{keyed, order, request};
-use crate::server::{Script, Server, id};
+use crate::server::{Script, Server};
 
 crate::on_both! {
     file_replays_byte_for_byte_with_its_headers,
@@ -94,7 +95,7 @@ fn json_reply_is_stored_with_three_members() {
 
 #[tokio::test]
 async fn body_that_is_not_text_is_never_altered_to_fit_a_string() {
-    let (store, _folder) = SqliteStore::create().await;
+    let (store, _shop) = SqliteStore::shop().await;
     let (ledger, key) = (Ledger::new(store), Idempotency::fresh());
     let answer = async |operation: &str, body: &[u8]| {
         let answer = key.execute(&ledger, Scope::account("A7"), operation, &(), async |_| {

@@ -1,16 +1,21 @@
 //! The application on a socket, under the framework that the test runs in.
 
-use std::any::Any;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use idem_core::Ledger;
+use idem_test_shop::AnyShop;
 use tokio::sync::oneshot;
 
 use crate::app::App;
-pub use crate::app::{Script, id};
+pub use crate::app::Script;
 use crate::backend::Backend;
 use crate::client::{Pending, Response};
+
+/// For a statement that breaks a unique key, and for a commit that breaks a deferred one.
+const PRODUCTS: &str = "
+    CREATE TABLE products (sku text PRIMARY KEY);
+    CREATE TABLE offers (sku text REFERENCES products DEFERRABLE INITIALLY DEFERRED)";
 
 #[derive(Clone, Copy)]
 pub enum Framework {
@@ -27,9 +32,9 @@ tokio::task_local! {
 
 pub struct Server<S> {
     pub app: Arc<App<S>>,
+    pub shop: AnyShop,
     address: SocketAddr,
     _running: oneshot::Sender<()>,
-    _database: Box<dyn Any + Send + Sync>,
 }
 
 impl<S: Backend> Server<S> {
@@ -38,11 +43,12 @@ impl<S: Backend> Server<S> {
     }
 
     pub async fn with(settings: impl FnOnce(Ledger<S>) -> Ledger<S>) -> Self {
-        let (store, database) = S::create().await;
-        Self::on(settings(Ledger::new(store).with_wait(crate::client::PATIENCE)), database).await
+        let (store, shop) = S::shop().await;
+        Self::on(settings(Ledger::new(store).with_wait(crate::client::PATIENCE)), shop).await
     }
 
-    pub async fn on(ledger: Ledger<S>, database: Box<dyn Any + Send + Sync>) -> Self {
+    pub async fn on(ledger: Ledger<S>, shop: AnyShop) -> Self {
+        shop.sql(PRODUCTS).await;
         let app = Arc::new(App::new(ledger));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
@@ -55,7 +61,7 @@ impl<S: Backend> Server<S> {
             Framework::Axum => crate::on_axum::serve(app.clone(), listener, false),
             Framework::AxumToCompletion => crate::on_axum::serve(app.clone(), listener, true),
         }
-        Self { app, address, _running: running, _database: database }
+        Self { app, shop, address, _running: running }
     }
 
     pub fn script(&self, script: Script) {
@@ -75,7 +81,7 @@ impl<S: Backend> Server<S> {
     }
 
     /// Sends a request, and keeps it in its handler until the sender is used or dropped.
-    pub async fn hold(&self, request: &str) -> (Pending, oneshot::Sender<()>) {
+    pub async fn pause_in_handler(&self, request: &str) -> (Pending, oneshot::Sender<()>) {
         let ((entered, inside), (releaser, release)) = (oneshot::channel(), oneshot::channel());
         self.script(Script::Wait { entered, release });
         let pending = self.begin(request).await;
@@ -83,9 +89,7 @@ impl<S: Backend> Server<S> {
         (pending, releaser)
     }
 
-    /// The numbers of orders and of the ledger's records.
     pub async fn rows(&self) -> (i64, i64) {
-        let store = self.app.ledger.store();
-        (store.count("orders").await, store.count("idem_requests").await)
+        self.shop.rows().await
     }
 }

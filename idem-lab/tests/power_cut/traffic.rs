@@ -37,7 +37,8 @@ impl std::fmt::Display for SeatTaken {
     }
 }
 
-struct Shop {
+/// The clients of one run, and what they count. Its store must open after the recording has begun.
+struct Clients {
     /// Two, since a ledger keeps its own duplicates from meeting in the store.
     ledgers: [Ledger<SqliteStore>; 2],
     tape: Arc<Tape>,
@@ -62,7 +63,7 @@ pub async fn record(set_up: fn(&Connection) -> rusqlite::Result<()>) -> Result<V
     let tx = store.transaction().await?;
     tx.execute_batch(SCHEMA)?;
     tx.commit().await?;
-    let shop = Arc::new(Shop {
+    let clients = Arc::new(Clients {
         ledgers: [store.clone(), store].map(Ledger::new),
         tape: tape.clone(),
         attempts: 0.into(),
@@ -71,11 +72,12 @@ pub async fn record(set_up: fn(&Connection) -> rusqlite::Result<()>) -> Result<V
     let outside = Connection::open(&path)?;
     outside.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
     for wave in 1..=MOST_WAVES {
-        shop.wave(&path).await?;
+        clients.wave(&path).await?;
         outside.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
         let sql = "SELECT count(*) - count(DISTINCT changes) FROM orders";
         let shared: i64 = outside.query_row(sql, [], |row| row.get(0))?;
-        if wave >= LEAST_WAVES && shared.min(shop.refused_by_a_neighbour.load(SeqCst)) >= ENOUGH {
+        if wave >= LEAST_WAVES && shared.min(clients.refused_by_a_neighbour.load(SeqCst)) >= ENOUGH
+        {
             println!("{wave} waves, in which {shared} orders joined another's commit");
             return Ok(tape.take());
         }
@@ -83,14 +85,14 @@ pub async fn record(set_up: fn(&Connection) -> rusqlite::Result<()>) -> Result<V
     bail!("too few requests shared a commit in {MOST_WAVES} waves")
 }
 
-impl Shop {
+impl Clients {
     async fn wave(self: &Arc<Self>, path: &Path) -> Result<()> {
         let (connection, tape) = (Connection::open(path)?, self.tape.clone());
         let (open, closed) = mpsc::channel();
         let reader = spawn_blocking(move || watch(&connection, &tape, &closed));
-        let clients = (0..CLIENTS).map(|_| self.clone()).map(|shop| async move {
+        let clients = (0..CLIENTS).map(|_| self.clone()).map(|shared| async move {
             for _ in 0..ATTEMPTS_IN_A_WAVE {
-                shop.attempt().await?;
+                shared.attempt().await?;
             }
             anyhow::Ok(())
         });

@@ -8,9 +8,7 @@ use idem_conformance::Result;
 use idem_postgres::deadpool_postgres::{Manager, Pool};
 use idem_postgres::tokio_postgres::{Config, NoTls};
 use idem_postgres::{PostgresStore, SCHEMA};
-use idem_test_servers::TestDatabase;
-
-const LEVELS: [&str; 3] = ["read committed", "repeatable read", "serializable"];
+use idem_test_shop::postgres::{LEVELS, ORDERS, Shop};
 
 /// The block of SQL in the manual that starts with these words.
 fn documented(start: &str) -> &'static str {
@@ -20,24 +18,23 @@ fn documented(start: &str) -> &'static str {
 }
 
 /// A database that gives nothing away by default, and a folder with the ledger's migration.
-async fn prepare() -> Result<(TestDatabase, tempfile::TempDir)> {
-    let (database, folder) = (TestDatabase::new().await, tempfile::tempdir()?);
+async fn prepare() -> Result<(Shop, tempfile::TempDir)> {
+    let (shop, folder) = (Shop::empty().await, tempfile::tempdir()?);
     let harden = "REVOKE CREATE ON SCHEMA public FROM PUBLIC;
-        ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
-        CREATE TABLE orders (key text)";
-    database.connect().await.batch_execute(harden).await?;
+        ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC";
+    shop.sql(&format!("{harden}; {ORDERS}")).await;
     std::fs::write(
         folder.path().join("7_idem.sql"),
         [documented("CREATE SCHEMA"), SCHEMA].concat(),
     )?;
-    Ok((database, folder))
+    Ok((shop, folder))
 }
 
 /// `upgrade` is run after the grants.
-async fn serve_as_a_restricted_role(database: &TestDatabase, upgrade: &str) -> Result {
-    let owner = database.connect().await;
+async fn serve_as_a_restricted_role(shop: &Shop, upgrade: &str) -> Result {
+    let owner = shop.connect().await;
     // Roles belong to the whole server. The database's name is random, and serves as the password too.
-    let mut config: Config = database.url().parse()?;
+    let mut config: Config = shop.url().parse()?;
     let role = config.get_dbname().ok_or("no database")?.to_owned();
     config.user(&role).password(&role);
     let open = || {
@@ -79,7 +76,7 @@ async fn serve_as_a_restricted_role(database: &TestDatabase, upgrade: &str) -> R
 #[tokio::test]
 #[ignore = "needs psql"]
 async fn the_schema_applied_by_psql_serves_a_restricted_role() -> Result {
-    let (database, folder) = prepare().await?;
+    let (shop, folder) = prepare().await?;
     let psql = Command::new("psql")
         .args([
             "--no-psqlrc",
@@ -89,30 +86,30 @@ async fn the_schema_applied_by_psql_serves_a_restricted_role() -> Result {
             "--file",
             "7_idem.sql",
         ])
-        .arg(database.url())
+        .arg(shop.url())
         .current_dir(&folder)
         .output()?;
     assert_eq!(String::from_utf8_lossy(&psql.stderr), "");
     assert!(psql.status.success());
-    serve_as_a_restricted_role(&database, "").await
+    serve_as_a_restricted_role(&shop, "").await
 }
 
 #[cfg(feature = "sqlx")]
 #[tokio::test]
 async fn the_schema_applied_by_sqlx_serves_a_restricted_role() -> Result {
-    let (database, folder) = prepare().await?;
-    let pool = sqlx::PgPool::connect(database.url()).await?;
+    let (shop, folder) = prepare().await?;
+    let pool = sqlx::PgPool::connect(shop.url()).await?;
     // As at every start of a service.
     for _ in 0..2 {
         sqlx::migrate::Migrator::new(folder.path()).await?.run(&pool).await?;
     }
-    serve_as_a_restricted_role(&database, "").await
+    serve_as_a_restricted_role(&shop, "").await
 }
 
 #[tokio::test]
 async fn an_upgrade_keeps_the_schema_the_owner_and_the_grants() -> Result {
-    let (database, _) = prepare().await?;
-    let admin = database.connect().await;
+    let (shop, _) = prepare().await?;
+    let admin = shop.connect().await;
     admin.batch_execute(
         "CREATE SCHEMA ledger AUTHORIZATION pg_monitor; SET ROLE pg_monitor; SET search_path = ledger;
          ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC",
@@ -121,12 +118,12 @@ async fn an_upgrade_keeps_the_schema_the_owner_and_the_grants() -> Result {
     admin.batch_execute(include_str!("../../../tests/formats/1/postgres-schema.sql")).await?;
     let upgrade = idem_postgres::upgrade_from(1).ok_or("no upgrade")?;
     let upgrade = format!(
-        "SET search_path = public, ledger; {upgrade}; INSERT INTO orders SELECT '' WHERE false"
+        "SET search_path = public, ledger; {upgrade}; INSERT INTO orders (key) SELECT '' WHERE false"
     );
-    serve_as_a_restricted_role(&database, &upgrade).await?;
+    serve_as_a_restricted_role(&shop, &upgrade).await?;
 
     let strays = "SELECT count(*) FROM pg_proc WHERE proname LIKE 'idem%' AND (proowner <> 'pg_monitor'::regrole
         OR pronamespace <> 'ledger'::regnamespace OR has_function_privilege('pg_signal_backend', oid, 'EXECUTE'))";
-    assert_eq!(admin.query_one(strays, &[]).await?.get::<_, i64>(0), 0);
+    assert_eq!(shop.number(strays).await, 0);
     Ok(())
 }

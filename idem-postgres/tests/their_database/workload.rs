@@ -5,13 +5,12 @@ use std::time::Duration;
 use idem_conformance::Result;
 use idem_core::store::OutboxStore;
 use idem_core::{
-    Delivery, Error, Forget, Job, JobError, Ledger, Lookup, Message, Relay, RequestId, Resolution,
-    Scope, State, Steps, Tx, Worker,
+    Delivery, Error, Forget, Job, JobError, Ledger, Message, Relay, RequestId, Resolution, Scope,
+    State, Steps, Tx, Worker,
 };
 use idem_postgres::{PostgresStore, store_error};
-use tokio::time::{Instant, sleep};
-
-type Shop = Ledger<PostgresStore>;
+use idem_test_shop::until_lookup;
+use tokio::time::Instant;
 
 /// UUIDv7 keys from 2020, which `forget` can put below a horizon.
 const KEYS: [&str; 2] =
@@ -50,7 +49,7 @@ async fn place(tx: &mut Tx<PostgresStore>) -> std::result::Result<(), Error> {
     tx.enqueue("warehouse", &1)
 }
 
-async fn run_job(ledger: &Shop, id: &RequestId) -> Result {
+async fn run_job(ledger: &Ledger<PostgresStore>, id: &RequestId) -> Result {
     let job = Job::new(id.operation(), async |mut steps: Steps<PostgresStore>, (): ()| {
         steps.local("place", async |tx| Ok(place(tx).await?)).await?;
         let charge: u32 = steps.remote("charge", async |_| Err(JobError::hold("unknown"))).await?;
@@ -63,32 +62,25 @@ async fn run_job(ledger: &Shop, id: &RequestId) -> Result {
     assert!(matches!(ledger.run_job(&job, id, &()).await, Err(Error::NeedsReconciliation { .. })));
     let held = ledger.jobs(Some(State::Held), None, 9).await?;
     ledger.resolve(&held[0], Resolution::Happened("81".into()), "on call", "seen").await?;
-    Worker::new(ledger).job(&job).run(until(ledger, id, |it| it.state == State::Completed)).await;
+    Worker::new(ledger)
+        .job(&job)
+        .run(until_lookup(ledger, id, |it| it.state == State::Completed))
+        .await;
     assert_eq!(ledger.run_job(&job, id, &()).await?.value, 81);
     Ok(())
 }
 
-async fn deliver(ledger: &Shop, request: &RequestId, job: &RequestId) -> Result {
+async fn deliver(ledger: &Ledger<PostgresStore>, request: &RequestId, job: &RequestId) -> Result {
     assert_eq!(ledger.backlog().await?[0].pending, 3);
     let pending = ledger.follow_ups(Some(Delivery::Pending), None, 9).await?;
     let first = pending.iter().find(|it| it.request == *request).ok_or("it is not listed")?;
     assert!(ledger.skip_follow_up(&first.id).await?);
     Relay::new(ledger)
         .topic("warehouse", async |_: Message<u32>| Ok(()))
-        .run(until(ledger, job, |it| it.follow_ups[1].state == Delivery::Delivered))
+        .run(until_lookup(ledger, job, |it| it.follow_ups[1].state == Delivery::Delivered))
         .await;
     // A relay only logs a failure to clean up.
     let deadline = Instant::now() + Duration::from_secs(60);
     assert_eq!(ledger.store().clean("warehouse", Duration::ZERO, 1, deadline).await?, 1);
     Ok(())
-}
-
-async fn until(ledger: &Shop, id: &RequestId, done: fn(&Lookup) -> bool) {
-    for _ in 0..6000 {
-        if done(&ledger.lookup(id).await.unwrap()) {
-            return;
-        }
-        sleep(Duration::from_millis(10)).await;
-    }
-    panic!("{id:?} never got there");
 }

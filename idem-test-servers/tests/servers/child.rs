@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 #[tokio::test]
 #[ignore = "the body of a child process, not a test"]
-async fn hold_a_database() {
+async fn keep_a_database() {
     if std::env::var_os("IDEM_TEST_CHILD").is_some() {
         let database = TestDatabase::new().await;
         eprintln!("{}", database.url());
@@ -19,7 +19,7 @@ async fn hold_a_database() {
     }
 }
 
-/// A process that holds a test database until its input closes.
+/// A process that keeps a test database until its input closes.
 pub struct TestProcess {
     child: Child,
     temp: TempDir,
@@ -30,7 +30,7 @@ impl TestProcess {
         let temp = tempfile::tempdir().unwrap();
         fs::set_permissions(&temp, Permissions::from_mode(0o755)).unwrap();
         let child = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "child::hold_a_database", "--ignored", "--nocapture"])
+            .args(["--exact", "child::keep_a_database", "--ignored", "--nocapture"])
             .env("IDEM_TEST_CHILD", "1")
             .env("TMPDIR", temp.path())
             .env_remove("IDEM_TEST_POSTGRES_URL")

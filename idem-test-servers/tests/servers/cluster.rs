@@ -1,9 +1,9 @@
 //! Private servers from installed programs.
 
-use idem_test_servers::{Cluster, Replication};
+use idem_test_servers::{Cluster, Replication, until};
 
 use crate::child::TestProcess;
-use crate::{connect, eventually, value};
+use crate::{connect, value};
 
 #[tokio::test]
 #[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
@@ -34,11 +34,11 @@ fn a_refused_setting_is_named() {
 #[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
 async fn nothing_is_left_after_a_kill_during_start_up() {
     let mut process = TestProcess::spawn(&[("IDEM_TEST_POSTGRES_IMAGE", "")]);
-    eventually("the cluster has a folder", async || process.has_files()).await;
+    until("the cluster has a folder", async || process.has_files()).await;
 
     process.signal("KILL");
 
-    eventually("the folder is gone", async || !process.has_files()).await;
+    until("the folder is gone", async || !process.has_files()).await;
 }
 
 async fn notes(cluster: &Cluster) -> i64 {
@@ -47,7 +47,7 @@ async fn notes(cluster: &Cluster) -> i64 {
 
 #[tokio::test]
 #[ignore = "needs installed PostgreSQL programs; .ci/run runs it"]
-async fn a_synchronous_standby_holds_commits_up_and_has_them_when_promoted() {
+async fn a_synchronous_standby_delays_commits_and_has_them_when_promoted() {
     let primary = Cluster::start(&[]).unwrap();
     let standby = primary.standby(Replication::Synchronous).unwrap();
     let writer = connect(primary.url()).await.unwrap();
@@ -57,7 +57,7 @@ async fn a_synchronous_standby_holds_commits_up_and_has_them_when_promoted() {
     let writing =
         tokio::spawn(async move { writer.batch_execute("CREATE TABLE notes AS SELECT 1").await });
     let waiting = "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
-    eventually("the commit waits", async || value(&watcher, waiting).await).await;
+    until("the commit waits", async || value(&watcher, waiting).await).await;
     standby.resume().unwrap();
     writing.await.unwrap().unwrap();
     primary.crash().unwrap();

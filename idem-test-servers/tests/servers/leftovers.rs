@@ -2,8 +2,10 @@
 
 use std::process::Command;
 
+use idem_test_servers::until;
+
 use crate::child::TestProcess;
-use crate::{connect, eventually};
+use crate::connect;
 
 #[tokio::test]
 async fn nothing_is_left_after_a_normal_exit() {
@@ -30,12 +32,12 @@ async fn nothing_is_left_after(end: impl FnOnce(&mut TestProcess)) {
 
     end(&mut process);
 
-    eventually("the server has stopped", async || client.is_closed()).await;
-    eventually("its folder is gone", async || !process.has_files()).await;
+    until("the server has stopped", async || client.is_closed()).await;
+    until("its folder is gone", async || !process.has_files()).await;
     if let Some(id) = container {
         let filter = format!("id={id}");
         let gone = async || docker(&["ps", "--all", "--quiet", "--filter", &filter]).is_empty();
-        eventually("its container is gone", gone).await;
+        until("its container is gone", gone).await;
     }
     assert!(connect(url.as_str()).await.is_err());
 }

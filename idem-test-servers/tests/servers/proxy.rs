@@ -2,33 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use idem_test_servers::{Fault, Proxy, TestDatabase};
+use idem_test_servers::{Fault, Proxy, until};
+use idem_test_shop::postgres::{INSERT_ORDER, ORDERS, Shop};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_postgres::Client;
 
-use crate::{connect, eventually, value};
+use crate::{connect, value};
 
-const ORDER: &str = "INSERT INTO orders DEFAULT VALUES";
-
-struct Shop {
-    proxy: Proxy,
-    proxied: Client,
-    direct: Client,
-    _database: TestDatabase,
-}
-
-async fn shop() -> Shop {
-    let database = TestDatabase::new().await;
-    let direct = database.connect().await;
-    direct.batch_execute("CREATE TABLE orders ()").await.unwrap();
-    let proxy = Proxy::start(database.url()).await;
+/// A shop with orders and no ledger, a proxy in front of it, and a connection through that.
+async fn behind_a_proxy() -> (Shop, Proxy, Client) {
+    let shop = Shop::empty().await;
+    shop.sql(ORDERS).await;
+    let proxy = Proxy::start(shop.url()).await;
     let proxied = connect(proxy.url()).await.unwrap();
-    Shop { proxy, proxied, direct, _database: database }
-}
-
-async fn orders(client: &Client) -> i64 {
-    value(client, "SELECT count(*) FROM orders").await
+    (shop, proxy, proxied)
 }
 
 async fn other_sessions(client: &Client) -> i64 {
@@ -39,82 +27,83 @@ async fn other_sessions(client: &Client) -> i64 {
 
 #[tokio::test]
 async fn megabytes_pass_unchanged() {
-    let shop = shop().await;
+    let (_shop, _proxy, proxied) = behind_a_proxy().await;
     let sent: Vec<u8> = (0..4_000_000_u32).map(|n| (n % 251) as u8).collect();
-    let row = shop.proxied.query_one("SELECT $1::bytea", &[&sent]).await.unwrap();
+    let row = proxied.query_one("SELECT $1::bytea", &[&sent]).await.unwrap();
     assert!(row.get::<_, &[u8]>(0) == sent);
 }
 
 #[tokio::test]
 async fn pipelined_requests_are_one_round_trip_and_sequential_ones_are_one_each() {
-    let shop = shop().await;
-    let order = async || shop.proxied.batch_execute(ORDER).await.unwrap();
-    let before = shop.proxy.round_trips();
+    let (shop, proxy, proxied) = behind_a_proxy().await;
+    let order = async || proxied.batch_execute(INSERT_ORDER).await.unwrap();
+    let before = proxy.round_trips();
     order().await;
     order().await;
-    assert_eq!(shop.proxy.round_trips() - before, 2);
+    assert_eq!(proxy.round_trips() - before, 2);
 
-    shop.proxy.hold_replies_after(0);
+    proxy.hold_replies_after(0);
     tokio::join!(order(), order(), order(), async {
-        eventually("all three have run", async || orders(&shop.direct).await == 5).await;
-        shop.proxy.release_replies();
+        until("all three have run", async || shop.count("orders").await == 5).await;
+        proxy.release_replies();
     });
-    assert_eq!(shop.proxy.round_trips() - before, 3);
+    assert_eq!(proxy.round_trips() - before, 3);
 }
 
 #[tokio::test]
 async fn a_held_reply_arrives_only_once_it_is_released() {
-    let shop = shop().await;
-    let before = shop.proxy.round_trips();
-    shop.proxy.hold_replies_after(1);
-    shop.proxied.batch_execute(ORDER).await.unwrap();
+    let (shop, proxy, proxied) = behind_a_proxy().await;
+    let before = proxy.round_trips();
+    proxy.hold_replies_after(1);
+    proxied.batch_execute(INSERT_ORDER).await.unwrap();
 
-    let mut second = std::pin::pin!(shop.proxied.batch_execute(ORDER));
+    let mut second = std::pin::pin!(proxied.batch_execute(INSERT_ORDER));
     tokio::select! {
         answer = &mut second => panic!("{answer:?}"),
-        () = shop.proxy.reply_held() => {}
+        () = proxy.reply_held() => {}
     }
-    assert_eq!((orders(&shop.direct).await, shop.proxy.round_trips() - before), (2, 1));
+    assert_eq!((shop.count("orders").await, proxy.round_trips() - before), (2, 1));
 
-    shop.proxy.release_replies();
+    proxy.release_replies();
     second.await.unwrap();
 }
 
 #[tokio::test]
 async fn latency_delays_each_direction() {
-    let (shop, latency) = (shop().await, Duration::from_millis(100));
-    shop.proxy.set_latency(latency);
+    let (_shop, proxy, proxied) = behind_a_proxy().await;
+    let latency = Duration::from_millis(100);
+    proxy.set_latency(latency);
     let start = Instant::now();
-    shop.proxied.batch_execute(ORDER).await.unwrap();
+    proxied.batch_execute(INSERT_ORDER).await.unwrap();
     assert!(start.elapsed() >= 2 * latency);
 }
 
 #[tokio::test]
 async fn a_cut_loses_the_request_or_only_its_reply_and_fires_once() {
     for (fault, stored) in [(Fault::CutBefore, 0), (Fault::CutAfter, 1)] {
-        let shop = shop().await;
-        shop.proxy.arm(b"COMMIT", fault);
-        shop.proxied.batch_execute(&format!("BEGIN; {ORDER}")).await.unwrap();
-        assert_eq!(shop.proxy.fired(), 0);
+        let (shop, proxy, proxied) = behind_a_proxy().await;
+        proxy.arm(b"COMMIT", fault);
+        proxied.batch_execute(&format!("BEGIN; {INSERT_ORDER}")).await.unwrap();
+        assert_eq!(proxy.fired(), 0);
 
-        let error = shop.proxied.batch_execute("COMMIT").await.unwrap_err();
+        let error = proxied.batch_execute("COMMIT").await.unwrap_err();
 
         assert!(error.as_db_error().is_none(), "{error:?}");
-        assert_eq!(orders(&shop.direct).await, stored, "{fault:?}");
-        let again = connect(shop.proxy.url()).await.unwrap();
+        assert_eq!(shop.count("orders").await, stored, "{fault:?}");
+        let again = connect(proxy.url()).await.unwrap();
         again.batch_execute("BEGIN; COMMIT").await.unwrap();
-        assert_eq!(shop.proxy.fired(), 1);
+        assert_eq!(proxy.fired(), 1);
     }
 }
 
 #[tokio::test]
-async fn a_stall_is_silent_and_holds_both_ends_until_the_proxy_drops() {
+async fn a_stall_is_silent_and_keeps_both_ends_open_until_the_proxy_drops() {
     for (fault, stored) in [(Fault::StallBefore, 0), (Fault::StallAfter, 1)] {
-        let Shop { proxy, proxied, direct, _database } = shop().await;
+        let (shop, proxy, proxied) = behind_a_proxy().await;
         proxy.arm(b"INSERT", fault);
-        let request = tokio::spawn(async move { proxied.batch_execute(ORDER).await });
-        eventually("the fault has fired", async || proxy.fired() == 1).await;
-        eventually("the server has caught up", async || orders(&direct).await == stored).await;
+        let request = tokio::spawn(async move { proxied.batch_execute(INSERT_ORDER).await });
+        until("the fault has fired", async || proxy.fired() == 1).await;
+        until("the server has caught up", async || shop.count("orders").await == stored).await;
 
         let other = connect(proxy.url()).await.unwrap();
         assert_eq!(other_sessions(&other).await, 2);
@@ -122,8 +111,8 @@ async fn a_stall_is_silent_and_holds_both_ends_until_the_proxy_drops() {
 
         drop(proxy);
         assert!(request.await.unwrap().is_err());
-        eventually("the sessions have ended", async || other_sessions(&direct).await == 0).await;
-        assert_eq!(orders(&direct).await, stored, "{fault:?}");
+        until("the sessions have ended", async || other_sessions(&shop.raw).await == 0).await;
+        assert_eq!(shop.count("orders").await, stored, "{fault:?}");
     }
 }
 

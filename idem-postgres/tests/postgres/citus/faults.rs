@@ -1,11 +1,8 @@
 //! Workers that crash, and shards that move.
 
-use std::cell::Cell;
-
 use futures_util::future::try_join_all;
 use idem_core::store::{Instant, OutboxStore};
 use idem_core::{Begin, Delivery, State};
-use idem_postgres::tokio_postgres::NoTls;
 
 use super::*;
 
@@ -13,16 +10,14 @@ use super::*;
 struct Worker(String);
 
 impl Worker {
-    async fn of(shop: &Shop) -> Result<Self> {
+    async fn of(shop: &CitusShop) -> Result<Self> {
         let (_, port) = shop.shard_of("A7").await?;
         let workers = shop.schema.workers().await?;
         Ok(Self(workers.into_iter().find(|worker| worker.0 == port).unwrap().1))
     }
 
     async fn connect(&self) -> Result<Client> {
-        let (client, connection) = idem_postgres::tokio_postgres::connect(&self.0, NoTls).await?;
-        tokio::spawn(connection);
-        Ok(client)
+        idem_test_servers::connect(&self.0).await
     }
 
     /// When one of its processes is killed, PostgreSQL ends them all and recovers from its log.
@@ -33,16 +28,18 @@ impl Worker {
             .batch_execute(&format!("COPY (SELECT) TO PROGRAM 'kill -9 {pid}'"))
             .await
             .unwrap_err();
-        until("the crash", async || witness.is_closed()).await;
-        until("the recovery", async || self.connect().await.is_ok()).await;
+        until("it has crashed", async || witness.is_closed()).await;
+        until("it has recovered", async || self.connect().await.is_ok()).await;
         Ok(())
     }
 
     async fn crash_in_a_commit(&self) -> Result<()> {
         let (client, waiting) =
             (self.connect().await?, "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
-        until("the commit", async || !client.query_typed(waiting, &[]).await.unwrap().is_empty())
-            .await;
+        until("a commit waits", async || {
+            !client.query_typed(waiting, &[]).await.unwrap().is_empty()
+        })
+        .await;
         self.crash().await
     }
 
@@ -62,7 +59,7 @@ impl Worker {
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn a_worker_that_crashes_during_a_request_leaves_nothing() -> Result<()> {
-    let shop = Shop::new().await?;
+    let shop = CitusShop::new().await?;
     let worker = Worker::of(&shop).await?;
     for (orders, writes_first) in [(0, false), (1, true)] {
         let request = id("A7", &format!("K{orders}"));
@@ -73,18 +70,19 @@ async fn a_worker_that_crashes_during_a_request_leaves_nothing() -> Result<()> {
         };
         let error: Error = shop.ledger.execute(&request, &5, handler).await.unwrap_err();
         assert!(error.is_retryable(), "{error:#}");
-        until("the worker", async || shop.rows().await.is_ok()).await;
-        assert_eq!(shop.rows().await?, (orders, orders));
+        let both = "SELECT count(*) FROM orders; SELECT count(*) FROM idem_requests";
+        until("the worker is back", async || shop.raw.batch_execute(both).await.is_ok()).await;
+        assert_eq!(shop.rows().await, (orders, orders));
         assert!(!insist(&shop.ledger, &request).await?.replayed);
     }
-    assert_eq!(shop.rows().await?, (2, 2));
+    assert_eq!(shop.rows().await, (2, 2));
     Ok(())
 }
 
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn a_worker_that_crashes_at_commit_is_doubt_until_its_standby_agrees() -> Result<()> {
-    let (shop, request) = (Shop::new().await?, id("A7", "K1"));
+    let (shop, request) = (CitusShop::new().await?, id("A7", "K1"));
     let worker = Worker::of(&shop).await?;
     let Begin::First(attempt) = shop.ledger.begin(&request, &5).await? else { panic!("replayed") };
     let value = insert(&attempt, &request).await?;
@@ -100,20 +98,20 @@ async fn a_worker_that_crashes_at_commit_is_doubt_until_its_standby_agrees() -> 
     assert!(format!("{error:#}").contains("no standby is connected"), "{error:#}");
     let replay = insist(&shop.ledger, &request).await?;
     assert!(replay.replayed && replay.value == value);
-    assert_eq!(shop.rows().await?, (1, 1));
+    assert_eq!(shop.rows().await, (1, 1));
     Ok(())
 }
 
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn a_worker_that_crashes_in_the_barrier_confirms_nothing() -> Result<()> {
-    let (shop, request) = (Shop::new().await?, id("A7", "K1"));
+    let (shop, request) = (CitusShop::new().await?, id("A7", "K1"));
     let worker = Worker::of(&shop).await?;
     order(&shop.ledger, &request).await?;
     // As if the standby were connected, and stalled.
     let connected =
         "CREATE OR REPLACE FUNCTION idem_require_standby() RETURNS void LANGUAGE sql AS ''";
-    shop.raw.batch_execute(connected).await?;
+    shop.sql(connected).await;
     worker.await_standby("nobody").await?;
     let (replay, crashed) = tokio::join!(order(&shop.ledger, &request), worker.crash_in_a_commit());
     worker.await_standby("").await?;
@@ -127,7 +125,7 @@ async fn a_worker_that_crashes_in_the_barrier_confirms_nothing() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn shards_move_under_duplicates_and_each_key_has_one_order() -> Result<()> {
-    let (shop, moving) = (Shop::new().await?, Cell::new(true));
+    let (shop, moving) = (CitusShop::new().await?, Cell::new(true));
     let workers = shop.schema.workers().await?;
     let mover = async {
         let client = shop.schema.connect().await?;
@@ -155,14 +153,14 @@ async fn shards_move_under_duplicates_and_each_key_has_one_order() -> Result<()>
 
     let most = answers.iter().max_by_key(|answers| answers.len()).unwrap();
     assert!(most.len() > 4 && answers.iter().all(|answers| most.starts_with(answers)));
-    assert_eq!(shop.rows().await?, (most.len() as i64, most.len() as i64));
+    assert_eq!(shop.rows().await, (most.len() as i64, most.len() as i64));
     Ok(())
 }
 
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn upkeep_survives_the_crash_of_a_worker_that_commits_lazily() -> Result<()> {
-    let (shop, request) = (Shop::new().await?, id("A7", "K1"));
+    let (shop, request) = (CitusShop::new().await?, id("A7", "K1"));
     let worker = Worker::of(&shop).await?;
     let configure = async |lazy, delay| {
         let client = worker.connect().await?;
@@ -195,7 +193,7 @@ async fn upkeep_survives_the_crash_of_a_worker_that_commits_lazily() -> Result<(
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn open_connections_go_on_working_through_a_change_of_the_shard_count() -> Result<()> {
-    let shop = Shop::new().await?;
+    let shop = CitusShop::new().await?;
     let ledger = &shop.ledger;
     let job =
         idem_core::Job::<PostgresStore, _, _>::new("create_order", |mut steps, ()| async move {
@@ -207,7 +205,7 @@ async fn open_connections_go_on_working_through_a_change_of_the_shard_count() ->
             let reshard = format!(
                 "SELECT alter_distributed_table('orders', shard_count => {shards}, cascade_to_colocated => true)"
             );
-            shop.raw.batch_execute(&reshard).await?;
+            shop.sql(&reshard).await;
         }
         let [plain, batched, run] =
             ["P", "B", "J"].map(|kind| id("A7", &format!("{kind}{shards}")));
@@ -227,10 +225,10 @@ async fn open_connections_go_on_working_through_a_change_of_the_shard_count() ->
         assert_eq!(ledger.lookup(&run).await?.follow_ups.len(), 1);
         assert!(!ledger.list(run.scope(), None, None, 9).await?.is_empty());
     }
-    shop.raw.batch_execute("DROP FUNCTION idem_claim_key").await?;
+    shop.sql("DROP FUNCTION idem_claim_key").await;
     ledger.store().migrate().await?;
     assert_eq!(order(ledger, &id("A7", "K1")).await?.value, first);
     assert!(!ledger.store().distribute("orders").await?);
-    assert_eq!(shop.rows().await?, (4, 10));
+    assert_eq!(shop.rows().await, (4, 10));
     Ok(())
 }

@@ -21,16 +21,18 @@ mod faults;
 mod requests;
 mod set_up;
 
+use std::cell::Cell;
+use std::ops::Deref;
 use std::time::Duration;
 
 use anyhow::Result;
 use idem_core::{Error, Ledger, Outcome, RequestId, Scope};
 use idem_postgres::tokio_postgres::{Client, types::Type};
 use idem_postgres::{PostgresStore, store_error};
-use idem_test_servers::CitusSchema;
+use idem_test_servers::{CitusSchema, until};
+use idem_test_shop::postgres::Shop;
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::drivers::pool;
 use crate::fixture::DISTRIBUTED;
 use crate::variants::run_suite;
 
@@ -52,42 +54,46 @@ fn the_suite_passes_on_sqlx() {
     run_suite("on_sqlx::", DISTRIBUTED, "1");
 }
 
-/// Distributed orders, and a ledger that is not yet beside them.
-struct Shop {
+/// A shop in a schema of its own, which has the cluster to itself.
+struct CitusShop {
     ledger: Ledger<PostgresStore>,
-    raw: Client,
+    shop: Shop,
     schema: CitusSchema,
     _alone: MutexGuard<'static, ()>,
 }
 
-impl Shop {
+impl Deref for CitusShop {
+    type Target = Shop;
+
+    fn deref(&self) -> &Shop {
+        &self.shop
+    }
+}
+
+impl CitusShop {
+    async fn empty() -> Result<Self> {
+        let (_alone, schema) = (CLUSTER.lock().await, CitusSchema::new().await?);
+        let shop = Shop::at(schema.url()).await;
+        Ok(Self { ledger: shop.ledger(), shop, schema, _alone })
+    }
+
+    /// Distributed orders, and a ledger that is not yet beside them.
     async fn undistributed(tenant_type: &str) -> Result<Self> {
-        let _alone = CLUSTER.lock().await;
-        let schema = CitusSchema::new().await?;
-        let (ledger, raw) = (ledger(schema.url()), schema.connect().await?);
-        ledger.store().migrate_separate().await?;
-        raw.batch_execute(&format!(
+        let shop = Self::empty().await?;
+        shop.ledger.store().migrate_separate().await?;
+        shop.sql(&format!(
             "CREATE TABLE orders (tenant {tenant_type}, key text);
              ALTER TABLE orders REPLICA IDENTITY FULL;
              SELECT create_distributed_table('orders', 'tenant', shard_count => 4)"
         ))
-        .await?;
-        Ok(Self { ledger, raw, schema, _alone })
+        .await;
+        Ok(shop)
     }
 
     async fn new() -> Result<Self> {
         let shop = Self::undistributed("text").await?;
         assert!(shop.ledger.store().distribute("orders").await?);
         Ok(shop)
-    }
-
-    async fn count(&self, from: &str) -> Result<i64> {
-        Ok(self.raw.query_typed_one(&format!("SELECT count(*) FROM {from}"), &[]).await?.get(0))
-    }
-
-    /// Orders and ledger rows.
-    async fn rows(&self) -> Result<(i64, i64)> {
-        Ok((self.count("orders").await?, self.count("idem_requests").await?))
     }
 
     /// The account's shard of the orders, and the port of its worker.
@@ -100,14 +106,14 @@ impl Shop {
 }
 
 fn ledger(url: &str) -> Ledger<PostgresStore> {
-    Ledger::new(PostgresStore::new(pool(url).unwrap())).with_wait(Duration::from_secs(30))
+    idem_test_shop::postgres::ledger(url, 4)
 }
 
 fn id(account: &str, key: &str) -> RequestId {
-    RequestId::new(Scope::account(account), "create_order", key).unwrap()
+    idem_test_shop::id_of(account, "create_order", key)
 }
 
-/// Literals, so that the account takes the column's type.
+/// It writes the values as literals, so that the account takes the column's type.
 async fn insert(client: &Client, id: &RequestId) -> Result<String, Error> {
     let [account, _, _, key] = id.parts();
     let sql = format!("INSERT INTO orders VALUES ('{account}', '{key}')");
@@ -119,27 +125,20 @@ async fn order(ledger: &Ledger<PostgresStore>, id: &RequestId) -> Result<Outcome
     ledger.execute(id, &5, async |tx| insert(tx, id).await).await
 }
 
-/// Retries as a client would, for up to a minute.
+/// Retries as a client would.
 async fn insist(ledger: &Ledger<PostgresStore>, id: &RequestId) -> Result<Outcome<String>, Error> {
-    for _ in 0..1200 {
-        match order(ledger, id).await {
-            Err(error) if error.is_retryable() => tokio::time::sleep(MOMENT).await,
-            answer => return answer,
-        }
-    }
-    order(ledger, id).await
+    let last = Cell::new(None);
+    until("the answer is final", || async {
+        let answer = order(ledger, id).await;
+        let is_final = !answer.as_ref().is_err_and(Error::is_retryable);
+        last.set(Some(answer));
+        is_final
+    })
+    .await;
+    last.into_inner().unwrap()
 }
 
 const MOMENT: Duration = Duration::from_millis(50);
-
-async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let watching = async {
-        while !holds().await {
-            tokio::time::sleep(MOMENT).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), watching).await.expect(what);
-}
 
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(answer: Result<T, Error>, cause: &str) {

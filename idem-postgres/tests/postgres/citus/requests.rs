@@ -9,15 +9,15 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn one_accounts_request_commits_on_one_worker_in_one_phase() -> Result<()> {
-    let shop = Shop::new().await?;
-    shop.raw.batch_execute("SELECT recover_prepared_transactions()").await?;
+    let shop = CitusShop::new().await?;
+    shop.sql("SELECT recover_prepared_transactions()").await;
     let request = id("A7", "K1");
     let Begin::First(attempt) = shop.ledger.begin(&request, &5).await? else { panic!("replayed") };
     attempt.set_reference("order/1")?;
     attempt.enqueue_with("mail", "", Schedule::now().in_line("order/1"))?;
     let value = insert(&attempt, &request).await?;
     let busy = "run_command_on_workers($$SELECT count(*) FROM pg_stat_activity WHERE state = 'idle in transaction'$$)";
-    assert_eq!(shop.count(&format!("{busy} WHERE result <> '0'")).await?, 1);
+    assert_eq!(shop.count(&format!("{busy} WHERE result <> '0'")).await, 1);
     attempt.commit(&value).await?;
 
     let mut client = shop.ledger.store().pool().get().await?;
@@ -35,17 +35,17 @@ async fn one_accounts_request_commits_on_one_worker_in_one_phase() -> Result<()>
             .await
     };
     batch(&["A7", "A7"]).await?;
-    assert_eq!(shop.count("pg_dist_transaction").await?, 0);
-    assert_eq!(shop.rows().await?, (2, 4));
+    assert_eq!(shop.count("pg_dist_transaction").await, 0);
+    assert_eq!(shop.rows().await, (2, 4));
     batch(&["A1", "A2", "A3", "A4", "A5", "A6"]).await?;
-    assert!(shop.count("pg_dist_transaction").await? > 0, "two phases would not have shown");
+    assert!(shop.count("pg_dist_transaction").await > 0, "two phases would not have shown");
     Ok(())
 }
 
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn duplicates_through_different_nodes_make_one_order() -> Result<()> {
-    let shop = Shop::new().await?;
+    let shop = CitusShop::new().await?;
     let mut entries = vec![shop.ledger.clone()];
     entries.extend(shop.schema.workers().await?.iter().map(|(_, url)| ledger(url)));
     for (number, first) in entries.iter().enumerate() {
@@ -67,15 +67,15 @@ async fn duplicates_through_different_nodes_make_one_order() -> Result<()> {
         assert!(answers.iter().all(|answer| answer.value == answers[0].value));
     }
     let orders = 100 + entries.len() as i64;
-    assert_eq!(shop.rows().await?, (orders, orders));
+    assert_eq!(shop.rows().await, (orders, orders));
     Ok(())
 }
 
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn a_request_that_could_not_be_atomic_is_refused() -> Result<()> {
-    let (shop, request) = (Shop::new().await?, id("A7", "K1"));
-    shop.raw.batch_execute("CREATE TABLE audit (note text)").await?;
+    let (shop, request) = (CitusShop::new().await?, id("A7", "K1"));
+    shop.sql("CREATE TABLE audit (note text)").await;
     let audited = async || {
         let handler = async |tx: &mut idem_core::Tx<PostgresStore>| {
             tx.batch_execute("INSERT INTO audit VALUES ('')").await.map_err(store_error)?;
@@ -91,13 +91,13 @@ async fn a_request_that_could_not_be_atomic_is_refused() -> Result<()> {
     let joined = shop.ledger.execute_in(&mut tx, &request, &5, async |_| Ok::<_, Error>(()));
     assert_refused(joined.await, "needs READ COMMITTED");
     tx.commit().await?;
-    assert_eq!((shop.rows().await?, shop.count("audit").await?), ((0, 0), 0));
+    assert_eq!((shop.rows().await, shop.count("audit").await), ((0, 0), 0));
 
-    shop.raw.batch_execute("SELECT citus_add_local_table_to_metadata('audit')").await?;
-    shop.raw.batch_execute("SELECT recover_prepared_transactions()").await?;
+    shop.sql("SELECT citus_add_local_table_to_metadata('audit')").await;
+    shop.sql("SELECT recover_prepared_transactions()").await;
     audited().await?;
-    assert_eq!((shop.rows().await?, shop.count("audit").await?), ((1, 1), 1));
-    assert!(shop.count("pg_dist_transaction").await? > 0, "it did not take two phases");
+    assert_eq!((shop.rows().await, shop.count("audit").await), ((1, 1), 1));
+    assert!(shop.count("pg_dist_transaction").await > 0, "it did not take two phases");
     Ok(())
 }
 
@@ -105,7 +105,7 @@ async fn a_request_that_could_not_be_atomic_is_refused() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn a_savepoint_that_a_joined_handler_left_open_cannot_split_its_request() -> Result<()> {
-    let shop = Shop::new().await?;
+    let shop = CitusShop::new().await?;
     let mut client = shop.ledger.store().pool().get().await?;
     let mut tx = client.transaction().await?;
     for (key, sql) in [("kept", ""), ("undone", "SAVEPOINT mine")] {
@@ -119,7 +119,7 @@ async fn a_savepoint_that_a_joined_handler_left_open_cannot_split_its_request() 
     }
     tx.batch_execute("ROLLBACK TO mine").await?;
     tx.commit().await?;
-    assert_eq!(shop.rows().await?, (1, 1));
+    assert_eq!(shop.rows().await, (1, 1));
     Ok(())
 }
 
@@ -133,10 +133,10 @@ async fn nothing_that_is_stored_is_in_the_text_of_a_workers_statement() -> Resul
         steps.local("two", async |_| Ok(secret)).await
     }
     let secret = || Ok::<_, Error>(SECRET.to_owned());
-    let shop = Shop::new().await?;
+    let shop = CitusShop::new().await?;
     for table in ["idem_requests", "idem_follow_ups", "idem_checkpoints"] {
         let unseen = format!("strpos(current_query(), encode('{SECRET}', 'hex')) = 0");
-        shop.raw.batch_execute(&format!("ALTER TABLE {table} ADD CHECK ({unseen})")).await?;
+        shop.sql(&format!("ALTER TABLE {table} ADD CHECK ({unseen})")).await;
     }
     let keeping = shop.ledger.clone().with_payload_kept("create_order");
     // A worker ends a job with no local step in a statement of its own.
@@ -172,15 +172,15 @@ async fn nothing_that_is_stored_is_in_the_text_of_a_workers_statement() -> Resul
         tx.commit().await?;
     }
     let refuse = async |message: Message<String>| Err(DeliveryError::permanent(message.body));
-    let dead = async || shop.count("idem_follow_ups WHERE state = 'dead'").await.unwrap() == 9;
+    let dead = async || shop.count("idem_follow_ups WHERE state = 'dead'").await == 9;
     Relay::new(&keeping).topic("mail", refuse).run(until("the errors are stored", dead)).await;
 
-    let ended = async || shop.count("idem_requests WHERE state = 'running'").await.unwrap() == 0;
+    let ended = async || shop.count("idem_requests WHERE state = 'running'").await == 0;
     let worker = Worker::new(&keeping).job(&Job::new("create_order", steps)).job(&quick);
     worker.run(until("the jobs have ended", ended)).await;
 
     let json = format!("'\"{SECRET}\"'");
-    assert_eq!(shop.count(&format!("idem_requests WHERE result = {json}")).await?, 64);
-    assert_eq!(shop.count(&format!("idem_follow_ups WHERE body = {json}")).await?, 16);
+    assert_eq!(shop.count(&format!("idem_requests WHERE result = {json}")).await, 64);
+    assert_eq!(shop.count(&format!("idem_follow_ups WHERE body = {json}")).await, 16);
     Ok(())
 }

@@ -18,7 +18,7 @@ async fn a_ledger_with_rows_keeps_them_and_works_beside_each_type_of_tenant() ->
         ("uuid", UUIDS, Some("0190A000-0000-7000-8000-00000000000A")),
     ];
     for (tenant_type, [old, new], miswritten) in types {
-        let shop = Shop::undistributed(tenant_type).await?;
+        let shop = CitusShop::undistributed(tenant_type).await?;
         let ledger = &shop.ledger;
         let noted = async |account| {
             let id = id(account, &idem_core::new_key());
@@ -50,7 +50,7 @@ async fn a_ledger_with_rows_keeps_them_and_works_beside_each_type_of_tenant() ->
             assert_refused(order(ledger, &id(account, "K1")).await, "canonical");
             assert_refused(ledger.lookup(&id("x", "K1")).await, "canonical");
         }
-        assert_eq!(shop.rows().await?, (2, 2));
+        assert_eq!(shop.rows().await, (2, 2));
 
         let forgetful = ledger.clone().with_retention(Duration::ZERO);
         assert_eq!(forgetful.sweep().await?, 0);
@@ -58,7 +58,7 @@ async fn a_ledger_with_rows_keeps_them_and_works_beside_each_type_of_tenant() ->
             ledger.erase(id).await?;
         }
         forgetful.forget(Forget::older_than(Duration::ZERO)).await?;
-        assert_eq!(shop.rows().await?, (2, 0));
+        assert_eq!(shop.rows().await, (2, 0));
         assert!(matches!(order(ledger, &before.0).await, Err(Error::Expired { .. })));
 
         let job = Job::<PostgresStore, _, _>::new("create_order", |mut steps, ()| async move {
@@ -83,7 +83,7 @@ async fn a_ledger_with_rows_keeps_them_and_works_beside_each_type_of_tenant() ->
         });
         let replayed = batch.await?.into_iter().map(|answer| answer.unwrap().replayed);
         assert_eq!(Vec::from_iter(replayed), [false, false, true]);
-        assert_eq!(shop.rows().await?, (4, 4));
+        assert_eq!(shop.rows().await, (4, 4));
     }
     Ok(())
 }
@@ -91,11 +91,11 @@ async fn a_ledger_with_rows_keeps_them_and_works_beside_each_type_of_tenant() ->
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn a_set_up_that_cannot_keep_the_promises_is_refused_by_name() -> Result<()> {
-    let shop = Shop::undistributed("bigint").await?;
+    let shop = CitusShop::undistributed("bigint").await?;
     let store = shop.ledger.store();
     shop.ledger.void(&id("007", "K1")).await?;
     let tables = "CREATE TABLE invoices (tenant integer); CREATE TABLE names (tenant text)";
-    shop.raw.batch_execute(tables).await?;
+    shop.sql(tables).await;
     assert_refused(store.distribute("nothing").await, "no table 'nothing'");
     assert_refused(store.distribute("invoices").await, "invoices is not distributed");
     assert_refused(store.distribute("orders").await, "a write to invoices, names");
@@ -108,7 +108,7 @@ async fn a_set_up_that_cannot_keep_the_promises_is_refused_by_name() -> Result<(
              SELECT create_distributed_table('twice', 'tenant')",
         )
         .await?;
-    shop.raw.batch_execute("SELECT citus_add_local_table_to_metadata('names')").await?;
+    shop.sql("SELECT citus_add_local_table_to_metadata('names')").await;
     assert_refused(store.distribute("invoices").await, "of type integer");
     assert_refused(store.distribute("twice").await, "replication factor");
     assert_refused(store.distribute("orders").await, "'007', which is not a canonical bigint");
@@ -116,9 +116,9 @@ async fn a_set_up_that_cannot_keep_the_promises_is_refused_by_name() -> Result<(
         "SET LOCAL default_transaction_isolation = serializable; SELECT idem_distribute('orders')";
     let said = shop.raw.batch_execute(strict).await.unwrap_err();
     assert!(format!("{said:?}").contains("needs READ COMMITTED"));
-    assert_eq!(shop.rows().await?, (0, 1));
+    assert_eq!(shop.rows().await, (0, 1));
 
-    shop.raw.batch_execute("DELETE FROM idem_requests; SELECT idem_distribute('orders')").await?;
+    shop.sql("DELETE FROM idem_requests; SELECT idem_distribute('orders')").await;
     assert_refused(store.distribute("invoices").await, "already distributed");
     Ok(())
 }
@@ -126,28 +126,30 @@ async fn a_set_up_that_cannot_keep_the_promises_is_refused_by_name() -> Result<(
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn the_functions_of_a_distributed_ledger_can_be_replaced() -> Result<()> {
-    let shop = Shop::new().await?;
-    shop.raw.batch_execute(idem_postgres::upgrade_from(3).unwrap()).await?;
+    let shop = CitusShop::new().await?;
+    shop.sql(idem_postgres::upgrade_from(3).unwrap()).await;
     for (_, url) in shop.schema.workers().await? {
         order(&ledger(&url), &id("A7", "K1")).await?;
     }
-    assert_eq!(shop.rows().await?, (1, 1));
+    assert_eq!(shop.rows().await, (1, 1));
     Ok(())
 }
 
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn a_ledger_in_a_schema_of_its_own_with_a_quoted_name_is_distributed_twice() -> Result<()> {
-    let shop = Shop::undistributed("text").await?;
+    let shop = CitusShop::undistributed("text").await?;
     let path = r#"CREATE SCHEMA "Idem Test"; SELECT set_config('search_path', '"Idem Test", ' || current_schema(), false)"#;
-    shop.raw.batch_execute(path).await?;
+    shop.sql(path).await;
     let distributed = async {
         shop.raw.batch_execute(idem_postgres::SCHEMA).await?;
         let moved = "idem_distribute('orders') moved WHERE moved = 1";
-        anyhow::Ok([shop.count(moved).await?, shop.count(moved).await?])
+        // It must not panic before the schema is dropped.
+        let count = async || shop.raw.query_typed(&format!("SELECT FROM {moved}"), &[]).await;
+        anyhow::Ok([count().await?.len(), count().await?.len()])
     }
     .await;
-    shop.raw.batch_execute(r#"DROP SCHEMA "Idem Test" CASCADE"#).await?;
+    shop.sql(r#"DROP SCHEMA "Idem Test" CASCADE"#).await;
     assert_eq!(distributed?, [1, 0]);
     Ok(())
 }
@@ -156,7 +158,7 @@ async fn a_ledger_in_a_schema_of_its_own_with_a_quoted_name_is_distributed_twice
 #[tokio::test]
 #[ignore = "needs Citus"]
 async fn a_test_can_move_the_clock() -> Result<()> {
-    let (shop, day) = (Shop::new().await?, Duration::from_secs(24 * 60 * 60));
+    let (shop, day) = (CitusShop::new().await?, Duration::from_secs(24 * 60 * 60));
     let (ledger, request) = (shop.ledger.clone().with_retention(day), id("A7", "K1"));
     order(&ledger, &request).await?;
     idem_core::testing::advance(&ledger, day).await?;
@@ -169,15 +171,13 @@ async fn a_test_can_move_the_clock() -> Result<()> {
 #[ignore = "needs Citus"]
 async fn a_distributed_ledger_of_format_2_is_upgraded_although_it_has_lost_functions() -> Result<()>
 {
-    let (_alone, schema) = (CLUSTER.lock().await, CitusSchema::new().await?);
-    let raw = schema.connect().await?;
-    let name: String = raw.query_typed_one("SELECT current_schema()::text", &[]).await?.get(0);
+    let shop = CitusShop::empty().await?;
+    let name = shop.text("SELECT current_schema()::text").await;
     let dump = include_str!("../../../../tests/formats/2/postgres.sql");
     let dump = dump.replace("public.", &format!("{name}."));
     // Plain PostgreSQL made it, and Citus has not seen its functions.
-    schema
-        .connect()
-        .await?
+    shop.connect()
+        .await
         .batch_execute(&format!("SET citus.enable_ddl_propagation = off; {dump}"))
         .await?;
     for sql in [
@@ -186,16 +186,15 @@ async fn a_distributed_ledger_of_format_2_is_upgraded_although_it_has_lost_funct
         "SELECT idem_distribute('orders')",
         "SELECT alter_distributed_table('orders', shard_count => 3, cascade_to_colocated => true)",
     ] {
-        raw.batch_execute(sql).await?;
+        shop.sql(sql).await;
     }
-    let shop = Shop { ledger: ledger(schema.url()), raw, schema, _alone };
-    let (_, records) = shop.rows().await?;
+    let (_, records) = shop.rows().await;
 
     shop.ledger.store().migrate().await?;
     let first = order(&shop.ledger, &id("A7", "after the upgrade")).await?.value;
     for (_, url) in shop.schema.workers().await? {
         assert_eq!(order(&ledger(&url), &id("A7", "after the upgrade")).await?.value, first);
     }
-    assert!(records > 0 && shop.rows().await? == (1, records + 1));
+    assert!(records > 0 && shop.rows().await == (1, records + 1));
     Ok(())
 }

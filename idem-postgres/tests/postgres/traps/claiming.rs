@@ -5,7 +5,7 @@ const QUEUED: &str = "wait_event = 'advisory'";
 #[tokio::test]
 async fn a_winner_deleted_before_it_can_be_read_leaves_the_key_to_the_waiter() {
     let shop = Shop::new().await;
-    let (first, order) = hold(&shop.ledger(), "K1").await;
+    let (first, order) = begin_order(&shop.ledger(), "K1").await;
     first.commit(&order).await.unwrap();
     // Under SERIALIZABLE the claim inserts first, so this runs between its conflict and its read.
     shop.set("default_transaction_isolation", "serializable").await;
@@ -46,7 +46,7 @@ async fn neighbouring_keys_do_not_abort_each_other_under_serializable() {
     shop.sql("ANALYZE").await;
     let mut attempts = Vec::new();
     for key in ["K1", "K2", "K3", "K4"] {
-        attempts.push(hold(&ledger, key).await);
+        attempts.push(begin_order(&ledger, key).await);
     }
     for (attempt, order) in attempts {
         attempt.commit(&order).await.unwrap();
@@ -55,11 +55,11 @@ async fn neighbouring_keys_do_not_abort_each_other_under_serializable() {
 }
 
 #[tokio::test]
-async fn a_wait_does_not_start_afresh_when_a_holder_rolls_back() {
+async fn a_wait_does_not_start_afresh_when_the_first_attempt_rolls_back() {
     let shop = Shop::new().await;
-    let (first, _) = hold(&shop.ledger(), "K1").await;
+    let (first, _) = begin_order(&shop.ledger(), "K1").await;
     let second = shop.ledger();
-    let second = tokio::spawn(async move { hold(&second, "K1").await });
+    let second = tokio::spawn(async move { begin_order(&second, "K1").await });
     shop.until_sessions(1, QUEUED).await;
     let third = spawn_order(shop.ledger(), "K1");
     shop.until_sessions(2, QUEUED).await;
@@ -122,9 +122,9 @@ async fn the_handler_keeps_the_applications_timeouts_and_ours_end_with_the_trans
     let shop = Shop::new().await;
     shop.set("lock_timeout", "7s").await;
     shop.set("statement_timeout", "20s").await;
-    let ledger = ledger(shop.database.url(), 1);
+    let ledger = ledger(shop.url(), 1);
 
-    let (attempt, order) = hold(&ledger, "K1").await;
+    let (attempt, order) = begin_order(&ledger, "K1").await;
     assert_eq!(timeouts(&attempt).await, "7s 20s 60500ms on");
     attempt.commit(&order).await.unwrap();
     assert_eq!(timeouts(&ledger.store().pool().get().await.unwrap()).await, "7s 20s 0 on");
@@ -133,7 +133,7 @@ async fn the_handler_keeps_the_applications_timeouts_and_ours_end_with_the_trans
 #[tokio::test]
 async fn a_requests_lock_goes_by_the_name_of_its_ledgers_schema() {
     let shop = Shop::new().await;
-    let url = format!("{}?options=-csearch_path%3Dtenant,public", shop.database.url());
+    let url = format!("{}?options=-csearch_path%3Dtenant,public", shop.url());
     let locks = "SELECT bit_xor(classid::bigint << 32 | objid::bigint) FROM pg_locks WHERE locktype = 'advisory'
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
     let mut seen = Vec::new();
@@ -142,7 +142,7 @@ async fn a_requests_lock_goes_by_the_name_of_its_ledgers_schema() {
         shop.sql("DROP SCHEMA IF EXISTS tenant CASCADE; CREATE SCHEMA tenant").await;
         let tenant = ledger(&url, 1);
         tenant.store().migrate_separate().await.unwrap();
-        let (attempt, placed) = hold(&tenant, "K1").await;
+        let (attempt, placed) = begin_order(&tenant, "K1").await;
         seen.push(shop.number(locks).await);
         // The same request in another schema does not queue behind it.
         order(&shop.ledger(), "K1").await.unwrap();

@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 async fn a_handlers_commit_stores_neither_claim_nor_order() {
     let shop = Shop::new().await;
-    let (attempt, order) = hold(&shop.ledger(), "K1").await;
+    let (attempt, order) = begin_order(&shop.ledger(), "K1").await;
     let refusal = attempt.batch_execute("COMMIT").await.unwrap_err();
     assert!(refusal.as_db_error().unwrap().message().contains("belongs to the ledger"));
     assert!(matches!(attempt.commit(&order).await, Err(Error::TransactionEnded)));
@@ -20,14 +20,14 @@ async fn a_claim_whose_begin_was_lost_cannot_commit() {
         p_keep_ms => NULL, p_wait_ms => 0, p_busy_ms => 1000, p_hold_ms => 1000)";
     let refusal = shop.raw.batch_execute(claim).await.unwrap_err();
     assert_eq!(refusal.code().unwrap().code(), "ID001");
-    let shop = Shop { raw: shop.database.connect().await, ..shop };
-    assert_eq!(shop.rows().await, (0, 0));
+    // The refusal may have ended that session.
+    assert_eq!(Shop::at(shop.url()).await.rows().await, (0, 0));
 }
 
 #[tokio::test]
 async fn a_handler_may_check_its_constraints_early() {
     let shop = Shop::new().await;
-    let (attempt, order) = hold(&shop.ledger(), "K1").await;
+    let (attempt, order) = begin_order(&shop.ledger(), "K1").await;
     attempt.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await.unwrap();
     attempt.commit(&order).await.unwrap();
     assert_eq!(shop.rows().await, (1, 1));
@@ -36,9 +36,9 @@ async fn a_handler_may_check_its_constraints_early() {
 #[tokio::test]
 async fn a_receipt_after_the_handlers_rollback_leaves_the_rivals_result() {
     let shop = Shop::new().await;
-    let (attempt, lost) = hold(&shop.ledger(), "K1").await;
+    let (attempt, lost) = begin_order(&shop.ledger(), "K1").await;
     attempt.batch_execute("ROLLBACK; BEGIN READ WRITE").await.unwrap();
-    insert(&attempt).await;
+    insert(&attempt).await.unwrap();
     let rival = order(&shop.ledger(), "K1").await.unwrap();
 
     let error = attempt.commit(&lost).await.unwrap_err();
@@ -51,7 +51,7 @@ async fn a_receipt_after_the_handlers_rollback_leaves_the_rivals_result() {
 async fn a_rejection_names_the_constraint_and_no_value() {
     let shop = Shop::new().await;
     shop.sql("CREATE TABLE cards (number text UNIQUE DEFERRABLE INITIALLY DEFERRED)").await;
-    let (attempt, order) = hold(&shop.ledger(), "K1").await;
+    let (attempt, order) = begin_order(&shop.ledger(), "K1").await;
     attempt.batch_execute("INSERT INTO cards VALUES ('4242'), ('4242')").await.unwrap();
     let error = attempt.commit(&order).await.unwrap_err();
     let said = format!("{error:#} {error:?}");
@@ -63,12 +63,12 @@ async fn a_rejection_names_the_constraint_and_no_value() {
 async fn a_lost_verdict_is_unknown_and_the_retry_settles_it() {
     for (fault, committed) in [(Fault::CutBefore, false), (Fault::StallAfter, true)] {
         let shop = Shop::new().await;
-        let proxy = Proxy::start(shop.database.url()).await;
+        let proxy = Proxy::start(shop.url()).await;
         let ledger = ledger(proxy.url(), 1);
         let hurried = ledger.clone().with_hold_limit(Duration::from_secs(2));
         proxy.arm(b"COMMIT\0", fault);
 
-        let lost = reaching(async || hurried_order(&hurried, "K1").await, |_| proxy.fired() == 1);
+        let lost = reaching(async || order(&hurried, "K1").await, |_| proxy.fired() == 1);
         let error = lost.await.unwrap_err();
         assert!(
             matches!(error, Error::CommitUnknown { .. }) && error.is_retryable(),
@@ -108,14 +108,14 @@ async fn a_commit_that_waits_for_a_missing_standby_is_unknown() {
 #[tokio::test]
 async fn the_ledger_adds_no_round_trip_and_a_replay_waits_for_one() {
     let shop = Shop::new().await;
-    let proxy = Proxy::start(shop.database.url()).await;
+    let proxy = Proxy::start(shop.url()).await;
     let ledger = ledger(proxy.url(), 1);
     order(&ledger, "K0").await.unwrap();
 
     // The server gets all the way to the claim, and to the commit, with no reply passed on.
     let before = proxy.round_trips();
     proxy.hold_replies_after(0);
-    let ((attempt, first), ()) = tokio::join!(hold(&ledger, "K1"), async {
+    let ((attempt, first), ()) = tokio::join!(begin_order(&ledger, "K1"), async {
         shop.until_sessions(1, "state = 'idle in transaction' AND backend_xid IS NOT NULL").await;
         proxy.release_replies();
     });
@@ -135,7 +135,7 @@ async fn the_ledger_adds_no_round_trip_and_a_replay_waits_for_one() {
 #[tokio::test]
 async fn receipts_are_heap_only_updates() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 1);
+    let ledger = ledger(shop.url(), 1);
     for n in 0..20 {
         order(&ledger, &format!("K{n}")).await.unwrap();
     }
@@ -156,22 +156,13 @@ async fn a_receipt_never_lands_in_another_ledgers_row() {
         idem_postgres::SCHEMA
     ))
     .await;
-    let other = ledger(shop.database.url(), 1);
-    other
-        .store()
-        .pool()
-        .get()
-        .await
-        .unwrap()
-        .batch_execute("SET search_path = other, public")
-        .await
-        .unwrap();
+    let other = ledger(&format!("{}?options=-csearch_path%3Dother,public", shop.url()), 1);
     let theirs = order(&other, "K1").await.unwrap().value;
     // Our next row then has the same address as theirs.
-    drop(hold(&shop.ledger(), "K0").await);
+    drop(begin_order(&shop.ledger(), "K0").await);
 
     for path in ["other", "pg_catalog"] {
-        let (attempt, ours) = hold(&shop.ledger(), "K2").await;
+        let (attempt, ours) = begin_order(&shop.ledger(), "K2").await;
         attempt.batch_execute(&format!("SET LOCAL search_path = {path}")).await.unwrap();
         let error = attempt.commit(&ours).await.unwrap_err();
         assert!(format!("{error:#}").contains("search path"), "{error}");
@@ -190,7 +181,7 @@ async fn a_value_that_a_deferred_trigger_quotes_stays_out_of_the_error() {
              CREATE CONSTRAINT TRIGGER vet AFTER INSERT ON cards INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION vet()"
         ))
         .await;
-        let (attempt, order) = hold(&shop.ledger(), "K1").await;
+        let (attempt, order) = begin_order(&shop.ledger(), "K1").await;
         attempt.batch_execute("INSERT INTO cards VALUES ('x4242')").await.unwrap();
         let error = attempt.commit(&order).await.unwrap_err();
         assert!(

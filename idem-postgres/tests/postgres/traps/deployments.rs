@@ -8,10 +8,6 @@ use super::*;
 
 const OLD_KEY: &str = "01900000-0001-7000-8000-000000000000";
 
-async fn connect(url: &str) -> idem_postgres::deadpool_postgres::Object {
-    crate::drivers::pool(url).unwrap().get().await.unwrap()
-}
-
 /// Stores a follow-up for each body, and relays until each has been tried. `bad` ones fail for good.
 async fn deliver(ledger: &Ledger<PostgresStore>, bodies: &[&str]) -> Vec<idem_core::FollowUp> {
     for body in bodies {
@@ -43,11 +39,8 @@ async fn deliver(ledger: &Ledger<PostgresStore>, bodies: &[&str]) -> Vec<idem_co
 
 #[tokio::test]
 async fn a_latin1_database_stores_any_error_of_a_delivery() {
-    let database = TestDatabase::in_latin1().await;
-    let ledger = ledger(database.url(), 4);
-    ledger.store().migrate().await.unwrap();
-
-    let found = deliver(&ledger, &["K1", "bad", "K2"]).await;
+    let shop = Shop::in_latin1().await;
+    let found = deliver(&shop.ledger(), &["K1", "bad", "K2"]).await;
     let states = Vec::from_iter(found.iter().map(|found| found.state));
     assert_eq!(states, [Delivery::Delivered, Delivery::Dead, Delivery::Delivered]);
     assert_eq!(found[1].error.as_deref(), Some("can’t"));
@@ -115,12 +108,10 @@ async fn a_steps_key_survives_a_crash_of_a_cluster_that_commits_lazily() {
 async fn a_subscriber_cluster_copies_the_ledger_and_follows_its_deliveries() {
     let publisher = Cluster::start(&[("wal_level", "logical")]).unwrap();
     let subscriber = Cluster::start(&[]).unwrap();
-    let (theirs, ours) = (connect(subscriber.url()).await, connect(publisher.url()).await);
-    ours.batch_execute("CREATE PUBLICATION everything FOR ALL TABLES").await.unwrap();
-    ours.batch_execute("ALTER DATABASE postgres SET default_transaction_isolation = serializable")
-        .await
-        .unwrap();
-    let [ledger, copy] = [&publisher, &subscriber].map(|cluster| ledger(cluster.url(), 4));
+    let (theirs, ours) = (Shop::at(subscriber.url()).await, Shop::at(publisher.url()).await);
+    ours.sql("CREATE PUBLICATION everything FOR ALL TABLES").await;
+    ours.set("default_transaction_isolation", "serializable").await;
+    let (ledger, copy) = (ours.ledger(), theirs.ledger());
     for ledger in [&ledger, &copy] {
         ledger.store().migrate().await.unwrap();
     }
@@ -133,17 +124,15 @@ async fn a_subscriber_cluster_copies_the_ledger_and_follows_its_deliveries() {
         "CREATE SUBSCRIPTION everything CONNECTION '{}' PUBLICATION everything",
         publisher.url()
     );
-    theirs.batch_execute(&subscribe).await.unwrap();
-    let copied = "SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel";
-    until(copied, async || theirs.query_one(copied, &[]).await.unwrap().get(0)).await;
+    theirs.sql(&subscribe).await;
+    theirs.until("bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel").await;
     assert_eq!(copy.lookup(&id(OLD_KEY)).await.unwrap().state, State::Expired);
 
     let found = deliver(&ledger, &["K2", "bad"]).await;
     assert_eq!([found[0].state, found[1].state], [Delivery::Delivered, Delivery::Dead]);
     let minute = tokio::time::Instant::now() + Duration::from_secs(60);
     assert_eq!(ledger.store().clean("mail", Duration::ZERO, 9, minute).await.unwrap(), 2);
-    let left = "SELECT string_agg(state, ' ') = 'dead' IS TRUE FROM idem_follow_ups";
-    until(left, async || theirs.query_one(left, &[]).await.unwrap().get(0)).await;
+    theirs.until("string_agg(state, ' ') = 'dead' IS TRUE FROM idem_follow_ups").await;
 }
 
 #[tokio::test]
@@ -213,8 +202,7 @@ async fn row_level_security_on_a_ledgers_table_is_refused_by_name() {
 async fn a_looser_timeout_that_is_already_running_is_restarted() {
     let shop = Shop::new().await;
     // Before PostgreSQL 17 there is no such timeout to set.
-    let since_17 =
-        shop.number("SELECT count(*) FROM pg_settings WHERE name = 'transaction_timeout'").await;
+    let since_17 = shop.count("pg_settings WHERE name = 'transaction_timeout'").await;
     let setting = if since_17 > 0 { "transaction_timeout" } else { "statement_timeout" };
     shop.sql(&format!("SET {setting} = '1h'")).await;
     let sleeping = "BEGIN; SELECT idem_limit_transaction(200);
@@ -254,7 +242,7 @@ async fn an_internal_error_at_login_is_retryable() {
 #[ignore = "needs PgBouncer"]
 async fn behind_pgbouncer_a_connection_is_lent_again_only_after_its_rollback() {
     let shop = Shop::new().await;
-    let pooler = idem_test_servers::Pooler::start(shop.database.url());
+    let pooler = idem_test_servers::Pooler::start(shop.url());
     let proxy = idem_test_servers::Proxy::start(pooler.url()).await;
     let ledger = ledger(proxy.url(), 1);
     order(&ledger, "K1").await.unwrap();

@@ -5,7 +5,7 @@ use futures_util::FutureExt;
 use idem_conformance::Result;
 use idem_core::{Job, Resolution, State, Steps, Tx};
 use idem_postgres::tokio_postgres::types::Type;
-use idem_test_servers::{Fault, Pooler, Proxy};
+use idem_test_servers::{Fault, Pooler, Proxy, connect};
 use tokio::sync::Notify;
 
 use super::*;
@@ -62,7 +62,7 @@ async fn attempt<S: Driver>(ledger: &Ledger<S>, key: &str, end: &'static str, th
     }
 }
 
-/// Three attempts at each of five keys. It gives how many orders each key left, and its state once voided.
+/// Makes three attempts at a key for each [`Then`], and voids it. Gives each key's orders and its state.
 async fn three_attempts<S: Driver>(shop: &Shop, store: S, end: &'static str) -> Vec<(i64, State)> {
     let (ledger, mut left) = (Ledger::new(store).with_wait(Duration::from_secs(30)), Vec::new());
     for then in EVERY_ENDING {
@@ -78,10 +78,10 @@ async fn three_attempts<S: Driver>(shop: &Shop, store: S, end: &'static str) -> 
 
 /// A shop whose database cannot have the tripwire.
 async fn unprotected_shop() -> Shop {
-    Shop::on(TestDatabase::in_latin1().await).await
+    Shop::in_latin1().await
 }
 
-async fn fence_the_role(shop: &Shop) {
+async fn make_the_role_read_only(shop: &Shop) {
     shop.sql(
         "DO $$ BEGIN EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET default_transaction_read_only = on',
             current_database()); END $$",
@@ -90,8 +90,7 @@ async fn fence_the_role(shop: &Shop) {
 }
 
 async fn assert_a_freeze_stops_writes<S: Driver + idem_core::store::RecordStore>(shop: &Shop) {
-    let open =
-        || Ledger::new(S::direct(shop.database.url()).unwrap()).with_wait(Duration::from_secs(30));
+    let open = || Ledger::new(S::direct(shop.url()).unwrap()).with_wait(Duration::from_secs(30));
     let order =
         async |key| open().execute(&id(key), &5, async |tx| S::batch(tx, INSERT_ORDER).await).await;
     order("K1").await.unwrap();
@@ -114,7 +113,7 @@ async fn a_database_that_was_made_read_only_takes_no_write() {
     for role_too in [false, true] {
         let shops = [Shop::new().await, Shop::new().await];
         for shop in shops.iter().filter(|_| role_too) {
-            fence_the_role(shop).await;
+            make_the_role_read_only(shop).await;
         }
         assert_a_freeze_stops_writes::<PostgresStore>(&shops[0]).await;
         #[cfg(feature = "sqlx")]
@@ -130,12 +129,12 @@ async fn a_database_that_was_made_read_only_takes_no_write() {
 const NO_ORDER: [(i64, State); 5] = [(0, State::Voided); 5];
 const ONE_HELD: [(i64, State); 5] = [(1, State::Held); 5];
 
-async fn assert_unfenced<S: Driver>(shop: &Shop, open: impl Fn() -> Result<S>) {
+async fn assert_an_escape_holds_its_key<S: Driver>(shop: &Shop, open: impl Fn() -> Result<S>) {
     assert_eq!(three_attempts(shop, open().unwrap(), BORROWED_ROLLBACK).await, ONE_HELD);
     assert_eq!(three_attempts(shop, open().unwrap(), "COMMIT").await, NO_ORDER);
 }
 
-async fn assert_fenced<S: Driver>(shop: &Shop, open: impl Fn() -> Result<S>) {
+async fn assert_nothing_escapes<S: Driver>(shop: &Shop, open: impl Fn() -> Result<S>) {
     for end in [BORROWED_ROLLBACK, "COMMIT"] {
         assert_eq!(three_attempts(shop, open().unwrap(), end).await, NO_ORDER, "{end}");
     }
@@ -144,22 +143,22 @@ async fn assert_fenced<S: Driver>(shop: &Shop, open: impl Fn() -> Result<S>) {
 #[tokio::test]
 async fn on_a_direct_connection_nothing_escapes_and_the_next_borrower_can_write() {
     let shop = Shop::new().await;
-    let store = ledger(shop.database.url(), 1).store().clone();
-    assert_fenced(&shop, || Ok(store.clone())).await;
-    insert(&store.pool().get().await.unwrap()).await;
+    let store = ledger(shop.url(), 1).store().clone();
+    assert_nothing_escapes(&shop, || Ok(store.clone())).await;
+    insert(&store.pool().get().await.unwrap()).await.unwrap();
     assert_eq!(shop.rows().await, (1, 10));
 }
 
 #[tokio::test]
 async fn a_session_that_overrules_a_read_only_role_keeps_its_setting() {
     let shop = Shop::new().await;
-    fence_the_role(&shop).await;
-    let ledger = ledger(shop.database.url(), 1);
+    make_the_role_read_only(&shop).await;
+    let ledger = ledger(shop.url(), 1);
     let pool = ledger.store().pool();
     let overrule = "SET default_transaction_read_only = off";
     pool.get().await.unwrap().batch_execute(overrule).await.unwrap();
     order(&ledger, "K1").await.unwrap();
-    insert(&pool.get().await.unwrap()).await;
+    insert(&pool.get().await.unwrap()).await.unwrap();
     attempt(&ledger, "K2", BORROWED_ROLLBACK, Then::Succeeds).await;
     assert_eq!(shop.rows().await, (2, 1));
 }
@@ -171,8 +170,8 @@ const SETTINGS: &str = "SELECT concat_ws(' ', name, setting, source) FROM pg_set
 
 async fn assert_no_other_client_is_harmed<S: Driver>(shop: &Shop) {
     shop.set("TimeZone", "Asia/Tokyo").await;
-    let pooler = Pooler::start(shop.database.url());
-    let bystander = crate::drivers::pool(pooler.url()).unwrap().get().await.unwrap();
+    let pooler = Pooler::start(shop.url());
+    let bystander = connect(pooler.url()).await.unwrap();
     let settings = async || {
         let rows = bystander.query_typed(SETTINGS, &[(&0_i64, Type::INT8)]).await.unwrap();
         Vec::from_iter(rows.iter().map(|row| row.get::<_, String>(0)))
@@ -192,7 +191,7 @@ async fn assert_no_other_client_is_harmed<S: Driver>(shop: &Shop) {
         }
     };
     tokio::join!(watching, async {
-        assert_fenced(shop, || S::through_pooler(pooler.url())).await;
+        assert_nothing_escapes(shop, || S::through_pooler(pooler.url())).await;
         done.notify_one();
     });
 }
@@ -209,9 +208,9 @@ async fn through_pgbouncer_nothing_escapes_and_no_other_client_is_harmed() {
 #[ignore = "needs PgBouncer"]
 async fn through_pgbouncer_with_no_tripwire_an_escaped_write_holds_its_key() {
     let shop = unprotected_shop().await;
-    let pooler = Pooler::start(shop.database.url());
-    assert_unfenced(&shop, || PostgresStore::through_pooler(pooler.url())).await;
-    insert(&crate::drivers::pool(pooler.url()).unwrap().get().await.unwrap()).await;
+    let pooler = Pooler::start(shop.url());
+    assert_an_escape_holds_its_key(&shop, || PostgresStore::through_pooler(pooler.url())).await;
+    insert(&connect(pooler.url()).await.unwrap()).await.unwrap();
     assert_a_job_is_held(&shop, PostgresStore::through_pooler(pooler.url()).unwrap()).await;
 }
 
@@ -219,19 +218,19 @@ async fn through_pgbouncer_with_no_tripwire_an_escaped_write_holds_its_key() {
 #[ignore = "needs PgBouncer"]
 async fn through_pgbouncer_a_read_only_default_lets_nothing_escape() {
     let shop = Shop::new().await;
-    fence_the_role(&shop).await;
-    let pooler = Pooler::start(shop.database.url());
-    assert_fenced(&shop, || PostgresStore::through_pooler(pooler.url())).await;
+    make_the_role_read_only(&shop).await;
+    let pooler = Pooler::start(shop.url());
+    assert_nothing_escapes(&shop, || PostgresStore::through_pooler(pooler.url())).await;
 }
 
 #[tokio::test]
 #[ignore = "needs PgBouncer"]
 async fn through_pgbouncer_a_lost_reply_to_the_ledgers_rollback_holds_nothing() {
     let shop = unprotected_shop().await;
-    let pooler = Pooler::start(shop.database.url());
+    let pooler = Pooler::start(shop.url());
     let proxy = Proxy::start(pooler.url()).await;
     let refusing = async |tx: &mut Tx<PostgresStore>| {
-        insert(tx).await;
+        insert(tx).await.unwrap();
         proxy.arm(b"ROLLBACK;", Fault::StallAfter);
         Err::<(), _>(Error::StoreBusy)
     };
@@ -282,14 +281,14 @@ mod on_sqlx {
     use idem_postgres::SqlxStore;
     use sqlx::{Connection, Executor, PgConnection};
 
-    use super::super::sqlx_driver::{hold, ledger, order};
+    use super::super::sqlx_driver::{begin_order, ledger, order};
     use super::*;
 
     #[tokio::test]
     async fn nothing_escapes() {
         let shop = Shop::new().await;
-        let open = || SqlxStore::direct(shop.database.url());
-        assert_fenced(&shop, open).await;
+        let open = || SqlxStore::direct(shop.url());
+        assert_nothing_escapes(&shop, open).await;
         let in_one_message = "ROLLBACK; INSERT INTO orders DEFAULT VALUES";
         assert_eq!(three_attempts(&shop, open().unwrap(), in_one_message).await, NO_ORDER);
     }
@@ -297,7 +296,7 @@ mod on_sqlx {
     #[tokio::test]
     async fn the_handler_and_the_next_borrower_have_the_sessions_own_settings() {
         let shop = Shop::new().await;
-        let ledger = ledger(shop.database.url());
+        let ledger = ledger(shop.url());
         let pool = ledger.store().pool();
         let settings = || sqlx::query_scalar::<_, String>(SETTINGS).bind(0_i64);
         let session = || sqlx::query_scalar::<_, i32>("SELECT pg_backend_pid()").fetch_one(pool);
@@ -322,7 +321,7 @@ mod on_sqlx {
     #[tokio::test]
     async fn a_retry_in_the_same_process_waits_for_a_batchs_hold() {
         let shop = unprotected_shop().await;
-        let ledger = Ledger::new(SqlxStore::direct(shop.database.url()).unwrap());
+        let ledger = Ledger::new(SqlxStore::direct(shop.url()).unwrap());
         let (ledger, requests) = (ledger.with_wait(Duration::from_secs(30)), [(id("K1"), 5)]);
         let (escaped, go_on) = (Notify::new(), Notify::new());
         let batch = ledger.execute_batch(&requests, async |tx, _| {
@@ -350,7 +349,7 @@ mod on_sqlx {
     #[tokio::test]
     async fn a_cancel_does_not_hide_a_step_whose_write_escapes() {
         let shop = unprotected_shop().await;
-        let open = || Ledger::new(SqlxStore::direct(shop.database.url()).unwrap());
+        let open = || Ledger::new(SqlxStore::direct(shop.url()).unwrap());
         let (owner, operator, id) = (open(), open().with_wait(Duration::from_secs(30)), id("K1"));
         let (escaped, go_on) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
         let signals = (escaped.clone(), go_on.clone());
@@ -372,7 +371,8 @@ mod on_sqlx {
         };
         let (answer, state, ()) = tokio::join!(owner.run_job(&job, &id, &()), cancelling, async {
             let job = async || operator.lookup(&id).await.unwrap().job;
-            until("the cancel", async || job().await.is_some_and(|job| job.cancelled)).await;
+            until("the job is cancelled", async || job().await.is_some_and(|job| job.cancelled))
+                .await;
             go_on.notify_one();
         });
         assert!(matches!(answer, Err(Error::NeedsReconciliation { .. })), "{answer:?}");
@@ -384,24 +384,24 @@ mod on_sqlx {
     #[tokio::test]
     async fn an_escaped_write_holds_its_key() {
         let shop = unprotected_shop().await;
-        assert_unfenced(&shop, || SqlxStore::direct(shop.database.url())).await;
-        assert_a_job_is_held(&shop, SqlxStore::direct(shop.database.url()).unwrap()).await;
+        assert_an_escape_holds_its_key(&shop, || SqlxStore::direct(shop.url())).await;
+        assert_a_job_is_held(&shop, SqlxStore::direct(shop.url()).unwrap()).await;
     }
 
     #[tokio::test]
     #[ignore = "needs PgBouncer"]
     async fn an_escaped_write_holds_its_key_through_pgbouncer() {
         let shop = unprotected_shop().await;
-        let pooler = Pooler::start(shop.database.url());
-        assert_unfenced(&shop, || SqlxStore::through_pooler(pooler.url())).await;
+        let pooler = Pooler::start(shop.url());
+        assert_an_escape_holds_its_key(&shop, || SqlxStore::through_pooler(pooler.url())).await;
     }
 
     #[tokio::test]
     async fn a_read_only_default_lets_nothing_escape() {
         let shop = unprotected_shop().await;
-        fence_the_role(&shop).await;
-        assert_fenced(&shop, || SqlxStore::direct(shop.database.url())).await;
-        let ledger = ledger(shop.database.url());
+        make_the_role_read_only(&shop).await;
+        assert_nothing_escapes(&shop, || SqlxStore::direct(shop.url())).await;
+        let ledger = ledger(shop.url());
         ledger.store().migrate().await.unwrap();
         order(&ledger, "K1").await.unwrap();
         assert_eq!(ledger.erase(&id("K1")).await.unwrap().requests, 1);
@@ -410,7 +410,7 @@ mod on_sqlx {
     #[tokio::test]
     async fn an_operator_completes_fails_or_frees_a_held_key() {
         let shop = unprotected_shop().await;
-        let ledger = ledger(shop.database.url());
+        let ledger = ledger(shop.url());
         let resolve = async |key, resolution| {
             attempt(&ledger, key, "ROLLBACK", Then::Succeeds).await;
             assert!(matches!(order(&ledger, key).await, Err(Error::NeedsReconciliation { .. })));
@@ -432,8 +432,8 @@ mod on_sqlx {
     #[tokio::test]
     async fn after_a_failed_begin_the_connection_is_unusable() {
         let shop = unprotected_shop().await;
-        let ledger = ledger(shop.database.url());
-        let (mut attempt, first) = hold(&ledger, "K1").await;
+        let ledger = ledger(shop.url());
+        let (mut attempt, first) = begin_order(&ledger, "K1").await;
         attempt.begin_with("BEGIN").await.unwrap_err();
         attempt.execute(INSERT_ORDER).await.unwrap_err();
         assert!(matches!(attempt.commit(&first).await, Err(Error::TransactionEnded)));
@@ -444,8 +444,8 @@ mod on_sqlx {
     async fn a_function_that_keeps_the_connection_past_a_failed_begin_holds_its_key() {
         for begins_again in [false, true] {
             let shop = unprotected_shop().await;
-            let ledger = ledger(shop.database.url());
-            let (mut attempt, first) = hold(&ledger, "K1").await;
+            let ledger = ledger(shop.url());
+            let (mut attempt, first) = begin_order(&ledger, "K1").await;
             let connection: &mut PgConnection = &mut attempt;
             connection.begin_with("BEGIN").await.unwrap_err();
             connection.execute(INSERT_ORDER).await.unwrap();
@@ -462,7 +462,7 @@ mod on_sqlx {
     async fn a_request_dropped_inside_a_nested_begin_or_commit_holds_nothing() {
         for (inside, has_tripwire) in [("begin", true), ("begin", false), ("commit", false)] {
             let shop = if has_tripwire { Shop::new().await } else { unprotected_shop().await };
-            let proxy = Proxy::start(shop.database.url()).await;
+            let proxy = Proxy::start(shop.url()).await;
             let (ledger, id) = (ledger(proxy.url()), id("K1"));
             let stall = |at| (at == inside).then(|| proxy.hold_replies_after(0));
             let nesting = ledger.execute(&id, &5, async |tx| {
@@ -486,9 +486,9 @@ mod on_sqlx {
     async fn a_request_dropped_inside_a_long_statement_is_held_only_if_it_had_escaped() {
         for (before, escaped) in [("SELECT 1", false), ("ROLLBACK", true)] {
             let shop = unprotected_shop().await;
-            let ledger = Ledger::new(SqlxStore::direct(shop.database.url()).unwrap());
+            let ledger = Ledger::new(SqlxStore::direct(shop.url()).unwrap());
             let ledger = ledger.with_wait(Duration::from_secs(30));
-            let (mut attempt, _) = hold(&ledger, "K1").await;
+            let (mut attempt, _) = begin_order(&ledger, "K1").await;
             attempt.execute(before).await.unwrap();
             attempt.execute(INSERT_ORDER).await.unwrap();
             tokio::select! {

@@ -20,7 +20,7 @@ const CLOSE_GATE: &str = "
 const OPEN_GATE: &str = "SELECT pg_advisory_unlock(7)";
 
 async fn enqueue(ledger: &Ledger<PostgresStore>, key: &str, topics: &[&str]) {
-    let (attempt, order) = hold(ledger, key).await;
+    let (attempt, order) = begin_order(ledger, key).await;
     for topic in topics {
         attempt.enqueue(topic, "private").unwrap();
     }
@@ -105,7 +105,7 @@ async fn a_step_that_waits_for_a_settlement_sees_how_it_ended() {
         for (end, due) in [("COMMIT", "late"), ("ROLLBACK", "early")] {
             let step = InStep::new(level, "").await;
             assert_eq!(lease(&step.shop.ledger(), "early").await.len(), 1);
-            let settler = step.shop.database.connect().await;
+            let settler = step.shop.connect().await;
             let settle = "BEGIN ISOLATION LEVEL READ COMMITTED;
                 SELECT idem_settle(array[account], array[user_id], array[operation], array[key], array[id], array[fence], '{delivered}', '{}', '{}', '{1}', '{}') FROM idem_follow_ups";
             settler.batch_execute(settle).await.unwrap();
@@ -171,7 +171,7 @@ async fn plans_made_for_a_tiny_table_read_little_of_a_large_one() {
         let shop = Shop::new().await;
         shop.sql("ALTER TABLE idem_follow_ups SET (autovacuum_enabled = off)").await;
         // One connection, which settles on its generic plans while the table is tiny.
-        let ledger = ledger(shop.database.url(), 1);
+        let ledger = ledger(shop.url(), 1);
         let clean =
             async || ledger.store().clean("pick", Duration::ZERO, 4, Instant::now() + MINUTE).await;
         for round in 0..8 {
@@ -210,8 +210,8 @@ async fn plans_made_for_a_tiny_table_read_little_of_a_large_one() {
 #[ignore = "needs PostgreSQL's binaries, to start a server of its own"]
 async fn ten_times_the_steps_write_about_ten_times_the_log_of_a_cluster() {
     let cluster = idem_test_servers::Cluster::start(&[("autovacuum", "off")]).unwrap();
-    let ledger = ledger(cluster.url(), 2);
-    ledger.store().migrate().await.unwrap();
+    let shop = Shop::at(cluster.url()).await.migrated().await;
+    let ledger = shop.ledger();
     let job = Job::new("create_order", |mut steps: Steps<PostgresStore>, count: u32| async move {
         for n in 0..count {
             let result = String::from_iter((0..55).map(|_| idem_core::new_key()));
@@ -219,19 +219,7 @@ async fn ten_times_the_steps_write_about_ten_times_the_log_of_a_cluster() {
         }
         Ok(())
     });
-    let written = async || {
-        let sql = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint";
-        ledger
-            .store()
-            .pool()
-            .get()
-            .await
-            .unwrap()
-            .query_one(sql, &[])
-            .await
-            .unwrap()
-            .get::<_, i64>(0)
-    };
+    let written = || shop.number("SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint");
     let mut marks = vec![written().await];
     for count in [30, 300] {
         ledger.run_job(&job, &id(&count.to_string()), &count).await.unwrap();
@@ -244,11 +232,11 @@ async fn ten_times_the_steps_write_about_ten_times_the_log_of_a_cluster() {
 
 #[tokio::test]
 async fn a_lease_that_read_the_time_before_a_receipt_does_not_cut_its_delay_short() {
-    // The first is a lease that was held up, and the second a clock that has stepped back since.
+    // The first is a lease that was delayed, and the second a clock that has stepped back since.
     for error in ["-50 s", "100 s"] {
         let shop = Shop::new().await;
         let ledger = shop.ledger();
-        let (attempt, order) = hold(&ledger, "K1").await;
+        let (attempt, order) = begin_order(&ledger, "K1").await;
         attempt.enqueue_with("mail", "", idem_core::Schedule::after(MINUTE)).unwrap();
         attempt.commit(&order).await.unwrap();
         let due = "SELECT idem_ms(due_from) FROM idem_follow_ups";

@@ -17,28 +17,12 @@ const CALLERS: &str = "SELECT string_agg(DISTINCT rolname, ' ') FROM pg_roles r,
     WHERE proname LIKE 'idem%' AND NOT rolsuper AND rolname NOT LIKE 'pg%'
       AND has_function_privilege(r.oid, p.oid, 'EXECUTE')";
 
-async fn run(url: &str, sql: &str) {
-    crate::drivers::pool(url).unwrap().get().await.unwrap().batch_execute(sql).await.unwrap();
-}
-
-async fn text(url: &str, sql: &str) -> String {
-    crate::drivers::pool(url)
-        .unwrap()
-        .get()
-        .await
-        .unwrap()
-        .query_one(sql, &[])
-        .await
-        .unwrap()
-        .get(0)
-}
-
 #[tokio::test]
 #[ignore = "needs PostgreSQL's binaries, to start a server of its own"]
 async fn the_public_roles_of_a_hosted_cluster_get_nothing_from_any_migration() {
     let cluster = Cluster::start(&[]).unwrap();
-    let url = cluster.url();
-    run(url, HOST).await;
+    let (shop, url) = (Shop::at(cluster.url()).await, cluster.url());
+    shop.sql(HOST).await;
     let format_2 = [
         include_str!("../../../../tests/formats/2/postgres.sql"),
         "REVOKE ALL ON ALL TABLES IN SCHEMA public FROM anon, authenticated",
@@ -48,10 +32,11 @@ async fn the_public_roles_of_a_hosted_cluster_get_nothing_from_any_migration() {
         [idem_postgres::SCHEMA, "GRANT ALL ON ALL FUNCTIONS IN SCHEMA public TO PUBLIC, anon"];
     let format_1 = include_str!("../../../../tests/formats/1/postgres-schema.sql");
     for before in ["", format_1, &format_2.join(";"), &exposed.join(";")] {
-        run(url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC").await;
-        run(url, &format!("{DEFAULTS}; {before}")).await;
-        ledger(url, 1).store().migrate().await.unwrap();
-        assert_eq!([text(url, TABLE_USERS).await, text(url, CALLERS).await], ["service_role"; 2]);
+        shop.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC").await;
+        // On a connection of its own, since a dump changes the search path.
+        shop.connect().await.batch_execute(&format!("{DEFAULTS}; {before}")).await.unwrap();
+        shop.store().migrate().await.unwrap();
+        assert_eq!([shop.text(TABLE_USERS).await, shop.text(CALLERS).await], ["service_role"; 2]);
 
         let service = ledger(&format!("{url}?options=-crole%3Dservice_role"), 1);
         service.store().migrate().await.unwrap();
@@ -63,14 +48,15 @@ async fn the_public_roles_of_a_hosted_cluster_get_nothing_from_any_migration() {
 #[ignore = "needs PostgreSQL's binaries, to start a server of its own"]
 async fn on_a_hosted_cluster_the_manuals_read_only_role_reads_and_cannot_write() {
     let cluster = Cluster::start(&[]).unwrap();
+    let shop = Shop::at(cluster.url()).await;
     let url = |role| format!("{}?options=-csearch_path%3Dledger%20-crole%3D{role}", cluster.url());
-    run(cluster.url(), &format!("{HOST}; CREATE SCHEMA ledger")).await;
+    shop.sql(&format!("{HOST}; CREATE SCHEMA ledger")).await;
     let owner = ledger(&url("none"), 1);
     owner.store().migrate().await.unwrap();
     owner.execute(&id("K1"), &5, async |tx| tx.enqueue("mail", "")).await.unwrap();
     let blocks = include_str!("../../../../docs/postgres.md").split("```sql\n");
     let mut blocks = blocks.filter_map(|rest| rest.split("```").next());
-    run(cluster.url(), blocks.find(|block| block.contains("TO support;")).unwrap()).await;
+    shop.sql(blocks.find(|block| block.contains("TO support;")).unwrap()).await;
 
     let (support, scope) = (ledger(&url("support"), 1), Scope::account("A7"));
     assert_eq!(support.lookup(&id("K1")).await.unwrap().follow_ups.len(), 1);
@@ -90,13 +76,14 @@ async fn on_a_hosted_cluster_the_manuals_read_only_role_reads_and_cannot_write()
 #[ignore = "needs PostgreSQL's binaries, to start a server of its own"]
 async fn on_a_hosted_cluster_the_applications_own_functions_keep_their_grants() {
     let cluster = Cluster::start(&[]).unwrap();
+    let shop = Shop::at(cluster.url()).await;
     let theirs = "CREATE FUNCTION idem_order() RETURNS int LANGUAGE sql SECURITY DEFINER AS 'SELECT 1';
         REVOKE ALL ON FUNCTION idem_order FROM PUBLIC; GRANT ALL ON FUNCTION idem_order TO authenticated";
-    run(cluster.url(), &format!("{HOST}; {theirs}")).await;
+    shop.sql(&format!("{HOST}; {theirs}")).await;
     let grants = "SELECT proacl::text FROM pg_proc WHERE proname = 'idem_order'";
-    let before = text(cluster.url(), grants).await;
-    ledger(cluster.url(), 1).store().migrate().await.unwrap();
-    assert_eq!(text(cluster.url(), grants).await, before);
+    let before = shop.text(grants).await;
+    shop.store().migrate().await.unwrap();
+    assert_eq!(shop.text(grants).await, before);
 }
 
 #[tokio::test]

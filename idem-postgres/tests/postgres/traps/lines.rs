@@ -11,7 +11,7 @@ async fn send(
     topic: &str,
     lines: &[&str],
 ) -> Result<(), Error> {
-    let (attempt, order) = hold(&ledger, key).await;
+    let (attempt, order) = begin_order(&ledger, key).await;
     for line in lines {
         attempt.enqueue_with(topic, key, Schedule::now().in_line(*line))?;
     }
@@ -19,7 +19,7 @@ async fn send(
 }
 
 async fn open_lines(shop: &Shop) -> i64 {
-    shop.number("SELECT count(*) FROM idem_lines").await
+    shop.count("idem_lines").await
 }
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn a_receipt_that_waits_for_a_settlement_sees_how_it_ended() {
             let shop = Shop::new().await;
             shop.set("default_transaction_isolation", level).await;
             send(shop.ledger(), "K1", "early", &["L"]).await.unwrap();
-            let settler = shop.database.connect().await;
+            let settler = shop.connect().await;
             let skip = "BEGIN ISOLATION LEVEL READ COMMITTED;
                 SELECT idem_settle('{}', '{}', '{}', '{}', array[id], '{}', '{skipped}', '{}', '{}', '{}', '{}') FROM idem_follow_ups";
             settler.batch_execute(skip).await.unwrap();
@@ -74,15 +74,15 @@ async fn a_receipt_that_waits_for_a_settlement_sees_how_it_ended() {
 #[tokio::test]
 async fn receipts_lock_lines_in_sorted_order() {
     let shop = Shop::new().await;
-    let (ledger, holder) = (shop.ledger(), shop.database.connect().await);
+    let (ledger, locker) = (shop.ledger(), shop.connect().await);
     send(shop.ledger(), "K1", "early", &["M", "L"]).await.unwrap();
-    holder
+    locker
         .batch_execute("BEGIN; SELECT FROM idem_lines WHERE line = 'L' FOR UPDATE")
         .await
         .unwrap();
     let late = tokio::spawn(send(shop.ledger(), "K2", "late", &["M", "L"]));
     shop.until_sessions(1, "wait_event_type = 'Lock'").await;
-    holder.batch_execute("SELECT FROM idem_lines FOR UPDATE NOWAIT; COMMIT").await.unwrap();
+    locker.batch_execute("SELECT FROM idem_lines FOR UPDATE NOWAIT; COMMIT").await.unwrap();
     late.await.unwrap().unwrap();
     assert_eq!(relay(&ledger, "early", Delivered).await, 2);
     assert_eq!(relay(&shop.ledger(), "late", Delivered).await, 2);
@@ -94,7 +94,7 @@ async fn plans_made_for_a_short_line_read_little_of_a_long_one() {
         let shop = Shop::new().await;
         shop.sql("ALTER TABLE idem_follow_ups SET (autovacuum_enabled = off)").await;
         // One connection, which settles on its generic plans while the table is tiny.
-        let ledger = ledger(shop.database.url(), 1);
+        let ledger = ledger(shop.url(), 1);
         for round in 0..8 {
             send(ledger.clone(), &format!("K{round}"), "pick", &["L"; 2]).await.unwrap();
             if analyse && round == 0 {
@@ -128,7 +128,7 @@ async fn plans_made_for_a_short_line_read_little_of_a_long_one() {
 #[tokio::test]
 async fn a_settlement_takes_no_line_while_it_may_still_wait_for_a_follow_up() {
     let shop = Shop::new().await;
-    let (ledger, job) = (shop.ledger(), shop.database.connect().await);
+    let (ledger, job) = (shop.ledger(), shop.connect().await);
     send(shop.ledger(), "K1", "pick", &["L"]).await.unwrap();
     send(shop.ledger(), "K2", "pick", &["M"]).await.unwrap();
     job.batch_execute("BEGIN; SELECT FROM idem_follow_ups WHERE key = 'K2' FOR KEY SHARE")

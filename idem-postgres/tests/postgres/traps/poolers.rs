@@ -1,5 +1,6 @@
 //! Poolers that are hard to tell from the server, or that a driver stumbles over.
 
+use idem_postgres::tokio_postgres::Config;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -41,8 +42,8 @@ async fn traces(client: &Client) -> (i64, String) {
 #[tokio::test]
 async fn a_pooler_that_passes_on_the_process_id_is_not_taken_for_the_server() {
     let shop = Shop::new().await;
-    let ledger = ledger(&pass_on_the_process_id(shop.database.url()).await, 2);
-    for (attempt, order) in [hold(&ledger, "K1").await, hold(&ledger, "K2").await] {
+    let ledger = ledger(&pass_on_the_process_id(shop.url()).await, 2);
+    for (attempt, order) in [begin_order(&ledger, "K1").await, begin_order(&ledger, "K2").await] {
         assert_eq!(traces(&attempt).await, (0, "off".into()));
         attempt.commit(&order).await.unwrap();
     }
@@ -52,7 +53,7 @@ async fn a_pooler_that_passes_on_the_process_id_is_not_taken_for_the_server() {
 #[tokio::test]
 async fn a_statements_name_that_another_client_has_taken_fails_no_request() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 1);
+    let ledger = ledger(shop.url(), 1);
     // The driver counts its names from s0, across the process.
     let take_the_next = "DO $$ DECLARE last integer := (SELECT max(substr(name, 2)::integer) FROM pg_prepared_statements);
         BEGIN FOR n IN last + 1 .. last + 20000 LOOP EXECUTE format('PREPARE s%s AS SELECT', n); END LOOP; END $$";
@@ -60,7 +61,7 @@ async fn a_statements_name_that_another_client_has_taken_fails_no_request() {
     client.execute(take_the_next, &[]).await.unwrap();
     drop(client);
 
-    let (attempt, first) = hold(&ledger, "K1").await;
+    let (attempt, first) = begin_order(&ledger, "K1").await;
     assert_eq!(traces(&attempt).await, (0, "off".into()));
     attempt.commit(&first).await.unwrap();
     assert!(order(&ledger, "K1").await.unwrap().replayed);
@@ -77,9 +78,9 @@ async fn through_pgbouncer_the_manuals_settings_for_sqlx_return_an_enum() {
     let shop = Shop::new().await;
     shop.sql("CREATE TYPE status AS ENUM ('placed'); ALTER TABLE orders ADD status status DEFAULT 'placed'").await;
     // Before 1.21 it refuses this setting.
-    let recent = Pooler::start_with(shop.database.url(), "max_prepared_statements = 200");
+    let recent = Pooler::start_with(shop.url(), "max_prepared_statements = 200");
     let is_recent = recent.is_ok();
-    let pooler = recent.unwrap_or_else(|_| Pooler::start(shop.database.url()));
+    let pooler = recent.unwrap_or_else(|_| Pooler::start(shop.url()));
     let options = pooler.url().parse::<PgConnectOptions>().unwrap().extra_float_digits(None);
     let options = if is_recent { options } else { options.statement_cache_capacity(0) };
     let pool = PgPoolOptions::new().max_connections(8).connect_lazy_with(options);

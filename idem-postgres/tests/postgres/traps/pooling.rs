@@ -5,10 +5,11 @@ use super::*;
 #[tokio::test]
 async fn the_next_borrower_inherits_no_transaction() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 1);
-    let borrow_and_insert = async || insert(&ledger.store().pool().get().await.unwrap()).await;
+    let ledger = ledger(shop.url(), 1);
+    let borrow_and_insert =
+        async || insert(&ledger.store().pool().get().await.unwrap()).await.unwrap();
 
-    drop(hold(&ledger, "K1").await);
+    drop(begin_order(&ledger, "K1").await);
     borrow_and_insert().await;
     assert_eq!(shop.rows().await, (1, 0));
 
@@ -21,8 +22,8 @@ async fn the_next_borrower_inherits_no_transaction() {
 #[tokio::test]
 async fn an_attempt_dropped_inside_a_long_statement_frees_its_key_and_its_connection() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 1);
-    let (attempt, _) = hold(&ledger, "K1").await;
+    let ledger = ledger(shop.url(), 1);
+    let (attempt, _) = begin_order(&ledger, "K1").await;
     tokio::select! {
         _ = attempt.batch_execute("SELECT pg_sleep(600)") => panic!("woke"),
         () = shop.until_sessions(1, "wait_event = 'PgSleep'") => {}
@@ -36,8 +37,8 @@ async fn an_attempt_dropped_inside_a_long_statement_frees_its_key_and_its_connec
 #[tokio::test]
 async fn duplicates_of_a_slow_key_leave_the_pool_to_others() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 2);
-    let (slow, first) = hold(&ledger, "K1").await;
+    let ledger = ledger(shop.url(), 2);
+    let (slow, first) = begin_order(&ledger, "K1").await;
     let duplicates = futures_util::future::join_all((0..20).map(|_| order(&ledger, "K1")));
 
     // In this order, every duplicate is waiting before the other key asks for a connection.
@@ -52,10 +53,10 @@ async fn duplicates_of_a_slow_key_leave_the_pool_to_others() {
 }
 
 #[tokio::test]
-async fn a_full_pool_is_store_busy_for_other_keys_and_in_progress_for_its_holders() {
+async fn a_full_pool_is_store_busy_for_other_keys_and_in_progress_for_the_key_that_has_it() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 1);
-    let (attempt, first) = hold(&ledger, "K1").await;
+    let ledger = ledger(shop.url(), 1);
+    let (attempt, first) = begin_order(&ledger, "K1").await;
     let ledger = ledger.with_wait(Duration::ZERO);
     assert!(matches!(order(&ledger, "K2").await, Err(Error::StoreBusy)));
     assert!(matches!(order(&ledger, "K1").await, Err(Error::InProgress { .. })));
@@ -71,7 +72,7 @@ async fn prepared_statements(ledger: &Ledger<PostgresStore>) -> usize {
 #[tokio::test]
 async fn a_direct_connection_names_its_statements_until_the_application_discards_them() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 1);
+    let ledger = ledger(shop.url(), 1);
     for (key, replayed, named) in [("K1", false, 2), ("K1", true, 0), ("K2", false, 0)] {
         assert_eq!(order(&ledger, key).await.unwrap().replayed, replayed);
         assert_eq!(prepared_statements(&ledger).await, named);
@@ -86,9 +87,9 @@ async fn a_direct_connection_names_its_statements_until_the_application_discards
 #[tokio::test]
 async fn a_handler_that_deallocates_the_receipt_stores_nothing_and_its_retry_succeeds() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url(), 1);
+    let ledger = ledger(shop.url(), 1);
     order(&ledger, "K1").await.unwrap();
-    let (attempt, number) = hold(&ledger, "K2").await;
+    let (attempt, number) = begin_order(&ledger, "K2").await;
     attempt.batch_execute("DEALLOCATE ALL").await.unwrap();
     let refused = attempt.commit(&number).await;
     assert!(matches!(refused, Err(Error::CommitRejected { retryable: true, .. })), "{refused:?}");
@@ -101,7 +102,7 @@ async fn a_handler_that_deallocates_the_receipt_stores_nothing_and_its_retry_suc
 #[ignore = "needs PgBouncer"]
 async fn no_statement_is_named_through_pgbouncer() {
     let shop = Shop::new().await;
-    let pooler = idem_test_servers::Pooler::start(shop.database.url());
+    let pooler = idem_test_servers::Pooler::start(shop.url());
     let ledger = ledger(pooler.url(), 1);
     order(&ledger, "K1").await.unwrap();
     assert_eq!(prepared_statements(&ledger).await, 0);
@@ -111,7 +112,7 @@ async fn no_statement_is_named_through_pgbouncer() {
 #[tokio::test]
 async fn a_stalled_claim_is_given_up() {
     let shop = Shop::new().await;
-    let proxy = Proxy::start(shop.database.url()).await;
+    let proxy = Proxy::start(shop.url()).await;
     proxy.arm(b"idem_claim", Fault::StallBefore);
     let ledger = ledger(proxy.url(), 1).with_wait(Duration::ZERO);
     let stalled = reaching(async || order(&ledger, "K1").await, |_| proxy.fired() == 1);

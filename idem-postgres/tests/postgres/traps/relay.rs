@@ -22,17 +22,13 @@ async fn watch(shop: &Shop, seconds: f64) {
     .await;
 }
 
-async fn until(shop: &Shop, sql: &str, expected: i64) {
-    let waiting = async {
-        while shop.number(sql).await != expected {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(20), waiting).await.expect(sql);
+/// Waits until `sql` gives `expected`.
+async fn until_number(shop: &Shop, sql: &str, expected: i64) {
+    shop.until(&format!("({sql}) = {expected}")).await;
 }
 
 async fn send(ledger: &Ledger<PostgresStore>, key: &str, count: i64, schedule: Schedule) {
-    let (attempt, order) = hold(ledger, key).await;
+    let (attempt, order) = begin_order(ledger, key).await;
     (0..count).for_each(|n| attempt.enqueue_with("pick", &n, schedule.clone()).unwrap());
     attempt.commit(&order).await.unwrap();
 }
@@ -90,7 +86,7 @@ async fn settling_is_tried_again_and_one_that_is_refused_harms_no_other() {
     )
     .await;
     let relay = start(Relay::new(&ledger), usize::MAX);
-    until(&shop, DELIVERED, 3).await;
+    until_number(&shop, DELIVERED, 3).await;
     assert_eq!((relay.stop().await, shop.number(LEASED).await), (4, 1));
 }
 
@@ -100,7 +96,7 @@ async fn a_topic_that_the_database_refuses_harms_no_other() {
     let ledger = shop.ledger();
     send(&ledger, "K1", 1, Schedule::now()).await;
     let relay = start(Relay::new(&ledger).topic("\0", async |_: Message<()>| Ok(())), usize::MAX);
-    until(&shop, DELIVERED, 1).await;
+    until_number(&shop, DELIVERED, 1).await;
     assert_eq!(relay.stop().await, 1);
 }
 
@@ -116,10 +112,10 @@ async fn a_line_takes_one_exchange_a_message_whatever_other_topics_and_relays_th
     };
     let other = tokio::spawn(with_topics(10..20).run(std::future::pending::<()>()));
     let relay = start(with_topics(0..9), usize::MAX);
-    until(&shop, EXCHANGES, 2).await;
+    until_number(&shop, EXCHANGES, 2).await;
     shop.until_sessions(0, "state <> 'idle' AND query NOT LIKE '%pg_stat_activity%'").await;
     send(&ledger, "K1", 10, Schedule::now().in_line("L")).await;
-    until(&shop, DELIVERED, 10).await;
+    until_number(&shop, DELIVERED, 10).await;
     assert_eq!(relay.stop().await, 10);
     assert_eq!(shop.number(EXCHANGES).await, 2 + 1 + 10);
     other.abort();
@@ -140,8 +136,8 @@ async fn a_backlog_is_leased_ahead_and_what_is_not_started_is_given_back() {
         let exchanges = shop.number(EXCHANGES).await;
         assert!(exchanges < 75, "{exchanges} exchanges, where two at a time would take 150");
         if !shuts_down {
-            until(&shop, DELIVERED, 300).await;
-            until(&shop, LEASED, 2).await;
+            until_number(&shop, DELIVERED, 300).await;
+            until_number(&shop, LEASED, 2).await;
         }
         drop(std::mem::replace(&mut relay.stop, oneshot::channel().0));
         tokio::task::yield_now().await;

@@ -6,7 +6,7 @@ use super::*;
 const OLD_KEY: &str = "01900000-0001-7000-8000-000000000000";
 
 async fn order_with_reference(ledger: &Ledger<PostgresStore>, key: &str) {
-    let (attempt, order) = hold(ledger, key).await;
+    let (attempt, order) = begin_order(ledger, key).await;
     attempt.set_reference(format!("order/{order}")).unwrap();
     attempt.commit(&order).await.unwrap();
 }
@@ -78,7 +78,7 @@ async fn forgetting_a_request_removes_its_reference_and_no_other() {
     order_with_reference(&ledger, OLD_KEY).await;
     order_with_reference(&ledger, "K1").await;
     assert_eq!(ledger.sweep().await.unwrap(), 2);
-    assert_eq!(shop.number("SELECT count(*) FROM idem_references").await, 2);
+    assert_eq!(shop.count("idem_references").await, 2);
 
     assert_eq!(forget(&ledger).await, 1);
     let left = shop.raw.query_one("SELECT key FROM idem_references", &[]).await.unwrap();
@@ -97,7 +97,7 @@ async fn a_retry_does_not_wait_for_a_sweep_of_its_row_below_serializable() {
         }
         order(&shop.ledger(), "K3").await.unwrap();
         // The sweep has changed K1 by the time that it stops at K2.
-        let blocker = shop.database.connect().await;
+        let blocker = shop.connect().await;
         blocker
             .batch_execute("BEGIN; SELECT FROM idem_requests WHERE key = 'K2' FOR UPDATE")
             .await

@@ -3,15 +3,14 @@ use super::*;
 #[tokio::test]
 async fn many_processes_migrate_at_once_at_every_level() {
     for level in LEVELS {
-        let database = TestDatabase::new().await;
-        let shop = Shop { raw: database.connect().await, database };
+        let shop = Shop::empty().await;
         shop.set("default_transaction_isolation", level).await;
         let ledgers: Vec<_> = (0..8).map(|_| shop.ledger()).collect();
         futures_util::future::try_join_all(ledgers.iter().map(|ledger| ledger.store().migrate()))
             .await
             .unwrap();
 
-        shop.sql("CREATE TABLE orders (id bigserial)").await;
+        shop.sql(ORDERS).await;
         order(&ledgers[0], "K1").await.unwrap();
         ledgers[1].store().migrate().await.unwrap();
         assert_eq!(shop.rows().await, (1, 1));
@@ -20,14 +19,13 @@ async fn many_processes_migrate_at_once_at_every_level() {
 
 #[tokio::test]
 async fn a_missing_schema_names_the_fix() {
-    let database = TestDatabase::new().await;
-    let error = order(&ledger(database.url(), 1), "K1").await.unwrap_err();
+    let shop = Shop::empty().await;
+    let error = order(&shop.ledger(), "K1").await.unwrap_err();
     assert!(
         matches!(error, Error::Schema { .. }) && format!("{error:#}").contains("migrate()"),
         "{error}"
     );
-    let tables = database.connect().await.query("SELECT 1 FROM pg_stat_user_tables", &[]).await;
-    assert!(tables.unwrap().is_empty());
+    assert_eq!(shop.count("pg_stat_user_tables").await, 0);
 }
 
 #[tokio::test]
@@ -51,16 +49,7 @@ async fn a_new_schema_at_the_front_of_the_search_path_gets_no_second_ledger() {
     let shop = Shop::new().await;
     order(&shop.ledger(), "K1").await.unwrap();
     shop.sql("CREATE SCHEMA front").await;
-    let ledger = ledger(shop.database.url(), 1);
-    ledger
-        .store()
-        .pool()
-        .get()
-        .await
-        .unwrap()
-        .batch_execute("SET search_path = front, public")
-        .await
-        .unwrap();
+    let ledger = ledger(&format!("{}?options=-csearch_path%3Dfront,public", shop.url()), 1);
 
     ledger.store().migrate().await.unwrap();
     assert!(order(&ledger, "K1").await.unwrap().replayed);
@@ -69,30 +58,24 @@ async fn a_new_schema_at_the_front_of_the_search_path_gets_no_second_ledger() {
 
 #[tokio::test]
 async fn a_ledger_that_the_role_may_not_use_is_not_made_again() {
-    let database = TestDatabase::new().await;
-    let shop = Shop { raw: database.connect().await, database };
+    let shop = Shop::empty().await;
     shop.sql("CREATE SCHEMA ledger; GRANT ALL ON SCHEMA public TO PUBLIC").await;
     shop.set("search_path", "ledger").await;
-    shop.ledger().store().migrate().await.unwrap();
+    shop.store().migrate().await.unwrap();
 
-    let stranger = ledger(shop.database.url(), 1);
+    let stranger = ledger(shop.url(), 1);
     let become_stranger = "SET search_path = ledger, public; SET ROLE pg_read_all_settings";
     stranger.store().pool().get().await.unwrap().batch_execute(become_stranger).await.unwrap();
     let error = stranger.store().migrate().await.unwrap_err();
     assert!(format!("{error:#}").contains("USAGE"), "{error}");
-    assert_eq!(
-        shop.number("SELECT count(*) FROM pg_class WHERE relname = 'idem_requests'").await,
-        1
-    );
+    assert_eq!(shop.count("pg_class WHERE relname = 'idem_requests'").await, 1);
 }
 
 #[tokio::test]
 async fn a_ledger_off_the_path_is_named_and_a_second_is_made_only_on_request() {
-    let database = TestDatabase::new().await;
-    let shop = Shop { raw: database.connect().await, database };
+    let shop = Shop::empty().await;
     shop.sql("CREATE SCHEMA shop; CREATE SCHEMA tenant; CREATE TABLE orders (id bigserial)").await;
-    let on =
-        |path: &str| ledger(&format!("{}?options=-csearch_path%3D{path}", shop.database.url()), 1);
+    let on = |path: &str| ledger(&format!("{}?options=-csearch_path%3D{path}", shop.url()), 1);
     on("shop,public").store().migrate().await.unwrap();
     order(&on("shop,public"), "K1").await.unwrap();
 

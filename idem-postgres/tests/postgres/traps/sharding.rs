@@ -35,7 +35,7 @@ async fn a_request_locks_one_partition_of_each_table() {
     let ledger = shop.ledger();
 
     order(&ledger, "plain").await.unwrap();
-    let (attempt, number) = hold(&ledger, "noted").await;
+    let (attempt, number) = begin_order(&ledger, "noted").await;
     attempt.set_reference("order/1").unwrap();
     attempt.enqueue("mail", "").unwrap();
     attempt.enqueue_with("mail", "", Schedule::now().in_line("order/1")).unwrap();
@@ -74,7 +74,7 @@ async fn a_request_locks_one_partition_of_each_table() {
 #[tokio::test]
 async fn distributing_without_the_extension_is_refused_by_name() {
     let shop = Shop::new().await;
-    let error = shop.ledger().store().distribute("orders").await.unwrap_err();
+    let error = shop.store().distribute("orders").await.unwrap_err();
     assert!(error.to_string().contains("extension citus"), "{error}");
     assert!(!order(&shop.ledger(), "K1").await.unwrap().replayed);
 }

@@ -1,14 +1,12 @@
 use std::error::Error as _;
 
-use idem_core::Tx;
+use idem_core::{Attempt, Begin, Tx};
 use idem_postgres::{ServerError, SqlxStore, store_error};
 use idem_test_servers::{Fault, Pooler, Proxy};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, Executor, PgConnection};
 
-use super::{
-    Attempt, Begin, Duration, Error, INSERT_ORDER, Ledger, Outcome, Shop, id, reaching, until,
-};
+use super::{Duration, Error, INSERT_ORDER, Ledger, ORDERS, Outcome, Shop, id, reaching, until};
 use crate::drivers::Driver;
 
 /// On one connection, so that whatever is left on it meets the next borrower.
@@ -25,7 +23,7 @@ pub async fn order(ledger: &Ledger<SqlxStore>, key: &str) -> Result<Outcome<i64>
     ledger.execute(&id(key), &5, async |tx: &mut Tx<_>| Ok(insert(tx).await)).await
 }
 
-pub async fn hold(ledger: &Ledger<SqlxStore>, key: &str) -> (Attempt<SqlxStore, i64>, i64) {
+pub async fn begin_order(ledger: &Ledger<SqlxStore>, key: &str) -> (Attempt<SqlxStore, i64>, i64) {
     let Begin::First(mut attempt) = ledger.begin(&id(key), &5).await.unwrap() else {
         panic!("{key} replayed")
     };
@@ -53,12 +51,11 @@ pub async fn borrow_and_insert_two(ledger: &Ledger<SqlxStore>, shop: &Shop) {
 
 #[tokio::test]
 async fn a_key_made_through_one_driver_replays_through_the_other() {
-    let database = super::TestDatabase::new().await;
-    let shop = Shop { raw: database.connect().await, database };
-    let (ours, theirs) = (ledger(shop.database.url()), shop.ledger());
+    let shop = Shop::empty().await;
+    let (ours, theirs) = (ledger(shop.url()), shop.ledger());
     assert!(matches!(order(&ours, "K1").await, Err(Error::Schema { .. })));
     ours.store().migrate().await.unwrap();
-    shop.sql("CREATE TABLE orders (id bigserial)").await;
+    shop.sql(ORDERS).await;
 
     let firsts = [order(&ours, "K1").await.unwrap(), super::order(&theirs, "K2").await.unwrap()];
     let retries = [super::order(&theirs, "K1").await.unwrap(), order(&ours, "K2").await.unwrap()];
@@ -75,7 +72,7 @@ async fn a_lost_verdict_is_unknown_and_a_lost_receipt_is_rejected() {
         ("idem_receipt", Fault::CutAfter, "commit_rejected", false),
     ] {
         let shop = Shop::new().await;
-        let proxy = Proxy::start(shop.database.url()).await;
+        let proxy = Proxy::start(shop.url()).await;
         let ledger = ledger(proxy.url());
         let hurried = ledger.clone().with_hold_limit(Duration::from_secs(2));
         proxy.arm(needle.as_bytes(), fault);
@@ -98,7 +95,7 @@ async fn a_lost_verdict_is_unknown_and_a_lost_receipt_is_rejected() {
 async fn a_stalled_network_is_not_taken_for_a_handler_that_ended_its_transaction() {
     for fault in [Fault::StallBefore, Fault::StallAfter] {
         let shop = Shop::new().await;
-        let proxy = Proxy::start(shop.database.url()).await;
+        let proxy = Proxy::start(shop.url()).await;
         let ledger = ledger(proxy.url());
         let hurried = ledger.clone().with_hold_limit(Duration::from_secs(1));
         proxy.arm(b"INSERT INTO orders", fault);
@@ -113,7 +110,7 @@ async fn a_stalled_network_is_not_taken_for_a_handler_that_ended_its_transaction
 #[tokio::test]
 async fn a_begin_dropped_at_any_await_leaves_no_transaction_in_the_pool() {
     let shop = Shop::new().await;
-    let proxy = Proxy::start(shop.database.url()).await;
+    let proxy = Proxy::start(shop.url()).await;
     let (ledger, id) = (ledger(proxy.url()), id("K1"));
     borrow_and_insert_two(&ledger, &shop).await;
     for replies in 0.. {
@@ -136,7 +133,7 @@ async fn a_begin_dropped_at_any_await_leaves_no_transaction_in_the_pool() {
 #[tokio::test]
 async fn a_connection_that_stalls_on_its_way_back_gives_up_its_place() {
     let shop = Shop::new().await;
-    let proxy = Proxy::start(shop.database.url()).await;
+    let proxy = Proxy::start(shop.url()).await;
     let ledger = ledger(proxy.url());
     order(&ledger, "K1").await.unwrap();
     proxy.arm(b"ROLLBACK", Fault::StallAfter);
@@ -149,8 +146,8 @@ async fn a_connection_that_stalls_on_its_way_back_gives_up_its_place() {
 #[tokio::test]
 async fn an_attempt_dropped_inside_a_long_statement_frees_its_key_and_its_connection() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url());
-    let (mut attempt, _) = hold(&ledger, "K1").await;
+    let ledger = ledger(shop.url());
+    let (mut attempt, _) = begin_order(&ledger, "K1").await;
     tokio::select! {
         _ = attempt.execute("SELECT pg_sleep(600)") => panic!("woke"),
         () = shop.until_sessions(1, "wait_event = 'PgSleep'") => {}
@@ -165,8 +162,8 @@ async fn an_attempt_dropped_inside_a_long_statement_frees_its_key_and_its_connec
 async fn errors_name_their_cause_and_no_value() {
     let shop = Shop::new().await;
     shop.sql("CREATE TABLE cards (number text UNIQUE DEFERRABLE INITIALLY DEFERRED)").await;
-    let ledger = ledger(shop.database.url());
-    let (mut attempt, first) = hold(&ledger, "K1").await;
+    let ledger = ledger(shop.url());
+    let (mut attempt, first) = begin_order(&ledger, "K1").await;
     attempt.execute("INSERT INTO cards VALUES ('4242'), ('4242')").await.unwrap();
     let rejected = attempt.commit(&first).await.unwrap_err();
     let said = rejected.source().unwrap().downcast_ref::<ServerError>().unwrap();
@@ -191,7 +188,7 @@ async fn errors_name_their_cause_and_no_value() {
 #[tokio::test]
 async fn the_ledger_adds_two_round_trips_and_a_replay_waits_for_two() {
     let shop = Shop::new().await;
-    let proxy = Proxy::start(shop.database.url()).await;
+    let proxy = Proxy::start(shop.url()).await;
     let ledger = ledger(proxy.url());
     let count = async || {
         let _settled = ledger.store().pool().acquire().await.unwrap();
@@ -212,8 +209,8 @@ async fn the_ledger_adds_two_round_trips_and_a_replay_waits_for_two() {
 #[tokio::test]
 async fn a_full_pool_is_store_busy() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url());
-    let (attempt, first) = hold(&ledger, "K1").await;
+    let ledger = ledger(shop.url());
+    let (attempt, first) = begin_order(&ledger, "K1").await;
     assert!(matches!(order(&ledger.with_wait(Duration::ZERO), "K2").await, Err(Error::StoreBusy)));
     attempt.commit(&first).await.unwrap();
     assert_eq!(shop.rows().await, (1, 1));
@@ -222,13 +219,12 @@ async fn a_full_pool_is_store_busy() {
 #[tokio::test]
 #[ignore = "needs PgBouncer"]
 async fn migrations_and_lookups_keep_their_statements_through_pgbouncer() {
-    let database = super::TestDatabase::new().await;
-    let shop = Shop { raw: database.connect().await, database };
-    let pooler = Pooler::start(shop.database.url());
+    let shop = Shop::empty().await;
+    let pooler = Pooler::start(shop.url());
     let ledger = Ledger::new(SqlxStore::through_pooler(pooler.url()).unwrap());
     let ledger = ledger.with_wait(Duration::from_secs(30));
     ledger.store().migrate().await.unwrap();
-    shop.sql("CREATE TABLE orders (id bigserial)").await;
+    shop.sql(ORDERS).await;
 
     let callers = ["K1", "K2", "K3", "K4"].map(async |key| {
         for retry in 0..25 {
@@ -243,11 +239,8 @@ async fn migrations_and_lookups_keep_their_statements_through_pgbouncer() {
 #[tokio::test]
 async fn an_attempt_dropped_outside_the_runtime_rolls_back() {
     let shop = Shop::new().await;
-    let pool = sqlx::postgres::PgPoolOptions::new()
-        .min_connections(1)
-        .connect(shop.database.url())
-        .await
-        .unwrap();
+    let pool =
+        sqlx::postgres::PgPoolOptions::new().min_connections(1).connect(shop.url()).await.unwrap();
     let on_sqlx = Ledger::new(idem_postgres::SqlxStore::new(pool));
     let attempt = on_sqlx.begin::<_, i64>(&id("K1"), &5).await.unwrap();
     std::thread::spawn(|| drop(attempt)).join().unwrap();
@@ -256,27 +249,27 @@ async fn an_attempt_dropped_outside_the_runtime_rolls_back() {
 }
 
 #[tokio::test]
-async fn a_batch_that_freezes_before_its_commit_loses_its_locks() {
+async fn upkeep_that_freezes_before_its_commit_loses_its_locks() {
     use idem_core::store::RecordStore;
 
     let shop = Shop::new().await;
-    let proxy = Proxy::start(shop.database.url()).await;
+    let proxy = Proxy::start(shop.url()).await;
     let ledger = ledger(proxy.url());
     proxy.arm(b"COMMIT\0", Fault::StallBefore);
 
     let freezing = async || {
         let deadline = tokio::time::Instant::now() + Duration::from_secs(2);
-        let mut batch =
+        let mut raising =
             ledger.store().raise_horizon("create_order", std::time::SystemTime::now(), deadline);
         tokio::select! {
-            _ = &mut batch => None,
-            () = until("it sends COMMIT", async || proxy.fired() == 1) => Some(batch),
+            _ = &mut raising => None,
+            () = until("it sends COMMIT", async || proxy.fired() == 1) => Some(raising),
         }
     };
     let _frozen = reaching(freezing, Option::is_some).await;
     let writing = "state = 'idle in transaction' AND backend_xid IS NOT NULL";
     shop.until_sessions(0, writing).await;
-    assert_eq!(shop.number("SELECT count(*) FROM idem_horizons WHERE operation <> ''").await, 0);
+    assert_eq!(shop.count("idem_horizons WHERE operation <> ''").await, 0);
 }
 
 #[tokio::test]
@@ -289,7 +282,7 @@ async fn a_wait_that_ends_while_the_pool_is_testing_a_connection_does_not_cost_i
         let (gate, _) = (gate.clone(), reached.send(()));
         Box::pin(async move { Ok(gate.acquire().await.is_ok()) })
     });
-    let ledger = Ledger::new(SqlxStore::new(pool.connect_lazy(shop.database.url()).unwrap()));
+    let ledger = Ledger::new(SqlxStore::new(pool.connect_lazy(shop.url()).unwrap()));
     let server = async |key| {
         let (id, select) = (id(key), sqlx::query_scalar::<_, i32>("SELECT pg_backend_pid()"));
         let answer = ledger

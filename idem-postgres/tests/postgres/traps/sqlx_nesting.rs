@@ -2,14 +2,14 @@ use futures_util::FutureExt;
 use idem_test_servers::Proxy;
 use sqlx::{Connection, Executor};
 
-use super::sqlx_driver::{borrow_and_insert_two, hold, insert, ledger, order};
+use super::sqlx_driver::{begin_order, borrow_and_insert_two, insert, ledger, order};
 use super::{Error, Shop};
 
 #[tokio::test]
 async fn nested_transactions_are_savepoints() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url());
-    let (mut attempt, first) = hold(&ledger, "K1").await;
+    let ledger = ledger(shop.url());
+    let (mut attempt, first) = begin_order(&ledger, "K1").await;
     let mut kept = attempt.begin().await.unwrap();
     let second = insert(&mut kept).await;
     let mut failed = kept.begin().await.unwrap();
@@ -29,8 +29,8 @@ async fn nested_transactions_are_savepoints() {
 #[tokio::test]
 async fn a_forgotten_nested_transaction_stores_nothing_and_says_so() {
     let shop = Shop::new().await;
-    let ledger = ledger(shop.database.url());
-    let (mut attempt, first) = hold(&ledger, "K1").await;
+    let ledger = ledger(shop.url());
+    let (mut attempt, first) = begin_order(&ledger, "K1").await;
     std::mem::forget(attempt.begin().await.unwrap());
 
     let error = attempt.commit(&first).await.unwrap_err();
@@ -44,9 +44,9 @@ async fn a_forgotten_nested_transaction_stores_nothing_and_says_so() {
 #[tokio::test]
 async fn a_nested_begin_dropped_half_way_never_commits_part_of_a_request() {
     let shop = Shop::new().await;
-    let proxy = Proxy::start(shop.database.url()).await;
+    let proxy = Proxy::start(shop.url()).await;
     let ledger = ledger(proxy.url());
-    let (mut attempt, first) = hold(&ledger, "K1").await;
+    let (mut attempt, first) = begin_order(&ledger, "K1").await;
     proxy.hold_replies_after(0);
     assert!(attempt.begin().now_or_never().is_none());
     proxy.release_replies();

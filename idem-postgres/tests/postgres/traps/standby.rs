@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures_util::future::join_all;
 use idem_core::store::{JobStore, OutboxStore, RecordStore};
 use idem_core::{Job, JobError, State, Steps};
-use idem_postgres::tokio_postgres;
 use idem_test_servers::{Cluster, Replication};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::{Client, Duration, Error, INSERT_ORDER, Ledger, NoTls, Outcome, id, ledger};
+use super::{Duration, Error, INSERT_ORDER, Ledger, Outcome, Shop, id, ledger};
 use super::{reaching, tried_to_commit};
 use crate::drivers::Driver;
 
@@ -53,32 +52,29 @@ impl Pair {
     async fn new(replication: Replication) -> Self {
         // Autovacuum's commits would wait too, and be counted.
         let primary = Cluster::start(&[("autovacuum", "off")]).unwrap();
-        ledger(primary.url(), 1).store().migrate().await.unwrap();
-        connect(&primary).await.batch_execute("CREATE TABLE orders (id bigserial)").await.unwrap();
+        Shop::at(primary.url()).await.migrated().await;
         Self { standby: primary.standby(replication).unwrap(), primary }
     }
 
     /// Cancels every wait for the standby until `work` ends, as an administrator might.
     async fn cancelling<T>(&self, work: impl Future<Output = T>) -> T {
-        let client = connect(&self.primary).await;
+        let shop = self.shop().await;
         let cancelling = async {
             loop {
-                let cancel = format!("SELECT pg_cancel_backend(pid) {WAITING}");
-                client.batch_execute(&cancel).await.unwrap();
+                shop.sql(&format!("SELECT pg_cancel_backend(pid) {WAITING}")).await;
                 sleep(Duration::from_millis(5)).await;
             }
         };
         tokio::select! { done = work => done, never = cancelling => never }
     }
 
+    /// The primary, on a new connection, since none survives a restart.
+    async fn shop(&self) -> Shop {
+        Shop::at(self.primary.url()).await
+    }
+
     async fn until(&self, condition: &str) {
-        let (client, sql) = (connect(&self.primary).await, format!("SELECT {condition}"));
-        let watching = async {
-            while !client.query_one(&sql, &[]).await.unwrap().get::<_, bool>(0) {
-                sleep(Duration::from_millis(5)).await;
-            }
-        };
-        timeout(Duration::from_secs(60), watching).await.expect(condition);
+        self.shop().await.until(condition).await;
     }
 
     async fn stop_standby(&self) {
@@ -92,17 +88,8 @@ impl Pair {
     }
 }
 
-async fn connect(server: &Cluster) -> Client {
-    let (client, connection) = tokio_postgres::connect(server.url(), NoTls).await.unwrap();
-    tokio::spawn(connection);
-    client
-}
-
-/// Orders and ledger rows.
 async fn rows(server: &Cluster) -> (i64, i64) {
-    let sql = "SELECT (SELECT count(*) FROM orders), (SELECT count(*) FROM idem_requests)";
-    let row = connect(server).await.query_one(sql, &[]).await.unwrap();
-    (row.get(0), row.get(1))
+    Shop::at(server.url()).await.rows().await
 }
 
 fn open<S: Driver>(server: &Cluster) -> Ledger<S> {
@@ -205,7 +192,7 @@ async fn a_connected_bystander_confirms_nothing<S: Driver>() {
     let ledger = open::<S>(&pair.primary);
     // A slot's first barrier inserts its row. Later ones only lock it, and must wait all the same.
     let slots = "INSERT INTO idem_barriers SELECT generate_series(0, 31)";
-    connect(&pair.primary).await.batch_execute(slots).await.unwrap();
+    pair.shop().await.sql(slots).await;
     pair.stop_standby().await;
 
     let brief = ledger.clone().with_hold_limit(Duration::from_secs(3));
@@ -254,10 +241,10 @@ where
         pair.stop_standby().await;
         standby_gone.send_replace(true);
         // Each try at storing the doubt moves the lease, so a second one shows how the first ended.
-        let mut first_try = None;
-        let tried_again = super::until("a second try", async || {
+        let first_try = std::cell::OnceCell::new();
+        let tried_again = super::until("it tries again", async || {
             let job = ledger.lookup(&key).await.unwrap().job.unwrap();
-            job.key_in_doubt.is_some() && *first_try.get_or_insert(job.due_at) != job.due_at
+            job.key_in_doubt.is_some() && *first_try.get_or_init(|| job.due_at) != job.due_at
         });
         pair.cancelling(tried_again).await
     };
@@ -291,10 +278,10 @@ async fn no_timeout_of_the_ledger_ends_the_wait<S: Driver>() {
 
 async fn without_a_synchronous_standby_a_replay_writes_nothing<S: Driver>() {
     let pair = Pair::new(Replication::Asynchronous).await;
-    let (ledger, client) = (open::<S>(&pair.primary), connect(&pair.primary).await);
+    let (ledger, shop) = (open::<S>(&pair.primary), pair.shop().await);
     pair.standby.crash().unwrap();
     let next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
-    let next_xid = async || client.query_one(next_xid, &[]).await.unwrap().get::<_, i64>(0);
+    let next_xid = || shop.number(next_xid);
     assert!(!order(&ledger, "K1").await.unwrap().replayed);
     let before = next_xid().await;
 
@@ -307,12 +294,11 @@ async fn without_a_synchronous_standby_a_replay_writes_nothing<S: Driver>() {
 #[ignore = "needs PostgreSQL's binaries, to start servers of its own"]
 async fn the_barrier_needs_one_connection_and_no_special_privilege() {
     let pair = Pair::new(Replication::Synchronous).await;
-    let (owner, mut url) = (connect(&pair.primary).await, pair.primary.url().to_owned());
+    let (owner, mut url) = (pair.shop().await, pair.primary.url().to_owned());
     let role = "CREATE ROLE shop;
         GRANT SELECT, INSERT, UPDATE ON orders, idem_requests, idem_horizons, idem_barriers TO shop;
-        GRANT USAGE ON orders_id_seq TO shop;
         ALTER DATABASE postgres SET default_transaction_isolation = serializable";
-    owner.batch_execute(role).await.unwrap();
+    owner.sql(role).await;
     url.push_str("?options=-crole%3Dshop");
     let ledger = ledger(&url, 1);
 
@@ -320,14 +306,14 @@ async fn the_barrier_needs_one_connection_and_no_special_privilege() {
     assert!(order(&ledger, "K1").await.unwrap().replayed);
 
     assert_eq!(rows(&pair.primary).await, (1, 1));
-    owner.batch_execute("REVOKE ALL ON idem_barriers FROM shop").await.unwrap();
+    owner.sql("REVOKE ALL ON idem_barriers FROM shop").await;
     let error = order(&ledger, "K1").await.unwrap_err();
     assert!(format!("{error:#}").contains("permission denied for table idem_barriers"), "{error}");
 }
 
 #[tokio::test]
 async fn a_barrier_refuses_to_speak_for_another_server() {
-    let shop = super::Shop::new().await;
+    let shop = Shop::new().await;
     let other = "SELECT idem_barrier(idem_ms(pg_postmaster_start_time()) - 1, NULL)";
     let error = shop.raw.batch_execute(other).await.unwrap_err();
     assert!(error.as_db_error().unwrap().message().contains("replaced"), "{error:?}");
@@ -335,14 +321,14 @@ async fn a_barrier_refuses_to_speak_for_another_server() {
 
 #[tokio::test]
 async fn an_owner_whose_takeover_was_lost_cannot_use_the_next_owners_fence() {
-    let shop = super::Shop::new().await;
+    let shop = Shop::new().await;
     let (arrive, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
     let job = Job::<super::PostgresStore, _, _>::new("create_order", move |mut steps, ()| {
         let (wake, woken) = tokio::sync::oneshot::channel::<()>();
         arrive.send(wake).unwrap();
         async move {
             woken.await?;
-            steps.local("order", async |tx| Ok(super::insert(tx).await)).await
+            steps.local("order", async |tx| Ok(super::insert(tx).await?)).await
         }
     });
     let run = || {
@@ -363,7 +349,7 @@ async fn an_owner_whose_takeover_was_lost_cannot_use_the_next_owners_fence() {
 
 #[tokio::test]
 async fn an_owner_whose_checkpoint_was_lost_stops_and_the_step_runs_again() {
-    let shop = super::Shop::new().await;
+    let shop = Shop::new().await;
     let (arrive, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
     let job = Job::<super::PostgresStore, _, _>::new("create_order", move |mut steps, ()| {
         let arrive = arrive.clone();
@@ -373,7 +359,7 @@ async fn an_owner_whose_checkpoint_was_lost_stops_and_the_step_runs_again() {
                 arrive.send(wake).unwrap();
                 // A dropped sender wakes it too.
                 let _ = woken.await;
-                steps.local(name, async |tx| Ok(super::insert(tx).await)).await?;
+                steps.local(name, async |tx| Ok(super::insert(tx).await?)).await?;
             }
             Ok(())
         }

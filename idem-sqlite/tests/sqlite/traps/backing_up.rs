@@ -2,10 +2,10 @@ use super::*;
 
 #[tokio::test]
 async fn a_backup_has_every_commit_and_waits_for_no_writer() {
-    let (shop, folder) = (Shop::new().await, tempfile::tempdir().unwrap());
+    let (shop, folder) = (new_shop().await, tempfile::tempdir().unwrap());
     let copy = folder.path().join("it's a copy?.db");
     order(&shop.ledger, "K1").await.unwrap();
-    let unfinished = hold(&shop.ledger, "K2").await;
+    let unfinished = begin_order(&shop.ledger, "K2").await;
     shop.ledger.store().backup(&copy).await.unwrap();
     unfinished.commit(&()).await.unwrap();
     assert_eq!(shop.rows(), (2, 2));
@@ -21,7 +21,7 @@ async fn a_backup_has_every_commit_and_waits_for_no_writer() {
 
 #[tokio::test]
 async fn a_backup_overwrites_nothing_and_joins_no_old_log() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     order(&shop.ledger, "K1").await.unwrap();
     let folder = shop.path.parent().unwrap();
     std::fs::write(folder.join("old.db-wal"), "a log").unwrap();

@@ -13,7 +13,7 @@ const STATEMENTS: [&str; 6] = [
 
 /// Places an order and settles its follow-ups. Gives each statement's runs and recompilations so far.
 async fn counts_after(shop: &Shop, key: &str) -> [[i32; 2]; 6] {
-    let attempt = hold(&shop.ledger, key).await;
+    let attempt = begin_order(&shop.ledger, key).await;
     attempt.enqueue("pick", &()).unwrap();
     attempt.enqueue_with("pick", &(), idem_core::Schedule::now().in_line(key)).unwrap();
     attempt.commit(&()).await.unwrap();
@@ -30,7 +30,7 @@ async fn counts_after(shop: &Shop, key: &str) -> [[i32; 2]; 6] {
 
 #[tokio::test]
 async fn a_requests_statements_are_not_compiled_again_for_the_next() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let (first, second) = (counts_after(&shop, "K1").await, counts_after(&shop, "K2").await);
     for ((sql, first), second) in STATEMENTS.iter().zip(first).zip(second) {
         assert!(second[0] > first[0], "{sql}");
@@ -40,7 +40,7 @@ async fn a_requests_statements_are_not_compiled_again_for_the_next() {
 
 #[tokio::test]
 async fn a_lone_request_reads_its_record_once() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let reads_after = async |key| {
         order(&shop.ledger, key).await.unwrap();
         let writer = shop.ledger.store().transaction().await.unwrap();
@@ -52,7 +52,7 @@ async fn a_lone_request_reads_its_record_once() {
 
 #[tokio::test]
 async fn a_receipt_builds_no_temporary_table() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let mut explain = shop.raw.prepare(&format!("EXPLAIN {}", STATEMENTS[1])).unwrap();
     let opcodes = explain.raw_query().mapped(|row| row.get("opcode"));
     let opcodes: Vec<String> = opcodes.map(Result::unwrap).collect();

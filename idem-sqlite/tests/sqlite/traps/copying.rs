@@ -53,7 +53,7 @@ async fn commits_after_a_copy_and_a_visit_survive_a_crash() {
         return be_the_visitor(&task).await;
     }
     for extensions in [&["db"], ALL] {
-        let shop = Shop::new().await;
+        let shop = new_shop().await;
         copy(&shop.path, extensions);
         assert_eq!(visit(&shop.path, "look"), 0);
         for n in 0..50 {
@@ -66,8 +66,8 @@ async fn commits_after_a_copy_and_a_visit_survive_a_crash() {
 
 #[tokio::test]
 async fn a_visitor_does_not_truncate_the_index_that_the_service_has_mapped() {
-    let shop = Shop::new().await;
-    let attempt = hold(&shop.ledger, "K1").await;
+    let shop = new_shop().await;
+    let attempt = begin_order(&shop.ledger, "K1").await;
     attempt.execute_batch("UPDATE orders SET note = zeroblob(20000000)").unwrap();
     attempt.commit(&()).await.unwrap();
     let length = || shop.path.with_extension("db-shm").metadata().unwrap().len();
@@ -78,16 +78,16 @@ async fn a_visitor_does_not_truncate_the_index_that_the_service_has_mapped() {
 
 #[tokio::test]
 async fn a_copy_during_a_transaction_lets_no_other_store_in() {
-    let shop = Shop::new().await;
-    let _attempt = hold(&shop.ledger, "K1").await;
+    let shop = new_shop().await;
+    let _attempt = begin_order(&shop.ledger, "K1").await;
     copy(&shop.path, ALL);
     assert_eq!(visit(&shop.path, "be turned away"), 0);
 }
 
 #[tokio::test]
 async fn a_transaction_that_lost_its_lock_overwrites_no_other_programs_commit() {
-    let shop = Shop::new().await;
-    let attempt = hold(&shop.ledger, "K1").await;
+    let shop = new_shop().await;
+    let attempt = begin_order(&shop.ledger, "K1").await;
     copy(&shop.path, ALL);
     assert_eq!(visit(&shop.path, "write without idem"), 1);
     let answer = attempt.commit(&()).await;
@@ -98,7 +98,7 @@ async fn a_transaction_that_lost_its_lock_overwrites_no_other_programs_commit() 
 
 #[tokio::test]
 async fn no_commit_is_lost_while_copies_and_other_stores_race_the_service() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let done = Arc::new(AtomicBool::new(false));
     let (path, finished) = (shop.path.clone(), done.clone());
     let copier = std::thread::spawn(move || {
@@ -130,7 +130,7 @@ async fn no_commit_is_lost_while_copies_and_other_stores_race_the_service() {
 
 #[tokio::test]
 async fn closing_a_store_neither_unlocks_the_applications_connection_nor_piles_up_descriptors() {
-    let Shop { ledger, raw, path, _folder } = Shop::new().await;
+    let Shop { ledger, raw, path, folder: _folder } = new_shop().await;
     drop(ledger);
     let descriptors = || {
         let all = Path::new("/proc/self/fd").read_dir().unwrap();
@@ -153,8 +153,8 @@ async fn a_write_lock_whose_process_is_not_reported_is_not_taken_for_lost() {
     use nix::fcntl::{FcntlArg, fcntl};
     use nix::libc::{F_WRLCK, flock};
 
-    let shop = Shop::new().await;
-    let attempt = hold(&shop.ledger, "K1").await;
+    let shop = new_shop().await;
+    let attempt = begin_order(&shop.ledger, "K1").await;
     copy(&shop.path, &["db-shm"]);
     let shm = std::fs::File::options().write(true).open(shop.path.with_extension("db-shm"));
     let (shm, l_type) = (shm.unwrap(), F_WRLCK as _);

@@ -16,33 +16,33 @@ async fn no_way_of_ending_the_transaction_lets_a_later_write_through() {
         "ROLLBACK; SAVEPOINT s",
         "INSERT OR ROLLBACK INTO orders (id) VALUES (1)",
     ] {
-        let shop = Shop::new().await;
-        let attempt = hold(&shop.ledger, "K1").await;
+        let shop = new_shop().await;
+        let attempt = begin_order(&shop.ledger, "K1").await;
         let _ = attempt.execute_batch(ending);
         let _ = attempt.execute_batch(INSERT_ORDER);
         assert!(matches!(attempt.commit(&()).await, Err(Error::TransactionEnded)), "{ending}");
-        shop.assert_empty_and_usable().await;
+        assert_empty_and_usable(&shop).await;
     }
 }
 
 #[tokio::test]
 async fn a_vetoed_commit_is_not_reported_as_a_constraint() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     assert!(matches!(
         failure_of(&shop, "COMMIT").await.downcast_ref(),
         Some(Error::TransactionEnded)
     ));
-    shop.assert_empty_and_usable().await;
+    assert_empty_and_usable(&shop).await;
 }
 
 #[tokio::test]
 async fn a_full_database_stores_nothing_even_if_the_handler_goes_on() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let capped =
         SqliteStore::open_with(&shop.path, |c| c.pragma_update(None, "max_page_count", 100));
     let capped = Ledger::new(capped.await.unwrap());
 
-    let attempt = hold(&capped, "K1").await;
+    let attempt = begin_order(&capped, "K1").await;
     let full =
         attempt.execute_batch("INSERT INTO orders (note) VALUES (zeroblob(1000000))").unwrap_err();
     assert_eq!(full.sqlite_error_code(), Some(rusqlite::ErrorCode::DiskFull));
@@ -51,14 +51,14 @@ async fn a_full_database_stores_nothing_even_if_the_handler_goes_on() {
 
     let large_receipt = capped.execute(&id("K1"), &5, async |_| Ok("x".repeat(1_000_000))).await;
     assert!(matches!(large_receipt, Err(Error::CommitRejected { retryable: true, .. })));
-    shop.assert_empty_and_usable().await;
+    assert_empty_and_usable(&shop).await;
 }
 
 #[tokio::test]
 async fn pragmas_changed_outside_the_transaction_do_not_last() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     failure_of(&shop, "ROLLBACK; PRAGMA foreign_keys = OFF; PRAGMA synchronous = OFF").await;
-    let attempt = hold(&shop.ledger, "K1").await;
+    let attempt = begin_order(&shop.ledger, "K1").await;
     assert_eq!(
         (number(&attempt, "PRAGMA foreign_keys"), number(&attempt, "PRAGMA synchronous")),
         (1, 2)
@@ -67,20 +67,20 @@ async fn pragmas_changed_outside_the_transaction_do_not_last() {
 
 #[tokio::test]
 async fn a_deferred_foreign_key_failure_releases_the_write_lock() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let error = failure_of(&shop, "UPDATE orders SET parent = 99").await;
     assert!(
         matches!(error.downcast_ref(), Some(Error::CommitRejected { retryable: false, .. })),
         "{error}"
     );
     shop.raw.busy_timeout(Duration::ZERO).unwrap();
-    shop.raw.execute_batch("BEGIN IMMEDIATE; ROLLBACK").unwrap();
-    shop.assert_empty_and_usable().await;
+    shop.sql("BEGIN IMMEDIATE; ROLLBACK");
+    assert_empty_and_usable(&shop).await;
 }
 
 #[tokio::test]
 async fn an_endless_statement_is_interrupted_at_the_hold_limit() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let endless =
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n";
     let hurried = shop.ledger.clone().with_hold_limit(Duration::from_millis(100));
@@ -101,7 +101,7 @@ async fn an_endless_statement_is_interrupted_at_the_hold_limit() {
         }
     }
     assert!(interrupted);
-    shop.assert_empty_and_usable().await;
+    assert_empty_and_usable(&shop).await;
 }
 
 const UNCHECKED: &str = "PRAGMA ignore_check_constraints = ON";
@@ -109,8 +109,8 @@ const UNCHECKED: &str = "PRAGMA ignore_check_constraints = ON";
 #[tokio::test]
 async fn a_pragma_goes_with_its_handler_however_that_ends() {
     for ending in ["error", "early answer", "dropped attempt", "dropped transaction"] {
-        let shop = Shop::new().await;
-        shop.raw.execute_batch("CREATE TABLE stock (count CHECK (count >= 0))").unwrap();
+        let shop = new_shop().await;
+        shop.sql("CREATE TABLE stock (count CHECK (count >= 0))");
         let run = async |key, sql| {
             let handler = async |tx: &mut idem_core::Tx<SqliteStore>| Ok(tx.execute_batch(sql)?);
             let answer: Result<_, AnyError> = shop.ledger.execute(&id(key), &5, handler).await;
@@ -119,22 +119,24 @@ async fn a_pragma_goes_with_its_handler_however_that_ends() {
         match ending {
             "error" => drop(failure_of(&shop, &format!("{UNCHECKED}; SELECT missing")).await),
             "early answer" => drop(run("K1", UNCHECKED).await.unwrap()),
-            "dropped attempt" => hold(&shop.ledger, "K1").await.execute_batch(UNCHECKED).unwrap(),
+            "dropped attempt" => {
+                begin_order(&shop.ledger, "K1").await.execute_batch(UNCHECKED).unwrap()
+            }
             _ => shop.ledger.store().transaction().await.unwrap().execute_batch(UNCHECKED).unwrap(),
         }
         let answer = run("K2", "INSERT INTO stock VALUES (-1)").await;
         assert!(answer.is_err_and(|error| error.to_string().contains("CHECK")), "{ending}");
-        assert_eq!(number(&shop.raw, "SELECT count(*) FROM stock"), 0);
+        assert_eq!(shop.count("stock"), 0);
     }
 }
 
 #[tokio::test]
 async fn a_committed_transactions_pragma_stays_and_one_that_sets_nothing_costs_no_connection() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let transaction = shop.ledger.store().transaction().await.unwrap();
     transaction.execute_batch("PRAGMA cache_size = 77").unwrap();
     transaction.commit().await.unwrap();
     let harmless = "PRAGMA Defer_Foreign_Keys = ON; PRAGMA table_info(orders); PRAGMA cache_size";
     failure_of(&shop, &format!("{harmless}; SELECT missing")).await;
-    assert_eq!(number(&*hold(&shop.ledger, "K1").await, "PRAGMA cache_size"), 77);
+    assert_eq!(number(&*begin_order(&shop.ledger, "K1").await, "PRAGMA cache_size"), 77);
 }

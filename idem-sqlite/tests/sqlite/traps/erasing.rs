@@ -6,20 +6,11 @@ async fn store(ledger: &Ledger<SqliteStore>, id: &RequestId, mark: &str, copies:
     ledger.execute(id, &text, async |_| Ok::<_, Error>(text.clone())).await.unwrap();
 }
 
-/// How often `mark` is in the file and its log.
-fn traces(shop: &Shop, mark: &str) -> usize {
-    // Another process reads them, since closing a file drops this one's locks on it.
-    let files = [shop.path.clone(), shop.path.with_extension("db-wal")];
-    let read = std::process::Command::new("cat").args(files).output().unwrap();
-    assert!(read.status.success());
-    String::from_utf8_lossy(&read.stdout).matches(mark).count()
-}
-
 #[tokio::test]
 async fn erased_contents_are_in_neither_the_file_nor_its_log() {
     // Within a page and over many; only in the log, and already in the file.
     for (copies, checkpointed) in [(1, false), (1, true), (5000, false), (5000, true)] {
-        let shop = Shop::new().await;
+        let shop = new_shop().await;
         store(&shop.ledger, &id("K1"), "private", copies).await;
         store(&shop.ledger, &id("K2"), "neighbour", 1).await;
         if checkpointed {
@@ -37,11 +28,11 @@ async fn erased_contents_are_in_neither_the_file_nor_its_log() {
 /// in a page's unused space, which only `VACUUM` removes.
 #[tokio::test]
 async fn erasing_an_account_leaves_no_copy_on_pages_that_it_shares() {
-    let (shop, mut random) = (Shop::new().await, fastrand::Rng::with_seed(1));
+    let (shop, mut random) = (new_shop().await, fastrand::Rng::with_seed(1));
     let accounts = Vec::from_iter((0..10).map(|n| format!("A{n}")));
     for _ in 0..600 {
         let (account, key) = (&accounts[random.usize(..10)], random.u64(..).to_string());
-        let id = RequestId::new(Scope::account(account), "create_order", key).unwrap();
+        let id = idem_test_shop::id_of(account, "create_order", &key);
         store(&shop.ledger, &id, &format!("of {account};"), random.usize(1..40)).await;
     }
     for account in &accounts {
@@ -55,7 +46,7 @@ async fn erasing_an_account_leaves_no_copy_on_pages_that_it_shares() {
 
 #[tokio::test]
 async fn erasing_what_a_sweep_took_first_leaves_no_copy_either() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     store(&shop.ledger.clone().with_retention(Duration::ZERO), &id("K1"), "private", 1).await;
     assert_eq!(shop.ledger.sweep().await.unwrap(), 1);
     shop.ledger.erase(&id("K1")).await.unwrap();
@@ -64,17 +55,17 @@ async fn erasing_what_a_sweep_took_first_leaves_no_copy_either() {
 }
 
 #[tokio::test]
-async fn copies_that_a_reader_held_on_to_go_with_the_next_commit() {
-    let shop = Shop::new().await;
+async fn copies_that_a_reader_kept_go_with_the_next_commit() {
+    let shop = new_shop().await;
     store(&shop.ledger, &id("K1"), "private", 1).await;
-    shop.raw.execute_batch("BEGIN").unwrap();
+    shop.sql("BEGIN");
     assert_eq!(shop.rows(), (0, 1));
     shop.ledger.erase(&id("K1")).await.unwrap();
     assert!(traces(&shop, "private") > 0);
 
-    shop.raw.execute_batch("COMMIT").unwrap();
-    // This has the writing connection replaced.
-    hold(&shop.ledger, "K2").await.execute_batch("ROLLBACK").unwrap();
+    shop.sql("COMMIT");
+    // After a handler's `ROLLBACK`, the store opens a new connection for writing.
+    begin_order(&shop.ledger, "K2").await.execute_batch("ROLLBACK").unwrap();
     order(&shop.ledger, "K2").await.unwrap();
     assert_eq!(traces(&shop, "private"), 0);
     assert_eq!(shop.rows(), (1, 2));

@@ -3,17 +3,8 @@ use idem_core::{Message, Relay};
 
 use super::*;
 
-/// How often a follow-up's body is in the file and its log.
-fn traces(shop: &Shop) -> usize {
-    // Another process reads them, since closing a file drops this one's locks on it.
-    let files = [shop.path.clone(), shop.path.with_extension("db-wal")];
-    let read = std::process::Command::new("cat").args(files).output().unwrap();
-    assert!(read.status.success());
-    String::from_utf8_lossy(&read.stdout).matches("private").count()
-}
-
 async fn enqueue(shop: &Shop, topics: &[&str]) {
-    let attempt = hold(&shop.ledger, "K1").await;
+    let attempt = begin_order(&shop.ledger, "K1").await;
     for topic in topics {
         attempt.enqueue(topic, "private").unwrap();
     }
@@ -28,7 +19,7 @@ async fn deliver_one(shop: &Shop) {
 
 #[tokio::test]
 async fn a_settled_follow_up_has_no_body() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     enqueue(&shop, &["pick", "ship"]).await;
     let bodies = || number(&shop.raw, "SELECT count(body) FROM idem_follow_ups");
     deliver_one(&shop).await;
@@ -41,23 +32,23 @@ async fn a_settled_follow_up_has_no_body() {
 #[tokio::test]
 async fn an_erased_requests_bodies_leave_the_files_whenever_they_are_settled() {
     for erase_first in [false, true] {
-        let shop = Shop::new().await;
+        let shop = new_shop().await;
         enqueue(&shop, &["pick"]).await;
         if erase_first {
             assert_eq!(shop.ledger.erase(&id("K1")).await.unwrap().unsettled_follow_ups, 1);
         }
-        assert!(traces(&shop) > 0);
+        assert!(traces(&shop, "private") > 0);
         deliver_one(&shop).await;
         assert_eq!(shop.ledger.erase(&id("K1")).await.unwrap().unsettled_follow_ups, 0);
-        assert_eq!(traces(&shop), 0, "erased first: {erase_first}");
+        assert_eq!(traces(&shop, "private"), 0, "erased first: {erase_first}");
     }
 }
 
 #[tokio::test]
 async fn an_idle_relay_does_not_queue_behind_a_writer() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     enqueue(&shop, &["ship"]).await;
-    let _writer = hold(&shop.ledger, "K2").await;
+    let _writer = begin_order(&shop.ledger, "K2").await;
     let (store, now) = (shop.ledger.store(), tokio::time::Instant::now());
     assert!(store.lease("pick", 1, Duration::ZERO, now).await.unwrap().is_empty());
     assert_eq!(store.clean("pick", Duration::ZERO, 1, now).await.unwrap(), 0);
@@ -66,24 +57,23 @@ async fn an_idle_relay_does_not_queue_behind_a_writer() {
 
 #[tokio::test]
 async fn an_erased_requests_body_leaves_the_files_when_it_is_settled_in_a_shared_commit() {
+    // It has no deferred key, so it shares commits.
     let shop = Shop::new().await;
-    // The usual table's deferred key keeps commits from being shared.
-    shop.raw.execute_batch("DROP TABLE orders; CREATE TABLE orders (id, note, parent)").unwrap();
     enqueue(&shop, &["pick"]).await;
     shop.ledger.erase(&id("K1")).await.unwrap();
     let message = shop.ledger.follow_ups(None, None, 1).await.unwrap().remove(0).id;
     let writer = shop.ledger.store().transaction().await.unwrap();
     // With this behind it in the queue, the settlement starts a group.
-    let request = async { hold(&shop.ledger, "K2").await.commit(&()).await.unwrap() };
+    let request = async { begin_order(&shop.ledger, "K2").await.commit(&()).await.unwrap() };
     let skip = shop.ledger.skip_follow_up(&message);
     let (skipped, ..) = tokio::join!(biased; skip, request, async { drop(writer) });
     assert!(skipped.unwrap());
-    assert_eq!(traces(&shop), 0);
+    assert_eq!(traces(&shop, "private"), 0);
 }
 
 #[tokio::test]
 async fn a_delivery_that_ends_while_the_database_is_busy_is_settled_afterwards() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     enqueue(&shop, &["pick"]).await;
     let (sender, mut writers) = tokio::sync::mpsc::unbounded_channel();
     let store = shop.ledger.store().clone();

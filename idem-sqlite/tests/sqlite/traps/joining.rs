@@ -24,7 +24,7 @@ impl Sql for Slow {
 
 #[tokio::test]
 async fn a_connection_in_no_transaction_is_left_as_it_was_wherever_the_request_is_dropped() {
-    let (shop, id) = (Shop::new().await, id("K1"));
+    let (shop, id) = (new_shop().await, id("K1"));
     let mut slow = Slow(Connection::open(&shop.path).unwrap());
     for polls in 1.. {
         let handler = async |_: &mut idem_core::Joined<'_, Slow>| Ok::<_, Error>(());
@@ -57,7 +57,7 @@ impl Sql for BusyOnce {
 
 #[tokio::test]
 async fn a_busy_file_is_not_taken_for_a_transaction() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let mut busy = BusyOnce(Slow(Connection::open(&shop.path).unwrap()), true);
     let handler = async |_: &mut idem_core::Joined<'_, BusyOnce>| Ok::<_, Error>(());
     let answer = shop.ledger.execute_in(&mut busy, &id("K1"), &5, handler).await;

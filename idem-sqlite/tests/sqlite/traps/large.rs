@@ -11,12 +11,12 @@ use super::*;
 #[tokio::test]
 async fn many_updates_under_a_savepoint_and_one_large_update_need_little_memory() {
     let Some(path) = path_from_parent() else {
-        let shop = Shop::new().await;
+        let shop = new_shop().await;
         let fill =
             "CREATE TABLE items (id INTEGER PRIMARY KEY, n NOT NULL, parent REFERENCES items, pad);
             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20000)
             INSERT INTO items SELECT i, 0, NULL, zeroblob(1000) FROM n";
-        shop.raw.execute_batch(fill).unwrap();
+        shop.sql(fill);
         // In a process of its own, since the limit on memory is the whole process's.
         assert_passes(this_test_again(&[], &shop.path));
         assert_eq!(number(&shop.raw, "SELECT sum(n) FROM items"), 40_000);
@@ -39,9 +39,9 @@ async fn many_updates_under_a_savepoint_and_one_large_update_need_little_memory(
 
 #[tokio::test]
 async fn a_batchs_receipts_are_not_written_on_the_async_thread() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let trigger = "CREATE TRIGGER watch AFTER INSERT ON idem_requests BEGIN SELECT note(); END";
-    shop.raw.execute_batch(trigger).unwrap();
+    shop.sql(trigger);
     let threads = Arc::new(Mutex::new(Vec::new()));
     let noted = threads.clone();
     let store = SqliteStore::open_with(&shop.path, move |connection| {

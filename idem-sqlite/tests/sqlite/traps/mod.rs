@@ -20,79 +20,35 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use idem_core::{Attempt, Begin, Error, Ledger, Outcome, RequestId, Scope};
+use idem_core::{Begin, Error, Ledger, Outcome, RequestId, Scope};
 use idem_sqlite::SqliteStore;
 use idem_sqlite::rusqlite::{self, Connection};
-
-const INSERT_ORDER: &str = "INSERT INTO orders DEFAULT VALUES";
+use idem_test_servers::until;
+use idem_test_shop::id;
+use idem_test_shop::sqlite::{INSERT_ORDER, Shop, begin_order, number, open, order};
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
-/// A database with an `orders` table, and a connection that bypasses the ledger.
-struct Shop {
-    ledger: Ledger<SqliteStore>,
-    raw: Connection,
-    path: PathBuf,
-    _folder: tempfile::TempDir,
+/// Its deferred key keeps requests from sharing a commit. `groups` tests shared commits.
+async fn new_shop() -> Shop {
+    let orders = "CREATE TABLE orders (id INTEGER PRIMARY KEY, note BLOB,
+        parent REFERENCES orders DEFERRABLE INITIALLY DEFERRED)";
+    Shop::with_tables(orders).await
 }
 
-impl Shop {
-    async fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("shop.db");
-        let ledger = open(&path).await;
-        let raw = Connection::open(&path).unwrap();
-        raw.execute_batch(
-            "CREATE TABLE orders (id INTEGER PRIMARY KEY, note BLOB,
-                parent REFERENCES orders DEFERRABLE INITIALLY DEFERRED)",
-        )
-        .unwrap();
-        Self { ledger, raw, path, _folder: folder }
-    }
-
-    /// Orders and ledger rows.
-    fn rows(&self) -> (i64, i64) {
-        (
-            number(&self.raw, "SELECT count(*) FROM orders"),
-            number(&self.raw, "SELECT count(*) FROM idem_requests"),
-        )
-    }
-
-    async fn assert_empty_and_usable(&self) {
-        assert_eq!(self.rows(), (0, 0));
-        assert!(!order(&self.ledger, "K1").await.unwrap().replayed);
-        assert_eq!(self.rows(), (1, 1));
-    }
+async fn assert_empty_and_usable(shop: &Shop) {
+    assert_eq!(shop.rows(), (0, 0));
+    assert!(!order(&shop.ledger, "K1").await.unwrap().replayed);
+    assert_eq!(shop.rows(), (1, 1));
 }
 
-async fn open(path: &std::path::Path) -> Ledger<SqliteStore> {
-    Ledger::new(SqliteStore::open(path).await.unwrap()).with_wait(Duration::from_secs(60))
-}
-
-fn number(connection: &Connection, sql: &str) -> i64 {
-    connection.query_row(sql, [], |row| row.get(0)).unwrap()
-}
-
-fn id(key: &str) -> RequestId {
-    RequestId::new(Scope::account("A7"), "create_order", key).unwrap()
-}
-
-async fn order(ledger: &Ledger<SqliteStore>, key: &str) -> Result<Outcome<()>, Error> {
-    ledger
-        .execute(&id(key), &5, async |tx| {
-            tx.execute_batch(INSERT_ORDER).unwrap();
-            Ok(())
-        })
-        .await
-}
-
-/// An open attempt that has inserted its order.
-async fn hold(ledger: &Ledger<SqliteStore>, key: &str) -> Attempt<SqliteStore, ()> {
-    let Begin::First(attempt) = ledger.begin(&id(key), &5).await.unwrap() else {
-        panic!("{key} replayed")
-    };
-    attempt.execute_batch(INSERT_ORDER).unwrap();
-    attempt
+/// How often `mark` is in the file and its log.
+fn traces(shop: &Shop, mark: &str) -> usize {
+    // Another process reads them, since closing a file drops this one's locks on it.
+    let files = [shop.path.clone(), shop.path.with_extension("db-wal")];
+    let read = Command::new("cat").args(files).output().unwrap();
+    assert!(read.status.success());
+    String::from_utf8_lossy(&read.stdout).matches(mark).count()
 }
 
 /// Runs the present test in another process, behind the command `wrapper` if there is one.

@@ -8,7 +8,7 @@ use super::*;
 
 /// A store with one order, that is alone on its file.
 async fn alone() -> (Ledger<SqliteStore>, PathBuf, tempfile::TempDir) {
-    let Shop { ledger, path, _folder: folder, .. } = Shop::new().await;
+    let Shop { ledger, path, folder, .. } = new_shop().await;
     order(&ledger, "K1").await.unwrap();
     (ledger, path, folder)
 }
@@ -65,7 +65,7 @@ async fn a_transaction_that_was_open_is_rejected_and_earlier_commits_are_saved()
             let moved = path.with_file_name("moved");
             let move_it = || fs::rename(path.with_file_name(file), &moved).unwrap();
             let answer = if keyed {
-                let attempt = hold(&ledger, "K2").await;
+                let attempt = begin_order(&ledger, "K2").await;
                 move_it();
                 attempt.commit(&()).await.map(drop)
             } else {
@@ -166,7 +166,7 @@ async fn assert_refused_as(path: &Path, cause: &str) {
 
 #[tokio::test]
 async fn a_hard_link_is_refused_since_it_would_have_a_log_of_its_own() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     order(&shop.ledger, "K1").await.unwrap();
     let link = shop.path.with_file_name("link.db");
     fs::hard_link(&shop.path, &link).unwrap();
@@ -195,7 +195,7 @@ async fn a_mount_of_the_file_alone_is_refused_and_one_of_its_folder_serves() {
         return assert_refused_as(&file, "mount its folder").await;
     }
     let own_mounts = ["unshare", "--map-root-user", "--mount"];
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     order(&shop.ledger, "K1").await.unwrap();
     assert_passes(this_test_again(&own_mounts, &shop.path));
     assert_eq!(shop.rows(), (1, 1));

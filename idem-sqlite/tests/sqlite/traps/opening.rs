@@ -52,7 +52,7 @@ async fn an_applications_database_keeps_its_data_and_version_and_becomes_durable
 #[tokio::test]
 async fn a_log_that_begins_with_zeros_is_ignored_as_sqlite_ignores_it() {
     for length in [4, 32, 100_000] {
-        let Shop { ledger, raw, path, _folder } = Shop::new().await;
+        let Shop { ledger, raw, path, folder: _folder } = new_shop().await;
         order(&ledger, "K1").await.unwrap();
         drop((raw, ledger));
         std::fs::write(path.with_extension("db-wal"), vec![0; length]).unwrap();
@@ -98,8 +98,8 @@ async fn what_cannot_be_a_file_is_refused() {
 
 #[tokio::test]
 async fn a_newer_format_is_refused() {
-    let shop = Shop::new().await;
-    shop.raw.execute_batch("UPDATE idem_schema SET version = 99").unwrap();
+    let shop = new_shop().await;
+    shop.sql("UPDATE idem_schema SET version = 99");
     let error = SqliteStore::open(&shop.path).await.unwrap_err();
     assert!(
         matches!(error, Error::Schema { .. }) && format!("{error:#}").contains("upgrade idem"),
@@ -109,15 +109,15 @@ async fn a_newer_format_is_refused() {
 
 #[tokio::test]
 async fn a_dropped_table_is_a_schema_error() {
-    let shop = Shop::new().await;
-    shop.raw.execute_batch("DROP TABLE idem_requests").unwrap();
+    let shop = new_shop().await;
+    shop.sql("DROP TABLE idem_requests");
     assert!(matches!(order(&shop.ledger, "K1").await, Err(Error::Schema { .. })));
-    assert_eq!(number(&shop.raw, "SELECT count(*) FROM orders"), 0);
+    assert_eq!(shop.count("orders"), 0);
 }
 
 #[tokio::test]
 async fn closing_the_store_leaves_one_file() {
-    let Shop { ledger, raw, _folder: folder, .. } = Shop::new().await;
+    let Shop { ledger, raw, folder, .. } = new_shop().await;
     order(&ledger, "K1").await.unwrap();
     drop(raw);
     drop(ledger);

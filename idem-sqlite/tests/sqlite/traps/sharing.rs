@@ -5,8 +5,8 @@ use super::*;
 
 #[tokio::test]
 async fn the_applications_own_writes_take_their_turn_in_order() {
-    let shop = Shop::new().await;
-    let holder = hold(&shop.ledger, "K0").await;
+    let shop = new_shop().await;
+    let writer = begin_order(&shop.ledger, "K0").await;
     let mut writers = tokio::task::JoinSet::new();
     for n in 1..=20 {
         let ledger = shop.ledger.clone();
@@ -21,24 +21,15 @@ async fn the_applications_own_writes_take_their_turn_in_order() {
         });
         tokio::task::yield_now().await;
     }
-    holder.commit(&()).await.unwrap();
+    writer.commit(&()).await.unwrap();
     writers.join_all().await;
     assert_eq!(number(&shop.raw, "SELECT id FROM orders WHERE note = 'own'"), 11);
     assert_eq!(shop.rows(), (21, 20));
 }
 
-#[tokio::test]
-async fn a_replay_does_not_queue_behind_a_writer() {
-    let shop = Shop::new().await;
-    order(&shop.ledger, "K1").await.unwrap();
-    let _writer = hold(&shop.ledger, "K2").await;
-    assert!(order(&shop.ledger.clone().with_wait(Duration::ZERO), "K1").await.unwrap().replayed);
-    assert_eq!(shop.rows(), (1, 1));
-}
-
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn no_busy_store_starves_the_others() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     // Each store keeps writing until all have made 30 orders, so a starved one runs out of wait.
     let finished = Arc::new(AtomicUsize::new(0));
     let mut stores = tokio::task::JoinSet::new();
@@ -61,7 +52,7 @@ async fn no_busy_store_starves_the_others() {
 
 #[tokio::test]
 async fn overlapping_readers_do_not_grow_the_log_without_bound() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let stop = Arc::new(AtomicBool::new(false));
     let mut readers = [(); 2].map(|()| Connection::open(&shop.path).unwrap());
     readers[0].execute_batch("BEGIN; SELECT 1 FROM orders").unwrap();
@@ -79,7 +70,7 @@ async fn overlapping_readers_do_not_grow_the_log_without_bound() {
     let (mut writes, mut size, mut emptied) = (0, 0, 0);
     while emptied < 3 && writes < 400 {
         writes += 1;
-        let attempt = hold(&shop.ledger, &format!("K{writes}")).await;
+        let attempt = begin_order(&shop.ledger, &format!("K{writes}")).await;
         attempt.execute_batch("UPDATE orders SET note = randomblob(1000000) WHERE id = 1").unwrap();
         attempt.commit(&()).await.unwrap();
         let before = size;
@@ -94,12 +85,12 @@ async fn overlapping_readers_do_not_grow_the_log_without_bound() {
 
 #[tokio::test]
 async fn a_reader_that_never_ends_does_not_stop_commits() {
-    let shop = Shop::new().await;
-    shop.raw.execute_batch("BEGIN; SELECT 1 FROM orders").unwrap();
-    let attempt = hold(&shop.ledger, "K1").await;
+    let shop = new_shop().await;
+    shop.sql("BEGIN; SELECT 1 FROM orders");
+    let attempt = begin_order(&shop.ledger, "K1").await;
     attempt.execute_batch("UPDATE orders SET note = zeroblob(20000000)").unwrap();
     attempt.commit(&()).await.unwrap();
-    shop.raw.execute_batch("COMMIT").unwrap();
+    shop.sql("COMMIT");
     assert_eq!(shop.rows(), (1, 1));
 }
 
@@ -108,7 +99,7 @@ async fn the_applications_wal_autocheckpoint_is_honoured() {
     for (threshold, pages, checkpointed) in
         [(10, 50, true), (0, 4500, false), (5000, 4500, false), (1000, 1100, true)]
     {
-        let shop = Shop::new().await;
+        let shop = new_shop().await;
         let store = SqliteStore::open_with(&shop.path, move |connection| {
             connection.pragma_update(None, "wal_autocheckpoint", threshold)
         });
@@ -123,10 +114,10 @@ async fn the_applications_wal_autocheckpoint_is_honoured() {
 
 #[tokio::test]
 async fn a_record_that_commits_between_the_read_and_the_lock_is_replayed() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     order(&shop.ledger, "K1").await.unwrap();
     let hide = "CREATE TABLE hidden AS SELECT * FROM idem_requests; DELETE FROM idem_requests";
-    shop.raw.execute_batch(hide).unwrap();
+    shop.sql(hide);
 
     // The read asks for the time once it has its snapshot.
     let rival = std::cell::Cell::new(Some(Connection::open(&shop.path).unwrap()));

@@ -9,13 +9,13 @@ use super::*;
 
 #[tokio::test]
 async fn calls_that_are_not_polled_block_nobody_and_go_on_later() {
-    let shop = Shop::new().await;
-    let holder = hold(&shop.ledger, "K0").await;
+    let shop = new_shop().await;
+    let writer = begin_order(&shop.ledger, "K0").await;
     // So many, that passing them over one at a time would use up the wait.
     let keys = Vec::from_iter((0..300).map(|n| format!("S{n}")));
     let mut sleepers = Vec::from_iter(keys.iter().map(|key| Box::pin(order(&shop.ledger, key))));
     assert!(sleepers.iter_mut().all(|sleeper| sleeper.now_or_never().is_none()));
-    holder.commit(&()).await.unwrap();
+    writer.commit(&()).await.unwrap();
 
     order(&shop.ledger.clone().with_wait(Duration::from_secs(10)), "K1").await.unwrap();
     assert_eq!(shop.rows(), (2, 2));
@@ -26,14 +26,14 @@ async fn calls_that_are_not_polled_block_nobody_and_go_on_later() {
 
 #[tokio::test]
 async fn a_call_that_waited_for_another_connection_and_is_not_polled_blocks_nobody() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let other = open(&shop.path).await;
     for (round, ledger) in [(1, &shop.ledger), (2, &other)] {
-        shop.raw.execute_batch("BEGIN IMMEDIATE").unwrap();
+        shop.sql("BEGIN IMMEDIATE");
         let key = format!("S{round}");
         let mut sleeper = pin!(order(&shop.ledger, &key));
         assert!(sleeper.as_mut().now_or_never().is_none());
-        shop.raw.execute_batch("COMMIT").unwrap();
+        shop.sql("COMMIT");
 
         let ledger = ledger.clone().with_wait(Duration::from_secs(10));
         order(&ledger, &format!("K{round}")).await.unwrap();
@@ -53,24 +53,23 @@ async fn a_process_that_is_stopped_while_it_waits_blocks_nobody() {
         let mut waiting = pin!(order(&ledger, "S"));
         assert!(waiting.as_mut().now_or_never().is_none());
         // It has paused between tries once a thread of its own has slept this often.
+        // The poller does not suit, since its own pauses would be counted.
         while most_sleeps() < 50 {
             tokio::task::yield_now().await;
         }
         eprintln!("waiting");
         return assert!(!waiting.await.unwrap().replayed);
     }
-    let shop = Shop::new().await;
-    shop.raw.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let shop = new_shop().await;
+    shop.sql("BEGIN IMMEDIATE");
     let mut child = this_test_again(&[], &shop.path).stderr(Stdio::piped()).spawn().unwrap();
     let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
     assert_eq!(said.next().unwrap().unwrap(), "waiting");
     let id = child.id();
     let signal = |name| Command::new("sh").args(["-c", &format!("kill -{name} {id}")]).status();
     signal("STOP").unwrap();
-    while !statuses(id).all(|status| status.contains("T (stopped)")) {
-        std::thread::yield_now();
-    }
-    shop.raw.execute_batch("COMMIT").unwrap();
+    until("it has stopped", async || statuses(id).all(|it| it.contains("T (stopped)"))).await;
+    shop.sql("COMMIT");
 
     let answer = order(&shop.ledger.clone().with_wait(Duration::ZERO), "K1").await;
     signal("CONT").unwrap();

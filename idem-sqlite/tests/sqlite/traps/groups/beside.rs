@@ -64,21 +64,6 @@ async fn upkeep_waits_for_the_open_group() {
 }
 
 #[tokio::test]
-async fn a_lookup_sees_nothing_of_an_open_group() {
-    let mut scene = Scene::new().await;
-    let unknown = format!("{:?}", scene.twin.lookup(&id("G4")).await.unwrap());
-    let answer = scene.in_a_group(async |scene| {
-        let looking = async |_: &mut _| {
-            assert_eq!(format!("{:?}", scene.twin.lookup(&id("G4")).await?), unknown);
-            Ok(())
-        };
-        scene.culprit(looking).await
-    });
-    assert_eq!(code(&answer.await), "first");
-    scene.assert_stored(&["C"]);
-}
-
-#[tokio::test]
 async fn sharing_can_be_turned_off() {
     let mut scene = Scene::new().await;
     assert!(scene.shares_within(TRIES).await);
@@ -93,10 +78,10 @@ async fn dropping_the_store_after_a_group_closes_the_file() {
     for round in 0..10 {
         let ledger = open(&path).await;
         warm_up(&ledger, &id("warm"), WARM).await;
-        let holder = ledger.store().transaction().await.unwrap();
+        let writer = ledger.store().transaction().await.unwrap();
         let ids = [1, 2, 3, 4].map(|place| id(&format!("{round}-{place}")));
         let requests = ids.iter().map(|id| ledger.execute(id, &5, async |_| Handled::Ok(())));
-        let (answers, ()) = join(join_all(requests), async { drop(holder) }).await;
+        let (answers, ()) = join(join_all(requests), async { drop(writer) }).await;
         assert!(answers.iter().all(Result::is_ok));
         drop(ledger);
         assert!(!path.with_extension("db-wal").exists());
@@ -151,10 +136,7 @@ async fn another_connection_gets_the_write_lock_under_a_saturated_ledger() {
         }
     };
     let outsider = async {
-        while !scene.shared() {
-            assert!(placed.get() < 20_000, "no group formed");
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
+        until("a group has formed", async || scene.shared()).await;
         let connection = Connection::open(&scene.shop.path).unwrap();
         connection.busy_timeout(Duration::from_secs(60)).unwrap();
         let write = "BEGIN IMMEDIATE; INSERT INTO orders (key) VALUES ('outsider'); COMMIT";

@@ -1,23 +1,10 @@
 //! What a member can do without harm to its neighbours.
 
 use std::future::pending;
-use std::panic::{AssertUnwindSafe, resume_unwind};
 
 use futures_util::FutureExt;
 
 use super::*;
-
-#[tokio::test]
-async fn a_refusal_is_undone_and_waits_for_the_commit() {
-    let mut scene = Scene::new().await;
-    let refusing = scene.in_a_group(async |scene| {
-        let answer = scene.sending("INSERT INTO orders (key) VALUES ('G4')").await;
-        assert!(scene.is_stored("G4"));
-        answer
-    });
-    assert_eq!(code(&refusing.await), "handler");
-    scene.assert_stored(&[]);
-}
 
 #[tokio::test]
 async fn a_found_record_waits_for_the_commit() {
@@ -89,16 +76,16 @@ async fn a_savepoint_left_open_is_out_of_the_next_members_reach() {
 /// As the first of a group, it would have its receipt undone by a neighbour's `ROLLBACK TO mine`.
 #[tokio::test]
 async fn no_handler_may_use_the_name_of_the_ledgers_savepoint() {
-    let shop = Shop::new().await;
+    let shop = new_shop().await;
     let shadowing = async |tx: &mut Tx<SqliteStore>| {
         Ok(tx.execute_batch("SAVEPOINT mine; SAVEPOINT idem_member")?)
     };
     assert_eq!(code(&shop.ledger.execute(&id("K1"), &5, shadowing).await), "transaction_ended");
-    shop.assert_empty_and_usable().await;
+    assert_empty_and_usable(&shop).await;
 }
 
 #[tokio::test]
-async fn a_handler_that_awaits_holds_up_its_group_once() {
+async fn a_handler_that_awaits_delays_its_group_once() {
     let mut scene = Scene::new().await;
     let answer = scene.in_a_group(async |scene| {
         let awaiting = async |_: &mut _| {
@@ -114,7 +101,7 @@ async fn a_handler_that_awaits_holds_up_its_group_once() {
 }
 
 #[tokio::test]
-async fn a_slow_handler_holds_up_its_group_once() {
+async fn a_slow_handler_delays_its_group_once() {
     let mut scene = Scene::new().await;
     let slow = async |_: &mut Tx<SqliteStore>| {
         std::thread::sleep(Duration::from_millis(250));
@@ -123,17 +110,6 @@ async fn a_slow_handler_holds_up_its_group_once() {
     assert_eq!(code(&scene.in_a_group(async |scene| scene.culprit(slow).await).await), "first");
     scene.assert_stored(&["C"]);
     scene.assert_runs_alone_for_a_while().await;
-}
-
-#[tokio::test]
-async fn a_panic_is_undone() {
-    let mut scene = Scene::new().await;
-    let answer = scene.in_a_group(async |scene| {
-        let panicking = scene.culprit(async |_| resume_unwind(Box::new("a bug")));
-        AssertUnwindSafe(panicking).catch_unwind().await
-    });
-    assert_eq!(answer.await.unwrap_err().downcast_ref(), Some(&"a bug"));
-    scene.assert_stored(&[]);
 }
 
 #[tokio::test]

@@ -66,7 +66,7 @@ async fn a_full_disk_loses_the_group_and_then_runs_alone() {
     let tx = scene.store().transaction().await.unwrap();
     tx.pragma_update(None, "max_page_count", 200).unwrap();
     tx.commit().await.unwrap();
-    scene.shop.raw.execute_batch("CREATE TABLE scans (image)").unwrap();
+    scene.shop.sql("CREATE TABLE scans (image)");
     let large = "INSERT INTO scans VALUES (zeroblob(2000000))";
     assert_lost(scene.in_a_group(async |scene| scene.sending(large).await).await);
     scene.assert_group_lost();
@@ -76,7 +76,7 @@ async fn a_full_disk_loses_the_group_and_then_runs_alone() {
 #[tokio::test]
 async fn a_receipt_that_fails_loses_the_group_and_then_runs_alone() {
     let mut scene = Scene::new().await;
-    scene.shop.raw.execute_batch(REFUSE_RECEIPT).unwrap();
+    scene.shop.sql(REFUSE_RECEIPT);
     assert_lost(scene.in_a_group(async |scene| scene.sending(DOOM_RECEIPT).await).await);
     scene.assert_group_lost();
     scene.assert_runs_alone_for_a_while().await;

@@ -13,15 +13,16 @@ use std::task::Poll;
 
 use futures_util::future::{join, join_all, join4};
 use idem_core::Tx;
+use idem_test_shop::id_of;
 use tokio::task::{unconstrained, yield_now};
 
 use super::*;
 
-/// A busy machine can keep any one queue from sharing.
+/// On a busy machine a queue may form no group, so a test queues its requests up to this often.
 const TRIES: usize = 100;
-/// More quick runs than a new operation owes.
+/// An operation shares commits only after some quick runs. A new one needs fewer than this.
 const WARM: usize = 24;
-/// The most that any operation owes.
+/// So many quick runs let an operation share again, whatever it did before.
 const FORGIVEN: usize = 1000;
 
 const REFUSE_RECEIPT: &str = "CREATE TRIGGER refuse BEFORE INSERT ON idem_requests
@@ -43,10 +44,9 @@ struct Scene {
 
 impl Scene {
     async fn new() -> Self {
-        let shop = Shop::new().await;
-        let orders = "DROP TABLE orders;
-            CREATE TABLE orders (key TEXT PRIMARY KEY, note BLOB, parent REFERENCES orders)";
-        shop.raw.execute_batch(orders).unwrap();
+        let orders =
+            "CREATE TABLE orders (key TEXT PRIMARY KEY, note BLOB, parent REFERENCES orders)";
+        let shop = Shop::with_tables(orders).await;
         let twin = shop.ledger.clone();
         Self { shop, twin, neighbours: RefCell::default(), lost: RefCell::default() }
     }
@@ -75,9 +75,9 @@ impl Scene {
 
     /// Queues `G0` to `G4`, `culprit`, and `G5` to `G9` behind a transaction, and then ends that.
     async fn queue<T>(&self, culprit: impl Future<Output = T>) -> T {
-        let holder = self.store().transaction().await.unwrap();
+        let writer = self.store().transaction().await.unwrap();
         let good = |places: Range<u8>| join_all(places.map(|place| self.good(format!("G{place}"))));
-        let all = join4(good(0..5), Box::pin(culprit), good(5..10), async { drop(holder) });
+        let all = join4(good(0..5), Box::pin(culprit), good(5..10), async { drop(writer) });
         unconstrained(all).await.1
     }
 
@@ -195,7 +195,7 @@ impl Scene {
 }
 
 fn culprit_id() -> RequestId {
-    RequestId::new(Scope::account("A7"), "culprit", "C").unwrap()
+    id_of("A7", "culprit", "C")
 }
 
 fn keys(connection: &Connection, table: &str) -> Vec<String> {
@@ -213,9 +213,9 @@ async fn place(ledger: &Ledger<SqliteStore>, key: &str) -> Answer {
     ledger.execute(&id(key), &5, async |tx| insert(tx, key)).await
 }
 
-/// Refusals count as quick runs, and need no sync.
+/// Gives the operation quick runs. They are refusals, which need no sync.
 async fn warm_up(ledger: &Ledger<SqliteStore>, id: &RequestId, runs: usize) {
-    let id = RequestId::new(Scope::account("A7"), id.operation(), "warm").unwrap();
+    let id = id_of("A7", id.operation(), "warm");
     for _ in 0..runs {
         let answer: Answer = ledger.execute(&id, &5, async |_| Err("refused".into())).await;
         assert_eq!(code(&answer), "handler");
@@ -237,7 +237,7 @@ fn assert_lost(answer: Answer) {
     assert!(matches!(rejected, Some(Error::CommitRejected { retryable: true, .. })), "{error:?}");
 }
 
-/// Drops `future` at the first await where `now` holds. Gives its output if it ends before that.
+/// Drops `future` at the first await where `now` gives true. Gives its output if it ends before that.
 async fn drop_when<T>(future: impl Future<Output = T>, now: impl Fn() -> bool) -> Option<T> {
     let mut future = pin!(future);
     poll_fn(|context| match future.as_mut().poll(context) {

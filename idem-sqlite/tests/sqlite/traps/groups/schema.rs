@@ -12,9 +12,9 @@ async fn nothing_is_shared_once_another_connection_makes_the_schema_risky() {
         CREATE TRIGGER refuse BEFORE INSERT ON risk BEGIN SELECT raise(rollback, 'no'); END";
     for risk in [DEFERRED, "CREATE TABLE risk (n UNIQUE ON CONFLICT ROLLBACK)", trigger] {
         assert!(scene.shares_within(TRIES).await);
-        scene.shop.raw.execute_batch(risk).unwrap();
+        scene.shop.sql(risk);
         assert!(!scene.shares_within(5).await, "{risk}");
-        scene.shop.raw.execute_batch("DROP TABLE risk").unwrap();
+        scene.shop.sql("DROP TABLE risk");
     }
 }
 
@@ -72,7 +72,7 @@ async fn a_members_pragma_does_not_reach_the_next_request() {
 #[tokio::test]
 async fn a_member_that_ran_a_pragma_keeps_its_savepoint_and_takes_the_pragma_with_it() {
     let mut scene = Scene::new().await;
-    scene.shop.raw.execute_batch(REFUSE_RECEIPT).unwrap();
+    scene.shop.sql(REFUSE_RECEIPT);
     for sql in [&format!("{DOOM_RECEIPT}; PRAGMA user_version"), "PRAGMA query_only = ON"] {
         let answer = scene.in_a_group(async |scene| scene.sending(sql).await).await;
         assert_eq!(code(&answer), "commit_rejected", "{sql}");

@@ -1,19 +1,17 @@
-//! A ledger with a double purchase, a held refund and a warehouse that is down.
+//! A support desk: the console on a shop with a double purchase, a held refund and a warehouse that
+//! is down.
 
-use std::any::Any;
 use std::time::Duration;
 
 use idem::console::{Console, Operator, Role};
-use idem::postgres::deadpool_postgres::{Manager, Pool};
-use idem::postgres::{PostgresStore, tokio_postgres::NoTls};
+use idem::postgres::PostgresStore;
 use idem::sqlite::SqliteStore;
 use idem::store::HistoryStore;
 use idem::testing::{self, Clock};
 use idem::{
-    DeliveryError, Job, JobError, Ledger, Lookup, Message, Relay, RequestId, Schedule, Scope,
-    Steps, Worker,
+    DeliveryError, Job, JobError, Ledger, Lookup, Message, Relay, Schedule, Scope, Steps, Worker,
 };
-use idem_test_servers::TestDatabase;
+use idem_test_shop::{AnyShop, id_of};
 use serde_json::{Value, json};
 
 use crate::site::Site;
@@ -27,17 +25,13 @@ pub const CONTENTS: [&str; 6] =
 pub trait Store: HistoryStore + Clock {}
 impl<S: HistoryStore + Clock> Store for S {}
 
-pub struct Shop<S> {
+pub struct Desk<S> {
     pub ledger: Ledger<S>,
     pub site: Site,
-    place: Box<dyn Any>,
+    pub shop: AnyShop,
 }
 
-pub fn id(account: &str, operation: &str, key: &str) -> RequestId {
-    RequestId::new(Scope::account(account), operation, key).unwrap()
-}
-
-/// It takes the role from a cookie.
+/// A console that takes the role from a cookie.
 pub fn console<S: Store>(ledger: &Ledger<S>) -> Console {
     Console::new(ledger, |request| {
         let role = match request.headers.get("cookie").map(|cookie| cookie.as_bytes()) {
@@ -50,27 +44,15 @@ pub fn console<S: Store>(ledger: &Ledger<S>) -> Console {
     })
 }
 
-impl Shop<SqliteStore> {
+impl Desk<SqliteStore> {
     pub async fn on_sqlite() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let store = SqliteStore::open(folder.path().join("shop.db")).await.unwrap();
-        Self::open(store, Box::new(folder)).await
-    }
-
-    /// Changes the file behind the ledger's back.
-    pub fn sql(&self, sql: &str) {
-        let file = self.place.downcast_ref::<tempfile::TempDir>().unwrap().path().join("shop.db");
-        idem::sqlite::rusqlite::Connection::open(file).unwrap().execute_batch(sql).unwrap();
+        Self::open(AnyShop::on_sqlite().await).await
     }
 }
 
-impl Shop<PostgresStore> {
+impl Desk<PostgresStore> {
     pub async fn on_postgres() -> Self {
-        let database = TestDatabase::new().await;
-        let manager = Manager::new(database.url().parse().unwrap(), NoTls);
-        let store = PostgresStore::new(Pool::builder(manager).max_size(4).build().unwrap());
-        store.migrate().await.unwrap();
-        Self::open(store, Box::new(database)).await
+        Self::open(AnyShop::on_postgres().await).await
     }
 }
 
@@ -86,29 +68,29 @@ async fn refund<S: Store>(mut steps: Steps<S>, payload: Value) -> Result<String,
     steps.remote("pay_back", pay).await
 }
 
-impl<S: Store> Shop<S> {
-    async fn open(store: S, place: Box<dyn Any>) -> Self {
+impl<S: Store> Desk<S> {
+    async fn open((store, shop): (S, AnyShop)) -> Self {
         let ledger = Ledger::new(store).with_payload_kept("create_order");
-        let shop = Self { site: Site::on_axum(console(&ledger), "/ledger").await, ledger, place };
-        shop.order("B2", "K3", 2).await;
-        shop.pass(150 * MINUTE).await;
-        shop.order("A7", "K1", 5).await;
-        shop.pass(MINUTE / 10).await;
-        shop.order("A7", "K2", 5).await;
-        shop.deliver(false).await;
-        shop.pass(MINUTE).await;
+        let desk = Self { site: Site::on_axum(console(&ledger), "/ledger").await, ledger, shop };
+        desk.order("B2", "K3", 2).await;
+        desk.pass(150 * MINUTE).await;
+        desk.order("A7", "K1", 5).await;
+        desk.pass(MINUTE / 10).await;
+        desk.order("A7", "K2", 5).await;
+        desk.deliver(false).await;
+        desk.pass(MINUTE).await;
         for (account, key, provider) in
             [("A7", "R1", "silent"), ("B2", "R2", "down"), ("B2", "R3", "declines")]
         {
             let payload =
                 json!({ "cents": 4250, "reason": "damaged in transit", "provider": provider });
-            shop.ledger
-                .run_job(&Self::job(), &id(account, "refund", key), &payload)
+            desk.ledger
+                .run_job(&Self::job(), &id_of(account, "refund", key), &payload)
                 .await
                 .unwrap_err();
         }
-        shop.pass(25 * MINUTE).await;
-        shop
+        desk.pass(25 * MINUTE).await;
+        desk
     }
 
     pub fn job() -> Job<S, Value, String> {
@@ -119,10 +101,12 @@ impl<S: Store> Shop<S> {
         testing::advance(&self.ledger, time).await.unwrap();
     }
 
-    /// Its mail waits behind its message to the warehouse.
+    /// Places an order with two follow-ups in one line: to the warehouse, and then a mail.
     pub async fn order(&self, account: &str, key: &str, quantity: u32) {
-        let (id, payload) =
-            (id(account, "create_order", key), json!({ "sku": "FILTER-5", "quantity": quantity }));
+        let (id, payload) = (
+            id_of(account, "create_order", key),
+            json!({ "sku": "FILTER-5", "quantity": quantity }),
+        );
         let order = self.ledger.execute(&id, &payload, async |tx| {
             let reference = format!("order/{}", key.replace('K', "104"));
             tx.set_reference(&reference)?;
@@ -157,7 +141,7 @@ impl<S: Store> Shop<S> {
     }
 
     pub async fn lookup(&self, account: &str, operation: &str, key: &str) -> Lookup {
-        self.ledger.lookup(&id(account, operation, key)).await.unwrap()
+        self.ledger.lookup(&id_of(account, operation, key)).await.unwrap()
     }
 
     /// The message ids of an order's two follow-ups.

@@ -1,28 +1,27 @@
-//! A database that the library fills and the binary works on.
+//! The binary on a shop, and the requests and follow-ups that the library puts there for it.
 
 use std::process::Command;
 use std::time::Duration;
 
 use idem::postgres::PostgresStore;
-use idem::postgres::deadpool_postgres::{Manager, Pool};
-use idem::postgres::tokio_postgres::NoTls;
-use idem::sqlite::{SqliteStore, rusqlite::Connection};
+use idem::sqlite::SqliteStore;
 use idem::store::{Exchange, Instant, OutboxStore, Wanted};
 use idem::{DeliveryError, Error, Ledger, Message, Relay, RequestId, Schedule, Scope};
-use idem_test_servers::TestDatabase;
+use idem_test_shop::AnyShop;
 use serde_json::value::RawValue;
-use tempfile::TempDir;
 
 use crate::run::{Run, idem};
 
-pub struct Shop {
+pub struct Cli {
+    /// What the binary is given as `--database`.
     pub database: String,
-    pub backend: Backend,
+    pub shop: AnyShop,
+    pub store: Store,
 }
 
-pub enum Backend {
-    Sqlite { store: SqliteStore, _folder: TempDir },
-    Postgres { store: PostgresStore, _database: TestDatabase },
+pub enum Store {
+    Sqlite(SqliteStore),
+    Postgres(PostgresStore),
 }
 
 /// A request of the operation `buy`, whose payload is kept.
@@ -95,32 +94,26 @@ async fn deliver(store: impl OutboxStore, topic: &str, answer: Result<(), &'stat
     id.expect("nothing was delivered")
 }
 
-impl Shop {
-    pub async fn sqlite() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let database = folder.path().join("shop.db").to_str().unwrap().to_owned();
-        let store = SqliteStore::open(&database).await.unwrap();
-        Self { database, backend: Backend::Sqlite { store, _folder: folder } }
+impl Cli {
+    pub async fn on_sqlite() -> Self {
+        let (store, shop) = AnyShop::on_sqlite().await;
+        Self { database: shop.address(), shop, store: Store::Sqlite(store) }
     }
 
-    pub async fn postgres() -> Self {
-        let database = TestDatabase::new().await;
-        let url = database.url().to_owned();
-        let pool = Pool::builder(Manager::new(url.parse().unwrap(), NoTls)).build().unwrap();
-        let store = PostgresStore::new(pool);
-        store.migrate().await.unwrap();
-        Self { database: url, backend: Backend::Postgres { store, _database: database } }
+    pub async fn on_postgres() -> Self {
+        let (store, shop) = AnyShop::on_postgres().await;
+        Self { database: shop.address(), shop, store: Store::Postgres(store) }
     }
 
     /// The binary on this database, with arguments split at spaces.
-    pub fn idem(&self, line: &str) -> Command {
-        idem(["--database", &self.database].into_iter().chain(line.split(' ')))
+    pub fn idem(&self, arguments: &str) -> Command {
+        idem(["--database", &self.database].into_iter().chain(arguments.split(' ')))
     }
 
     pub async fn attempt(&self, order: Order<'_>) -> Result<(), Error> {
-        match &self.backend {
-            Backend::Sqlite { store, .. } => order.place(store.clone()).await,
-            Backend::Postgres { store, .. } => order.place(store.clone()).await,
+        match &self.store {
+            Store::Sqlite(store) => order.place(store.clone()).await,
+            Store::Postgres(store) => order.place(store.clone()).await,
         }
     }
 
@@ -132,9 +125,9 @@ impl Shop {
 
     /// Runs a relay until it has given `answer` to one of the topic's follow-ups, and gives its id.
     pub async fn deliver(&self, topic: &str, answer: Result<(), &'static str>) -> String {
-        match &self.backend {
-            Backend::Sqlite { store, .. } => deliver(store.clone(), topic, answer).await,
-            Backend::Postgres { store, .. } => deliver(store.clone(), topic, answer).await,
+        match &self.store {
+            Store::Sqlite(store) => deliver(store.clone(), topic, answer).await,
+            Store::Postgres(store) => deliver(store.clone(), topic, answer).await,
         }
     }
 
@@ -144,9 +137,9 @@ impl Shop {
         exchange.wanted = vec![Wanted::new(topic.into(), 1)];
         exchange.lease = Duration::from_secs(3600);
         let deadline = Instant::now() + Duration::from_secs(60);
-        let exchanged = match &self.backend {
-            Backend::Sqlite { store, .. } => store.exchange(&exchange, deadline).await,
-            Backend::Postgres { store, .. } => store.exchange(&exchange, deadline).await,
+        let exchanged = match &self.store {
+            Store::Sqlite(store) => store.exchange(&exchange, deadline).await,
+            Store::Postgres(store) => store.exchange(&exchange, deadline).await,
         };
         assert_eq!(exchanged.unwrap().leased.len(), 1);
     }
@@ -158,42 +151,17 @@ impl Shop {
         actions.map(|it| format!("{} {}", it["action"].as_str().unwrap(), it["count"])).collect()
     }
 
-    pub async fn edit(&self, sql: &str) {
-        match &self.backend {
-            Backend::Sqlite { .. } => {
-                Connection::open(&self.database).unwrap().execute_batch(sql).unwrap()
-            }
-            Backend::Postgres { store, .. } => {
-                store.pool().get().await.unwrap().batch_execute(sql).await.unwrap();
-            }
-        }
-    }
-
-    /// Each row's key and stored state, with a `+` if it still holds a result.
+    /// Each row's key and stored state, with a `+` if it still has a result.
     pub async fn rows(&self) -> Vec<String> {
         let sql = "SELECT key || ' ' || state || CASE WHEN result IS NULL THEN '' ELSE '+' END
             FROM idem_requests ORDER BY key";
-        self.column(sql).await
+        self.shop.texts(sql).await
     }
 
-    /// Each follow-up's key, topic and state, with a `+` if it still holds a body.
+    /// Each follow-up's key, topic and state, with a `+` if it still has a body.
     pub async fn follow_ups(&self) -> Vec<String> {
         let sql = "SELECT key || ' ' || topic || ' ' || state || CASE WHEN body IS NULL THEN '' ELSE '+' END
             FROM idem_follow_ups ORDER BY position";
-        self.column(sql).await
-    }
-
-    async fn column(&self, sql: &str) -> Vec<String> {
-        match &self.backend {
-            Backend::Sqlite { .. } => {
-                let connection = Connection::open(&self.database).unwrap();
-                let mut statement = connection.prepare(sql).unwrap();
-                statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
-            }
-            Backend::Postgres { store, .. } => {
-                let rows = store.pool().get().await.unwrap().query(sql, &[]).await.unwrap();
-                rows.iter().map(|row| row.get(0)).collect()
-            }
-        }
+        self.shop.texts(sql).await
     }
 }
