@@ -164,6 +164,12 @@ fn raw_text_without_a_value_is_refused() {
         "\"é\\",
         "1e",
         "-",
+        "01",
+        "-00.5",
+        "\u{c}1",
+        "[1 \u{c}]",
+        "\"a\nb\"",
+        "{\"\0\":1}",
         r#""\ud800""#,
     ] {
         refused(Raw(text), "raw JSON");

@@ -47,7 +47,8 @@ impl Writer {
         let magnitude = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
         let is_digits =
             |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-        if ![whole, fraction, magnitude].into_iter().all(is_digits) {
+        let is_padded = whole.len() > 1 && whole.starts_with('0');
+        if is_padded || ![whole, fraction, magnitude].into_iter().all(is_digits) {
             return self.refuse(BAD_RAW);
         }
 

@@ -78,8 +78,8 @@ impl<'a> Reader<'a> {
             match text.as_bytes().get(end) {
                 Some(b'"') => break,
                 Some(b'\\') => (end, has_escapes) = (end + 2, true),
-                Some(_) => end += 1,
-                None => return self.writer.refuse(BAD_RAW),
+                Some(0x20..) => end += 1,
+                _ => return self.writer.refuse(BAD_RAW),
             }
             // Decoding shrinks a string to a sixth at most (`\u0041` becomes `A`). So a huge one
             // can be refused here, before it is read to its end or copied.
@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
     }
 
     fn peek(&mut self) -> Option<u8> {
-        self.rest = self.rest.trim_ascii_start();
+        self.rest = self.rest.trim_start_matches([' ', '\t', '\n', '\r']);
         self.rest.bytes().next()
     }
 
