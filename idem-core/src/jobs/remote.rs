@@ -175,7 +175,7 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
         step.route = route;
         let key = step.key.get_or_insert_with(new_key).clone();
         let repeatable = |doubt: Doubt, now: i64| {
-            let used = now.max(doubt.last) - doubt.first;
+            let used = now.max(doubt.last).saturating_sub(doubt.first);
             window.is_some_and(|window| used < milliseconds(window - window / 10))
         };
         let can_settle = window.is_some() || probe.is_some();
@@ -209,7 +209,8 @@ impl<T: Serialize + DeserializeOwned> Provider<'_, T> {
             // If the clock has stepped back since the last call, the time of the first call moves
             // back as far. Otherwise the provider's window would seem to have more time left than
             // it has.
-            let first = earlier.map_or(now, |doubt| doubt.first - (doubt.last - now).max(0));
+            let first =
+                earlier.map_or(now, |doubt| doubt.first.saturating_sub(doubt.last.max(now) - now));
             let doubt =
                 Some(Doubt { first, last: now, attempts: journal.attempts, ..Doubt::default() });
             journal.record(position, Step { doubt, ..step.clone() });

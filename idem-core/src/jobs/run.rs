@@ -82,9 +82,9 @@ impl<S: JobStore> Run<S> {
     ) -> Result<(Self, Sealed), Error> {
         let (journal, limits, now) = (&mut draft.journal, plan.limits, Instant::now());
         journal.owner = Some(OWNER.clone());
-        journal.fence += 1;
+        journal.fence = journal.fence.wrapping_add(1);
         journal.run = fastrand::u32(..);
-        journal.attempts += 1;
+        journal.attempts = journal.attempts.saturating_add(1);
         plan.stamp(journal);
         let live = Live {
             leased_until: now + limits.lease,

@@ -169,7 +169,7 @@ impl Journal {
     }
 
     pub fn finished_steps(&self) -> usize {
-        self.saved + self.steps.iter().filter(|step| step.result.is_some()).count()
+        self.saved.saturating_add(self.steps.iter().filter(|step| step.result.is_some()).count())
     }
 
     /// Makes `step` the last one.
@@ -203,7 +203,8 @@ impl Journal {
     pub fn step_back(&mut self, by: Duration) {
         if let Some(doubt) = self.doubt() {
             let by = milliseconds(by);
-            (doubt.first, doubt.last) = (doubt.first - by, doubt.last - by);
+            (doubt.first, doubt.last) =
+                (doubt.first.saturating_sub(by), doubt.last.saturating_sub(by));
         }
     }
 
@@ -241,7 +242,7 @@ impl Journal {
     /// Leaves it with no owner, and raises the fence so that the last owner can write no more.
     pub fn release(&mut self) {
         (self.owner, self.out_of_attempts, self.code_changed) = (None, false, false);
-        self.fence += 1;
+        self.fence = self.fence.wrapping_add(1);
     }
 
     /// Whether its payload and steps cost less to write again than to store apart.
@@ -290,4 +291,23 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 fn unreadable() -> Error {
     let problem = "a job's journal or checkpoints are not as this version of idem writes them";
     Error::Schema { problem: problem.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_at_the_ends_of_their_types_do_not_overflow() {
+        let doubt = Some(Doubt { first: i64::MIN, last: i64::MIN, ..Doubt::default() });
+        let steps = vec![Step { doubt, result: Some("1".into()), ..Step::default() }];
+        let mut journal =
+            Journal { fence: u64::MAX, saved: usize::MAX, steps, ..Journal::default() };
+
+        assert_eq!(journal.finished_steps(), usize::MAX);
+        journal.step_back(Duration::from_secs(1));
+        assert_eq!(journal.doubt().map(|it| (it.first, it.last)), Some((i64::MIN, i64::MIN)));
+        journal.release();
+        assert_ne!(journal.fence, u64::MAX, "the last owner could still write");
+    }
 }
