@@ -130,7 +130,10 @@ fn split(url: &str) -> Result<(String, Settings), UrlError> {
         Err(_) => Err(UrlError::malformed("a host or an option is not UTF-8")),
     };
 
-    let (hosts, ports): (Vec<_>, Vec<_>) = server.split(',').map(host_and_port).unzip();
+    let listed: Option<(Vec<_>, Vec<_>)> = server.split(',').map(host_and_port).collect();
+    let (hosts, ports) = listed.ok_or_else(|| {
+        UrlError::malformed("a host in brackets is not [ADDRESS] or [ADDRESS]:PORT")
+    })?;
     let mut settings = HashMap::from([
         ("host".into(), decode(&hosts.join(","))?),
         ("port".into(), decode(&ports.join(","))?),
@@ -154,11 +157,12 @@ fn split(url: &str) -> Result<(String, Settings), UrlError> {
     Ok((format!("{login}/{name}?{}", others.join("&")), Settings(settings)))
 }
 
-fn host_and_port(server: &str) -> (&str, &str) {
-    match server.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-        Some((host, port)) => (host, port.strip_prefix(':').unwrap_or(port)),
-        None => server.split_once(':').unwrap_or((server, "")),
-    }
+fn host_and_port(server: &str) -> Option<(&str, &str)> {
+    let Some(rest) = server.strip_prefix('[') else {
+        return Some(server.split_once(':').unwrap_or((server, "")));
+    };
+    let (host, port) = rest.split_once(']')?;
+    Some((host, if port.is_empty() { port } else { port.strip_prefix(':')? }))
 }
 
 /// `shared`, once for each server.

@@ -78,6 +78,8 @@ fn refusals_name_their_cause_and_never_a_password() {
         ("postgres://u@127.0.0.1/d?ssl=true", "not supported"),
         ("postgres://u@127.0.0.1/d?ssl=true&sslmode=disable", "not supported"),
         ("postgres://u@127.0.0.1/d?channel_binding=hunter2", "channel_binding"),
+        ("postgres://u:hunter2@[localhost/d", "brackets"),
+        ("postgres://u:hunter2@127.0.0.1,[::1]5432/d", "brackets"),
         // Each of these would otherwise lose its mode.
         ("postgres://u@127.0.0.1/d?SSLMODE=verify-full", "unknown option"),
         ("postgres://u@127.0.0.1/d&sslmode=verify-full", "run into"),
