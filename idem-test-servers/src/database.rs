@@ -1,7 +1,6 @@
 //! One empty database for one test.
 
-use std::collections::VecDeque;
-use std::sync::{Mutex, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -61,6 +60,11 @@ impl TestDatabase {
         &self.url
     }
 
+    /// Whether the database is removed with its server when the process ends, even if it is never dropped.
+    pub fn ends_with_the_process(&self) -> bool {
+        !server::is_given()
+    }
+
     /// Opens a new connection.
     ///
     /// # Panics
@@ -72,29 +76,9 @@ impl TestDatabase {
             .unwrap_or_else(|error| panic!("cannot connect to {}: {error:#}", self.name))
     }
 
-    /// Keeps the database for another test, which gets it from [`Spares::take`]. On a server that
-    /// outlives this process it is dropped instead, since nothing would drop it later.
-    pub fn leave_in(self, spares: &Spares) {
-        if !server::is_given() {
-            spares.0.lock().unwrap().push_back(self);
-        }
-    }
-
-    /// Ends its connections, and gives it a new name and URL.
-    async fn rename(&mut self) -> Result<()> {
-        let (old, new) = (&self.name, new_name());
-        let client = connect(self.server.as_str()).await?;
-        let end = format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{old}';
-             ALTER DATABASE {old} RENAME TO {new}"
-        );
-        client.batch_execute(&end).await?;
-        (self.url, self.name) = (url_of(&self.server, &new), new);
-        Ok(())
-    }
-
     fn create(encoding: &str) -> Result<Self> {
-        let (server, name) = (server::url()?, new_name());
+        let server = server::url()?;
+        let name = format!("idem_test_{}", random_token());
         let create = format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING {encoding}");
         let creating = async {
             let client = connect(server.as_str()).await?;
@@ -109,38 +93,10 @@ impl TestDatabase {
                 (server.host_str().unwrap_or_default(), server.port().unwrap_or(5432));
             format!("cannot create a test database on {host}:{port}")
         })?;
-        Ok(Self { url: url_of(&server, &name), name, server })
+        let mut url = server.clone();
+        url.set_path(&name);
+        Ok(Self { name, url: url.into(), server })
     }
-}
-
-/// Databases that tests have finished with. Emptying a few tables costs a small part of what it
-/// costs to create a database, install a schema in it and drop it.
-#[derive(Debug, Default)]
-pub struct Spares(Mutex<VecDeque<TestDatabase>>);
-
-impl Spares {
-    /// None yet.
-    pub const fn new() -> Self {
-        Self(Mutex::new(VecDeque::new()))
-    }
-
-    /// A database with all that its last test left in it, if one is spare. It has no connections and
-    /// a new URL, so a task that outlived that test cannot reach it.
-    pub async fn take(&self) -> Option<TestDatabase> {
-        let mut database = self.0.lock().unwrap().pop_front()?;
-        // This fails only if the last test is still connecting. The database is then dropped.
-        database.rename().await.ok().map(|()| database)
-    }
-}
-
-fn new_name() -> String {
-    format!("idem_test_{}", random_token())
-}
-
-fn url_of(server: &Url, name: &str) -> String {
-    let mut url = server.clone();
-    url.set_path(name);
-    url.into()
 }
 
 impl Drop for TestDatabase {

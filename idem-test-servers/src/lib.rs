@@ -41,7 +41,7 @@ use tokio::runtime::{Builder, Runtime};
 pub use citus::CitusSchema;
 pub use client::connect;
 pub use cluster::{Cluster, Replication};
-pub use database::{Spares, TestDatabase};
+pub use database::TestDatabase;
 pub use polling::{try_until, until};
 pub use pooler::Pooler;
 pub use proxy::{Fault, Proxy};

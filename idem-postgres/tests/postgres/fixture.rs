@@ -1,13 +1,14 @@
 //! A database on a real PostgreSQL server for the conformance suite.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use idem_conformance::{Fault, Fixture, Result, async_trait};
 use idem_core::Tx;
 use idem_postgres::PostgresStore;
 use idem_postgres::tokio_postgres::Client;
-use idem_test_servers::{CitusSchema, Pooler, Proxy, Spares, TestDatabase};
+use idem_test_servers::{CitusSchema, Pooler, Proxy, TestDatabase};
 use tokio::sync::OnceCell;
 
 use crate::drivers::{Driver, pool};
@@ -38,58 +39,20 @@ const SCHEMA: &str = "
     WHEN (current_setting('fixture.fail_receipt', true) = 'on') EXECUTE FUNCTION fail();
 ";
 
-// `start_over` undoes all that a case can do through the fixture: it writes rows, and stops the clock.
-// Autovacuum is off, or its statistics would let one case change the plans of the next.
-const REUSE: &str = "
-    DO $$ DECLARE name regclass; BEGIN
-        FOR name IN SELECT oid FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace LOOP
-            EXECUTE format('ALTER TABLE %s SET (autovacuum_enabled = off)', name);
-        END LOOP;
-        EXECUTE format('CREATE PROCEDURE start_clock() LANGUAGE sql AS %L', pg_get_functiondef('idem_now'::regproc));
-    END $$;
-    CREATE PROCEDURE start_over() LANGUAGE plpgsql AS $$
-    DECLARE used text := string_agg(relname, ', ') FROM pg_class
-        WHERE CASE WHEN relkind = 'r' AND relnamespace = 'public'::regnamespace THEN pg_relation_size(oid) > 0 END;
-    BEGIN
-        IF used IS NOT NULL THEN EXECUTE format('TRUNCATE %s CASCADE', used); END IF;
-        CALL start_clock();
-    END $$;
-";
-
-static SPARES: Spares = Spares::new();
-
-/// A database that goes to the next case when this one is done with it.
-struct Borrowed(Option<TestDatabase>);
-
-impl Drop for Borrowed {
-    fn drop(&mut self) {
-        if let Some(database) = self.0.take() {
-            database.leave_in(&SPARES);
-        }
-    }
-}
-
-/// A database with the ledger and the fixture's tables, all empty, and a connection to it.
-async fn empty_ledger() -> Result<(TestDatabase, Client)> {
-    if let Some(database) = SPARES.take().await {
-        let raw = database.connect().await;
-        raw.batch_execute(
-            "SET default_transaction_isolation = 'read committed'; CALL start_over()",
-        )
-        .await?;
-        return Ok((database, raw));
-    }
-    let database = TestDatabase::new().await;
-    let raw = database.connect().await;
+async fn install(database: &TestDatabase, raw: &Client, level: &str) -> Result {
+    raw.batch_execute(&format!(
+        "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = %L',
+            current_database(), '{level}'); END $$"
+    ))
+    .await?;
     PostgresStore::new(pool(database.url())?).migrate().await?;
-    raw.batch_execute(&[SCHEMA, REUSE].concat()).await?;
-    Ok((database, raw))
+    Ok(raw.batch_execute(SCHEMA).await?)
 }
 
 /// `D` names the driver of the application's own transactions, where that is not the store's.
 pub struct Postgres<S, D = ()> {
-    /// Bypasses the stores, at read committed.
-    raw: Client,
+    /// Bypasses the stores, at the server's own isolation level.
+    raw: Arc<Client>,
     level: String,
     pooler: Option<Pooler>,
     /// Only a lossy store connects through it.
@@ -108,7 +71,7 @@ impl<S, D> Postgres<S, D> {
         let level = level.into();
         if std::env::var_os(DISTRIBUTED).is_some() {
             let schema = CitusSchema::new().await?;
-            let (raw, url) = (schema.connect().await?, schema.url().to_owned());
+            let (raw, url) = (Arc::new(schema.connect().await?), schema.url().to_owned());
             PostgresStore::new(pool(&url)?).migrate_separate().await?;
             raw.batch_execute(CITUS_SCHEMA).await?;
             let _place = Box::new(schema);
@@ -124,14 +87,10 @@ impl<S, D> Postgres<S, D> {
                 store: PhantomData,
             });
         }
-        let (database, raw) = empty_ledger().await?;
-        raw.batch_execute(&format!(
-            "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = %L',
-                current_database(), '{level}'); END $$"
-        ))
-        .await?;
-        let pooler = std::env::var_os(POOLED).map(|_| Pooler::start(database.url()));
-        let (url, _place) = (database.url().into(), Box::new(Borrowed(Some(database))));
+        let database = crate::spares::borrow(&level, install).await?;
+        let raw = database.raw.clone();
+        let pooler = std::env::var_os(POOLED).map(|_| Pooler::start(database.place.url()));
+        let (url, _place) = (database.place.url().into(), Box::new(database));
         let (proxy, clock) = Default::default();
         Ok(Self {
             raw,

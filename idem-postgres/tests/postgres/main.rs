@@ -6,6 +6,7 @@ mod citus;
 mod cluster;
 mod drivers;
 mod fixture;
+mod spares;
 #[cfg(feature = "tls")]
 mod tls;
 mod traps;

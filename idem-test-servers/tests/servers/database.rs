@@ -1,6 +1,6 @@
 //! Test databases, and the choice of their server.
 
-use idem_test_servers::{Spares, TestDatabase};
+use idem_test_servers::TestDatabase;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 
@@ -73,24 +73,4 @@ fn a_wrong_variable_is_named_and_not_passed_over() {
 async fn assert_dropped(url: &str) {
     let error = connect(url).await.unwrap_err();
     assert_eq!(error.code(), Some(&SqlState::INVALID_CATALOG_NAME));
-}
-
-#[tokio::test]
-async fn a_spare_keeps_its_contents_and_is_out_of_its_last_tests_reach() {
-    let (database, spares) = (TestDatabase::new().await, Spares::new());
-    let (url, client) = (database.url().to_owned(), database.connect().await);
-    client.batch_execute("CREATE TABLE orders AS SELECT 7 AS number").await.unwrap();
-    client.batch_execute("BEGIN; DELETE FROM orders").await.unwrap();
-
-    database.leave_in(&spares);
-    let spare = spares.take().await;
-
-    assert_dropped(&url).await;
-    assert!(client.batch_execute("COMMIT").await.is_err());
-    assert!(spares.take().await.is_none(), "two tests got one database");
-    let server_is_given = std::env::var("IDEM_TEST_POSTGRES_URL").is_ok_and(|url| !url.is_empty());
-    assert_eq!(spare.is_none(), server_is_given);
-    if let Some(spare) = spare {
-        assert_eq!(value::<i32>(&spare.connect().await, "SELECT number FROM orders").await, 7);
-    }
 }
