@@ -15,6 +15,8 @@
 //! | PostgreSQL is installed | a [`Cluster`] from the installed programs |
 //! | otherwise | a container of `postgres:18` |
 //!
+//! A container needs this crate's feature `docker`, which `--workspace --all-features` turns on.
+//!
 //! Clusters and containers listen on 127.0.0.1 only, and are removed moments after the process
 //! ends, even if it is killed. On a server given by URL, a killed process leaves the databases it
 //! had open; their names start with `idem_test_`.
@@ -22,6 +24,7 @@
 mod citus;
 mod client;
 mod cluster;
+#[cfg(feature = "docker")]
 mod container;
 mod database;
 mod folder;

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use url::Url;
 
 use crate::cluster::{Cluster, INSTALL_HINT};
-use crate::container::Container;
-use crate::{BACKGROUND, installed, variable};
+use crate::{installed, variable};
 
 const DEFAULT_IMAGE: &str = "postgres:18";
 
@@ -23,6 +22,7 @@ pub(crate) fn url() -> Result<Url> {
     match SERVER.get_or_init(Server::choose) {
         Ok(Server::Given(url)) => Ok(url.clone()),
         Ok(Server::Cluster(cluster)) => Ok(cluster.url().parse()?),
+        #[cfg(feature = "docker")]
         Ok(Server::Container(container)) => Ok(container.url.parse()?),
         Err(error) => Err(anyhow!("{error:#}")),
     }
@@ -31,7 +31,8 @@ pub(crate) fn url() -> Result<Url> {
 enum Server {
     Given(Url),
     Cluster(Cluster),
-    Container(Box<Container>),
+    #[cfg(feature = "docker")]
+    Container(Box<crate::container::Container>),
 }
 
 impl Server {
@@ -59,8 +60,15 @@ impl Server {
         Ok(Self::Given(url))
     }
 
+    #[cfg(feature = "docker")]
     fn container(image: &str) -> Result<Self> {
-        Ok(Self::Container(Box::new(BACKGROUND.block_on(Container::start(image))?)))
+        let container = crate::BACKGROUND.block_on(crate::container::Container::start(image))?;
+        Ok(Self::Container(Box::new(container)))
+    }
+
+    #[cfg(not(feature = "docker"))]
+    fn container(_: &str) -> Result<Self> {
+        anyhow::bail!("this build cannot run `docker`; test with `--workspace --all-features`")
     }
 
     fn last_resort() -> Result<Self> {
