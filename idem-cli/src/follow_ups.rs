@@ -19,10 +19,13 @@ pub async fn list(
     FollowUps { follow_ups, paging }: FollowUps,
     output: &Output,
 ) -> Result<()> {
+    let now = ledger.now().await?;
     if let Some(id) = &follow_ups.id {
         let found = find(ledger, id).await?;
-        let fields =
-            [("follow-up", words::follow_up(&found)), ("request", words::request(&found.request))];
+        let fields = [
+            ("follow-up", words::follow_up(&found, now)),
+            ("request", words::request(&found.request)),
+        ];
         return output.answer(&found, &output::fields(fields));
     }
     let after = paging.after.as_deref().map(|cursor| message_id(cursor).context(paging::CURSOR));
@@ -50,7 +53,7 @@ pub async fn list(
             row.id.clone(),
             row.topic.clone(),
             or_empty(row.line.as_ref()),
-            words::delivery(row),
+            words::delivery(row, now),
             row.request.account().into(),
             row.request.user().into(),
             row.request.operation().into(),
@@ -92,7 +95,7 @@ pub async fn skip(
     let ledger = &actor.on(ledger);
     if let Some(id) = &follow_ups.id {
         let (found, later) = head_of_line(ledger, id).await?;
-        output.note(&format!("Follow-up {}", words::follow_up(&found)));
+        output.note(&format!("Follow-up {}", words::follow_up(&found, ledger.now().await?)));
         output.note(&format!("Enqueued by {}", words::request(&found.request)));
         let more = if later + 1 < LINE_READ { "" } else { " or more" };
         let freed = count(later as u64, "later follow-up");

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use idem::store::RecordStore;
-use idem::{Ledger, Lookup, RequestId, State, Summary};
+use idem::{Ledger, RequestId, State, Summary};
 
 use crate::output::{self, Output, or_empty, time};
 use crate::{arguments, words};
@@ -31,7 +31,7 @@ pub async fn run(
             }
         },
     };
-    show(ledger.lookup(&id).await?, output)
+    show(ledger, &id, output).await
 }
 
 /// Says where the first few requests with one key stand.
@@ -48,8 +48,13 @@ fn sentence(Summary { id, state, reference, .. }: &Summary) -> String {
     format!("This key is {state} under --operation {} and {user}{reference}.", id.operation())
 }
 
-pub fn show(found: Lookup, output: &Output) -> Result<()> {
-    let (id, job) = (&found.id, found.job.as_ref());
+pub async fn show(
+    ledger: &Ledger<impl RecordStore>,
+    id: &RequestId,
+    output: &Output,
+) -> Result<()> {
+    let (found, now) = (ledger.lookup(id).await?, ledger.now().await?);
+    let job = found.job.as_ref();
     let command = match found.state {
         State::Held => " See `idem resolve --help`.",
         State::NotRecorded => " See `idem void --help`.",
@@ -86,6 +91,6 @@ pub fn show(found: Lookup, output: &Output) -> Result<()> {
         ]);
         fields.extend(job.resolutions.iter().map(|it| ("resolved", words::resolution(it))));
     }
-    fields.extend(found.follow_ups.iter().map(|it| ("follow-up", words::follow_up(it))));
+    fields.extend(found.follow_ups.iter().map(|it| ("follow-up", words::follow_up(it, now))));
     output.answer(&found, &output::fields(fields))
 }

@@ -17,17 +17,18 @@ pub fn request(id: &RequestId) -> String {
     format!("account {}{user}, operation {}, key {}", id.account(), id.operation(), id.key())
 }
 
-pub fn delivery(found: &FollowUp) -> String {
-    let standing = found.standing(SystemTime::now()).map(|standing| format!(" ({standing})"));
+/// `now` is the database's time, which due times go by.
+pub fn delivery(found: &FollowUp, now: SystemTime) -> String {
+    let standing = found.standing(now).map(|standing| format!(" ({standing})"));
     format!("{}{}", found.state, or_empty(standing))
 }
 
 /// All but its request, on one line.
-pub fn follow_up(found: &FollowUp) -> String {
+pub fn follow_up(found: &FollowUp, now: SystemTime) -> String {
     [
         format!("{} to {}", found.id, found.topic),
         part(" in line ", found.line.as_ref()),
-        format!(": {}", delivery(found)),
+        format!(": {}", delivery(found, now)),
         part(" ", found.settled_at.map(time)),
         format!(", enqueued {}, sent {}", time(found.created_at), count(found.sent.into(), "time")),
         part(", due ", found.due_at.map(time)),
