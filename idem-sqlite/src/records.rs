@@ -17,7 +17,7 @@ use crate::store::SqliteStore;
 const ENTRIES: &str =
     "SELECT account, user_id, operation, key, state, reference, created_at, expires_at,
     coalesce(length(result), 0) + coalesce(length(payload), 0) + coalesce(length(journal), 0),
-    (SELECT count(*) FROM idem_follow_ups f WHERE f.settled_since IS NULL
+    (SELECT count(*) FROM idem_follow_ups f WHERE f.settled_since IS NULL AND unicode(f.topic) <> 1
      AND (f.account, f.user_id, f.operation, f.key) = (r.account, r.user_id, r.operation, r.key)),
     fingerprint
     FROM idem_requests r";
@@ -148,7 +148,8 @@ pub(crate) fn apply(
         Change::Delete { created_by } => (
             format!(
                 "DELETE FROM idem_requests WHERE {THIS_ROW} AND (state IN ('expired', 'voided') OR expires_at <= ?5)
-                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW} AND settled_since IS NULL)"
+                 AND created_at <= ?6 AND NOT EXISTS (SELECT 1 FROM idem_follow_ups WHERE {THIS_ROW}
+                     AND settled_since IS NULL AND unicode(topic) <> 1)"
             ),
             vec![now, timestamp(created_by)],
         ),

@@ -1,6 +1,6 @@
 //! Retention and erasure take ended jobs, and leave unfinished ones.
 
-use idem_core::{Forget, JobError};
+use idem_core::{Forget, Job, JobError, store::OutboxStore};
 
 use super::jobs::checkout::{Checkout, HELD, Point, Provider};
 use super::prelude::*;
@@ -8,6 +8,7 @@ use super::prelude::*;
 cases!(optional job_retention for Fixture<Store: RecordStore + JobStore> {
     unfinished_jobs_outlast_retention_erasure_and_forget needs Clock,
     ended_jobs_are_erased_swept_and_forgotten needs Clock,
+    a_wake_that_no_worker_takes_keeps_no_tombstone needs Clock,
 });
 
 async fn unfinished_jobs_outlast_retention_erasure_and_forget(shop: Shop<impl Jobs + Records>) {
@@ -54,4 +55,17 @@ async fn ended_jobs_are_erased_swept_and_forgotten(shop: Shop<impl Jobs + Record
     checkout.run(&ids[0]).await.is("expired");
     checkout.accept(&ids[1]).await.is("expired");
     shop.rows().await.are(&[1, 2, 3, 5, 6, 7], 0);
+}
+
+async fn a_wake_that_no_worker_takes_keeps_no_tombstone(shop: Shop<impl Jobs + Records>) {
+    let (shop, id) = (shop.starting(&Job::new("refund", async |_, it| Ok(it))), dated_key(day(0)));
+    shop.set_clock(day(0)).await;
+    shop.order_with(&id, [WakeJob(key("K1"))]).await.first();
+
+    let erased = shop.ledger.erase_scope(id.scope()).await.unwrap();
+    assert_eq!((erased.requests, erased.unsettled_follow_ups), (1, 0));
+    shop.set_clock(day(10)).await;
+    assert_eq!(shop.ledger.forget(Forget::older_than(DAY)).await.unwrap().refused, 1);
+    shop.rows().await.are(&[], 0);
+    assert!(shop.ledger.store().unsettled("", 1, patience()).await.unwrap().is_empty());
 }

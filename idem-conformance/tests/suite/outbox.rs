@@ -33,8 +33,14 @@ impl Row {
 
 impl Tables {
     pub fn unsettled(&self, id: &RequestId) -> usize {
-        let open = |row: &&Row| row.settled_at.is_none() && row.follow_up.request == *id;
-        self.outbox.iter().filter(open).count()
+        self.outbox.iter().filter(|row| row.is_owed() && row.follow_up.request == *id).count()
+    }
+}
+
+impl Row {
+    /// Whether it is the application's, and is not settled.
+    pub fn is_owed(&self) -> bool {
+        self.settled_at.is_none() && !self.follow_up.topic.starts_with('\u{1}')
     }
 }
 

@@ -46,9 +46,8 @@ impl RecordStore for Store {
             rows = tables.records.keys().filter(named).cloned().collect();
         }
         for row in rows {
-            let unsettled = |found: &Row| {
-                database.row(&found.follow_up.request) == row && !found.follow_up.state.is_settled()
-            };
+            let unsettled =
+                |found: &Row| database.row(&found.follow_up.request) == row && found.is_owed();
             if matches!(change, Change::Delete { .. })
                 && tables.outbox.iter().any(unsettled)
                 && !database.has(Flaw::DeleteDropsUnsettled)

@@ -107,7 +107,8 @@ pub struct Entry {
     pub header: Header,
     /// About how many bytes its contents take, so that the ledger can keep each change short.
     pub bytes: u64,
-    /// How many of its follow-ups are pending or dead.
+    /// How many of its follow-ups are pending or dead. Leave out the ledger's own, whose topics start
+    /// with U+0001: no operator can see or skip those.
     pub unsettled: u64,
     /// Its fingerprint, by which a list marks equal payloads.
     pub fingerprint: Option<Vec<u8>>,
@@ -133,7 +134,7 @@ pub enum Change {
     /// If it is or becomes one, its settled follow-ups lose their errors and who retried them.
     Erase,
     /// If it is expired or voided, or its deadline is not after now, delete it with its follow-ups,
-    /// unless any of those is unsettled.
+    /// unless any of those counts as [`Entry::unsettled`].
     Delete {
         /// A record created after this is not the one that was scanned, and stays.
         created_by: SystemTime,
