@@ -1,5 +1,6 @@
 //! `follow-ups`, `retry` and `skip`, and follow-ups in the other commands.
 
+use idem_test_shop::AnyShop;
 use serde_json::{Value, json};
 
 use crate::cli::{Cli, Order};
@@ -167,4 +168,17 @@ async fn a_topic_is_counted_and_then_retried_past_the_first_page(cli: Cli) {
     assert_eq!(column(&cli.idem("follow-ups --state dead --json").json(), "topic"), ["other"]);
     let due = column(&cli.idem("follow-ups --state pending --limit 999 --json").json(), "due_at");
     assert_eq!(due.iter().filter(|due| *due != "-").count(), 510);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn what_is_due_goes_by_the_databases_clock() {
+    let cli = Cli::on_postgres().await;
+    let AnyShop::Postgres(shop) = &cli.shop else { unreachable!() };
+    let year_2200 = 7_258_118_400_000;
+    shop.stop_clock(year_2200).await;
+    cli.place([Order { topics: &["mail"], ..Order::new("K1") }]).await;
+    for command in ["follow-ups", LOOKUP] {
+        let shown = cli.idem(command).text();
+        assert!(shown.contains("pending (due)"), "{shown}");
+    }
 }
