@@ -18,7 +18,7 @@ use crate::vfs;
 const CLIENTS: usize = 16;
 const ATTEMPTS_IN_A_WAVE: usize = 8;
 const LEAST_WAVES: usize = 3;
-/// On a busy machine a handler can seem slow, and its operation then runs alone for a while.
+/// On a busy machine a handler can seem slow, and its operation then runs alone for the rest of its wave.
 const MOST_WAVES: usize = 100;
 /// How many orders must have shared a commit, and how many refusals rested on an uncommitted order.
 const ENOUGH: i64 = 20;
@@ -39,8 +39,7 @@ impl std::fmt::Display for SeatTaken {
 
 /// The clients of one run, and what they count. Its store must open after the recording has begun.
 struct Clients {
-    /// Two, since a ledger keeps its own duplicates from meeting in the store.
-    ledgers: [Ledger<SqliteStore>; 2],
+    store: SqliteStore,
     tape: Arc<Tape>,
     attempts: AtomicI64,
     refused_by_a_neighbour: AtomicI64,
@@ -64,7 +63,7 @@ pub async fn record(set_up: fn(&Connection) -> rusqlite::Result<()>) -> Result<V
     tx.execute_batch(SCHEMA)?;
     tx.commit().await?;
     let clients = Arc::new(Clients {
-        ledgers: [store.clone(), store].map(Ledger::new),
+        store,
         tape: tape.clone(),
         attempts: 0.into(),
         refused_by_a_neighbour: 0.into(),
@@ -90,19 +89,24 @@ impl Clients {
         let (connection, tape) = (Connection::open(path)?, self.tape.clone());
         let (open, closed) = mpsc::channel();
         let reader = spawn_blocking(move || watch(&connection, &tape, &closed));
-        let clients = (0..CLIENTS).map(|_| self.clone()).map(|shared| async move {
-            for _ in 0..ATTEMPTS_IN_A_WAVE {
-                shared.attempt().await?;
-            }
-            anyhow::Ok(())
-        });
+        // Two, since a ledger keeps its own duplicates from meeting in the store. They are new, so that
+        // they remember no slow handler.
+        let ledgers = [(); 2].map(|()| Ledger::new(self.store.clone()));
+        let clients = (0..CLIENTS).map(|_| (self.clone(), ledgers.clone())).map(
+            |(shared, ledgers)| async move {
+                for _ in 0..ATTEMPTS_IN_A_WAVE {
+                    shared.attempt(&ledgers).await?;
+                }
+                anyhow::Ok(())
+            },
+        );
         JoinSet::from_iter(clients).join_all().await.into_iter().collect::<Result<()>>()?;
         drop(open);
         reader.await?
     }
 
     /// Most attempts collide with one just before them, which is then likely to be uncommitted.
-    async fn attempt(&self) -> Result<()> {
+    async fn attempt(&self, ledgers: &[Ledger<SqliteStore>; 2]) -> Result<()> {
         let attempt = self.attempts.fetch_add(1, SeqCst);
         let (key, seat) = match attempt % 6 {
             1 => (attempt - 1, attempt - 1),
@@ -110,7 +114,7 @@ impl Clients {
             5 => (attempt, attempt - 1),
             _ => (attempt, attempt),
         };
-        let (ledger, id) = (&self.ledgers[attempt as usize % 2], id(key)?);
+        let (ledger, id) = (&ledgers[attempt as usize % 2], id(key)?);
         let booking = ledger.execute(&id, &seat, async |tx| self.book(tx, key, attempt, seat));
         let told = match booking.await {
             Ok(outcome) => {
