@@ -1,4 +1,4 @@
-//! A TCP proxy that counts, delays, holds and loses a database's traffic.
+//! A TCP proxy that counts, delays, pauses and loses a database's traffic.
 
 use std::future::pending;
 use std::io;
@@ -72,7 +72,7 @@ impl Proxy {
     ///
     /// The count covers all connections and their logins, so compare it before and after. Requests
     /// that are pipelined count as one provided that all are sent before the first reply arrives:
-    /// use [`hold_replies_after`](Self::hold_replies_after) to make sure of it.
+    /// use [`pause_replies_after`](Self::pause_replies_after) to make sure of it.
     pub fn round_trips(&self) -> u64 {
         self.controls.round_trips.load(SeqCst)
     }
@@ -84,20 +84,20 @@ impl Proxy {
 
     /// Lets this many more round trips finish, and then keeps every reply until
     /// [`release_replies`](Self::release_replies). Requests still reach the server.
-    pub fn hold_replies_after(&self, round_trips: u64) {
+    pub fn pause_replies_after(&self, round_trips: u64) {
         let at = self.round_trips() + round_trips;
-        self.controls.hold.send_replace(Some(Hold { at, reached: false }));
+        self.controls.pause.send_replace(Some(Pause { at, reached: false }));
     }
 
     /// Returns once a reply is being kept, so that a client is certainly waiting for it.
-    pub async fn reply_held(&self) {
-        let mut hold = self.controls.hold.subscribe();
-        let _ = hold.wait_for(|hold| hold.is_some_and(|hold| hold.reached)).await;
+    pub async fn reply_paused(&self) {
+        let mut pause = self.controls.pause.subscribe();
+        let _ = pause.wait_for(|pause| pause.is_some_and(|pause| pause.reached)).await;
     }
 
     /// Passes on the replies that were kept, and all later ones.
     pub fn release_replies(&self) {
-        self.controls.hold.send_replace(None);
+        self.controls.pause.send_replace(None);
     }
 
     /// Makes `fault` happen once, to the next connection whose client sends `needle`.
@@ -138,29 +138,29 @@ struct Controls {
     armed: Mutex<Option<(Vec<u8>, Fault)>>,
     round_trips: AtomicU64,
     fired: AtomicU64,
-    hold: watch::Sender<Option<Hold>>,
+    pause: watch::Sender<Option<Pause>>,
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Hold {
+struct Pause {
     /// The count of round trips from which replies are kept.
     at: u64,
     reached: bool,
 }
 
 impl Controls {
-    async fn wait_while_held(&self) {
-        let applies = |hold: &Hold| self.round_trips.load(SeqCst) >= hold.at;
-        let held = self.hold.send_if_modified(|hold| match hold {
-            Some(hold) if applies(hold) => {
-                hold.reached = true;
+    async fn wait_while_paused(&self) {
+        let applies = |pause: &Pause| self.round_trips.load(SeqCst) >= pause.at;
+        let paused = self.pause.send_if_modified(|pause| match pause {
+            Some(pause) if applies(pause) => {
+                pause.reached = true;
                 true
             }
             _ => false,
         });
-        if held {
-            let mut hold = self.hold.subscribe();
-            let _ = hold.wait_for(|hold| !hold.is_some_and(|hold| hold.reached)).await;
+        if paused {
+            let mut pause = self.pause.subscribe();
+            let _ = pause.wait_for(|pause| !pause.is_some_and(|pause| pause.reached)).await;
         }
     }
 
@@ -226,14 +226,14 @@ impl Link {
         let (from_server, mut to_server) = server.split();
         let requests = async {
             self.carry_requests(from_client, &mut to_server).await;
-            self.hold_if_stalled().await;
+            self.wait_if_stalled().await;
             // Closing outright could reset the connection before the server has read the last chunk.
             let _ = to_server.shutdown().await;
             sleep(HANG_UP_LIMIT).await;
         };
         let replies = async {
             self.carry_replies(from_server, to_client).await;
-            self.hold_if_stalled().await;
+            self.wait_if_stalled().await;
         };
         tokio::select! {
             () = requests => Ok(()),
@@ -282,7 +282,7 @@ impl Link {
                     continue;
                 }
                 if self.unanswered.load(SeqCst) {
-                    self.controls.wait_while_held().await;
+                    self.controls.wait_while_paused().await;
                 }
                 // Counted first, so that a client that has its reply sees the new count.
                 if self.unanswered.swap(false, SeqCst) {
@@ -294,7 +294,7 @@ impl Link {
         tokio::join!(read, write);
     }
 
-    async fn hold_if_stalled(&self) {
+    async fn wait_if_stalled(&self) {
         if let Some(Fault::StallBefore | Fault::StallAfter) = self.fault.get() {
             pending().await
         }

@@ -321,10 +321,10 @@ async fn drop_inside_begin(
     let (ledger, [first, second]) = (shop.on_sqlx(), ["K1", "K2"].map(id));
     ledger.execute_in(tx, &first, PAYLOAD, async |_| anyhow::Ok(())).await?;
     let nesting = ledger.execute_in(tx, &second, PAYLOAD, async |tx| {
-        proxy.hold_replies_after(0);
+        proxy.pause_replies_after(0);
         anyhow::Ok(tx.begin().await?.commit().await?)
     });
-    tokio::select! { answer = nesting => bail!("it answered {answer:?}"), () = proxy.reply_held() => {} }
+    tokio::select! { answer = nesting => bail!("it answered {answer:?}"), () = proxy.reply_paused() => {} }
     proxy.release_replies();
     Ok(())
 }

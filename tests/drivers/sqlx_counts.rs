@@ -59,7 +59,7 @@ async fn start_rollback_counts_at_once_and_shows_in_should_flush_until_it_is_sen
 #[tokio::test]
 async fn one_poll_of_begin_queues_its_statement_and_counts_it() -> Result<()> {
     let (_database, proxy, mut connection) = connect().await?;
-    proxy.hold_replies_after(0);
+    proxy.pause_replies_after(0);
     let statement = "BEGIN; INSERT INTO notes VALUES (1)".into_sql_str();
     let mut beginning = Box::pin(Postgres::begin(&mut connection, Some(statement)));
     assert!(beginning.as_mut().now_or_never().is_none());
@@ -76,7 +76,7 @@ async fn one_poll_of_begin_queues_its_statement_and_counts_it() -> Result<()> {
 async fn a_begin_that_is_dropped_after_one_poll_passes_its_error_to_the_next_statement()
 -> Result<()> {
     let (_database, proxy, mut connection) = connect().await?;
-    proxy.hold_replies_after(0);
+    proxy.pause_replies_after(0);
     let failing = Postgres::begin(&mut connection, Some("SELECT 1 / 0".into_sql_str()));
     assert!(failing.now_or_never().is_none());
     proxy.release_replies();
@@ -87,7 +87,7 @@ async fn a_begin_that_is_dropped_after_one_poll_passes_its_error_to_the_next_sta
 #[tokio::test]
 async fn ping_reports_an_unread_error_and_then_the_connection_is_in_step() -> Result<()> {
     let (_database, proxy, mut connection) = connect().await?;
-    proxy.hold_replies_after(0);
+    proxy.pause_replies_after(0);
     assert!(connection.execute("SELECT 1 / 0").now_or_never().is_none());
     proxy.release_replies();
     assert!(matches!(connection.ping().await, Err(sqlx::Error::Database(_))));

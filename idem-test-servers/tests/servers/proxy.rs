@@ -42,7 +42,7 @@ async fn pipelined_requests_are_one_round_trip_and_sequential_ones_are_one_each(
     order().await;
     assert_eq!(proxy.round_trips() - before, 2);
 
-    proxy.hold_replies_after(0);
+    proxy.pause_replies_after(0);
     tokio::join!(order(), order(), order(), async {
         until("all three have run", async || shop.count("orders").await == 5).await;
         proxy.release_replies();
@@ -51,16 +51,16 @@ async fn pipelined_requests_are_one_round_trip_and_sequential_ones_are_one_each(
 }
 
 #[tokio::test]
-async fn a_held_reply_arrives_only_once_it_is_released() {
+async fn a_paused_reply_arrives_only_once_it_is_released() {
     let (shop, proxy, proxied) = behind_a_proxy().await;
     let before = proxy.round_trips();
-    proxy.hold_replies_after(1);
+    proxy.pause_replies_after(1);
     proxied.batch_execute(INSERT_ORDER).await.unwrap();
 
     let mut second = std::pin::pin!(proxied.batch_execute(INSERT_ORDER));
     tokio::select! {
         answer = &mut second => panic!("{answer:?}"),
-        () = proxy.reply_held() => {}
+        () = proxy.reply_paused() => {}
     }
     assert_eq!((shop.count("orders").await, proxy.round_trips() - before), (2, 1));
 

@@ -114,12 +114,12 @@ async fn the_ledger_adds_no_round_trip_and_a_replay_waits_for_one() {
 
     // The server gets all the way to the claim, and to the commit, with no reply passed on.
     let before = proxy.round_trips();
-    proxy.hold_replies_after(0);
+    proxy.pause_replies_after(0);
     let ((attempt, first), ()) = tokio::join!(begin_order(&ledger, "K1"), async {
         shop.until_sessions(1, "state = 'idle in transaction' AND backend_xid IS NOT NULL").await;
         proxy.release_replies();
     });
-    proxy.hold_replies_after(0);
+    proxy.pause_replies_after(0);
     let (committed, ()) = tokio::join!(attempt.commit(&first), async {
         until("the order is committed", async || shop.rows().await == (2, 2)).await;
         proxy.release_replies();

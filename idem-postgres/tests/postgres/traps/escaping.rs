@@ -464,7 +464,7 @@ mod on_sqlx {
             let shop = if has_tripwire { Shop::new().await } else { unprotected_shop().await };
             let proxy = Proxy::start(shop.url()).await;
             let (ledger, id) = (ledger(proxy.url()), id("K1"));
-            let stall = |at| (at == inside).then(|| proxy.hold_replies_after(0));
+            let stall = |at| (at == inside).then(|| proxy.pause_replies_after(0));
             let nesting = ledger.execute(&id, &5, async |tx| {
                 stall("begin");
                 let mut nested = tx.begin().await?;
@@ -474,7 +474,7 @@ mod on_sqlx {
             });
             tokio::select! {
                 answer = nesting => panic!("{answer:?}"),
-                () = proxy.reply_held() => {}
+                () = proxy.reply_paused() => {}
             }
             proxy.release_replies();
             assert!(!order(&ledger, "K1").await.unwrap().replayed, "{inside}");

@@ -115,10 +115,10 @@ async fn a_begin_dropped_at_any_await_leaves_no_transaction_in_the_pool() {
     borrow_and_insert_two(&ledger, &shop).await;
     for replies in 0.. {
         until_idle(&ledger).await;
-        proxy.hold_replies_after(replies);
+        proxy.pause_replies_after(replies);
         let finished = tokio::select! {
             begun = ledger.begin::<_, i64>(&id, &5) => matches!(begun.unwrap(), Begin::First(_)),
-            () = proxy.reply_held() => false,
+            () = proxy.reply_paused() => false,
         };
         proxy.release_replies();
         borrow_and_insert_two(&ledger, &shop).await;

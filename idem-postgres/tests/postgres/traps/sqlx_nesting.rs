@@ -47,7 +47,7 @@ async fn a_nested_begin_dropped_half_way_never_commits_part_of_a_request() {
     let proxy = Proxy::start(shop.url()).await;
     let ledger = ledger(proxy.url());
     let (mut attempt, first) = begin_order(&ledger, "K1").await;
-    proxy.hold_replies_after(0);
+    proxy.pause_replies_after(0);
     assert!(attempt.begin().now_or_never().is_none());
     proxy.release_replies();
 
