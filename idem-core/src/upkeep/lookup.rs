@@ -133,8 +133,9 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// # Errors
     /// The database's failure.
     pub async fn now(&self) -> Result<SystemTime, Error> {
-        // Every reading has the time, whether or not its id has a record.
-        let id = RequestId::new(Scope::account("idem"), "now", "now")?;
+        // Every reading has the time, whether or not its id has a record. Only the empty account is
+        // sure to be valid in a store whose accounts are numbers or UUIDs.
+        let id = Scope::account("").start();
         Ok(self.read(&id, Purpose::Lookup, self.settings.patience()).await?.now)
     }
 

@@ -33,6 +33,7 @@ async fn a_ledger_with_rows_keeps_them_and_works_beside_each_type_of_tenant() ->
         assert!(ledger.store().distribute("orders").await?);
         assert!(!ledger.store().distribute("orders").await?);
         let after = noted(new).await?;
+        assert!(ledger.lookup(&before.0).await?.created_at.unwrap() <= ledger.now().await?);
 
         for (id, value) in [&before, &after] {
             assert_eq!(&order(ledger, id).await?.value, value, "{tenant_type}");
