@@ -19,9 +19,8 @@ pub async fn list(
     FollowUps { follow_ups, paging }: FollowUps,
     output: &Output,
 ) -> Result<()> {
-    let now = ledger.now().await?;
     if let Some(id) = &follow_ups.id {
-        let found = find(ledger, id).await?;
+        let (found, now) = (find(ledger, id).await?, ledger.now().await?);
         let fields = [
             ("follow-up", words::follow_up(&found, now)),
             ("request", words::request(&found.request)),
@@ -34,6 +33,8 @@ pub async fn list(
     let found = ledger
         .follow_ups_matching(scope.as_ref(), &filter, after.as_deref(), paging.rows())
         .await?;
+    // After the rows, or one that has just become due would seem to be delayed.
+    let now = ledger.now().await?;
     let header = [
         "ID",
         "TOPIC",

@@ -19,7 +19,7 @@ macro_rules! entries {
                  state, reference, idem_ms(created_at), idem_ms(expires_at),
                  coalesce(octet_length(result), 0)::bigint + coalesce(octet_length(payload), 0)
                      + coalesce(octet_length(journal), 0),
-                 (SELECT count(*) FROM idem_follow_ups f WHERE NOT f.settled AND ascii(f.topic) <> 1
+                 (SELECT count(*) FROM idem_follow_ups f WHERE NOT f.settled AND left(f.topic, 1) <> chr(1)
                   AND (f.user_id, f.operation, f.key) = (r.user_id, r.operation, r.key) AND f.account = ",
             $account,
             "), fingerprint FROM ",

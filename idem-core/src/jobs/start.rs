@@ -38,6 +38,9 @@ macro_rules! start_and_wake {
         /// job is running but is in no such pause, the wake ends its next one. It does nothing to a job
         /// that is unknown, is held or has ended.
         ///
+        /// If a worker dies just as it takes a wake, another applies that 30 seconds later. A wake that no
+        /// worker has taken is deleted when its request is [forgotten](crate::Ledger::forget).
+        ///
         /// # Errors
         /// [`Error::Unstorable`] if the id cannot be stored.
         pub fn wake_job(&self, job: &RequestId) -> Result<(), Error> {

@@ -37,7 +37,8 @@ BEGIN
             WHERE (account, user_id, operation, key) = (tenant, req.user_id, req.operation, req.key)
               AND (state IN ('expired', 'voided') OR expires_at <= now) AND created_at <= created_by
               AND NOT EXISTS (
-                  SELECT FROM idem_follow_ups f WHERE (NOT f.settled OR f.scheduled_at IS NOT NULL) AND ascii(f.topic) <> 1
+                  SELECT FROM idem_follow_ups f WHERE (NOT f.settled OR f.scheduled_at IS NOT NULL)
+                  AND left(f.topic, 1) <> chr(1) -- not a wake
                   AND (f.account, f.user_id, f.operation, f.key) = (tenant, req.user_id, req.operation, req.key))
             RETURNING reference INTO deleted_reference;
         ELSE
