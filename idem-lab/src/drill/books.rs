@@ -1,4 +1,4 @@
-//! What a database holds, read with plain SQL on a connection of its own.
+//! What is in a database, read with plain SQL on a connection of its own.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -9,14 +9,17 @@ use idem_sqlite::rusqlite::Connection;
 use tokio::task::spawn_blocking;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use super::messages::{ACCOUNTS, Backend};
+use super::messages::{ACCOUNTS, BYSTANDER, Backend};
 
-/// The shop's table. It has no unique index, so only the ledger stands between it and a duplicate.
+/// The shop's tables. `entries` has no unique index, so only the ledger stands between it and a
+/// duplicate. `news` is what webhooks have said of refunds.
 pub const SCHEMA: &str = "CREATE TABLE entries (
-    request bigint, step text, mark bigint, quantity bigint, follow_ups bigint, note text)";
+    request bigint, step text, mark bigint, quantity bigint, follow_ups bigint, note text, account text);
+    CREATE TABLE news (account text, request bigint, PRIMARY KEY (account, request))";
 
-/// One effect: an order is `placed`, and a job's is `reserved` and then `confirmed`. A caller's own
-/// row is `noted`, and one written after the handler ended its transaction has `escaped`.
+/// One effect: an order is `placed`, a checkout `reserved` and then `confirmed`, and a refund `begun`
+/// and then `refunded`. A caller's own row is `noted`. A row that a handler wrote after ending its
+/// transaction has `escaped`.
 pub struct Entry {
     pub request: i64,
     pub step: String,
@@ -31,15 +34,30 @@ pub struct Entry {
 }
 
 pub struct Receipt {
+    pub operation: String,
     pub state: String,
     /// An unfinished job's journal and checkpoints, as text.
     pub journal: String,
 }
 
+/// A job that a request started.
+pub struct Started {
+    pub state: String,
+    /// Its reference: the mark of the attempt that started it.
+    pub mark: i64,
+}
+
 pub struct Books {
     pub entries: Vec<Entry>,
     pub receipts: HashMap<i64, Receipt>,
-    /// Follow-ups that are not delivered, jobs that have not completed, and results left unswept.
+    /// By key.
+    pub refunds: HashMap<String, Started>,
+    /// How many of each user's requests and follow-ups are in each state.
+    pub users: HashMap<(u32, String), i64>,
+    /// The count of each recorded action, by id. It is empty if the action never finished.
+    pub actions: HashMap<String, String>,
+    /// Follow-ups that are not settled, jobs that have not ended, and results left unswept. The
+    /// bystander's do not count.
     pub unfinished: i64,
 }
 
@@ -74,25 +92,42 @@ impl Database {
             }
         };
         let sql = format!(
-            "SELECT CAST(substr(key, length(key) - 11) AS bigint) * {ACCOUNTS} + CAST(account AS bigint), state,
+            "SELECT CAST(substr(key, length(key) - 11) AS bigint) * {ACCOUNTS} + CAST(account AS bigint), operation, state,
                     CASE state WHEN 'running' THEN coalesce({journal} FROM idem_checkpoints c
                         WHERE (c.account, c.user_id, c.operation, c.key) = (r.account, r.user_id, r.operation, r.key)), '')
                     ELSE '' END
-             FROM idem_requests r"
+             FROM idem_requests r WHERE operation <> 'refund'"
         );
         let mut receipts = HashMap::new();
-        for [request, state, journal] in self.rows(&sql).await? {
-            receipts.insert(request.parse()?, Receipt { state, journal });
+        for [request, operation, state, journal] in self.rows(&sql).await? {
+            receipts.insert(request.parse()?, Receipt { operation, state, journal });
         }
-        Ok(Books { entries, receipts, unfinished: self.unfinished().await? })
+        let sql = "SELECT key, state, reference FROM idem_requests WHERE operation = 'refund'";
+        let mut refunds = HashMap::new();
+        for [key, state, mark] in self.rows(sql).await? {
+            refunds.insert(key, Started { state, mark: mark.parse()? });
+        }
+        let actions = self.rows("SELECT id, count FROM idem_actions").await?;
+        let actions = HashMap::from_iter(actions.into_iter().map(|[id, count]| (id, count)));
+        let (users, unfinished) = (self.users("user_id <> ''").await?, self.unfinished().await?);
+        Ok(Books { entries, receipts, refunds, users, actions, unfinished })
+    }
+
+    /// [`Books::users`], for the rows that meet `condition`.
+    pub async fn users(&self, condition: &str) -> Result<HashMap<(u32, String), i64>> {
+        let sql = ["idem_requests", "idem_follow_ups"].map(|table| {
+            format!("SELECT user_id, state, count(*) FROM {table} WHERE {condition} GROUP BY 1, 2")
+        });
+        let rows = self.rows(&sql.join(" UNION ALL ")).await?.into_iter();
+        rows.map(|[user, state, count]| Ok(((user.parse()?, state), count.parse()?))).collect()
     }
 
     pub async fn unfinished(&self) -> Result<i64> {
-        self.count(
-            "SELECT (SELECT count(*) FROM idem_follow_ups WHERE settled_since IS NULL)
-                  + (SELECT count(*) FROM idem_requests WHERE state IN ('running', 'held'))
+        self.count(&format!(
+            "SELECT (SELECT count(*) FROM idem_follow_ups WHERE settled_since IS NULL AND user_id <> '{BYSTANDER}')
+                  + (SELECT count(*) FROM idem_requests WHERE state IN ('running', 'held') AND user_id <> '{BYSTANDER}')
                   + (SELECT count(*) FROM idem_requests WHERE expires_at IS NOT NULL AND state <> 'expired')",
-        )
+        ))
         .await
     }
 

@@ -1,5 +1,6 @@
 //! The traffic that faults strike: impatient clients, and a tour of the ledger's plain answers.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -7,29 +8,31 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 use futures_util::future::join_all;
+use idem_test_servers::try_until;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::messages::{Backend, Kind, Order, Point, Reply, Twist};
+use super::messages::{Backend, Errand, Kind, Order, Point, Refund, Reply, Twist};
 use super::process::Process;
-use super::stage::{Stage, is_final, until};
-use super::stories;
+use super::stage::{Stage, is_final};
+use super::stories::{self, keys};
 use super::tally::{Branch, Goal, TALLY};
 
 const CLIENTS: usize = 12;
 const CROWD: usize = 12;
-const OPERATORS: usize = 2;
+const OPERATORS: usize = 3;
+const BATCH: usize = 20;
 
 /// Between one client's orders, while the requests are ahead of the faults.
 const STROLL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub enum Traffic {
-    /// Large batches and operators, at the pace that the goal asks for.
+    /// With operators, at the pace that the goal asks for.
     Paced(Goal),
-    /// Small batches, and operators who also `forget`, which reads the whole ledger.
+    /// With operators who also `forget`, which reads the whole ledger.
     Light,
-    /// Small batches, and nothing that would need an operator.
+    /// With nothing that would need an operator.
     Unattended,
 }
 
@@ -46,14 +49,14 @@ impl Clients {
             tasks.spawn(async move {
                 let mut history = Vec::new();
                 while !leaving.load(SeqCst) && stage.open.load(SeqCst) {
-                    let (pause, batch) = match traffic {
-                        Traffic::Paced(goal) if !goal.requests_are_ahead() => (Duration::ZERO, 100),
-                        Traffic::Paced(_) | Traffic::Light => (STROLL, 10),
-                        Traffic::Unattended => (STROLL / 5, 10),
+                    let pause = match traffic {
+                        Traffic::Paced(goal) if !goal.requests_are_ahead() => Duration::ZERO,
+                        Traffic::Paced(_) | Traffic::Light => STROLL,
+                        Traffic::Unattended => STROLL / 5,
                     };
                     visit(&stage, &mut random, &mut history).await?;
-                    if random.u8(..6) == 0 {
-                        deliver_batch(&stage, &mut random, &mut history, batch).await;
+                    if random.u8(..20) == 0 {
+                        deliver_batch(&stage, &mut random, &mut history).await;
                     }
                     sleep(pause.mul_f64(2.0 * random.f64())).await;
                 }
@@ -62,13 +65,13 @@ impl Clients {
         }
         for operator in (0..OPERATORS).filter(|_| !matches!(traffic, Traffic::Unattended)) {
             let (stage, leaving, mut random) = (stage.clone(), leaving.clone(), stage.random());
-            // Only one, or a key could be below the horizon before its first attempt.
+            // Only one forgets, since a second could raise the horizon past the first's unsent key.
             let forgets = operator == 0 && matches!(traffic, Traffic::Light);
             tasks.spawn(async move {
                 while !leaving.load(SeqCst) {
                     stories::any(&stage, &mut random).await?;
                     if forgets {
-                        stories::forget(&stage).await?;
+                        keys::forget(&stage).await?;
                     }
                     sleep(STROLL.mul_f64(random.f64())).await;
                 }
@@ -76,6 +79,14 @@ impl Clients {
             });
         }
         Self { tasks, leaving }
+    }
+
+    /// Returns only if a client or an operator fails.
+    pub async fn failure(&mut self) -> Result<()> {
+        while let Some(ended) = self.tasks.join_next().await {
+            ended??;
+        }
+        pending().await
     }
 
     pub async fn stop(self) -> Result<()> {
@@ -94,6 +105,7 @@ async fn visit(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>) -> Res
         1 => Kind::ProbingJob,
         2..12 => Kind::Brief,
         12..27 => Kind::Joined,
+        27..37 => Kind::Explicit,
         _ => Kind::Order,
     };
     let order = new_order(stage, kind, random, 5);
@@ -114,13 +126,18 @@ async fn visit(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>) -> Res
     Ok(())
 }
 
-/// With follow-ups one time in `one_in`.
+/// It has follow-ups one time in `one_in`, and now and then starts a refund.
 fn new_order(stage: &Stage, kind: Kind, random: &mut Rng, one_in: u8) -> Order {
-    let order = Order { follow_ups: random.i64(1..=2), ..stage.order(kind) };
+    let errand = match random.u8(..100) {
+        0 if !kind.is_job() => Some(Errand::Start(Refund::Completes)),
+        1 if !kind.is_job() => Some(Errand::Start(Refund::Fails)),
+        _ => None,
+    };
+    let order = Order { follow_ups: random.i64(1..=2), errand, ..stage.order(kind) };
     match (random.u8(..one_in), random.u8(..4)) {
         (1.., _) => Order { follow_ups: 0, ..order },
         (0, 0 | 1) if !kind.is_job() => Order { line: Some(stage.line()), ..order },
-        // Only one, since each is in a line of its own.
+        // Only one follow-up, since delayed ones have no order, and the auditor would expect one.
         (0, 2) if !kind.is_job() => Order { follow_ups: 1, delayed: true, ..order },
         _ => order,
     }
@@ -128,11 +145,11 @@ fn new_order(stage: &Stage, kind: Kind, random: &mut Rng, one_in: u8) -> Order {
 
 /// New orders among old and changed ones, as a queue would hand them over. Half the time another
 /// worker gets them too, in another order.
-async fn deliver_batch(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>, size: usize) {
+async fn deliver_batch(stage: &Stage, random: &mut Rng, history: &mut Vec<Order>) {
     let mut batch = Vec::new();
-    while batch.len() < size {
+    while batch.len() < BATCH {
         if random.u8(..3) > 0 {
-            history.push(new_order(stage, Kind::Batched, random, 100));
+            history.push(new_order(stage, Kind::Batched, random, 20));
             batch.extend(history.last());
         } else {
             let old = history[random.usize(..history.len())];
@@ -190,7 +207,7 @@ pub async fn tour(stage: &Stage) -> Result<()> {
 /// Reaches the answers that depend on timing.
 pub async fn detour(stage: &Stage) -> Result<()> {
     if stage.backend == Backend::Sqlite {
-        until("requests share a commit", || async {
+        try_until("requests share a commit", || async {
             // A new one, since one slow handler keeps its operation out for hundreds of runs.
             let worker = stage.spawn(stage.database().address)?;
             for _ in 0..3 {
@@ -202,13 +219,14 @@ pub async fn detour(stage: &Stage) -> Result<()> {
         .await?;
     }
     let brief = stage.order(Kind::Brief);
-    until("a key expires", || async { Ok(stage.settle(brief).await? == Reply::Expired) }).await?;
-    until("a handler refuses", || async {
+    try_until("a key expires", || async { Ok(stage.settle(brief).await? == Reply::Expired) })
+        .await?;
+    try_until("a handler refuses", || async {
         let reply = stage.send(&stage.any_worker(), stage.order(Kind::Order), Twist::Refuse).await;
         Ok(has_code(&reply, "refused"))
     })
     .await?;
-    until("a handler outstays its duplicates and its limit", || outstay(stage)).await
+    try_until("a handler outstays its duplicates and its limit", || outstay(stage)).await
 }
 
 async fn outstay(stage: &Stage) -> Result<bool> {

@@ -1,22 +1,7 @@
-//! Ledgers broken on purpose, which show that the auditor can fail.
+//! The ways in which a ledger is broken on purpose. `proofs.rs` shows that the auditor catches each.
 
-use std::time::Duration;
-
-use anyhow::{Result, bail};
 use clap::ValueEnum;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-
-use super::audit::{self, Rule, Violation};
-use super::clients::tour;
-use super::messages::{Backend, Kind, Twist};
-use super::stage::{PATIENCE, Purpose, Stage};
-use super::subscriber::Subscriber;
-use super::{format_1, stories};
-
-/// On a busy machine a flaw may get no chance to show, as when nothing overtakes in a line.
-const TRIES: usize = 5;
-const AT_ONCE: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum Flaw {
@@ -46,8 +31,36 @@ pub enum Flaw {
     SkipsOperators,
     /// Lets a cancelled job go on
     CancelsNothing,
-    /// Stores what a handler writes after ending its transaction
+    /// Has no tripwire, and so stores what a handler writes after ending its transaction
     LetsWritesEscape,
+    /// The same, through `begin`
+    EscapesFromBegin,
+    /// The same, in a batch
+    EscapesFromBatches,
+    /// The same, in a job's step
+    EscapesFromSteps,
+    /// Leaves a key free after a write has escaped from the caller's transaction
+    HoldsNoKey,
+    /// Commits a request without the job that it started
+    LosesStartedJobs,
+    /// Stores each started job twice
+    StartsJobsTwice,
+    /// Commits a request without its wake
+    LosesWakes,
+    /// Fails a job without saying so
+    FailsSilently,
+    /// Forgets a finished step, so that the next run repeats it
+    ForgetsSteps,
+    /// Keeps what a relay has leased ahead only in that relay's memory
+    DropsBuffers,
+    /// Gives back an attempt that a delivery has used
+    ReusesAttempts,
+    /// Applies a user's bulk action to the whole account
+    WidensBulkActions,
+    /// Leaves a follow-up out of a bulk action
+    CutsBulkActions,
+    /// Stores no count for a bulk action
+    CountsNoActions,
     /// Leaves a voided key free
     VoidsNothing,
     /// Keeps an erased result
@@ -61,8 +74,13 @@ pub enum Flaw {
 }
 
 impl Flaw {
-    /// Those without one are made in the worker.
-    pub fn trigger(self) -> Option<String> {
+    /// The SQL that makes this flaw. Those without any are made in the worker.
+    pub fn sql(self) -> Option<String> {
+        if self.lets_writes_escape() {
+            return Some(
+                "CREATE OR REPLACE FUNCTION idem_arm() RETURNS void LANGUAGE sql AS ''".into(),
+            );
+        }
         let trigger = match self {
             Self::ForgetsKeys => {
                 "AFTER INSERT ON idem_requests BEGIN DELETE FROM idem_requests WHERE operation = 'order'; END"
@@ -81,89 +99,50 @@ impl Flaw {
             Self::UpgradesBadly => {
                 "AFTER UPDATE ON idem_schema BEGIN DELETE FROM idem_requests; END"
             }
+            Self::HoldsNoKey => {
+                "AFTER INSERT ON idem_requests WHEN new.state = 'held' BEGIN DELETE FROM idem_requests; END"
+            }
+            Self::LosesStartedJobs => {
+                "AFTER INSERT ON idem_requests BEGIN DELETE FROM idem_requests WHERE operation = 'refund'; END"
+            }
+            Self::StartsJobsTwice => {
+                "AFTER INSERT ON idem_requests WHEN new.operation = 'refund' BEGIN
+                 INSERT INTO idem_requests (account, user_id, operation, key, state, reference, created_at,
+                                            due_from, scheduled_at, version, fingerprint, journal)
+                 VALUES (new.account, '', 'refund', new.key || '2', new.state, new.reference, new.created_at,
+                         new.due_from, new.scheduled_at, new.version, new.fingerprint, new.journal); END"
+            }
+            Self::LosesWakes => {
+                "AFTER INSERT ON idem_follow_ups BEGIN DELETE FROM idem_follow_ups WHERE topic LIKE '%wake%'; END"
+            }
+            Self::FailsSilently => {
+                "AFTER INSERT ON idem_follow_ups BEGIN DELETE FROM idem_follow_ups WHERE topic = 'failed'; END"
+            }
+            Self::ForgetsSteps => {
+                "AFTER UPDATE ON idem_requests
+                 WHEN CAST(new.journal AS text) ->> 'fence' = 1 AND CAST(new.journal AS text) ->> '$.steps[#-1].name' = 'begin'
+                 BEGIN UPDATE idem_requests SET journal = CAST(json_remove(CAST(journal AS text), '$.steps[0]') AS blob)
+                       WHERE rowid = new.rowid; END"
+            }
+            Self::DropsBuffers => {
+                "AFTER UPDATE ON idem_follow_ups WHEN new.leased = 0 BEGIN DELETE FROM idem_follow_ups WHERE position = new.position; END"
+            }
+            Self::ReusesAttempts => {
+                "AFTER UPDATE ON idem_follow_ups WHEN old.error IS NULL AND new.error IS NOT NULL
+                 BEGIN UPDATE idem_follow_ups SET attempts = 0 WHERE position = new.position; END"
+            }
+            Self::CutsBulkActions => {
+                "BEFORE UPDATE ON idem_follow_ups WHEN new.state = 'skipped' AND old.position = 1 BEGIN SELECT raise(IGNORE); END"
+            }
+            Self::CountsNoActions => "AFTER UPDATE ON idem_actions BEGIN UPDATE idem_actions SET count = NULL; END",
             _ => return None,
         };
         Some(format!("CREATE TRIGGER flaw {trigger}"))
     }
 
-    /// Between them, they break every rule.
-    fn breaks(self) -> &'static [Rule] {
-        use Rule::*;
-        match self {
-            Self::ForgetsKeys => &[OneEffect, OrderWithReceipt, AnswerNeverChanges],
-            Self::LosesWrites => &[OrderWithReceipt, AcknowledgedIsPresent, FollowUpIsGenuine],
-            Self::IgnoresPayloads => &[OnePayload],
-            Self::RefusesRetries => &[RefusalIsTrue],
-            Self::DeniesCommits => &[RolledBackIsAbsent],
-            Self::StrandsFollowUps => &[FollowUpIsDelivered, NothingStuck],
-            Self::ChangesKeys => &[OneCharge],
-            Self::SplitsBatches | Self::LeavesCallers => &[AllOrNothing],
-            Self::IgnoresLines => &[LineIsInOrder],
-            Self::IgnoresDelays => &[DelayIsKept],
-            Self::SkipsOperators => &[HeldJobWaits],
-            Self::CancelsNothing => &[CancelledJobStops],
-            Self::LetsWritesEscape => &[NothingEscapes],
-            Self::VoidsNothing => &[VoidedNeverRuns],
-            Self::ErasesNothing => &[ErasedNeverReplays],
-            Self::DropsHorizons => &[ForgottenNeverRuns],
-            Self::UpgradesBadly => &[OneEffect, AnswerNeverChanges],
-            Self::HidesUpdates => &[SubscriberAgrees],
-        }
+    /// Whether it needs sqlx, where only the tripwire stops a write after a handler's `ROLLBACK`.
+    pub fn lets_writes_escape(self) -> bool {
+        use Flaw::*;
+        matches!(self, LetsWritesEscape | EscapesFromBegin | EscapesFromBatches | EscapesFromSteps)
     }
-
-    /// What the auditor finds after a few requests, with no fault.
-    pub async fn audit(self, seed: u64) -> Result<Vec<Violation>> {
-        let (backend, purpose) = match self {
-            Self::HidesUpdates => (Backend::TokioPostgres, Purpose::Upgrade),
-            Self::UpgradesBadly => (Backend::Sqlite, Purpose::Upgrade),
-            _ => (Backend::Sqlite, Purpose::Faults),
-        };
-        let (stage, mut subscriber) = (Stage::set(backend, purpose, seed, Some(self)).await?, None);
-        match self {
-            Self::SplitsBatches => {
-                let orders = [(); 3].map(|()| stage.order(Kind::Batched));
-                stage.send_batch(&stage.any_worker(), &orders, Twist::None).await;
-            }
-            Self::LeavesCallers => drop(stage.settle(stage.order(Kind::Joined)).await?),
-            Self::IgnoresLines | Self::IgnoresDelays => stories::queue_up(&stage).await?,
-            Self::SkipsOperators => stories::hold(&stage).await?,
-            Self::CancelsNothing => stories::cancel_in_call(&stage).await?,
-            Self::LetsWritesEscape => stories::escape(&stage, Twist::EndByRollback).await?,
-            Self::VoidsNothing => stories::void(&stage, false).await?,
-            Self::ErasesNothing => stories::erase(&stage, stage.order(Kind::Erased)).await?,
-            Self::DropsHorizons => stories::forget(&stage).await?,
-            Self::UpgradesBadly => format_1::replay(&stage).await?,
-            Self::HidesUpdates => {
-                format_1::replay(&stage).await?;
-                subscriber = Some(Subscriber::start(&stage.database(), "insert").await?);
-                stage.settle(stage.order(Kind::Order)).await?;
-            }
-            _ => tour(&stage).await?,
-        }
-        let (moment, stuck) = (Duration::from_secs(1), self == Self::StrandsFollowUps);
-        let books = stage.finish(if stuck { moment } else { PATIENCE }).await?;
-        let mut found = audit::at_the_end(&stage.evidence(), &books);
-        if let Some(subscriber) = subscriber {
-            found.extend(subscriber.audit().await?);
-        }
-        Ok(found)
-    }
-
-    async fn catch(self, seed: u64) -> Result<()> {
-        for _ in 0..TRIES {
-            let found = self.audit(seed).await?;
-            if self.breaks().iter().all(|rule| found.iter().any(|it| it.rule == *rule)) {
-                return Ok(());
-            }
-        }
-        bail!("the auditor did not report {:?} of a ledger that {self:?}", self.breaks())
-    }
-}
-
-/// Fails unless the auditor catches each broken ledger under the rules that it breaks.
-pub async fn catch_all(seed: u64) -> Result<usize> {
-    // From the end, where the slowest is.
-    let flaws = stream::iter(Flaw::value_variants().iter().rev()).map(Ok);
-    flaws.try_for_each_concurrent(AT_ONCE, |flaw| flaw.catch(seed)).await?;
-    Ok(Flaw::value_variants().len())
 }

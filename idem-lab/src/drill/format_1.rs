@@ -3,24 +3,19 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::audit::Told;
 use super::books::Database;
-use super::messages::{ACCOUNTS, Attempt, Backend, Kind, Order, Pick, Reply, Twist, key, now};
-use super::stage::Stage;
-use super::tally::{Branch, TALLY};
+use super::evidence::Told;
+use super::messages::{Attempt, Backend, Kind, Order, Pick, Reply, Twist, account, key, now};
 
-// Links to the frozen dumps, since a package holds nothing from outside its folder.
+// Links to the frozen dumps, since a package can include nothing from outside its folder.
 const SQLITE: &str = include_str!("../../sql/sqlite_1.sql");
 const POSTGRES: &str = include_str!("../../sql/postgres_1.sql");
-const ORDERS: i64 = 40;
 
-fn order(request: i64) -> Order {
-    Order { request, kind: Kind::Order, quantity: 5, follow_ups: 2, line: None, delayed: false }
-}
+/// Requests below this number are the ledger's.
+pub const ORDERS: i64 = 40;
 
 /// Makes the ledger and its rows, and gives what their clients were told.
 pub async fn fill(database: &Database) -> Result<Vec<Told>> {
@@ -33,21 +28,23 @@ pub async fn fill(database: &Database) -> Result<Vec<Told>> {
     let (mut sql, mut told) =
         (format!("BEGIN; {}", if sqlite { SQLITE } else { POSTGRES }), Vec::new());
     for request in 0..ORDERS {
-        let (order @ Order { quantity, follow_ups, .. }, mark) = (order(request), request);
-        let id = format!("'{}', '', 'order', '{}'", request % ACCOUNTS, key(request));
+        let (order @ Order { quantity, follow_ups, .. }, mark) =
+            (Order::new(request, Kind::Order), request);
+        let account = account(request);
+        let id = format!("'{account}', '', 'order', '{}'", key(request));
         // Scheme 1 is the hash of the payload's JSON, with its keys sorted.
         let sorted: BTreeMap<String, Value> = serde_json::from_value(json!(order))?;
         let fingerprint =
             bytes(&[&[1], &Sha256::digest(serde_json::to_vec(&sorted)?)[..]].concat());
         let result = json!({ "mark": mark, "quantity": quantity, "padding": "" });
         sql += &format!(
-            "INSERT INTO entries VALUES ({request}, 'placed', {mark}, {quantity}, {follow_ups}, '');
+            "INSERT INTO entries VALUES ({request}, 'placed', {mark}, {quantity}, {follow_ups}, '', '{account}');
              INSERT INTO idem_requests (account, user_id, operation, key, state, created_at, fingerprint, result)
              VALUES ({id}, 'completed', {time}, {fingerprint}, {});",
             bytes(result.to_string().as_bytes())
         );
         for position in 0..follow_ups {
-            let pick = Pick { request, mark, position, line: None, delayed_at: None };
+            let pick = Pick::of(order, mark, position);
             sql += &format!(
                 "INSERT INTO idem_follow_ups (id, account, user_id, operation, key, topic, created_at, due_at, body)
                  VALUES ('01800000-0000-7000-800{position}-{request:012}', {id}, 'warehouse', {time}, {}, {});",
@@ -56,19 +53,8 @@ pub async fn fill(database: &Database) -> Result<Vec<Told>> {
             );
         }
         let attempt = Attempt { number: mark, order, twist: Twist::None };
-        let reply = Reply::Answer { mark, quantity, replayed: false };
+        let reply = Reply::Answer { mark, quantity, refund: None, replayed: false };
         told.push(Told { attempt, reply, before: mark + 1 });
     }
     database.execute(&(sql + "COMMIT")).await.map(|()| told)
-}
-
-/// Sends each of those orders again.
-pub async fn replay(stage: &Stage) -> Result<()> {
-    let replaying = stream::iter(0..ORDERS).map(Ok).try_for_each_concurrent(8, async |request| {
-        if let Reply::Answer { replayed: true, .. } = stage.settle(order(request)).await? {
-            TALLY.reach(stage.backend, Branch::Upgraded);
-        }
-        Ok(())
-    });
-    replaying.await
 }

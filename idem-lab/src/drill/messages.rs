@@ -1,4 +1,4 @@
-//! What the drill and its workers say to each other, as lines of JSON on the workers' pipes.
+//! What the drill and its workers say to each other, as JSON on the workers' pipes.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,12 +7,26 @@ use serde::{Deserialize, Serialize};
 /// Request `n` has account `n % ACCOUNTS` and key `n / ACCOUNTS`, so every account uses every key.
 pub const ACCOUNTS: i64 = 4;
 
-/// Of a delayed follow-up.
+/// The variable that gives a worker its [`SetUp`]. Other users could read a URL's password from a
+/// command line.
+pub const SET_UP: &str = "IDEM_DRILL_WORKER";
+
+/// How many orders a user who meets an outage has, and how many jobs. Each order has two follow-ups.
+pub const STRANDED: i64 = 3;
+
+/// The user whose outage no operator ever deals with.
+pub const BYSTANDER: u32 = 0;
+
+/// How long a delayed follow-up waits.
 pub const DELAY: Duration = Duration::from_millis(600);
 
 /// The machine's time in microseconds, which the drill's steps of the ledger's clock leave alone.
 pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
+}
+
+pub fn account(request: i64) -> i64 {
+    request % ACCOUNTS
 }
 
 /// Padded, so that the proxy can tell it from the other bytes of an exchange.
@@ -52,8 +66,8 @@ pub struct SetUp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Order,
-    /// An order that comes in a crowd. It has an operation of its own and is never held in its
-    /// handler, which would keep that operation out of shared commits.
+    /// An order that comes in a crowd. It has an operation of its own, whose handler never pauses,
+    /// since a slow handler keeps its operation out of shared commits.
     Rush,
     /// An order whose result soon expires.
     Brief,
@@ -69,29 +83,63 @@ pub enum Kind {
     Joined,
     /// An order that first comes in a batch.
     Batched,
-    /// An order whose handler first ends its transaction.
-    Escaping,
+    /// An order that goes through `begin` and `commit`.
+    Explicit,
+    /// A request whose handler, the first time, ends its transaction and then writes.
+    Escaping(Mode),
+    /// An order with many unordered follow-ups, for a relay that delivers one at a time.
+    Mailing,
+    /// An order whose follow-ups die in an outage.
+    Stranded,
+    /// A job that runs out of attempts in an outage.
+    StrandedJob,
     Voided,
     Erased,
     /// An order under a UUIDv7 key, which is erased and then forgotten.
     Forgotten,
 }
 
+/// A way to run a handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Execute,
+    Begin,
+    Joined,
+    Batch,
+    Step,
+}
+
+pub const MODES: [Mode; 5] = [Mode::Execute, Mode::Begin, Mode::Joined, Mode::Batch, Mode::Step];
+
 impl Kind {
     pub fn operation(self) -> &'static str {
         match self {
             Self::Rush => "rush",
             Self::Brief => "brief",
-            Self::Escaping => "escape",
-            Self::RepeatingJob | Self::ProbingJob | Self::HeldJob | Self::CancelledJob => {
-                "checkout"
-            }
+            Self::StrandedJob => "payout",
+            _ if self.mode() == Mode::Step => "checkout",
+            Self::Escaping(_) => "escape",
             _ => "order",
         }
     }
 
+    pub fn mode(self) -> Mode {
+        match self {
+            Self::Escaping(mode) => mode,
+            Self::Explicit => Mode::Begin,
+            Self::Joined => Mode::Joined,
+            Self::Batched => Mode::Batch,
+            Self::RepeatingJob
+            | Self::ProbingJob
+            | Self::HeldJob
+            | Self::CancelledJob
+            | Self::StrandedJob => Mode::Step,
+            _ => Mode::Execute,
+        }
+    }
+
     pub fn is_job(self) -> bool {
-        self.operation() == "checkout"
+        self.mode() == Mode::Step
     }
 }
 
@@ -105,6 +153,37 @@ pub struct Order {
     /// The account's line that its follow-ups are in.
     pub line: Option<u32>,
     pub delayed: bool,
+    /// Only those who meet an outage are users. Every other key belongs to a whole account.
+    pub user: Option<u32>,
+    pub errand: Option<Errand>,
+}
+
+impl Order {
+    /// An order with two follow-ups for each of its rows.
+    pub fn new(request: i64, kind: Kind) -> Self {
+        let (line, user, errand) = (None, None, None);
+        Self { request, kind, quantity: 5, follow_ups: 2, line, delayed: false, user, errand }
+    }
+}
+
+/// What an order's handler does about a refund, which is a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Errand {
+    Start(Refund),
+    /// As a webhook would, it stores news for the refund that `request` started, and wakes that job.
+    Wake {
+        request: i64,
+        job: [u8; 16],
+    },
+}
+
+/// What a refund does after its first step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refund {
+    Completes,
+    /// It pauses for a day whenever it finds no news, so only a wake can complete it in time.
+    Waits,
+    Fails,
 }
 
 /// What one attempt does differently.
@@ -121,10 +200,8 @@ pub enum Twist {
     LargeResult,
     /// The caller rolls back the transaction that the request has joined.
     RollBack,
-    /// The handler sends `COMMIT`, and then writes.
-    EndByCommit,
-    /// The handler sends `ROLLBACK`, and then writes.
-    EndByRollback,
+    /// The handler sends `COMMIT` or `ROLLBACK`, and then writes.
+    Careless,
     /// No order is sent: an operator acts on its key.
     Operator(Act),
 }
@@ -137,6 +214,17 @@ pub enum Act {
     Cancel,
     /// Settles a held job as the provider says, and fails a held request.
     Resolve,
+    /// Acts on everything of the order's user.
+    Bulk(Bulk),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Bulk {
+    Resume,
+    Retry,
+    Skip,
+    /// With the follow-ups that are not settled.
+    Erase,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -149,10 +237,11 @@ pub struct Attempt {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
-    /// The result: the mark of the request's last row, and its quantity.
+    /// The result: the mark of the request's last row, its quantity, and the key of its refund.
     Answer {
         mark: i64,
         quantity: i64,
+        refund: Option<String>,
         replayed: bool,
     },
     Accepted,
@@ -176,6 +265,8 @@ pub enum Reply {
         /// Whether the operator let the call be made again.
         call_again: bool,
     },
+    /// A bulk action changed this many things.
+    Counted(i64),
     /// The operator came too late.
     Unchanged,
     CommitUnknown,
@@ -190,7 +281,7 @@ pub enum Reply {
     Silence,
 }
 
-/// Where the drill can hold a request, to strike its worker there.
+/// Where the drill can pause a request, to strike its worker there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Point {
     /// In the handler, after its write.
@@ -205,6 +296,14 @@ pub enum Point {
     AfterCharge,
     /// The warehouse's reply is on its way back.
     Delivered,
+    /// The same, well into a mailing, when the relay has leased further messages ahead.
+    Buffered,
+    /// A refund is between its first step and its second.
+    Begun,
+    /// A refund has looked for its news in vain, and is about to pause.
+    NoNews,
+    /// A refund has finished its last step.
+    Refunded,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -225,6 +324,36 @@ pub struct Pick {
     pub line: Option<u32>,
     /// If it is delayed, a time by [`now`] before it was stored.
     pub delayed_at: Option<i64>,
+    /// It is part of a mailing.
+    pub unordered: bool,
+    pub user: Option<u32>,
+}
+
+impl Pick {
+    /// A follow-up of `order` that is not delayed.
+    pub fn of(order: Order, mark: i64, position: i64) -> Self {
+        let Order { request, line, user, kind, .. } = order;
+        let unordered = kind == Kind::Mailing;
+        Self { request, mark, position, line, delayed_at: None, unordered, user }
+    }
+}
+
+/// The follow-up that says that a job has failed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub id: String,
+    pub job: JobName,
+    /// The steps that stand.
+    pub steps: Vec<String>,
+    pub cancelled: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum JobName {
+    /// By its request.
+    Checkout(i64),
+    /// By its key.
+    Refund(String),
 }
 
 /// A worker's call to the world outside its database. The answer is yes or no.
@@ -240,6 +369,11 @@ pub enum Call {
         pick: Pick,
         attempt: u32,
     },
+    Failed(Notice),
+    /// Whether this run of the request's first step is to end its transaction.
+    IsCareless(i64),
+    /// Whether the provider is serving this user.
+    IsUp(Option<u32>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,25 +1,33 @@
 //! The fault drill: worker processes under traffic and faults, and then an audit.
 //!
+//! Each part uses only those above it.
+//!
 //! | part | file |
 //! |---|---|
+//! | what the drill and its workers say to each other | `lock.rs`, `flaws.rs`, `messages.rs` |
 //! | the application, and the only user of idem | `worker/` |
-//! | a database, its workers and its clients' record | `stage.rs`, `process.rs` |
-//! | what clients and operators do | `clients.rs`, `stories.rs` |
-//! | an old ledger, and a copy of the new one | `format_1.rs`, `subscriber.rs` |
-//! | the provider and the warehouse | `outside.rs` |
+//! | what is stored, what was seen, and how often | `books.rs`, `evidence.rs`, `tally.rs` |
+//! | the verdict | `audit/` |
+//! | a worker seen from outside, and the provider and the warehouse | `process.rs`, `outside.rs` |
+//! | where a database lives, an old ledger, and a copy of the new one | `site.rs`, `format_1.rs`, `subscriber.rs` |
+//! | a database, its workers and its clients' record | `stage.rs` |
+//! | what clients and operators do | `stories/`, `clients.rs` |
 //! | what goes wrong | `faults/` |
-//! | the verdict | `books.rs`, `audit/` |
-//! | proof that the drill did its work | `tally.rs`, `flaws.rs` |
+//! | proof that the auditor can fail | `proofs.rs` |
 
 mod audit;
 mod books;
 mod clients;
+mod evidence;
 mod faults;
 mod flaws;
 mod format_1;
+mod lock;
 mod messages;
 mod outside;
 mod process;
+mod proofs;
+mod site;
 mod stage;
 mod stories;
 mod subscriber;
@@ -27,18 +35,21 @@ mod tally;
 mod worker;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
+use idem_test_servers::try_until;
 
 use audit::Violation;
 use clients::{Clients, Traffic};
+use faults::Fault;
 use faults::failover::{STANDBYS, fail_over};
 use flaws::Flaw;
 use messages::Backend;
-use stage::{PATIENCE, Purpose, Stage};
+use site::Purpose;
+use stage::{PATIENCE, Stage};
+use stories::{keys, outages};
 use subscriber::Subscriber;
 use tally::{BACKENDS, Goal, TALLY};
 pub use worker::work;
@@ -51,8 +62,8 @@ pub struct Options {
     /// Sets the order of the faults and the clients' choices [default: random]
     #[arg(long)]
     seed: Option<u64>,
-    /// Go on until there have been this many requests, retries included
-    #[arg(long, default_value_t = 20_000)]
+    /// Go on until there have been this many single attempts. Retries count, and batches do not
+    #[arg(long, default_value_t = 10_000)]
     requests: u64,
     /// Go on until there have been this many faults. Each kind is made at least once anyway
     #[arg(long, default_value_t = 0)]
@@ -60,6 +71,9 @@ pub struct Options {
     /// Only audit a ledger that is broken in this way, and so fail
     #[arg(long, conflicts_with_all = ["requests", "faults"])]
     broken: Option<Flaw>,
+    /// Drill only the two PostgreSQL drivers, each on a Citus cluster. The extension must be installed
+    #[arg(long, conflicts_with = "broken")]
+    citus: bool,
     /// Run only these parts, and require no branch
     #[arg(long, hide = true, value_delimiter = ',')]
     only: Vec<Part>,
@@ -75,27 +89,37 @@ enum Part {
     Upgrades,
 }
 
-pub async fn run(Options { seed, requests, faults, broken, only }: Options) -> Result<()> {
+pub async fn run(
+    Options { seed, requests, faults, broken, citus, mut only }: Options,
+) -> Result<()> {
     let (seed, started) = (seed.unwrap_or_else(|| fastrand::u32(..).into()), Instant::now());
     eprintln!("seed {seed}");
     if let Some(flaw) = broken {
-        return report(&format!("{flaw:?}"), flaw.audit(seed).await?);
+        return report(&format!("{flaw:?}"), proofs::audit(flaw, seed).await?);
+    }
+    if citus && only.is_empty() {
+        only = vec![Part::TokioPostgres, Part::Sqlx];
     }
     let wanted = |part| only.is_empty() || only.contains(&part);
-    let caught = if wanted(Part::Flaws) { flaws::catch_all(seed).await? } else { 0 };
+    let caught = if wanted(Part::Flaws) { proofs::catch_all(seed).await? } else { 0 };
     eprintln!("the auditor caught {caught} broken ledgers");
     TALLY.clear();
 
-    let (goal, mut random) = (Goal { requests, faults }, fastrand::Rng::with_seed(seed));
+    let suited = |fault: Fault| Vec::from_iter(BACKENDS.into_iter().filter(|it| fault.suits(*it)));
+    let kinds = Vec::from_iter(Fault::all().into_iter().map(|it| (it.to_string(), suited(it))));
+    let fewest_faults = kinds.iter().map(|(_, backends)| backends.len() as u64).sum();
+    let (goal, mut random) =
+        (Goal { singles: requests, faults, fewest_faults }, fastrand::Rng::with_seed(seed));
+    let purpose = if citus { Purpose::Citus } else { Purpose::Faults };
     let parts = [Part::Sqlite, Part::TokioPostgres, Part::Sqlx].into_iter().zip(BACKENDS);
     let stages = Vec::from_iter(parts.filter(|(part, _)| wanted(*part)).map(|(_, backend)| {
-        let drilling = drill(backend, random.u64(..), goal);
+        let drilling = drill(backend, purpose, random.u64(..), goal);
         async move { drilling.await.with_context(|| format!("on {backend:?}")) }
     }));
     let failovers = [Backend::TokioPostgres, Backend::Sqlx].map(|driver| {
         let standbys = Vec::from_iter(STANDBYS.into_iter().filter(|_| wanted(Part::Failovers)));
         short_stages(standbys, random.fork(), goal, async move |standby, seed| {
-            let place = format!("{driver:?}, failover, {}", standby.name());
+            let place = format!("{driver:?}, {}", standby.name());
             report(&place, fail_over(driver, standby, seed).await.context(place.clone())?)
         })
     });
@@ -111,24 +135,30 @@ pub async fn run(Options { seed, requests, faults, broken, only }: Options) -> R
         never = show_progress(started) => never,
     };
 
-    let mut missed = TALLY.print();
+    let mut missed = TALLY.print(&kinds);
     missed.retain(|_| only.is_empty());
     ensure!(missed.is_empty(), "with seed {seed}, the drill never reached: {}", missed.join("; "));
     println!(
-        "\nseed {seed}: {} requests and {} faults in {} s, no violation; {caught} broken ledgers caught",
-        TALLY.requests(),
+        "\nseed {seed}: {} single attempts, {} requests in batches and {} faults in {} s, no violation; {caught} broken ledgers caught",
+        TALLY.singles(),
+        TALLY.batched(),
         TALLY.faults(),
         started.elapsed().as_secs()
     );
     Ok(())
 }
 
-async fn drill(backend: Backend, seed: u64, goal: Goal) -> Result<()> {
-    let stage = Stage::set(backend, Purpose::Faults, seed, None).await?;
+async fn drill(backend: Backend, purpose: Purpose, seed: u64, goal: Goal) -> Result<()> {
+    let stage = Stage::set(backend, purpose, seed, None).await?;
     clients::tour(&stage).await?;
     clients::detour(&stage).await?;
-    let clients = Clients::start(&stage, Traffic::Paced(goal));
-    tokio::try_join!(faults::inflict(&stage, goal), stories::tour(&stage))?;
+    outages::strand_bystander(&stage).await?;
+    stories::tour(&stage).await?;
+    let mut clients = Clients::start(&stage, Traffic::Paced(goal));
+    tokio::select! {
+        inflicted = faults::inflict(&stage, goal) => inflicted?,
+        failed = clients.failure() => failed?,
+    }
     clients.stop().await?;
     let books = stage.finish(PATIENCE).await?;
     let evidence = stage.take_evidence();
@@ -146,8 +176,8 @@ async fn drill(backend: Backend, seed: u64, goal: Goal) -> Result<()> {
 /// The workers upgrade a ledger of format 1 at once. It then gets a subscriber, traffic and faults.
 async fn upgrade(backend: Backend, seed: u64) -> Result<Vec<Violation>> {
     let stage = Stage::set(backend, Purpose::Upgrade, seed, None).await?;
-    format_1::replay(&stage).await?;
-    stories::forget(&stage).await?;
+    keys::replay_format_1(&stage).await?;
+    keys::forget(&stage).await?;
     let clients = Clients::start(&stage, Traffic::Light);
     let mut subscriber = None;
     if backend != Backend::Sqlite {
@@ -174,7 +204,7 @@ async fn short_stages<T: Copy>(
     for (made, &which) in all.iter().cycle().enumerate() {
         if made >= all.len() {
             let rested = Instant::now() + BETWEEN_SHORT_STAGES;
-            stage::until("a rest", || async { Ok(goal.is_reached() || Instant::now() > rested) })
+            try_until("a rest", || async { Ok(goal.is_reached() || Instant::now() > rested) })
                 .await?;
             if goal.is_reached() {
                 break;
@@ -203,11 +233,7 @@ fn report(place: &str, violations: Vec<Violation>) -> Result<()> {
 async fn show_progress<T>(started: Instant) -> T {
     loop {
         tokio::time::sleep(Duration::from_secs(5)).await;
-        let (seconds, requests) = (started.elapsed().as_secs(), TALLY.requests());
-        eprintln!("{seconds:>4} s: {requests} requests, {} faults", TALLY.faults());
+        let (seconds, singles) = (started.elapsed().as_secs(), TALLY.singles());
+        eprintln!("{seconds:>4} s: {singles} single attempts, {} faults", TALLY.faults());
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,14 +13,17 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::lock;
-use super::messages::{Attempt, Backend, FromWorker, Reply, Route, SetUp, ToWorker};
-use super::outside::Outside;
+use super::lock::lock;
+use super::messages::{Attempt, Backend, Call, FromWorker, Reply, Route, SET_UP, SetUp, ToWorker};
 use super::tally::{Branch, TALLY};
-use super::worker::SET_UP;
 
 /// Far above every limit that the workers give the ledger.
 const LONGEST_WAIT: Duration = Duration::from_secs(90);
+
+/// What answers a worker's calls.
+pub trait World: Send + Sync + 'static {
+    fn answer(&self, call: Call, worker: &Arc<Process>) -> impl Future<Output = bool> + Send;
+}
 
 pub struct Process {
     pub route: Route,
@@ -41,7 +44,7 @@ pub struct Stopped {
 }
 
 impl Process {
-    pub fn spawn(set_up: &SetUp, outside: &Arc<Outside>) -> Result<Arc<Self>> {
+    pub fn spawn(set_up: &SetUp, outside: &Arc<impl World>) -> Result<Arc<Self>> {
         let mut child = Command::new(own_program()?)
             .arg("drill-worker")
             .env(SET_UP, serde_json::to_string(set_up)?)
@@ -122,7 +125,7 @@ impl Process {
         Ok(Stopped { _resume: resume, process: self.clone() })
     }
 
-    async fn read(self: Arc<Self>, stdout: ChildStdout, outside: Arc<Outside>) {
+    async fn read(self: Arc<Self>, stdout: ChildStdout, outside: Arc<impl World>) {
         let mut lines = BufReader::new(stdout).lines();
         while let Ok(Some(line)) = lines.next_line().await
             && let Ok(message) = serde_json::from_str(&line)
@@ -157,12 +160,12 @@ impl Drop for Stopped {
 async fn write(mut queued: mpsc::UnboundedReceiver<ToWorker>, mut stdin: ChildStdin) -> Result<()> {
     let mut messages = Vec::new();
     while queued.recv_many(&mut messages, 64).await > 0 {
-        let mut lines = Vec::new();
+        let mut bytes = Vec::new();
         for message in messages.drain(..) {
-            serde_json::to_writer(&mut lines, &message)?;
-            lines.push(b'\n');
+            serde_json::to_writer(&mut bytes, &message)?;
+            bytes.push(b'\n');
         }
-        stdin.write_all(&lines).await?;
+        stdin.write_all(&bytes).await?;
     }
     Ok(())
 }

@@ -1,47 +1,32 @@
 //! One database, its workers, and the record of what their clients were told.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::DirBuilderExt;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use idem_test_servers::{Cluster, Pooler, Proxy, Watchdog};
+use anyhow::{Result, ensure};
+use idem_test_servers::{Pooler, Proxy};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use super::audit::{Evidence, Told};
 use super::books::{self, Books, Database};
+use super::evidence::{Evidence, Told};
 use super::flaws::Flaw;
+use super::lock::lock;
 use super::messages::{Act, Attempt, Backend, Kind, Order, Reply, Route, SetUp, Twist};
 use super::outside::Outside;
 use super::process::Process;
+use super::site::{Purpose, Site};
 use super::tally::{Branch, TALLY};
-use super::{format_1, lock, worker};
-
-/// On PostgreSQL, unless the stage is for a failover.
-const ROUTES: [Route; 3] = [Route::Direct, Route::Pooled, Route::Serializable];
+use super::{format_1, worker};
 
 /// About this many orders in a row share a line's name, across the accounts.
 const LINE_LENGTH: i64 = 32;
 
 /// How long anything may go without progress before it counts as stuck.
 pub const PATIENCE: Duration = Duration::from_secs(120);
-
-/// What has to be removed when a stage is over.
-pub enum Site {
-    Folder { _remove: Watchdog },
-    Server(Arc<Cluster>),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Faults,
-    Failover,
-    /// The ledger starts in format 1, and PostgreSQL can publish it.
-    Upgrade,
-}
 
 pub struct Stage {
     pub backend: Backend,
@@ -55,6 +40,8 @@ pub struct Stage {
     pub lead: AtomicI64,
     pub leaps: Mutex<Vec<RangeInclusive<i64>>>,
     pub two_clocks: Mutex<Vec<RangeInclusive<i64>>>,
+    /// One for each worker.
+    routes: [Route; 3],
     pooler: Option<Pooler>,
     database: Mutex<Database>,
     flaw: Option<Flaw>,
@@ -74,15 +61,23 @@ impl Stage {
         seed: u64,
         flaw: Option<Flaw>,
     ) -> Result<Arc<Self>> {
-        let (site, address) = spawn_blocking(move || site(backend, purpose)).await??;
+        let (site, database) = Site::new(backend, purpose).await?;
+        let routes = match purpose {
+            _ if backend == Backend::Sqlite => [Route::Direct; 3],
+            Purpose::Failover => [Route::Direct; 3],
+            // The ledger refuses any level above READ COMMITTED there.
+            Purpose::Citus => [Route::Direct, Route::Pooled, Route::Direct],
+            Purpose::Faults | Purpose::Upgrade => {
+                [Route::Direct, Route::Pooled, Route::Serializable]
+            }
+        };
         let mut pooler = None;
-        if backend != Backend::Sqlite && purpose != Purpose::Failover {
+        if routes.contains(&Route::Pooled) {
             // By default it would stay away for 15 s after each restart of the server.
-            let url = address.clone();
+            let url = database.address.clone();
             let start = move || Pooler::start_with(&url, "server_login_retry = 0.2");
             pooler = Some(spawn_blocking(start).await??);
         }
-        let database = Database { backend, address };
         database.execute(books::SCHEMA).await?;
         let mut told = Vec::new();
         if purpose == Purpose::Upgrade {
@@ -90,9 +85,14 @@ impl Stage {
         } else {
             worker::migrate(backend, &database.address).await?;
         }
+        if purpose == Purpose::Citus {
+            let distribute = "SELECT create_distributed_table('entries', 'account'),
+                create_distributed_table('news', 'account'); SELECT idem_distribute('entries')";
+            database.execute(distribute).await?;
+        }
         let used = told.len() as i64;
-        if let Some(trigger) = flaw.and_then(Flaw::trigger) {
-            database.execute(&trigger).await?;
+        if let Some(sql) = flaw.and_then(Flaw::sql) {
+            database.execute(&sql).await?;
         }
         let stage = Arc::new(Self {
             backend,
@@ -103,6 +103,7 @@ impl Stage {
             lead: 0.into(),
             leaps: Mutex::default(),
             two_clocks: Mutex::default(),
+            routes,
             pooler,
             database: Mutex::new(database.clone()),
             flaw,
@@ -123,7 +124,7 @@ impl Stage {
         }
         *lock(&self.database) = database;
         *lock(&self.workers) =
-            (0..ROUTES.len()).map(|slot| self.hire(slot, upgrades)).collect::<Result<_>>()?;
+            (0..self.routes.len()).map(|slot| self.hire(slot, upgrades)).collect::<Result<_>>()?;
         self.open.store(true, SeqCst);
         Ok(())
     }
@@ -141,18 +142,13 @@ impl Stage {
         lock(&self.database).clone()
     }
 
-    pub fn cluster(&self) -> Result<Arc<Cluster>> {
-        let Site::Server(cluster) = &self.site else { bail!("SQLite has no server") };
-        Ok(cluster.clone())
-    }
-
     /// A generator of its own for each user, so that one's timing does not change another's choices.
     pub fn random(&self) -> fastrand::Rng {
         lock(&self.random).fork()
     }
 
     fn hire(&self, slot: usize, upgrades: bool) -> Result<Arc<Process>> {
-        let route = if self.pooler.is_some() { ROUTES[slot] } else { Route::Direct };
+        let route = self.routes[slot];
         let database = match (&*lock(&self.proxy), &self.pooler) {
             (Some(proxy), _) if slot == 0 => proxy.url().into(),
             (_, Some(pooler)) if route == Route::Pooled => pooler.url().into(),
@@ -192,10 +188,19 @@ impl Stage {
         fastrand::choice(Vec::from_iter(running)).unwrap_or(&workers[0]).clone()
     }
 
-    /// An order under a new key, with two follow-ups for each of its rows.
+    /// An order under a new key.
     pub fn order(&self, kind: Kind) -> Order {
-        let request = self.requests.fetch_add(1, SeqCst);
-        Order { request, kind, quantity: 5, follow_ups: 2, line: None, delayed: false }
+        Order::new(self.requests.fetch_add(1, SeqCst), kind)
+    }
+
+    /// The same, with a request number that `suits`.
+    pub fn order_where(&self, kind: Kind, suits: impl Fn(i64) -> bool) -> Order {
+        loop {
+            let order = self.order(kind);
+            if suits(order.request) {
+                return order;
+            }
+        }
     }
 
     /// The line for one more order.
@@ -263,7 +268,11 @@ impl Stage {
         let (mut least, mut deadline) = (i64::MAX, Instant::now() + patience);
         while least > 0 && Instant::now() < deadline {
             sleep(Duration::from_millis(200)).await;
-            let unfinished = self.database().unfinished().await?;
+            let mut unfinished = self.database().unfinished().await?;
+            if unfinished == 0 {
+                // Citus gives each count its own snapshot, so it can miss a job that ends by enqueuing.
+                unfinished = self.database().unfinished().await?;
+            }
             if unfinished < least {
                 (least, deadline) = (unfinished, Instant::now() + patience);
             }
@@ -272,6 +281,10 @@ impl Stage {
         let books = self.database().books().await?;
         let swept = books.receipts.values().filter(|receipt| receipt.state == "expired");
         TALLY.reach_many(self.backend, Branch::Swept, swept.count());
+        let at = |step| books.entries.iter().filter(move |it| it.step == step).map(|it| it.request);
+        let escaped = HashSet::<_>::from_iter(at("escaped"));
+        let ran_again = at("placed").filter(|request| escaped.contains(request));
+        TALLY.reach_many(self.backend, Branch::EscapedUnheld, ran_again.count());
         Ok(books)
     }
 
@@ -285,42 +298,11 @@ impl Stage {
     }
 
     fn evidence_with(&self, told: Vec<Told>) -> Evidence {
-        let (charges, calls) = (self.outside.charges(), self.outside.calls());
-        let (deliveries, leaps) = (self.outside.deliveries(), lock(&self.leaps).clone());
-        let two_clocks = lock(&self.two_clocks).clone();
-        Evidence { told, charges, calls, deliveries, leaps, two_clocks }
+        let (leaps, two_clocks) = (lock(&self.leaps).clone(), lock(&self.two_clocks).clone());
+        Evidence { told, leaps, two_clocks, ..self.outside.evidence() }
     }
 }
 
 pub fn is_final(reply: &Reply) -> bool {
     !matches!(reply, Reply::NotDone { .. } | Reply::CommitUnknown | Reply::Silence)
-}
-
-/// Waits for something that no one announces.
-pub async fn until<F: Future<Output = Result<bool>>>(
-    what: &str,
-    holds: impl Fn() -> F,
-) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds().await? {
-        ensure!(Instant::now() < deadline, "gave up waiting until {what}");
-        sleep(Duration::from_millis(50)).await;
-    }
-    Ok(())
-}
-
-fn site(backend: Backend, purpose: Purpose) -> Result<(Site, String)> {
-    if backend != Backend::Sqlite {
-        let publishing = [("wal_level", "logical"), ("wal_retrieve_retry_interval", "200ms")];
-        let cluster = Cluster::start(if purpose == Purpose::Upgrade { &publishing } else { &[] })?;
-        let url = cluster.url().to_owned();
-        return Ok((Site::Server(Arc::new(cluster)), url));
-    }
-    let folder = std::env::temp_dir().join(format!("idem-drill-{:016x}", fastrand::u64(..)));
-    // A worker that has yet to notice the drill's end can add a file during the first try.
-    let remove = Watchdog::spawn(r#"rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#, &folder)?;
-    let created = std::fs::DirBuilder::new().mode(0o700).create(&folder);
-    created.with_context(|| format!("cannot create {folder:?}"))?;
-    let path = folder.join("shop.db").to_str().context("TMPDIR is not UTF-8")?.to_owned();
-    Ok((Site::Folder { _remove: remove }, path))
 }

@@ -1,10 +1,10 @@
 //! A second database on the stage's server, which subscribes to every table of the first.
 
 use anyhow::{Context, Result};
+use idem_test_servers::try_until;
 
 use super::audit::{self, Violation};
 use super::books::{Database, SCHEMA};
-use super::stage::until;
 use super::tally::{Branch, TALLY};
 use super::worker;
 
@@ -34,7 +34,7 @@ impl Subscriber {
         );
         copy.execute(&subscribe).await?;
         let copying = "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate NOT IN ('s', 'r')";
-        until("the subscriber has its copy", || async { Ok(copy.count(copying).await? == 0) })
+        try_until("the subscriber has its copy", || async { Ok(copy.count(copying).await? == 0) })
             .await?;
         Ok(Self { publisher: publisher.clone(), copy })
     }
@@ -43,12 +43,14 @@ impl Subscriber {
     pub async fn audit(self) -> Result<Vec<Violation>> {
         // A killed worker's last commit may still be on its way.
         let open = "SELECT count(*) FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND backend_type = 'client backend'";
-        until("every transaction ends", || async { Ok(self.publisher.count(open).await? == 0) })
-            .await?;
+        try_until("every transaction ends", || async {
+            Ok(self.publisher.count(open).await? == 0)
+        })
+        .await?;
         // Changes come in the order of their commits, so this row comes last.
         self.publisher.execute("INSERT INTO entries (step) VALUES ('last')").await?;
         let last = "SELECT count(*) FROM entries WHERE step = 'last'";
-        until("the subscriber catches up", || async { Ok(self.copy.count(last).await? > 0) })
+        try_until("the subscriber catches up", || async { Ok(self.copy.count(last).await? > 0) })
             .await?;
 
         let published = self.publisher.checksums().await?;

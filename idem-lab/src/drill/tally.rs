@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
-use super::faults::Fault;
-use super::lock;
-use super::messages::{Attempt, Backend, Kind, Reply, Route};
+use super::lock::lock;
+use super::messages::{Act, Attempt, Backend, Bulk, Errand, Kind, Mode, Reply, Route, Twist};
 
 pub const BACKENDS: [Backend; 3] = [Backend::Sqlite, Backend::TokioPostgres, Backend::Sqlx];
 
@@ -37,6 +36,7 @@ pub enum Branch {
     ChargeForgotten,
     Batched,
     Joined,
+    Explicit,
     CallerRolledBack,
     Pooled,
     Serializable,
@@ -47,6 +47,21 @@ pub enum Branch {
     Cancelled,
     CancelledInCall,
     Ended,
+    EndedInBegin,
+    EndedInCallers,
+    EndedInBatch,
+    EndedInStep,
+    EscapedUnheld,
+    Started,
+    Woken,
+    TakenOver,
+    PileShared,
+    Announced,
+    LeasedAhead,
+    ResumedInBulk,
+    RetriedInBulk,
+    SkippedInBulk,
+    ErasedInBulk,
     Voided,
     Erased,
     Forgotten,
@@ -58,10 +73,10 @@ const EVERYWHERE: &[Backend] = &BACKENDS;
 const POSTGRES: &[Backend] = &[Backend::TokioPostgres, Backend::Sqlx];
 
 /// With the backends on which a run has to reach it.
-const BRANCHES: [(Branch, &str, &[Backend]); 38] = [
-    (Branch::First, "first answer", EVERYWHERE),
+const BRANCHES: [(Branch, &str, &[Backend]); 54] = [
+    (Branch::First, "first answer to a single attempt", EVERYWHERE),
     (Branch::Shared, "request that shared its commit", &[Backend::Sqlite]),
-    (Branch::Replay, "replay", EVERYWHERE),
+    (Branch::Replay, "replay to a single attempt", EVERYWHERE),
     (Branch::Mismatch, "changed payload refused", EVERYWHERE),
     (Branch::Refused, "handler's error rolled back", EVERYWHERE),
     (Branch::InProgress, "in progress", EVERYWHERE),
@@ -82,6 +97,7 @@ const BRANCHES: [(Branch, &str, &[Backend]); 38] = [
     (Branch::ChargeForgotten, "charge forgotten with an asynchronous standby", POSTGRES),
     (Branch::Batched, "first answer in a batch", EVERYWHERE),
     (Branch::Joined, "first answer in the caller's transaction", EVERYWHERE),
+    (Branch::Explicit, "first answer through begin", EVERYWHERE),
     (Branch::CallerRolledBack, "caller rolled back", EVERYWHERE),
     (Branch::Pooled, "first answer through PgBouncer", POSTGRES),
     (Branch::Serializable, "first answer at SERIALIZABLE", POSTGRES),
@@ -92,6 +108,21 @@ const BRANCHES: [(Branch, &str, &[Backend]); 38] = [
     (Branch::Cancelled, "job cancelled between steps", EVERYWHERE),
     (Branch::CancelledInCall, "job cancelled during its charge", EVERYWHERE),
     (Branch::Ended, "handler ended its transaction", EVERYWHERE),
+    (Branch::EndedInBegin, "the same, through begin", EVERYWHERE),
+    (Branch::EndedInCallers, "the same, in the caller's transaction", EVERYWHERE),
+    (Branch::EndedInBatch, "the same, in a batch", EVERYWHERE),
+    (Branch::EndedInStep, "the same, in a job's step", EVERYWHERE),
+    (Branch::EscapedUnheld, "write escaped in execute_in, and a fault left its key free", &[]),
+    (Branch::Started, "job started by a request", EVERYWHERE),
+    (Branch::Woken, "job that found no news, and went on after its webhook", EVERYWHERE),
+    (Branch::TakenOver, "started job taken over by another worker", EVERYWHERE),
+    (Branch::PileShared, "jobs of one commit shared among several workers", EVERYWHERE),
+    (Branch::Announced, "job's failure announced", EVERYWHERE),
+    (Branch::LeasedAhead, "follow-up delivered after its relay lost it unsent", EVERYWHERE),
+    (Branch::ResumedInBulk, "jobs resumed in bulk", EVERYWHERE),
+    (Branch::RetriedInBulk, "follow-ups retried in bulk", EVERYWHERE),
+    (Branch::SkippedInBulk, "follow-ups skipped in bulk", EVERYWHERE),
+    (Branch::ErasedInBulk, "user erased, with unsettled follow-ups", EVERYWHERE),
     (Branch::Voided, "voided", EVERYWHERE),
     (Branch::Erased, "erased", EVERYWHERE),
     (Branch::Forgotten, "forgotten", EVERYWHERE),
@@ -99,27 +130,45 @@ const BRANCHES: [(Branch, &str, &[Backend]); 38] = [
     (Branch::Copied, "table that its subscriber agrees on", POSTGRES),
 ];
 
-/// The fewest faults that a run makes.
-static ONE_OF_EACH: LazyLock<u64> = LazyLock::new(|| {
-    let on = |backend| Fault::all().into_iter().filter(|fault| fault.suits(backend)).count() as u64;
-    BACKENDS.map(on).iter().sum()
-});
+impl Branch {
+    pub fn of_escape(mode: Mode) -> Self {
+        match mode {
+            Mode::Execute => Self::Ended,
+            Mode::Begin => Self::EndedInBegin,
+            Mode::Joined => Self::EndedInCallers,
+            Mode::Batch => Self::EndedInBatch,
+            Mode::Step => Self::EndedInStep,
+        }
+    }
+
+    pub fn of_bulk(action: Bulk) -> Self {
+        match action {
+            Bulk::Resume => Self::ResumedInBulk,
+            Bulk::Retry => Self::RetriedInBulk,
+            Bulk::Skip => Self::SkippedInBulk,
+            Bulk::Erase => Self::ErasedInBulk,
+        }
+    }
+}
 
 /// How far a run is to go.
 #[derive(Clone, Copy)]
 pub struct Goal {
-    pub requests: u64,
+    /// Single attempts: orders that are sent by themselves, and not in a batch.
+    pub singles: u64,
     pub faults: u64,
+    /// How many faults a run makes anyway, to have one of each kind.
+    pub fewest_faults: u64,
 }
 
 impl Goal {
     pub fn is_reached(self) -> bool {
-        TALLY.requests() >= self.requests && TALLY.faults() >= self.faults
+        TALLY.singles() >= self.singles && TALLY.faults() >= self.faults
     }
 
     /// Whichever is ahead eases off, which leaves the processor to the other.
     pub fn requests_are_ahead(self) -> bool {
-        TALLY.requests() >= self.requests || self.lead_of_requests() > 0.01
+        TALLY.singles() >= self.singles || self.lead_of_requests() > 0.01
     }
 
     pub fn faults_are_ahead(self) -> bool {
@@ -128,13 +177,14 @@ impl Goal {
 
     fn lead_of_requests(self) -> f64 {
         let share = |made: u64, of: u64| if made >= of { 1.0 } else { made as f64 / of as f64 };
-        share(TALLY.requests(), self.requests)
-            - share(TALLY.faults(), self.faults.max(*ONE_OF_EACH))
+        share(TALLY.singles(), self.singles)
+            - share(TALLY.faults(), self.faults.max(self.fewest_faults))
     }
 }
 
 pub struct Tally {
-    requests: AtomicU64,
+    singles: AtomicU64,
+    batched: AtomicU64,
     faults: Mutex<BTreeMap<(String, Backend), u64>>,
     branches: [[AtomicU64; BACKENDS.len()]; BRANCHES.len()],
 }
@@ -142,7 +192,7 @@ pub struct Tally {
 impl Default for Tally {
     fn default() -> Self {
         let branches = std::array::from_fn(|_| Default::default());
-        Self { requests: 0.into(), faults: Mutex::default(), branches }
+        Self { singles: 0.into(), batched: 0.into(), faults: Mutex::default(), branches }
     }
 }
 
@@ -155,22 +205,27 @@ impl Tally {
         attempt: &Attempt,
         reply: &Reply,
     ) {
-        self.requests.fetch_add(1, Relaxed);
         let (kind, reach) = (attempt.order.kind, |branch| self.reach(backend, branch));
-        branch(kind, reply).into_iter().for_each(reach);
+        if batched {
+            self.batched.fetch_add(1, Relaxed);
+        } else if !matches!(attempt.twist, Twist::Operator(_)) {
+            self.singles.fetch_add(1, Relaxed);
+        }
+        branch(attempt, batched, reply).into_iter().for_each(reach);
         if matches!(reply, Reply::Answer { replayed: false, .. }) {
             let ways = [
-                (batched, Branch::Batched),
                 (!batched && kind == Kind::Joined, Branch::Joined),
+                (!batched && kind == Kind::Explicit, Branch::Explicit),
                 (route == Route::Pooled, Branch::Pooled),
                 (route == Route::Serializable, Branch::Serializable),
+                (matches!(attempt.order.errand, Some(Errand::Start(_))), Branch::Started),
             ];
             ways.into_iter().filter(|(taken, _)| *taken).for_each(|(_, branch)| reach(branch));
         }
     }
 
-    pub fn count_fault(&self, backend: Backend, fault: Fault) {
-        *lock(&self.faults).entry((fault.to_string(), backend)).or_default() += 1;
+    pub fn count_fault(&self, backend: Backend, name: String) {
+        *lock(&self.faults).entry((name, backend)).or_default() += 1;
     }
 
     pub fn reach(&self, backend: Backend, branch: Branch) {
@@ -185,8 +240,12 @@ impl Tally {
         self.branches[branch as usize][backend as usize].load(Relaxed)
     }
 
-    pub fn requests(&self) -> u64 {
-        self.requests.load(Relaxed)
+    pub fn singles(&self) -> u64 {
+        self.singles.load(Relaxed)
+    }
+
+    pub fn batched(&self) -> u64 {
+        self.batched.load(Relaxed)
     }
 
     pub fn faults(&self) -> u64 {
@@ -194,17 +253,19 @@ impl Tally {
     }
 
     pub fn clear(&self) {
-        self.requests.store(0, Relaxed);
+        self.singles.store(0, Relaxed);
+        self.batched.store(0, Relaxed);
         lock(&self.faults).clear();
         self.branches.iter().flatten().for_each(|count| count.store(0, Relaxed));
     }
 
-    /// Prints the counts, and returns what should have happened and never did.
-    pub fn print(&self) -> Vec<String> {
+    /// Prints the counts, and returns what should have happened and never did. `kinds` names each
+    /// fault, with the backends that it suits.
+    pub fn print(&self, kinds: &[(String, Vec<Backend>)]) -> Vec<String> {
         let mut missed = Vec::new();
         let heading =
             |name| println!("\n{name:<62}{:>9}{:>16}{:>9}", "SQLite", "tokio-postgres", "sqlx");
-        let mut line = |name: &str, of: &dyn Fn(Backend) -> (u64, bool)| {
+        let mut row = |name: &str, of: &dyn Fn(Backend) -> (u64, bool)| {
             let [sqlite, tokio, sqlx] = BACKENDS.map(|backend| match of(backend) {
                 (0, false) => "-".into(),
                 (0, true) => {
@@ -217,23 +278,29 @@ impl Tally {
         };
         heading("fault");
         let faults = lock(&self.faults);
-        for fault in Fault::all() {
-            let count = |backend| faults.get(&(fault.to_string(), backend)).copied().unwrap_or(0);
-            line(&fault.to_string(), &|backend| (count(backend), fault.suits(backend)));
+        for (name, suited) in kinds {
+            let count = |backend| faults.get(&(name.clone(), backend)).copied().unwrap_or(0);
+            row(name, &|backend| (count(backend), suited.contains(&backend)));
         }
         heading("branch");
         for (branch, name, required) in BRANCHES {
             let count = |backend| self.reached(backend, branch);
-            line(name, &|backend| (count(backend), required.contains(&backend)));
+            row(name, &|backend| (count(backend), required.contains(&backend)));
         }
         missed
     }
 }
 
-fn branch(kind: Kind, reply: &Reply) -> Option<Branch> {
+fn branch(attempt: &Attempt, batched: bool, reply: &Reply) -> Option<Branch> {
+    let kind = attempt.order.kind;
     Some(match reply {
+        Reply::Answer { replayed: false, .. } if batched => Branch::Batched,
         Reply::Answer { replayed: false, .. } => Branch::First,
-        Reply::Answer { replayed: true, .. } => Branch::Replay,
+        Reply::Answer { replayed: true, .. } if !batched => Branch::Replay,
+        Reply::Counted(1..) => match attempt.twist {
+            Twist::Operator(Act::Bulk(action)) => Branch::of_bulk(action),
+            _ => return None,
+        },
         Reply::Accepted => Branch::Accepted,
         Reply::Mismatch => Branch::Mismatch,
         Reply::Expired => Branch::Expired,
@@ -243,14 +310,14 @@ fn branch(kind: Kind, reply: &Reply) -> Option<Branch> {
         Reply::Resolved { call_again: true } if kind == Kind::HeldJob => Branch::CalledAgain,
         Reply::Cancelled { in_doubt: false, .. } => Branch::Cancelled,
         Reply::Cancelled { in_doubt: true, .. } => Branch::CancelledInCall,
-        Reply::Ended => Branch::Ended,
+        Reply::Ended => Branch::of_escape(kind.mode()),
         Reply::Erased => Branch::Erased,
         Reply::Forgotten => Branch::Forgotten,
         Reply::NotDone { code, .. } => match code.as_str() {
             "refused" => Branch::Refused,
             "rolled_back" => Branch::CallerRolledBack,
-            // The server ended the session.
-            "commit_rejected" if kind == Kind::Escaping => Branch::Ended,
+            // The tripwire ended the session, so the commit was rejected.
+            "commit_rejected" if attempt.twist == Twist::Careless => Branch::of_escape(kind.mode()),
             "in_progress" => Branch::InProgress,
             "store_busy" => Branch::StoreBusy,
             "held_too_long" => Branch::HeldTooLong,

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Audit, Delivery, Evidence, Rule};
-use crate::drill::messages::{ACCOUNTS, DELAY, Pick, Reply};
+use super::findings::{Audit, Rule, requests_told};
+use crate::drill::evidence::{Delivery, Evidence};
+use crate::drill::messages::{DELAY, Kind, Pick, Reply, account};
 
 /// The ledger's times are cut to whole milliseconds.
 const ROUNDING_MICROS: i64 = 2000;
@@ -15,12 +16,37 @@ impl Audit<'_> {
         for Delivery { id, pick: pick @ Pick { request, mark, position, .. }, .. } in deliveries {
             let rows = self.rows(*request);
             let committed = rows.iter().any(|row| row.mark == *mark && *position < row.follow_ups);
-            let in_order = *position == 0 || ids.contains_key(&(*mark, position - 1));
+            let in_order =
+                pick.unordered || *position == 0 || ids.contains_key(&(*mark, position - 1));
             let body = (*mark, *position);
             let one_id =
                 *ids.entry(body).or_insert(id) == id && *bodies.entry(id).or_insert(body) == body;
             self.require(Rule::FollowUpIsGenuine, committed && in_order && one_id, || {
                 format!("{pick:?}: committed {committed}, in order {in_order}, one id {one_id}")
+            });
+        }
+    }
+
+    /// Whether a stranded order's follow-ups arrive is up to an operator, so those have other rules.
+    pub(super) fn arrivals(&mut self, evidence: &Evidence) {
+        let stranded = requests_told(&evidence.told, |it| it.attempt.order.kind == Kind::Stranded);
+        let arrived = evidence.deliveries.iter().map(|it| (it.pick.mark, it.pick.position));
+        let arrived = HashSet::<_>::from_iter(arrived);
+        for entry in self.books.entries.iter().filter(|entry| !stranded.contains(&entry.request)) {
+            let all =
+                (0..entry.follow_ups).all(|position| arrived.contains(&(entry.mark, position)));
+            self.require(Rule::FollowUpIsDelivered, all, || {
+                format!("request {}: a follow-up never arrived", entry.request)
+            });
+        }
+    }
+
+    /// A repeat means that two relays had one lease, or that one gave back a message that it had sent.
+    pub(super) fn tries(&mut self, tries: &[(String, u32)]) {
+        let mut made = HashSet::new();
+        for (id, attempt) in tries {
+            self.require(Rule::AttemptIsMadeOnce, made.insert((id, attempt)), || {
+                format!("attempt {attempt} at message {id} was made twice")
             });
         }
     }
@@ -42,7 +68,7 @@ impl Audit<'_> {
                 continue;
             }
             // A mark is the number of the attempt that wrote it.
-            let (newest, last) = lines.entry((pick.request % ACCOUNTS, line)).or_insert((-1, -1));
+            let (newest, last) = lines.entry((account(pick.request), line)).or_insert((-1, -1));
             let overtaken = answered.get(&pick.mark).is_some_and(|before| *newest >= *before);
             let parted = pick.position > 0 && *last != pick.mark;
             self.require(Rule::LineIsInOrder, !overtaken && !parted, || {

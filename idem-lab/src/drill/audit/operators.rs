@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{Audit, Evidence, Rule, Told};
-use crate::drill::messages::{Act, Charge, Kind, Reply, Twist};
+use super::findings::{Audit, Rule};
+use crate::drill::evidence::{Evidence, Told};
+use crate::drill::messages::{Act, Charge, Kind, Mode, Reply, Twist};
 
 impl Audit<'_> {
     pub(super) fn operators(&mut self, evidence: &Evidence) {
@@ -11,8 +12,10 @@ impl Audit<'_> {
         let mut stories = HashMap::<_, Vec<_>>::new();
         for told in &evidence.told {
             let order = told.attempt.order;
-            if matches!(order.kind, HeldJob | CancelledJob | Escaping | Voided | Erased | Forgotten)
-            {
+            if matches!(
+                order.kind,
+                HeldJob | CancelledJob | Escaping(_) | Voided | Erased | Forgotten
+            ) {
                 stories.entry(order.request).or_default().push(told);
             }
         }
@@ -36,7 +39,7 @@ impl Audit<'_> {
         let answered_later = story.iter().any(|later| {
             later.attempt.number >= told.before && matches!(later.reply, Reply::Answer { .. })
         });
-        let (rule, holds) = match told.reply {
+        let (rule, is_kept) = match told.reply {
             Reply::Voided => (Rule::VoidedNeverRuns, rows.is_empty() && state == "voided"),
             Reply::Erased => (
                 Rule::ErasedNeverReplays,
@@ -54,7 +57,7 @@ impl Audit<'_> {
             }
             _ => return,
         };
-        self.require(rule, holds, || {
+        self.require(rule, is_kept, || {
             format!(
                 "{:?} was told {:?}; it is {state}, with {} rows",
                 told.attempt,
@@ -64,12 +67,26 @@ impl Audit<'_> {
         });
     }
 
+    /// Only in the caller's transaction may a write escape. The request must not succeed then. If it
+    /// was told that its key is held, it must never run again.
     fn escape(&mut self, Told { attempt, reply, .. }: &Told) {
-        let rows = self.rows(attempt.order.request);
-        let escaped = rows.iter().any(|row| row.step == "escaped" && row.mark == attempt.number);
-        self.require(Rule::NothingEscapes, !escaped, || {
-            format!("{attempt:?} wrote outside its transaction, and was told {reply:?}")
-        });
+        let request = attempt.order.request;
+        let (escaped, state) = (self.row(request, "escaped").is_some(), self.state(request));
+        let detail = || {
+            format!("{attempt:?} wrote outside its transaction, was told {reply:?}, and is {state}")
+        };
+        if attempt.order.kind.mode() != Mode::Joined {
+            self.require(Rule::NothingEscapes, !escaped, detail);
+        } else if attempt.twist == Twist::Careless {
+            let is_kept = match reply {
+                Reply::Ended => {
+                    ["held", "failed"].contains(&state) && self.last_row(request).is_none()
+                }
+                Reply::Answer { .. } => !escaped,
+                _ => true,
+            };
+            self.require(Rule::EscapeIsHeld, is_kept, detail);
+        }
     }
 
     /// Each call after the first needs an operator's word, though its reply may have been lost.

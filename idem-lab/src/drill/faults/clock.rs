@@ -4,13 +4,14 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
+use idem_test_servers::try_until;
 
-use crate::drill::lock;
+use crate::drill::lock::lock;
 use crate::drill::messages::{Backend, now};
-use crate::drill::stage::{Stage, until};
+use crate::drill::stage::Stage;
 use crate::drill::worker::clock_file;
 
-/// Longer than every lease, delay and window of the workers'.
+/// Longer than every lease, delay and window that the workers set.
 const STEP_MS: i64 = 3000;
 
 /// A statement that is under way on PostgreSQL finishes with the old function.
@@ -27,7 +28,8 @@ pub async fn step(stage: &Stage, forward: bool) -> Result<bool> {
              AS $$ SELECT date_trunc('milliseconds', clock_timestamp()) + {lead} * interval '1 ms' $$"
         );
         // The server may be restarting.
-        until("the clock is set", || async { Ok(database.execute(&sql).await.is_ok()) }).await?;
+        try_until("the clock is set", || async { Ok(database.execute(&sql).await.is_ok()) })
+            .await?;
     }
     if forward {
         lock(&stage.leaps).push(began..=now() + LINGER_MICROS);

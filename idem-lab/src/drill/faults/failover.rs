@@ -5,16 +5,20 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use idem_test_servers::{Cluster, Replication};
+use idem_test_servers::{Cluster, Replication, try_until};
 use tokio::task::spawn_blocking;
 
-use super::{Fault, TRIES};
-use crate::drill::audit::{self, Evidence, Violation};
+use crate::drill::audit::{self, Violation};
 use crate::drill::books::Database;
 use crate::drill::clients::{Clients, Traffic};
+use crate::drill::evidence::Evidence;
 use crate::drill::messages::{Backend, Kind, Order, Reply, Twist};
-use crate::drill::stage::{PATIENCE, Purpose, Stage, until};
+use crate::drill::site::Purpose;
+use crate::drill::stage::{PATIENCE, Stage};
 use crate::drill::tally::{Branch, TALLY};
+
+/// On a busy machine, a commit can run out of time before it comes to wait for the standby.
+const TRIES: u32 = 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Standby {
@@ -31,9 +35,11 @@ pub const STANDBYS: [Standby; 3] =
 impl Standby {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Synchronous => "synchronous",
-            Self::SynchronousAndBehind => "synchronous, after a restart without the standby",
-            Self::Asynchronous => "asynchronous",
+            Self::Synchronous => "failover, synchronous",
+            Self::SynchronousAndBehind => {
+                "failover, synchronous, after a restart without the standby"
+            }
+            Self::Asynchronous => "failover, asynchronous",
         }
     }
 }
@@ -41,7 +47,7 @@ impl Standby {
 /// Audits three times: the old primary, the standby as it is promoted, and the standby at the end.
 pub async fn fail_over(backend: Backend, how: Standby, seed: u64) -> Result<Vec<Violation>> {
     let stage = Stage::set(backend, Purpose::Failover, seed, None).await?;
-    let primary = stage.cluster()?;
+    let primary = stage.site.servers[0].clone();
     let lossy = how == Standby::Asynchronous;
     let replication = if lossy { Replication::Asynchronous } else { Replication::Synchronous };
     let standby = Arc::new(on(&primary, move |it| it.standby(replication)).await?);
@@ -49,7 +55,7 @@ pub async fn fail_over(backend: Backend, how: Standby, seed: u64) -> Result<Vec<
 
     let clients = Clients::start(&stage, Traffic::Unattended);
     let replicated = || async { Ok(promoted.count("SELECT count(*) FROM entries").await? >= 100) };
-    until("the standby has orders", replicated).await?;
+    try_until("the standby has orders", replicated).await?;
     if how != Standby::Synchronous {
         on(&standby, Cluster::crash).await?;
     }
@@ -69,7 +75,7 @@ pub async fn fail_over(backend: Backend, how: Standby, seed: u64) -> Result<Vec<
         on(&standby, Cluster::resume).await?;
     }
     on(&standby, Cluster::promote).await?;
-    TALLY.count_fault(backend, Fault::Failover(how));
+    TALLY.count_fault(backend, how.name().into());
     // Only the auditor sees the old primary again.
     on(&primary, Cluster::resume).await?;
     let (old, kept) = (stage.database().books().await?, promoted.books().await?);
@@ -124,6 +130,7 @@ fn add_what_followed(standing: &mut Evidence, before: &Evidence, mut all: Eviden
     let earlier: HashSet<_> = before.charges.iter().map(|charge| &charge.key).collect();
     standing.told.extend(all.told.drain(before.told.len()..));
     standing.deliveries.extend(all.deliveries.drain(before.deliveries.len()..));
+    standing.notices.extend(all.notices.drain(before.notices.len()..));
     standing.charges.extend(all.charges.into_iter().filter(|it| !earlier.contains(&it.key)));
 }
 

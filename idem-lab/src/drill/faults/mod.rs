@@ -3,7 +3,7 @@
 mod clock;
 pub mod failover;
 mod overload;
-mod signals;
+pub mod signals;
 mod storage;
 mod wire;
 
@@ -89,7 +89,7 @@ impl Fault {
                 Self::Failover(_) => bail!("a failover needs a stage of its own"),
             };
             if made.with_context(|| self.to_string())? {
-                TALLY.count_fault(stage.backend, self);
+                TALLY.count_fault(stage.backend, self.to_string());
                 return Ok(());
             }
             if tries >= 2 {
@@ -176,11 +176,11 @@ impl fmt::Display for Fault {
             Self::BusyWire(how) => write!(f, "{} any COMMIT of a busy worker", loss(how)),
             Self::Full(Twist::LargeRow) => f.write_str("full database, in the handler"),
             Self::Full(_) => f.write_str("full database, at the receipt"),
-            Self::Restart => f.write_str("immediate restart of PostgreSQL"),
+            Self::Restart => f.write_str("immediate restart of a server"),
             Self::Clock { forward: true } => f.write_str("the clock steps forward"),
             Self::Clock { forward: false } => f.write_str("the clock steps back"),
             Self::Overload => f.write_str("overload"),
-            Self::Failover(standby) => write!(f, "failover, {}", standby.name()),
+            Self::Failover(standby) => f.write_str(standby.name()),
         }
     }
 }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use idem_test_servers::try_until;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::drill::messages::{Backend, Kind, Order, Point, Reply, Twist};
+use crate::drill::messages::{Backend, Errand, Kind, Order, Point, Refund, Reply, Twist};
 use crate::drill::outside::Caught;
-use crate::drill::stage::{Stage, is_final, until};
+use crate::drill::stage::{Stage, is_final};
+use crate::drill::stories::{MAILING, refunds};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Signal {
@@ -24,13 +26,16 @@ impl Signal {
     }
 }
 
-pub const POINTS: [Option<(Point, Kind)>; 12] = [
+pub const POINTS: [Option<(Point, Kind)>; 15] = [
     None,
     Some((Point::Handler, Kind::Order)),
     Some((Point::Handler, Kind::Joined)),
     Some((Point::Handler, Kind::Batched)),
     Some((Point::Committed, Kind::Order)),
     Some((Point::Delivered, Kind::Order)),
+    Some((Point::Buffered, Kind::Mailing)),
+    Some((Point::Begun, Kind::Batched)),
+    Some((Point::NoNews, Kind::Order)),
     Some((Point::Step, Kind::RepeatingJob)),
     Some((Point::BeforeCharge, Kind::RepeatingJob)),
     Some((Point::AfterCharge, Kind::RepeatingJob)),
@@ -52,13 +57,33 @@ pub fn name(point: Option<(Point, Kind)>) -> String {
         Point::Handler => "in the handler".into(),
         Point::Committed => "between commit and reply".into(),
         Point::Delivered => "between delivery and settling".into(),
+        Point::Buffered => "with messages leased ahead".into(),
+        Point::Begun => "among many jobs that were taken together".into(),
+        Point::NoNews => "as a job is about to pause".into(),
         Point::Step => "in a job's local step".into(),
+        Point::Refunded => "after a job's last step".into(),
         Point::BeforeCharge => format!("before a {charge} arrives"),
         Point::AfterCharge => format!("after a {charge}"),
     }
 }
 
-/// Sends a new order, and holds the worker that brings it to `point`. The task gives the reply.
+/// A new order that comes to `point`.
+fn order_for(stage: &Stage, point: Point, kind: Kind) -> Order {
+    let order = stage.order(kind);
+    match point {
+        Point::Buffered => Order { follow_ups: MAILING, ..order },
+        Point::Begun => Order { errand: Some(Errand::Start(Refund::Completes)), ..order },
+        Point::NoNews => Order { errand: Some(Errand::Start(Refund::Waits)), ..order },
+        _ => order,
+    }
+}
+
+/// Does all that the order needs from a client, an operator or a webhook.
+async fn see_through(stage: &Stage, order: Order) -> Result<()> {
+    refunds::wake(stage, order, &stage.conclude(order).await?).await
+}
+
+/// Sends a new order, and pauses the worker that brings it to `point`. The task gives the reply.
 pub async fn catch(
     stage: &Arc<Stage>,
     order: Order,
@@ -69,7 +94,9 @@ pub async fn catch(
     let first = tokio::spawn(async move {
         let mut orders = vec![order];
         if order.kind == Kind::Batched {
-            orders.extend([(); 9].map(|()| shared.order(Kind::Batched)));
+            orders.extend(
+                [(); 9].map(|()| Order { errand: order.errand, ..shared.order(Kind::Batched) }),
+            );
         }
         let reply =
             shared.send_batch(&shared.any_worker(), &orders, Twist::Report).await.swap_remove(0);
@@ -86,8 +113,15 @@ pub async fn catch(
     }
     drop(sprung);
     first.await?;
-    // Or a job might be left held.
-    stage.conclude(order).await.map(|_| None)
+    see_through(stage, order).await.map(|()| None)
+}
+
+/// Kills a worker at `point`, and does not wait for the others to finish its work.
+pub async fn kill_at(stage: &Arc<Stage>, point: Point, kind: Kind) -> Result<()> {
+    match catch(stage, order_for(stage, point, kind), point).await? {
+        Some((caught, _)) => stage.replace(&caught.worker).await,
+        None => Ok(()),
+    }
 }
 
 /// Says whether the worker was struck at that point, and the others finished its work without it.
@@ -98,21 +132,26 @@ pub async fn strike(
     tries: u32,
 ) -> Result<bool> {
     let Some((point, kind)) = point else { return strike_now(stage, signal).await };
-    let order = stage.order(kind);
+    let order = order_for(stage, point, kind);
     let Some((caught, first)) = catch(stage, order, point).await? else { return Ok(false) };
     let worker = caught.worker.clone();
     let Some(reserved) = worker.reserve() else {
         caught.release();
         first.await?;
-        return stage.conclude(order).await.map(|_| false);
+        return see_through(stage, order).await.map(|()| false);
     };
     let mut recovery = std::pin::pin!(async {
-        stage.conclude(order).await?;
-        let repeated = || async { Ok(stage.outside.had_repeat(order.request)) };
-        if point == Point::Delivered {
-            until("the follow-up is delivered again", repeated).await?;
-        }
-        anyhow::Ok(())
+        see_through(stage, order).await?;
+        try_until("the others finish the work", || async {
+            let progress = stage.outside.progress(order.request);
+            Ok(match point {
+                Point::Delivered => progress.repeated,
+                Point::Buffered => progress.repeated && progress.mailed == MAILING,
+                Point::Begun | Point::NoNews => progress.refunded,
+                _ => true,
+            })
+        })
+        .await
     });
     let overtaken = if signal == Signal::Kill {
         stage.replace(&caught.worker).await?;
@@ -120,9 +159,9 @@ pub async fn strike(
         recovery.await.map(|()| true)?
     } else {
         // A stopped process keeps SQLite's write lock, so there the others can only wait for it.
-        let must_wait =
-            stage.backend == Backend::Sqlite && [Point::Handler, Point::Step].contains(&point);
-        // Elsewhere, make sure that its other work does not have the lock.
+        let must_wait = stage.backend == Backend::Sqlite
+            && [Point::Handler, Point::Step, Point::NoNews].contains(&point);
+        // At other points, take the lock first, so that the worker is not stopped while it has it.
         let mut lock = None;
         if stage.backend == Backend::Sqlite && !must_wait {
             lock = stage.database().write_lock().await?;
@@ -134,7 +173,7 @@ pub async fn strike(
         let recovered = timeout(limit, &mut recovery).await;
         drop((stopped, reserved));
         // Without its reply, a delivery is sure to be repeated.
-        if point == Point::Delivered {
+        if matches!(point, Point::Delivered | Point::Buffered) {
             drop(caught);
         } else {
             caught.release();
@@ -145,7 +184,7 @@ pub async fn strike(
         }
     };
     first.await?;
-    Ok(overtaken)
+    Ok(overtaken && (point != Point::Buffered || stage.outside.progress(order.request).orphaned))
 }
 
 async fn strike_now(stage: &Stage, signal: Signal) -> Result<bool> {

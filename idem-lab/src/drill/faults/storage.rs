@@ -35,9 +35,10 @@ pub async fn fill(stage: &Stage, twist: Twist) -> Result<bool> {
     Ok(code == expected)
 }
 
-/// Says whether the crash caught a handler after its write.
+/// Says whether the crash caught a handler after its write. On Citus, it is any one node that crashes.
 pub async fn restart(stage: &Arc<Stage>) -> Result<bool> {
-    let (order, cluster) = (stage.order(Kind::Order), stage.cluster()?);
+    let (order, servers) = (stage.order(Kind::Order), &stage.site.servers);
+    let cluster = servers[stage.random().usize(..servers.len())].clone();
     let Some((caught, first)) = catch(stage, order, Point::Handler).await? else {
         return Ok(false);
     };

@@ -1,11 +1,11 @@
 //! Cutting and stalling connections to PostgreSQL.
 
 use anyhow::{Result, ensure};
-use idem_test_servers::{Fault as Loss, Proxy};
+use idem_test_servers::{Fault as Loss, Proxy, try_until};
 
-use crate::drill::lock;
+use crate::drill::lock::lock;
 use crate::drill::messages::{Kind, Order, Reply, Twist, key};
-use crate::drill::stage::{Stage, until};
+use crate::drill::stage::Stage;
 use crate::drill::tally::{Branch, TALLY};
 
 /// With its terminator, which `READ COMMITTED` lacks.
@@ -77,7 +77,7 @@ pub async fn lose(stage: &Stage, loss: Loss, moment: Moment) -> Result<bool> {
         Ok(matches!(reply, Reply::Answer { .. }))
     };
     let fired = proxy.fired() > 0;
-    until("the worker answers again", answered).await?;
+    try_until("the worker answers again", answered).await?;
     worker.kill().await?;
 
     let replayed = matches!(retry, Reply::Answer { replayed: true, .. });
@@ -93,5 +93,5 @@ pub async fn lose_busy(stage: &Stage, loss: Loss) -> Result<bool> {
     let fired = || lock(&stage.proxy).as_ref().map(Proxy::fired);
     let before = fired();
     lock(&stage.proxy).iter().for_each(|proxy| proxy.arm(COMMIT, loss));
-    until("the worker commits", || async { Ok(fired() > before) }).await.map(|()| true)
+    try_until("the worker commits", || async { Ok(fired() > before) }).await.map(|()| true)
 }

@@ -7,15 +7,15 @@ use std::sync::{LazyLock, Mutex};
 
 use tokio::sync::oneshot;
 
-use crate::drill::lock;
+use crate::drill::lock::lock;
 use crate::drill::messages::{Call, FromWorker, ToWorker};
 
 static CALLS: LazyLock<Mutex<HashMap<u64, oneshot::Sender<bool>>>> = LazyLock::new(Mutex::default);
 static NEXT_CALL: AtomicU64 = AtomicU64::new(0);
 
 pub fn send(message: &FromWorker) {
-    let line = serde_json::to_string(message).expect("messages are plain data") + "\n";
-    if io::stdout().write_all(line.as_bytes()).is_err() {
+    let text = serde_json::to_string(message).expect("messages are plain data") + "\n";
+    if io::stdout().write_all(text.as_bytes()).is_err() {
         std::process::exit(0);
     }
 }

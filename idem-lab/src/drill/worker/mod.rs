@@ -1,10 +1,15 @@
 //! A worker process: a small shop on the ledger. It is the only part of the drill that uses idem.
 
-mod checkout;
 mod groups;
+mod jobs;
 mod joined;
 mod link;
 mod operator;
+mod orders;
+mod relays;
+mod replies;
+mod rows;
+mod serving;
 mod shop;
 mod stores;
 
@@ -14,13 +19,10 @@ use idem_postgres::sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use idem_postgres::{PostgresStore, SqlxStore};
 use tokio_postgres::{Config, NoTls};
 
-use super::messages::{Backend, Route, SetUp};
+use super::messages::{Backend, Route, SET_UP, SetUp};
 pub use stores::clock_file;
 
 const CONNECTIONS: u8 = 8;
-
-/// In the environment, since other users can read a command line and a URL has a password.
-pub const SET_UP: &str = "IDEM_DRILL_WORKER";
 
 /// Serves until its input closes.
 pub async fn work() -> Result<()> {
@@ -32,20 +34,20 @@ pub async fn work() -> Result<()> {
     metrics::set_global_recorder(groups::Groups)?;
     let set_up: SetUp = serde_json::from_str(&std::env::var(SET_UP)?)?;
     match set_up.backend {
-        Backend::Sqlite => shop::serve(stores::sqlite(&set_up.database).await?, &set_up).await,
+        Backend::Sqlite => serving::serve(stores::sqlite(&set_up.database).await?, &set_up).await,
         Backend::TokioPostgres => {
             let store = deadpool(&set_up.database, set_up.route)?;
             if set_up.upgrades {
                 store.migrate().await?;
             }
-            shop::serve(store, &set_up).await
+            serving::serve(store, &set_up).await
         }
         Backend::Sqlx => {
             let store = sqlx(&set_up.database, set_up.route)?;
             if set_up.upgrades {
                 store.migrate().await?;
             }
-            shop::serve(store, &set_up).await
+            serving::serve(store, &set_up).await
         }
     }
 }

@@ -1,14 +1,14 @@
-//! What an operator does to a key.
+//! What an operator does to a key, or to everything of the key's user.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use idem_core::{Error, Forget, Ledger, RequestId, Resolution, State};
+use idem_core::{Erase, Error, Filter, Forget, Ledger, RequestId, Resolution, Scope, State};
 
 use super::link::call;
 use super::stores::Store;
 use crate::drill::flaws::Flaw;
-use crate::drill::messages::{Act, Call, Reply, now};
+use crate::drill::messages::{Act, Bulk, Call, Reply, now};
 
 pub async fn operate<S: Store>(
     ledger: &Ledger<S>,
@@ -39,7 +39,28 @@ pub async fn operate<S: Store>(
             })?,
         },
         Act::Resolve => resolve(ledger, id).await?,
+        Act::Bulk(action) if flaw == Some(Flaw::WidensBulkActions) => {
+            in_bulk(ledger, Scope::account(id.account()), action).await?
+        }
+        Act::Bulk(action) => in_bulk(ledger, id.scope().clone(), action).await?,
     })
+}
+
+async fn in_bulk<S: Store>(ledger: &Ledger<S>, scope: Scope, action: Bulk) -> Result<Reply> {
+    let (payouts, picks) =
+        (Filter::default().operation("payout"), Filter::default().topic("warehouse"));
+    let count = match action {
+        Bulk::Resume => {
+            ledger.resume_matching(Some(&scope), &payouts, "the drill", "it is back").await?
+        }
+        Bulk::Retry => ledger.retry_matching(Some(&scope), &picks).await?,
+        Bulk::Skip => ledger.skip_matching(Some(&scope), &picks).await?,
+        Bulk::Erase => {
+            let erased = ledger.erase_with(Erase::scope(scope).including_unsettled()).await?;
+            erased.requests + erased.dropped_follow_ups
+        }
+    };
+    Ok(Reply::Counted(count.try_into()?))
 }
 
 async fn resolve<S: Store>(ledger: &Ledger<S>, id: &RequestId) -> Result<Reply> {
