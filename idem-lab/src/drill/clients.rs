@@ -44,7 +44,8 @@ pub struct Clients {
 impl Clients {
     pub fn start(stage: &Arc<Stage>, traffic: Traffic) -> Self {
         let (mut tasks, leaving) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
-        for _ in 0..CLIENTS {
+        // On SQLite a stopped worker can keep every client waiting, so it takes more to make the same traffic.
+        for _ in 0..CLIENTS * if stage.backend == Backend::Sqlite { 2 } else { 1 } {
             let (stage, leaving, mut random) = (stage.clone(), leaving.clone(), stage.random());
             tasks.spawn(async move {
                 let mut history = Vec::new();

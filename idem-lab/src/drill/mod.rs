@@ -39,7 +39,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use idem_test_servers::try_until;
 
 use audit::Violation;
 use clients::{Clients, Traffic};
@@ -55,7 +54,7 @@ use tally::{BACKENDS, Goal, TALLY};
 pub use worker::work;
 
 /// After the first of each. They are costly, and the other faults need the processor.
-const BETWEEN_SHORT_STAGES: Duration = Duration::from_secs(60);
+const BETWEEN_SHORT_STAGES: Duration = Duration::from_secs(240);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -204,8 +203,9 @@ async fn short_stages<T: Copy>(
     for (made, &which) in all.iter().cycle().enumerate() {
         if made >= all.len() {
             let rested = Instant::now() + BETWEEN_SHORT_STAGES;
-            try_until("a rest", || async { Ok(goal.is_reached() || Instant::now() > rested) })
-                .await?;
+            while !goal.is_reached() && Instant::now() < rested {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
             if goal.is_reached() {
                 break;
             }

@@ -22,7 +22,7 @@ const TRIES: usize = 5;
 const AT_ONCE: usize = 6;
 
 /// How long to wait for a ledger that can never finish. It is several of the workers' polls.
-const STUCK: Duration = Duration::from_secs(2);
+const STUCK: Duration = Duration::from_secs(3);
 
 /// Between them, the flaws break every rule.
 fn rules_broken_by(flaw: Flaw) -> &'static [Rule] {

@@ -35,6 +35,8 @@ pub struct Stage {
     pub open: AtomicBool,
     /// The first worker's way to PostgreSQL.
     pub proxy: Mutex<Option<Proxy>>,
+    /// Idle workers that each have a proxy to themselves, kept from one lost connection to the next.
+    pub spares: Mutex<Vec<(Proxy, Arc<Process>)>>,
     pub site: Site,
     /// How far the ledger's clock is ahead, in milliseconds.
     pub lead: AtomicI64,
@@ -99,6 +101,7 @@ impl Stage {
             outside: Outside::new(backend),
             open: false.into(),
             proxy: Mutex::default(),
+            spares: Mutex::default(),
             site,
             lead: 0.into(),
             leaps: Mutex::default(),
@@ -132,7 +135,8 @@ impl Stage {
     /// Kills the workers. Each client gives up after the attempt that it is in.
     pub async fn close(&self) -> Result<()> {
         self.open.store(false, SeqCst);
-        for worker in self.workers() {
+        let spares = std::mem::take(&mut *lock(&self.spares));
+        for worker in self.workers().iter().chain(spares.iter().map(|(_, worker)| worker)) {
             worker.kill().await?;
         }
         Ok(())

@@ -27,7 +27,7 @@ use wire::Moment;
 const TRIES: u32 = 30;
 
 /// Each of these has a worker and a proxy of its own, so they can overlap.
-const WIRE_FAULTS_AT_ONCE: usize = 6;
+const WIRE_FAULTS_AT_ONCE: usize = 8;
 
 /// Of three workers, which leaves one to take over.
 const SIGNALS_AT_ONCE: usize = 2;
@@ -114,7 +114,7 @@ pub async fn inflict(stage: &Arc<Stage>, goal: Goal) -> Result<()> {
             _ => ambient.push(fault),
         }
     }
-    let lane = |faults: Vec<Fault>, at_once, rest| {
+    let lane = |faults: Vec<Fault>, at_once, [first_rest, later_rest]: [Duration; 2]| {
         let (mut random, first_round) = (stage.random(), faults.len());
         let rounds = (0..).take_while(move |_| first_round > 0).flat_map(move |_| {
             let mut round = faults.clone();
@@ -127,7 +127,7 @@ pub async fn inflict(stage: &Arc<Stage>, goal: Goal) -> Result<()> {
         stream::iter(wanted).map(Ok).try_for_each_concurrent(
             at_once,
             move |(made, fault)| async move {
-                sleep(rest).await;
+                sleep(if made < first_round { first_rest } else { later_rest }).await;
                 // The wire's lane makes the most, so it is the one that waits for the traffic.
                 while made >= first_round
                     && matches!(fault, Fault::Wire(..))
@@ -142,9 +142,12 @@ pub async fn inflict(stage: &Arc<Stage>, goal: Goal) -> Result<()> {
             },
         )
     };
-    let wire = lane(wire, WIRE_FAULTS_AT_ONCE, Duration::ZERO);
-    tokio::try_join!(wire, lane(ambient, 1, REST), lane(workers, SIGNALS_AT_ONCE, Duration::ZERO))
-        .map(drop)
+    // Most faults in the other two lanes make PostgreSQL start or replan in many sessions, and some stop
+    // all writes to SQLite. In a long run, they rest so that the traffic gets its turn.
+    let wire = lane(wire, WIRE_FAULTS_AT_ONCE, [Duration::ZERO; 2]);
+    let ambient = lane(ambient, 1, [REST, 4 * REST]);
+    let workers = lane(workers, SIGNALS_AT_ONCE, [Duration::ZERO, 2 * REST]);
+    tokio::try_join!(wire, ambient, workers).map(drop)
 }
 
 /// A few faults, for a stage that is soon over.

@@ -11,6 +11,9 @@ use crate::drill::tally::{Branch, TALLY};
 /// With its terminator, which `READ COMMITTED` lacks.
 const COMMIT: &[u8] = b"COMMIT\0";
 
+/// How many faults one worker and its proxy meet. The connections that they stalled stay open until then.
+const USES: u64 = 10;
+
 /// What the worker is sending.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Moment {
@@ -57,8 +60,16 @@ impl Moment {
 
 /// Says whether the loss happened, and at `COMMIT` whether the retry settled it the expected way.
 pub async fn lose(stage: &Stage, loss: Loss, moment: Moment) -> Result<bool> {
-    let proxy = Proxy::start(&stage.database().address).await;
-    let worker = stage.spawn(proxy.url().into())?;
+    let spare = lock(&stage.spares).pop_if(|_| moment != Moment::Login);
+    let (proxy, worker) = match spare {
+        Some(spare) => spare,
+        None => {
+            let proxy = Proxy::start(&stage.database().address).await;
+            let worker = stage.spawn(proxy.url().into())?;
+            (proxy, worker)
+        }
+    };
+    let fired_before = proxy.fired();
     if moment != Moment::Login {
         stage.send(&worker, stage.order(Kind::Order), Twist::None).await;
     }
@@ -76,9 +87,14 @@ pub async fn lose(stage: &Stage, loss: Loss, moment: Moment) -> Result<bool> {
         let reply = stage.send(&worker, order, Twist::None).await;
         Ok(matches!(reply, Reply::Answer { .. }))
     };
-    let fired = proxy.fired() > 0;
+    let fired = proxy.fired() > fired_before;
     try_until("the worker answers again", answered).await?;
-    worker.kill().await?;
+    // A proxy that has not fired is still armed.
+    if fired && moment != Moment::Login && proxy.fired() < USES {
+        lock(&stage.spares).push((proxy, worker));
+    } else {
+        worker.kill().await?;
+    }
 
     let replayed = matches!(retry, Reply::Answer { replayed: true, .. });
     if reply == Reply::CommitUnknown {

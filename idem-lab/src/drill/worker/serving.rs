@@ -15,7 +15,7 @@ use super::stores::FULL;
 use super::{link, orders, relays};
 use crate::drill::messages::{FromWorker, SetUp, ToWorker};
 
-const POLL: Duration = Duration::from_millis(250);
+const POLL: Duration = Duration::from_millis(500);
 
 pub async fn serve<S: Caller>(store: S, set_up: &SetUp) -> anyhow::Result<()> {
     let shop = Arc::new(Shop::new(store, set_up.clone()));
