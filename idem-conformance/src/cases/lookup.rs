@@ -27,6 +27,7 @@ async fn a_completed_request_shows_its_result_reference_and_times(shop: Shop<imp
     assert_eq!((found.state, found.value().unwrap()), (State::Completed, Some(number)));
     assert_eq!(found.reference.as_deref(), Some("Ordér '1' %_\\ "), "the wrong reference");
     assert_eq!((found.created_at, found.expires_at), (Some(day(0)), Some(day(7))));
+    assert_eq!((found.read_at, shop.ledger.now().await.unwrap()), (day(1), day(1)));
     shop.rows().await.are(&[number], 1);
 }
 

@@ -31,6 +31,7 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     /// must come from one snapshot.
     ///
     /// Report a record even when its deadline has passed, since the ledger decides what that means.
+    /// [`Ledger::now`](crate::Ledger::now) reads an id whose parts are all empty, which has no record.
     ///
     /// # Errors
     /// [`Error::StoreBusy`] when `deadline` passes; otherwise the database's failure.

@@ -42,6 +42,9 @@ pub struct Lookup {
     pub follow_ups: Vec<FollowUp>,
     /// How far it has come, if it is a job that has not expired.
     pub job: Option<JobStatus>,
+    /// When this was read, by the database's clock. Pass it to [`FollowUp::standing`].
+    #[serde(skip)]
+    pub read_at: SystemTime,
     #[serde(skip)]
     last_result: Option<String>,
 }
@@ -74,6 +77,7 @@ impl Lookup {
             payload,
             follow_ups: reading.extras.follow_ups,
             job,
+            read_at: reading.now,
             last_result,
         })
     }
@@ -133,8 +137,7 @@ impl<S: IdempotencyStore> Ledger<S> {
     /// # Errors
     /// The database's failure.
     pub async fn now(&self) -> Result<SystemTime, Error> {
-        // Every reading has the time, whether or not its id has a record. Only the empty account is
-        // sure to be valid in a store whose accounts are numbers or UUIDs.
+        // Every reading has the time, and every store takes the empty id.
         let id = Scope::account("").start();
         Ok(self.read(&id, Purpose::Lookup, self.settings.patience()).await?.now)
     }

@@ -57,6 +57,6 @@ BEGIN
     WHERE (account, user_id, operation, key) = (tenant, p_user, p_operation, p_key);
     SELECT horizon INTO forgotten FROM idem_horizons WHERE operation = p_operation;
     RETURN ARRAY[int8send(coalesce(array_length(stored.follow_ups, 1), 0))] || ARRAY(SELECT unnest(stored.follow_ups))
-        || idem_report(idem_now(), p_standby => idem_standby_of(ARRAY[p_account]), p_horizon => forgotten,
+        || idem_report(idem_now(), p_standby => idem_standby_of(ARRAY[tenant::text]), p_horizon => forgotten,
                        p_record => idem_record(stored) || stored.checkpoints);
 END $$;
