@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
@@ -93,7 +93,7 @@ pub struct List {
     pub operation: Option<String>,
     /// Only those recorded since a date, a time (UTC unless it says otherwise) or an age such as 2h
     #[arg(long, value_name = "WHEN", value_parser = since::parse)]
-    pub since: Option<SystemTime>,
+    pub since: Option<since::Since>,
     /// Newest first, as with --since, and not by key
     #[arg(long)]
     pub newest: bool,

@@ -76,7 +76,8 @@ pub async fn resolve(
     }
     let Decision { by, why } = &which.decision;
     ledger.acting_as(by, why).resolve(&held, resolution, by, why).await?;
-    lookup::show(ledger, &held.id, output).await.context("it was resolved, but cannot be shown")
+    let now = ledger.lookup(&held.id).await;
+    lookup::show(now.context("it was resolved, but cannot be shown")?, output)
 }
 
 pub async fn cancel(
@@ -86,7 +87,8 @@ pub async fn cancel(
     output: &Output,
 ) -> Result<()> {
     let state = ledger.acting_as(&by, &why).cancel_job(id, &by, &why).await?;
-    lookup::show(ledger, id, output).await.context("it was cancelled, but cannot be shown")?;
+    let now = ledger.lookup(id).await;
+    lookup::show(now.context("it was cancelled, but cannot be shown")?, output)?;
     ensure!(
         state != State::Running,
         "the job will take no further step, but its owner has yet to stop; its next run fails it, \

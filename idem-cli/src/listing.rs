@@ -16,6 +16,7 @@ pub async fn list(ledger: &Ledger<impl RecordStore>, which: List, output: &Outpu
     let filter = which.state.into_iter().fold(filter, Filter::state);
     let mut filter = which.operation.iter().fold(filter, Filter::operation);
     if let Some(since) = which.since {
+        let since = since.moment(ledger).await?;
         output.note(&format!("Recorded since {}:", time(since)));
         filter = filter.since(since);
     }

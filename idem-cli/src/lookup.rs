@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use idem::store::RecordStore;
-use idem::{Ledger, RequestId, State, Summary};
+use idem::{Ledger, Lookup, RequestId, State, Summary};
 
 use crate::output::{self, Output, or_empty, time};
 use crate::{arguments, words};
@@ -31,7 +31,7 @@ pub async fn run(
             }
         },
     };
-    show(ledger, &id, output).await
+    show(ledger.lookup(&id).await?, output)
 }
 
 /// Says where the first few requests with one key stand.
@@ -48,13 +48,8 @@ fn sentence(Summary { id, state, reference, .. }: &Summary) -> String {
     format!("This key is {state} under --operation {} and {user}{reference}.", id.operation())
 }
 
-pub async fn show(
-    ledger: &Ledger<impl RecordStore>,
-    id: &RequestId,
-    output: &Output,
-) -> Result<()> {
-    let (found, now) = (ledger.lookup(id).await?, ledger.now().await?);
-    let job = found.job.as_ref();
+pub fn show(found: Lookup, output: &Output) -> Result<()> {
+    let (id, job, now) = (&found.id, found.job.as_ref(), found.read_at);
     let command = match found.state {
         State::Held => " See `idem resolve --help`.",
         State::NotRecorded => " See `idem void --help`.",

@@ -2,19 +2,39 @@
 
 use std::time::{Duration, SystemTime};
 
-pub fn parse(typed: &str) -> Result<SystemTime, &'static str> {
+use idem::store::RecordStore;
+use idem::{Error, Ledger};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Since {
+    At(SystemTime),
+    Ago(Duration),
+}
+
+impl Since {
+    /// An age counts back from the database's time, since stored times go by that.
+    pub async fn moment(self, ledger: &Ledger<impl RecordStore>) -> Result<SystemTime, Error> {
+        let start = SystemTime::UNIX_EPOCH;
+        Ok(match self {
+            Self::At(time) => time,
+            Self::Ago(age) => {
+                ledger.now().await?.checked_sub(age).map_or(start, |it| it.max(start))
+            }
+        })
+    }
+}
+
+pub fn parse(typed: &str) -> Result<Since, &'static str> {
     let text = typed.trim();
     let is_dated = text.get(4..5) == Some("-");
-    let moment = if is_dated { dated(&text.to_ascii_uppercase()) } else { aged(text) };
+    let moment = if is_dated {
+        dated(&text.to_ascii_uppercase()).map(Since::At)
+    } else {
+        crate::age::parse(text.trim_end_matches("ago").trim_end()).ok().map(Since::Ago)
+    };
     moment.ok_or(
         "write a date (2026-03-01), a time (2026-03-01T09:30:00+01:00) or an age (30min, 2h, 7d)",
     )
-}
-
-fn aged(text: &str) -> Option<SystemTime> {
-    let age = crate::age::parse(text.trim_end_matches("ago").trim_end()).ok()?;
-    let start = SystemTime::UNIX_EPOCH;
-    Some(SystemTime::now().checked_sub(age).map_or(start, |time| time.max(start)))
 }
 
 /// humantime reads only whole times in UTC, so this fills in the rest and applies the offset.

@@ -1,6 +1,6 @@
 //! `void`, which must never say `voided` of an order that stands under a slightly different id.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use idem::store::RecordStore;
 use idem::{Ledger, RequestId, State};
 
@@ -23,10 +23,9 @@ pub async fn run(
             output::count(others.len() as u64, "other request"),
         );
     }
-    let state = ledger.void(id).await?.state;
-    lookup::show(ledger, id, output)
-        .await
-        .with_context(|| format!("the key is {state}, but cannot be shown"))?;
+    let stands = ledger.void(id).await?;
+    let state = stands.state;
+    lookup::show(stands, output)?;
     ensure!(state == State::Voided, "the key was not voided, since its request is {state}");
     Ok(())
 }

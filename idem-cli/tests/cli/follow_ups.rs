@@ -171,7 +171,7 @@ async fn a_topic_is_counted_and_then_retried_past_the_first_page(cli: Cli) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn what_is_due_goes_by_the_databases_clock() {
+async fn what_is_due_or_recent_goes_by_the_databases_clock() {
     let cli = Cli::on_postgres().await;
     let AnyShop::Postgres(shop) = &cli.shop else { unreachable!() };
     let year_2200 = 7_258_118_400_000;
@@ -180,5 +180,10 @@ async fn what_is_due_goes_by_the_databases_clock() {
     for command in ["follow-ups", LOOKUP] {
         let shown = cli.idem(command).text();
         assert!(shown.contains("pending (due)"), "{shown}");
+    }
+    shop.stop_clock(year_2200 + 2 * 3_600_000).await;
+    for (age, is_listed) in [("1h", false), ("3h", true)] {
+        let shown = cli.idem(&format!("list --account A7 --since {age}")).text();
+        assert_eq!(shown.contains("K1"), is_listed, "{shown}");
     }
 }
