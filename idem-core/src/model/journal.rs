@@ -140,6 +140,10 @@ impl Journal {
 
     pub fn decode(journal: &[u8], checkpoints: &[Vec<u8>]) -> Result<Self, Error> {
         let mut journal: Self = decode(journal)?;
+        // The next checkpoint's position would wrap around, and overwrite the payload.
+        if i32::try_from(journal.saved).is_err() {
+            return Err(unreadable());
+        }
         if let Some((start, steps)) = checkpoints.split_first() {
             journal.start = decode(start)?;
             let steps = steps.iter().take(journal.saved);
@@ -169,7 +173,7 @@ impl Journal {
     }
 
     pub fn finished_steps(&self) -> usize {
-        self.saved.saturating_add(self.steps.iter().filter(|step| step.result.is_some()).count())
+        self.saved + self.steps.iter().filter(|step| step.result.is_some()).count()
     }
 
     /// Makes `step` the last one.
@@ -302,9 +306,9 @@ mod tests {
         let doubt = Some(Doubt { first: i64::MIN, last: i64::MIN, ..Doubt::default() });
         let steps = vec![Step { doubt, result: Some("1".into()), ..Step::default() }];
         let mut journal =
-            Journal { fence: u64::MAX, saved: usize::MAX, steps, ..Journal::default() };
+            Journal { fence: u64::MAX, saved: u32::MAX as usize, steps, ..Journal::default() };
 
-        assert_eq!(journal.finished_steps(), usize::MAX);
+        assert!(Journal::decode(&serde_json::to_vec(&journal).unwrap(), &[]).is_err());
         journal.step_back(Duration::from_secs(1));
         assert_eq!(journal.doubt().map(|it| (it.first, it.last)), Some((i64::MIN, i64::MIN)));
         journal.release();
