@@ -178,7 +178,7 @@ async fn erasing_the_errors_of_a_tombstone_is_recorded() {
         .await;
     let preview =
         desk.site.open("?page=act&do=erase&account=A7&operation=create_order&key=K1").await;
-    preview.says(200, &["may still hold errors", "Erase for good"]);
+    preview.says(200, &["may still have errors", "Erase for good"]);
     let (operator, order) =
         (desk.ledger.acting_as("on call", "ticket 12"), id_of("A7", "create_order", "K1"));
     for _ in 0..2 {
