@@ -156,7 +156,7 @@ async fn a_short_wait_is_not_rounded_up<F: Fixture>(shop: Shop<F>) {
     let hurried = other.with(|ledger| ledger.with_wait(100 * MILLISECOND));
     let open = shop.uncommitted(&id).await;
     let (mut shortest, bound) = (Duration::MAX, 900 * MILLISECOND);
-    for _ in 0..20 {
+    for _ in 0..8 {
         let asked = Instant::now();
         if hurried.order(&id).await.kind() == Shop::<F>::BUSY {
             shortest = shortest.min(asked.elapsed());

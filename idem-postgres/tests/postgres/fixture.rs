@@ -19,6 +19,9 @@ pub const POOLED: &str = "IDEM_TEST_POOLED";
 /// When this one is, the ledger is distributed on Citus.
 pub const DISTRIBUTED: &str = "IDEM_TEST_DISTRIBUTED";
 
+/// When this one is, it names the isolation level, in place of the suite's own.
+pub const LEVEL: &str = "IDEM_TEST_LEVEL";
+
 pub const INSERT: &str = "INSERT INTO orders VALUES ($1)";
 
 // Requests of other accounts than A7 write to two shards, and so commit in two phases.
@@ -68,7 +71,7 @@ pub struct Postgres<S, D = ()> {
 impl<S, D> Postgres<S, D> {
     /// `level` is the default isolation level of every store's connections.
     pub async fn create(level: impl Into<String>) -> Result<Self> {
-        let level = level.into();
+        let level = std::env::var(LEVEL).unwrap_or(level.into());
         if std::env::var_os(DISTRIBUTED).is_some() {
             let schema = CitusSchema::new().await?;
             let (raw, url) = (Arc::new(schema.connect().await?), schema.url().to_owned());

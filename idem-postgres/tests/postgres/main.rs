@@ -31,10 +31,9 @@ macro_rules! suites {
 
 suites! {
     read_committed: PostgresStore at "read committed",
-    repeatable_read: PostgresStore at "repeatable read",
     serializable: PostgresStore at "serializable",
     #[cfg(feature = "sqlx")]
-    on_sqlx: SqlxStore at std::env::var(crate::variants::SQLX_LEVEL).unwrap_or("read committed".into())
+    on_sqlx: SqlxStore at "read committed"
 }
 
 macro_rules! joined_suites {

@@ -6,11 +6,7 @@ use std::process::Command;
 use idem_test_servers::{Pooler, TestDatabase};
 
 use crate::drivers::pool;
-use crate::fixture::{DISTRIBUTED, POOLED};
-
-/// The isolation level of the suite on sqlx.
-#[cfg(feature = "sqlx")]
-pub const SQLX_LEVEL: &str = "IDEM_TEST_SQLX_LEVEL";
+use crate::fixture::{DISTRIBUTED, LEVEL, POOLED};
 
 pub fn run_suite(module: &str, variable: &str, value: &str) {
     let mut command = Command::new(std::env::current_exe().unwrap());
@@ -20,6 +16,12 @@ pub fn run_suite(module: &str, variable: &str, value: &str) {
     let report = String::from_utf8_lossy(&output.stdout);
     print!("{report}{}", String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && report.contains(&format!("test {module}")));
+}
+
+#[test]
+#[ignore = "slow, and SERIALIZABLE has the same snapshots; .ci/run runs it"]
+fn the_suite_passes_at_repeatable_read() {
+    run_suite("read_committed::", LEVEL, "repeatable read");
 }
 
 #[test]
@@ -53,6 +55,6 @@ fn the_suite_passes_on_sqlx_through_pgbouncer() {
 #[ignore = "slow, and the levels differ only in SQL that both drivers share"]
 fn the_suite_passes_on_sqlx_at_the_stricter_levels() {
     for level in ["repeatable read", "serializable"] {
-        run_suite("on_sqlx::", SQLX_LEVEL, level);
+        run_suite("on_sqlx::", LEVEL, level);
     }
 }
