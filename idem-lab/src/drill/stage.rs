@@ -88,8 +88,9 @@ impl Stage {
             worker::migrate(backend, &database.address).await?;
         }
         if purpose == Purpose::Citus {
-            let distribute = "SELECT create_distributed_table('entries', 'account'),
-                create_distributed_table('news', 'account'); SELECT idem_distribute('entries')";
+            let distribute = "SET LOCAL citus.multi_shard_modify_mode = sequential;
+                SELECT create_distributed_table('entries', 'account'), create_distributed_table('news', 'account');
+                SELECT idem_distribute('entries')";
             database.execute(distribute).await?;
         }
         let used = told.len() as i64;
