@@ -39,6 +39,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use audit::Violation;
 use clients::{Clients, Traffic};
@@ -70,7 +71,7 @@ pub struct Options {
     /// Only audit a ledger that is broken in this way, and so fail
     #[arg(long, conflicts_with_all = ["requests", "faults"])]
     broken: Option<Flaw>,
-    /// Drill only the two PostgreSQL drivers, each on a Citus cluster. The extension must be installed
+    /// Drill only the two PostgreSQL drivers, in turn, each on a Citus cluster. The extension must be installed
     #[arg(long, conflicts_with = "broken")]
     citus: bool,
     /// Run only these parts, and require no branch
@@ -127,8 +128,10 @@ pub async fn run(
         let place = format!("{backend:?}, upgraded");
         report(&place, upgrade(backend, seed).await.context(place.clone())?)
     });
-    let drilling =
-        async { tokio::try_join!(try_join_all(stages), try_join_all(failovers), upgrades) };
+    // Two clusters at once would leave a small machine too slow for the short leases.
+    let at_once = if citus { 1 } else { BACKENDS.len() };
+    let stages = stream::iter(stages).buffer_unordered(at_once).try_collect::<()>();
+    let drilling = async { tokio::try_join!(stages, try_join_all(failovers), upgrades) };
     tokio::select! {
         drilled = drilling => drilled.with_context(|| format!("the drill failed with seed {seed}"))?,
         never = show_progress(started) => never,

@@ -14,12 +14,14 @@ use super::messages::Backend;
 const PUBLISHING: [(&str, &str); 2] =
     [("wal_level", "logical"), ("wal_retrieve_retry_interval", "200ms")];
 
-const CITUS: [(&str, &str); 6] = [
+const CITUS: [(&str, &str); 7] = [
     ("shared_preload_libraries", "citus"),
     ("citus.enable_statistics_collection", "off"),
     ("citus.node_conninfo", "sslmode=disable"),
     ("citus.local_hostname", "127.0.0.1"),
     ("citus.shard_count", "4"),
+    // Otherwise a slow poll opens a connection for each shard, which makes the next one slower.
+    ("citus.max_adaptive_executor_pool_size", "1"),
     // By default, a commit that a crash left half done would keep its locks for a minute.
     ("citus.recover_2pc_interval", "1s"),
 ];

@@ -4,10 +4,13 @@ pub mod keys;
 pub mod outages;
 pub mod refunds;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use fastrand::Rng;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use idem_test_servers::try_until;
+use tokio::time::sleep;
 
 use super::messages::{Bulk, Kind, MODES, Mode, Order, Refund};
 use super::stage::Stage;
@@ -85,9 +88,14 @@ pub async fn any(stage: &Stage, random: &mut Rng) -> Result<()> {
 pub async fn tour(stage: &Stage) -> Result<()> {
     let touring =
         stream::iter(stories()).map(Ok).try_for_each_concurrent(3, async |(story, branch)| {
+            let is_reached = || TALLY.reached(stage.backend, branch) > 0;
             try_until(&format!("{story:?} reaches {branch:?}"), || async {
                 tell(stage, story).await?;
-                Ok(TALLY.reached(stage.backend, branch) > 0)
+                if !is_reached() {
+                    // The workers may still reach it, and telling it again at once would swamp them.
+                    sleep(Duration::from_millis(700)).await;
+                }
+                Ok(is_reached())
             })
             .await
         });
