@@ -68,20 +68,11 @@ impl Failure {
     }
 
     /// For a failure to connect. No value has been sent yet, so the server's words are kept.
-    /// Supavisor and Neon report a full pool, or a server that is waking, as an internal error,
-    /// which is taken for a lost connection.
-    pub(crate) fn at_login(self) -> Self {
-        match self {
-            Self::Server(mut error) => {
-                error.restore_words();
-                if error.code == "XX000" {
-                    Self::Connection(error.into())
-                } else {
-                    Self::Server(error)
-                }
-            }
-            other => other,
+    pub(crate) fn at_login(mut self) -> Self {
+        if let Self::Server(error) = &mut self {
+            error.restore_words();
         }
+        self
     }
 
     /// A standby refuses `READ WRITE` as a feature that it does not support.
@@ -198,9 +189,13 @@ impl ServerError {
 
     /// Whether the failure is transient. Such are lost connections, conflicts, shortages,
     /// shutdowns, timeouts, lost statements, and a standby after a failover.
+    ///
+    /// An internal error, `XX000`, is one too. Citus gives that for a worker node that died during a
+    /// statement. Supavisor and Neon give it for a full pool, or a server that is waking.
     fn passes(&self) -> bool {
         ["08", "40", "53", "57", "58"].contains(&self.class())
-            || [READ_ONLY, "25P03", "25P04", "26000", "55P03"].contains(&self.code.as_str())
+            || [READ_ONLY, "25P03", "25P04", "26000", "55P03", "XX000"]
+                .contains(&self.code.as_str())
     }
 }
 

@@ -212,6 +212,26 @@ async fn a_looser_timeout_that_is_already_running_is_restarted() {
     assert!(error.as_db_error().unwrap().message().contains("timeout"), "{error}");
 }
 
+/// As Citus gives for a worker node that dies during a statement.
+#[tokio::test]
+async fn an_internal_error_in_a_statement_is_retryable() {
+    let shop = Shop::new().await;
+    let ledger = shop.ledger();
+    shop.sql(
+        "CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE internal_error; END $$",
+    )
+    .await;
+    for table in ["idem_requests", "orders"] {
+        shop.sql(&format!("CREATE TRIGGER lose BEFORE INSERT ON {table} EXECUTE FUNCTION lose()"))
+            .await;
+        let error = order(&ledger, "K1").await.unwrap_err();
+        assert!(error.is_retryable() && format!("{error:#}").contains("XX000"), "{error:#}");
+        assert_eq!(shop.rows().await, (0, 0));
+        shop.sql(&format!("DROP TRIGGER lose ON {table}")).await;
+    }
+    assert!(!order(&ledger, "K1").await.unwrap().replayed);
+}
+
 /// As Supavisor and Neon do for a full pool, or a server that is waking.
 #[tokio::test]
 async fn an_internal_error_at_login_is_retryable() {

@@ -176,6 +176,7 @@ async fn errors_name_their_cause_and_no_value() {
         ("SELECT 'x4242'", "column 0", false),
         ("SELECT 1::bigint WHERE false", "no rows", false),
         ("DO $$ BEGIN RAISE serialization_failure; END $$", "40001", true),
+        ("DO $$ BEGIN RAISE data_corrupted; END $$", "XX001", false),
     ] {
         let query = sqlx::query_scalar::<_, i64>(sql).fetch_one(ledger.store().pool());
         let error = store_error(query.await.unwrap_err());
