@@ -137,8 +137,7 @@ pub async fn run(
         never = show_progress(started) => never,
     };
 
-    let mut missed = TALLY.print(&kinds);
-    missed.retain(|_| only.is_empty());
+    let missed = TALLY.print(&kinds, only.is_empty());
     ensure!(missed.is_empty(), "with seed {seed}, the drill never reached: {}", missed.join("; "));
     println!(
         "\nseed {seed}: {} single attempts, {} requests in batches and {} faults in {} s, no violation; {caught} broken ledgers caught",

@@ -260,18 +260,18 @@ impl Tally {
     }
 
     /// Prints the counts, and returns what should have happened and never did. `kinds` names each
-    /// fault, with the backends that it suits.
-    pub fn print(&self, kinds: &[(String, Vec<Backend>)]) -> Vec<String> {
+    /// fault, with the backends that it suits. Only a `whole` run has to reach anything.
+    pub fn print(&self, kinds: &[(String, Vec<Backend>)], whole: bool) -> Vec<String> {
         let mut missed = Vec::new();
         let heading =
             |name| println!("\n{name:<62}{:>9}{:>16}{:>9}", "SQLite", "tokio-postgres", "sqlx");
         let mut row = |name: &str, of: &dyn Fn(Backend) -> (u64, bool)| {
             let [sqlite, tokio, sqlx] = BACKENDS.map(|backend| match of(backend) {
-                (0, false) => "-".into(),
-                (0, true) => {
+                (0, true) if whole => {
                     missed.push(format!("{name} ({backend:?})"));
                     "NEVER".into()
                 }
+                (0, _) => "-".into(),
                 (count, _) => count.to_string(),
             });
             println!("{name:<62}{sqlite:>9}{tokio:>16}{sqlx:>9}");
